@@ -1,0 +1,12 @@
+"""Click-through-rate models as scikit-learn estimators."""
+
+from ._encoding.encoder import FieldEncoder
+from ._encoding.words import WordHasher
+from ._estimators.deepfm import DeepFMClassifier, DeepFMRegressor
+from ._estimators.ffm import FFMClassifier, FFMRegressor
+from ._estimators.fm import FMClassifier, FMRegressor
+from ._estimators.lr import LRClassifier, LRRegressor
+from ._estimators.wide_deep import WideDeepClassifier, WideDeepRegressor
+from ._estimators.dssm import DSSMRanker
+from ._estimators.fm_ranker import FFMRanker, FMRanker
+from ._persistence import load, save

@@ -1,0 +1,1 @@
+"""From any `X` to `Rows`."""

@@ -1,0 +1,98 @@
+"""Cross-products of fields, and the choice of useful ones."""
+
+import numpy as np
+
+from .._kernels.keys import NOT_FOUND
+from .._kernels.pairs import pair_gains
+from .._kernels.rows import Rows, keep_entries, keep_fields, owners_of, take
+from .cells import Cells
+from .numbers import spaced
+from .vocabulary import Vocabulary, tags_of
+
+SAMPLE = 100_000
+MOST_CANDIDATES = 48  # fields, so about a thousand pairs
+MOST_ENTRIES = 100_000  # of one cross in one row
+
+
+def strongest_features(rows: Rows, n_fields: int) -> np.ndarray:
+    """Return, by field and row, the feature with the largest value, or `NOT_FOUND` for none.
+
+    For a number that is its own id if it has one, and otherwise its nearest knot.
+    """
+    codes = np.full((n_fields, rows.n_rows), NOT_FOUND)
+    fields, owners, features = rows.fields[rows.features], owners_of(rows.offsets), rows.features
+    codes[fields, owners] = features
+    for least in () if rows.values is None else (0.5, 1):
+        strong = np.abs(rows.full_values) >= least
+        codes[fields[strong], owners[strong]] = features[strong]
+    return codes
+
+
+def useful_pairs(rows: Rows, n_fields: int, signal: np.ndarray, most: int) -> list[list[int]]:
+    """Return up to `most` pairs of fields that predict `signal` beyond their separate effects."""
+    chosen = spaced(rows.n_rows, min(SAMPLE, 2 * 10**7 // min(n_fields, MOST_CANDIDATES) ** 2 * 2))
+    chosen = np.random.default_rng(0).permutation(chosen)
+    codes = strongest_features(take(rows, chosen), n_fields)
+    dense = [np.unique(column, return_inverse=True)[1] for column in codes]
+    residuals = signal[chosen] - signal[chosen].mean()
+    effects = [np.zeros(column.max() + 1) for column in dense]
+    for _ in range(5):  # backfitting
+        for column, effect in zip(dense, effects, strict=True):
+            residuals += effect[column]
+            effect[:] = np.bincount(column, residuals) / (np.bincount(column) + 5)
+            residuals -= effect[column]
+    strengths = [effect[column].std() for column, effect in zip(dense, effects, strict=True)]
+    candidates = np.sort(np.argsort(strengths, kind="stable")[-MOST_CANDIDATES:])
+    gains = np.zeros((len(candidates), len(candidates)))
+    cells = np.empty((1 << (4 * len(chosen)).bit_length(), 2), np.float32)
+    pair_gains(codes[candidates], residuals.astype(np.float32), cells, gains)
+    best = np.argsort(-gains, axis=None, kind="stable")[:most]
+    best = best[gains.flat[best] > 3 * residuals.var()]
+    return [candidates[[at % len(gains), at // len(gains)]].tolist() for at in best]
+
+
+def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells:
+    """Return every combination of one entry from each member, with the product of their values."""
+    lengths = np.array([np.diff(member.offsets) for member in members])
+    if lengths.prod(axis=0, dtype=float).max() > MOST_ENTRIES:
+        raise ValueError(f"The cross {name!r} has over {MOST_ENTRIES:,} combinations in one row.")
+    offsets = np.concatenate([[0], np.cumsum(lengths.prod(axis=0))])
+    owners = owners_of(offsets)
+    remaining = np.arange(len(owners)) - offsets[owners]
+    digests, weights, picks = np.zeros(len(owners), np.uint64), np.ones(len(owners)), []
+    for member, length in zip(members, lengths, strict=True):
+        entries = member.offsets[owners]
+        if length.max() > 1:
+            remaining, within = np.divmod(remaining, length[owners])
+            entries += within
+        features = member.features[entries]
+        # By key, since a capped vocabulary gives a feature's place to another value.
+        digests = digests * np.uint64(0x9E3779B97F4A7C15) + tags_of(0, vocabulary.keys[features])
+        weights *= member.full_values[entries]
+        picks.append(features)
+    keys = (digests >> 4 | np.uint64(6 << 60)).view(np.float64)
+
+    def texts(positions: np.ndarray) -> list[str]:
+        spelled = [vocabulary.spell(features[positions]) for features in picks]
+        return list(map(" & ".join, zip(*spelled, strict=True)))
+
+    return Cells("category", keys, texts, offsets, weights)
+
+
+def members_of(rows: Rows, n_fields: int, multi_valued: list[bool], used: set[int]) -> dict[int, Rows]:
+    """Return the entries that each used field brings to a cross: all for a list, else one."""
+    members, codes = {}, strongest_features(rows, n_fields)
+    for field in used:
+        if multi_valued[field]:
+            members[field] = keep_fields(rows, np.arange(n_fields) == field)
+        else:
+            members[field] = Rows(np.arange(rows.n_rows + 1), codes[field], None, rows.fields)
+    return members
+
+
+def encode_cross(field: int, cells: Cells, vocabulary: Vocabulary) -> Rows:
+    """Encode the combinations that have features. The members' own weights cover the others."""
+    assert cells.offsets is not None and cells.weights is not None
+    features = vocabulary.find(field, cells.keys)
+    values = None if (cells.weights == 1).all() else cells.weights.astype(np.float32)
+    return keep_entries(Rows(cells.offsets, features, values, vocabulary.fields), features != NOT_FOUND)

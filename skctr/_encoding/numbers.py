@@ -1,0 +1,88 @@
+"""Decide whether a number column holds ids or quantities, and place a quantity's knots."""
+
+import numpy as np
+
+from .vocabulary import distinct
+
+SIGNIFICANT = 3.0  # standard errors
+SAMPLE = 50_000
+
+
+def spaced(n_rows: int, most: int) -> np.ndarray:
+    """Return the positions of at most `most` rows, spread over all of them without a period."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return ((np.arange(most) + np.random.default_rng(0).random(most)) * (n_rows / most)).astype(int)
+
+
+def default_bins(n_rows: int) -> int:
+    return int(np.clip(n_rows ** (1 / 3) / 3.5, 1, 31))
+
+
+def _tempered_ranks(counts: np.ndarray) -> np.ndarray:
+    # By roots of counts, so that a value such as 0 which fills most rows leaves knots for the rest.
+    weights = np.sqrt(counts)
+    ranks = np.cumsum(weights) - weights / 2 - weights[0] / 2
+    return ranks / max(ranks[-1], 1e-9)
+
+
+def place_knots(numbers: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return up to `n_bins + 1` rising values, from the least of `numbers` to the greatest."""
+    values, counts = np.unique(numbers[spaced(len(numbers), SAMPLE)], return_counts=True)
+    if len(values) <= n_bins + 1:
+        return values
+    positions = np.interp(np.linspace(0, 1, n_bins + 1), _tempered_ranks(counts), range(len(values)))
+    return values[np.unique(np.rint(positions).astype(int))]
+
+
+def _values_stand_out(counts: np.ndarray, sums: np.ndarray, squares: np.ndarray, bins: np.ndarray) -> bool:
+    """Tell whether rows with the same value agree on the target more than their bin explains."""
+    means = (np.bincount(bins, sums) / np.maximum(np.bincount(bins, counts), 1))[bins]
+    residuals = sums - counts * means
+    squares = squares - 2 * means * sums + counts * means**2
+    variances = (np.bincount(bins, squares) / np.maximum(np.bincount(bins, counts), 1))[bins]
+    agreement = ((residuals**2 - squares) / counts).sum()
+    noise = np.sqrt((2 * (counts - 1) / counts * variances**2).sum())
+    return agreement > SIGNIFICANT * noise + 1e-9
+
+
+def _neighbours_agree(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> bool:
+    """Tell whether the target follows the order of the values, each value having one vote."""
+    votes = (sums / counts - (sums / counts).mean()) * np.minimum(counts, 10) ** 0.5
+    squares = np.bincount(bins, votes**2)
+    filled = squares > 0
+    statistic = (np.bincount(bins, votes)[filled] ** 2 / squares[filled]).sum()
+    return statistic > filled.sum() + SIGNIFICANT * np.sqrt(2 * filled.sum())
+
+
+def choose_kind(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> str:
+    """Return "ids", "bins" or "both". `signal` is the target as a bounded number."""
+    sample = numbers[spaced(len(numbers), SAMPLE)]
+    whole = bool((sample == np.rint(sample)).all())
+    if not whole and len(np.unique(sample)) > len(sample) / 2:
+        return "bins"
+    codes, examples = distinct(numbers)
+    order = np.argsort(numbers[examples])
+    counts = np.bincount(codes)[order].astype(float)
+    if len(counts) <= max(n_bins + 1, 12) and counts.min(initial=5) >= 5 and whole:
+        return "ids"
+    if len(counts) <= max(n_bins + 1, 2) or counts[counts > 1].sum() < 0.1 * len(numbers):
+        return "bins"
+    # A quantity is about as frequent as its neighbours. Ids are not, unless sorted by popularity.
+    heights = np.log(counts) - np.log(counts).mean()
+    bends = np.abs(np.diff(np.sqrt(counts), 2))  # their median is 0.83 under Poisson noise
+    smooth = heights[1:] @ heights[:-1] > 0.4 * (heights @ heights) and np.median(bends) < 2
+    like_ids = whole and not smooth and counts[counts > 2].sum() > 0.3 * len(numbers)
+    if signal is None:
+        return "both" if whole else "bins"
+    sums, squares = np.bincount(codes, signal)[order], np.bincount(codes, signal**2)[order]
+    bins = (_tempered_ranks(counts) * (2 * n_bins - 1e-6)).astype(int)
+    if not like_ids and not _values_stand_out(counts, sums, squares, bins):
+        return "bins"
+    return "both" if not whole or _neighbours_agree(counts, sums, bins // 2) else "ids"
+
+
+def raw_scales(mean_squares: np.ndarray) -> np.ndarray:
+    """Return factors that bring values of an awkward size near 1: powers of two, so exact."""
+    exponents = np.rint(np.log2(np.where(mean_squares > 0, mean_squares, 1)) / 2)
+    return np.where((exponents > 0) | (exponents < -6), 2.0**-exponents, 1.0)

@@ -1,0 +1,123 @@
+"""Frames and arrays as a list of named columns, which stay in their library's own form."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+
+@dataclass
+class Table:
+    names: list[str]
+    columns: list[Any]
+    n_rows: int
+    named: bool  # false for an array, whose names are made up
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, len(self.names)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Table":
+        n_rows = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
+        columns = [take_cells(column, rows) for column in self.columns]
+        return Table(self.names, columns, n_rows, self.named)
+
+    def select(self, positions: Iterable[int]) -> "Table":
+        positions = list(positions)
+        names, columns = [self.names[p] for p in positions], [self.columns[p] for p in positions]
+        return Table(names, columns, self.n_rows, self.named)
+
+
+def take_cells(column: Any, rows: slice | np.ndarray) -> Any:
+    if column is None:  # a ranker reads one side's columns at a time
+        return None
+    if isinstance(rows, slice) or not hasattr(column, "take"):
+        return column[rows]
+    return column[rows] if isinstance(column, np.ndarray) else column.take(rows)
+
+
+def objects(cells: Sequence[Any]) -> np.ndarray:
+    """Return an object array with one item a cell, even where the cells are lists."""
+    return np.fromiter(cells, object, len(cells))
+
+
+def _pandas_columns(frame: pd.DataFrame) -> list[Any]:
+    # The public way builds a Series a column, which costs more than scoring a small frame does.
+    if hasattr(frame, "_iter_column_arrays"):
+        return list(frame._iter_column_arrays())
+    return [series.values if series.dtype.kind != "M" else series.array for _, series in frame.items()]
+
+
+def read(X: Any) -> Any:
+    """Return a `Table`, or a CSR matrix for sparse input."""
+    if isinstance(X, Table):
+        return X
+    if isinstance(X, pd.DataFrame):
+        names, columns = X.columns.tolist(), _pandas_columns(X)
+    elif nw.dependencies.is_polars_dataframe(X):
+        names, columns = X.columns, X.get_columns()
+    elif nw.dependencies.is_pyarrow_table(X) or type(X).__name__ == "RecordBatch":
+        names, columns = X.schema.names, X.columns
+    elif hasattr(X, "collect") or hasattr(X, "compute"):
+        raise TypeError("X is a lazy frame. Collect it first, or see skctr.dask.DaskEstimator.")
+    elif isinstance(X, list) and X and isinstance(X[0], Mapping):
+        return read(pd.DataFrame(X, dtype=object))
+    else:
+        return _read_array(X)
+    names = [str(name) for name in names]
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise ValueError(f"X has more than one column named {listed(repeated)}.")
+    if not len(X) or not names:
+        raise ValueError(f"X needs a row and a column; it has {len(X)} and {len(names)}.")
+    return Table(names, columns, len(X), named=True)
+
+
+def _read_array(X: Any) -> Any:
+    if isinstance(X, list | tuple):
+        X = np.array(X, dtype=object)  # any other dtype would merge ids or turn numbers into text
+    X = check_array(X, dtype=None, accept_sparse="csr", ensure_all_finite=False)
+    if sparse.issparse(X):
+        return X
+    return Table([f"x{j}" for j in range(X.shape[1])], list(X.T), len(X), named=False)
+
+
+def listed(names: Sequence[Any], most: int = 8) -> str:
+    shown = ", ".join(map(repr, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def locate(names: Sequence[str], columns: Any, parameter: str) -> list[int]:
+    """Return the positions of one column or several, each given by name or by position."""
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        columns = [columns]
+    positions, by_name = [], {name: position for position, name in enumerate(names)}
+    for column in columns:
+        if str(column) in by_name:
+            positions.append(by_name[str(column)])
+        elif isinstance(column, Integral) and 0 <= int(column) < len(names):
+            positions.append(int(column))
+        else:
+            raise ValueError(f"{parameter} names {column!r}, but the columns are {listed(names)}.")
+    return positions
+
+
+def align(table: Table, names: list[str], *, allow_extra: bool = False) -> Table:
+    """Return the named columns in that order, or say which are missing or unexpected."""
+    if table.names == names:
+        return table
+    present = {name: position for position, name in enumerate(table.names)}
+    missing = [name for name in names if name not in present]
+    extra = [] if allow_extra else sorted(present.keys() - set(names))
+    if missing or extra:
+        problems = [f"Missing: {listed(missing)}."] * bool(missing)
+        problems += [f"Not seen in fit: {listed(extra)}."] * bool(extra)
+        raise ValueError(f"The columns differ from those in fit. {' '.join(problems)}")
+    return table.select(present[name] for name in names)

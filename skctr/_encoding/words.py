@@ -1,0 +1,143 @@
+"""Text as letter n-grams."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+
+from .._kernels.ngrams import END_OF_TEXT, SPACE, UNSPACED, hash_ngrams
+from .._validation import Rule, check_parameters, integer
+
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+_ACCENTS = re.compile("[\u0300-\u036f]")  # the marks of other scripts are letters there
+_BLOCK = 4096  # texts at a time, so that the buffers stay in cache
+
+
+@cache
+def _symbol(point: int) -> int:
+    letter = chr(point)
+    if point == 0:
+        return END_OF_TEXT
+    if unicodedata.category(letter)[0] not in "LMN" and unicodedata.category(letter) != "So":
+        return SPACE
+    return point | UNSPACED * unicodedata.name(letter, "").startswith(_UNSPACED_SCRIPTS)
+
+
+@cache
+def _ascii_symbols() -> np.ndarray:
+    return np.array([_symbol(ord(chr(point).lower())) for point in range(128)], np.uint32)
+
+
+def _fold(text: str) -> str:
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold()))
+    return unicodedata.normalize("NFC", bare)
+
+
+def _symbols(texts: list[str]) -> np.ndarray:
+    joined = "\0".join([text if text.isascii() else _fold(text) for text in texts]) + "\0"
+    if joined.count("\0") > len(texts):
+        return _symbols([text.replace("\0", " ") for text in texts])
+    points = np.frombuffer(joined.encode("utf-32-le", "replace"), np.uint32)
+    symbols = _ascii_symbols().take(points, mode="clip")
+    beyond = np.flatnonzero(points > 127)
+    letters, codes = np.unique(points[beyond], return_inverse=True)
+    symbols[beyond] = np.array([_symbol(point) for point in letters.tolist()], np.uint32)[codes]
+    return symbols
+
+
+def ngram_digests(texts: list[str], sizes: tuple[int, int] = (3, 3)) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each text's n-grams start, and a 64-bit digest of each."""
+    all_offsets, all_digests = [np.zeros(1, np.int64)], [np.zeros(0, np.uint64)]
+    for start in range(0, len(texts), _BLOCK):
+        block = texts[start : start + _BLOCK]
+        symbols, offsets = _symbols(block), np.zeros(len(block) + 1, np.int64)
+        digests = np.empty(len(symbols) * 2 * (sizes[1] - sizes[0] + 1), np.uint64)
+        hash_ngrams(symbols, int(sizes[0]), int(sizes[1]), offsets, digests)
+        all_offsets.append(offsets[1:] + all_offsets[-1][-1])
+        all_digests.append(digests[: offsets[-1]])
+    return np.concatenate(all_offsets), np.concatenate(all_digests)
+
+
+def looks_like_text(samples: list[str]) -> bool:
+    """Tell words and titles from codes such as "1043", "a99f214a" and "user_17"."""
+    code = re.compile(r"[!-~]*\d[!-~]*|[a-f]{6,}|[A-F]{6,}")
+    return sum(code.fullmatch(sample.strip()) is None for sample in samples) > len(samples) / 2
+
+
+class WordHasher(TransformerMixin, BaseEstimator):
+    """Count the letter n-grams of each text: `good` becomes `#go`, `goo`, `ood` and `od#`.
+
+    Case, accents, Unicode forms and punctuation make no difference. Scripts that are written
+    without spaces, such as Chinese, give their single characters and their pairs instead. The
+    transformer is stateless, and its hash is the same in every process.
+
+    Parameters
+    ----------
+    n_features : int, default=2**20
+        Number of output columns, into which the n-grams are hashed.
+    ngram_range : tuple of two ints, default=(3, 3)
+        The shortest and the longest n-gram, up to 8.
+
+    Examples
+    --------
+    >>> counts = WordHasher().transform(["Café", "cafe!", ""])
+    >>> counts.sum(axis=1).A1.tolist(), (counts[0] != counts[1]).nnz
+    ([4.0, 4.0, 0.0], 0)
+    """
+
+    def __init__(self, n_features: int = 2**20, *, ngram_range: tuple[int, int] = (3, 3)) -> None:
+        self.n_features = n_features
+        self.ngram_range = ngram_range
+
+    def fit(self, X: Iterable[str], y: Any = None) -> Self:
+        """Check the parameters. There is nothing to learn."""
+        sizes = Rule(
+            "two rising integers from 1 to 8",
+            lambda pair: np.shape(pair) == (2,)
+            and all(map(integer(1, 8).accepts, pair))
+            and pair[0] <= pair[1],
+        )
+        check_parameters(self, {"n_features": integer(1, 2**31 - 1), "ngram_range": sizes})
+        return self
+
+    def transform(self, X: Iterable[str]) -> sparse.csr_matrix:
+        """Return float32 counts with a row for each text. A missing text counts as empty."""
+        self.fit(X)
+        if isinstance(X, str) or len(getattr(X, "shape", ())) > 1:
+            raise ValueError("WordHasher takes one list or column of texts, not a string or a table.")
+        texts = X.to_pylist() if hasattr(X, "to_pylist") else getattr(X, "to_list", X.__iter__)()
+        texts = [text if isinstance(text, str) else _as_text(text) for text in texts]
+        offsets, digests = ngram_digests(texts, self.ngram_range)
+        digests >>= 32  # scaled to the range, as a remainder would take longer than the hashing
+        digests *= np.uint64(self.n_features)
+        digests >>= 32
+        return count_columns(offsets, digests.astype(np.uint32), None, self.n_features)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.requires_fit = False
+        return tags
+
+
+def _as_text(cell: Any) -> str:
+    if not pd.api.types.is_scalar(cell):
+        raise TypeError(f"Expected a text; got a {type(cell).__name__}.")
+    return "" if pd.isna(cell) else cell.decode() if isinstance(cell, bytes) else str(cell)
+
+
+def count_columns(
+    offsets: np.ndarray, columns: np.ndarray, weights: np.ndarray | None, width: int
+) -> sparse.csr_matrix:
+    """Return a canonical matrix that sums the weights, or the ones, of each row's columns."""
+    weights = np.ones(len(columns), np.float32) if weights is None else weights.astype(np.float32)
+    matrix = sparse.csr_matrix((weights, columns, offsets.copy()), (len(offsets) - 1, width))
+    matrix.sum_duplicates()
+    return matrix

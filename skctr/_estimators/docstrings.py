@@ -1,0 +1,104 @@
+"""The parameters' descriptions, written once and added to each estimator's docstring."""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from typing import TypeVar
+
+Estimator = TypeVar("Estimator", bound=type)
+
+_PARAMETERS = {
+    "n_factors": ("int", "Length of each feature's vectors."),
+    "loss": (
+        '{"log_loss", "hinge", "squared_error"}',
+        'What to minimise. Only "log_loss", the logistic loss, gives `predict_proba`.',
+    ),
+    "solver": (
+        '{"adagrad", "sgd", "ftrl"}',
+        "AdaGrad keeps one accumulator for a feature's weight and one for all its factors. FTRL "
+        "applies `l1` to the linear weights, and trains factors by AdaGrad.",
+    ),
+    "learning_rate": ('float or "auto"', '"auto" scales it to the number of fields.'),
+    "alpha": (
+        'float or "auto"',
+        "A number adds `alpha / 2` times the squared weights to the mean loss. \"auto\" learns each "
+        "field's regularisation during training.",
+    ),
+    "l1": ("float", "FTRL's L1 penalty on the summed loss, which sets weights to exactly zero."),
+    "hidden_layer_sizes": ("tuple of int", "Units in each hidden layer."),
+    "activation": ('{"relu", "tanh"}', "Activation of the hidden layers."),
+    "dropout": ("float", "Share of the hidden units that each training row drops."),
+    "batch_norm": ("bool", "Normalise each hidden layer over the mini-batch."),
+    "batch_size": ('int or "auto"', 'Most rows in a mini-batch. "auto" is 256, or less on few rows.'),
+    "max_iter": ('int or "auto"', 'Most epochs. "auto" is 100, falling to 3 on millions of rows.'),
+    "tol": ("float", "A check that improves validation by less than this share counts as a stall."),
+    "early_stopping": (
+        'bool or "auto"',
+        'Stop when validation stalls, and keep the best weights. "auto" holds rows out when there '
+        "are 1,000 or more.",
+    ),
+    "validation_fraction": ("float", "Share of the rows to hold out, up to 100,000 rows."),
+    "validation_split": (
+        '{"random", "last"}',
+        'Which rows to hold out. "last" suits a log in time order.',
+    ),
+    "n_iter_no_change": ("int", "Stalls in a row after which to stop."),
+    "class_weight": ('dict or "balanced"', "Multiplies the weight of each class's rows."),
+    "negative_rate": (
+        "float",
+        "Share of the negatives that the training rows kept. Predictions are corrected for it.",
+    ),
+    "half_life": ("float", "Rows after which `partial_fit` has forgotten half of what came before."),
+    "warm_start": ("bool", "Let `fit` go on from the fitted weights."),
+    "encoder": ("FieldEncoder", "How to read `X`. It is cloned, and searchable as `encoder__...`."),
+    "fields": (
+        "array or dict",
+        "The field of each column of a sparse matrix. By default they are inferred.",
+    ),
+    "n_jobs": (
+        "int",
+        "Threads; None is one and -1 is all. On one, a `random_state` always gives the same bits. "
+        "On more, rare features are updated without locks, so fits differ slightly.",
+    ),
+    "random_state": ("int or RandomState", "Seeds the first weights, the order and the noise."),
+    "verbose": ("int", "Show a progress bar with the losses."),
+}
+
+NETWORK_PARAMETERS = {
+    "solver": ('{"adam", "adagrad"}', "How the network is trained."),
+    "learning_rate": (
+        'float or "auto"',
+        'Of the network: "auto" is 0.001 for Adam and 0.01 for AdaGrad. It falls at each stall.',
+    ),
+    "n_jobs": ("int", "Threads; None is one and -1 is all. Fits repeat exactly at a given number."),
+}
+
+RANKER_PARAMETERS = {
+    "query": (
+        "column or list of columns",
+        "What identifies a query, by name or position. With two columns and no names, the first.",
+    ),
+    "document": ("column or list of columns", "The document's columns. By default, all the others."),
+    "max_iter": ("int", "Most epochs."),
+    "validation_fraction": (
+        "float",
+        "Share of the rows to hold out, up to 20,000: whole queries where those are text or `qid`, "
+        "and otherwise rows within queries. A last epoch then trains on all the rows.",
+    ),
+}
+
+
+def documented(**own: tuple[str, str]) -> Callable[[Estimator], Estimator]:
+    """Insert a Parameters section before a docstring's other sections."""
+
+    def decorate(estimator: Estimator) -> Estimator:
+        lines = ["Parameters", "----------"]
+        for name, parameter in inspect.signature(estimator).parameters.items():
+            kind, meaning = (_PARAMETERS | own)[name]
+            lines.append(f"{name} : {kind}, default={parameter.default!r}")
+            lines += textwrap.wrap(meaning, 88, initial_indent="    ", subsequent_indent="    ")
+        summary, marker, rest = inspect.cleandoc(estimator.__doc__ or "").partition("\n\nAttributes\n")
+        estimator.__doc__ = summary + "\n\n" + "\n".join(lines) + marker + rest
+        return estimator
+
+    return decorate

@@ -1,0 +1,114 @@
+"""FFM: `score = linear + sum_{i<j} <v[i, F(j)], v[j, F(i)]> x_i x_j` (Juan et al., 2016)."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._encoding.encoder import FieldEncoder
+from .._validation import AUTO, Rule
+from .base import RULES, Model
+from .docstrings import documented
+from .tasks import Classifier, Regressor
+
+_N_FACTORS = ('int or "auto"', 'Length of each vector. "auto" is 8 for up to 20 fields, and 4 for more.')
+
+
+class _FFM(Model):
+    _block = "ffm"
+    _works_by_field = True
+    _rules: ClassVar[dict[str, Rule]] = {"n_factors": AUTO | RULES["n_factors"]}
+    n_factors: int | str
+
+    def _n_factors(self) -> int:
+        if self.n_factors == "auto":  # a feature has a vector for each field, so many fields cost more
+            return 8 if self.encoder_._n_fields <= 20 else 4
+        return int(self.n_factors)
+
+    @property
+    def factors_(self) -> np.ndarray:
+        return self._factors()
+
+
+@documented(n_factors=_N_FACTORS)
+class FFMClassifier(_FFM, Classifier):
+    """A field-aware factorization machine for clicks and other classes.
+
+    Attributes
+    ----------
+    coef_ : ndarray
+        The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
+    factors_ : ndarray of shape (n_features, n_fields, n_factors)
+        The vectors of those columns, with a first axis for more than two classes.
+    encoder_ : FieldEncoder
+        The fitted encoder.
+    history_ : dict
+        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+    """
+
+    def __init__(
+        self,
+        n_factors: int | str = "auto",
+        *,
+        loss: str = "log_loss",
+        solver: str = "adagrad",
+        learning_rate: float | str = "auto",
+        alpha: float | str = "auto",
+        l1: float = 1.0,
+        max_iter: int | str = "auto",
+        tol: float = 1e-4,
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        validation_split: str = "random",
+        n_iter_no_change: int = 5,
+        class_weight: dict | str | None = None,
+        negative_rate: float = 1.0,
+        half_life: float | None = None,
+        warm_start: bool = False,
+        encoder: FieldEncoder | None = None,
+        fields: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._store(locals())
+
+
+@documented(n_factors=_N_FACTORS)
+class FFMRegressor(_FFM, Regressor):
+    """A field-aware factorization machine for numeric targets.
+
+    Attributes
+    ----------
+    coef_ : ndarray
+        The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
+    factors_ : ndarray of shape (n_features, n_fields, n_factors)
+        The vectors of those columns.
+    encoder_ : FieldEncoder
+        The fitted encoder.
+    history_ : dict
+        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+    """
+
+    def __init__(
+        self,
+        n_factors: int | str = "auto",
+        *,
+        solver: str = "adagrad",
+        learning_rate: float | str = "auto",
+        alpha: float | str = "auto",
+        l1: float = 1.0,
+        max_iter: int | str = "auto",
+        tol: float = 1e-4,
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        validation_split: str = "random",
+        n_iter_no_change: int = 5,
+        half_life: float | None = None,
+        warm_start: bool = False,
+        encoder: FieldEncoder | None = None,
+        fields: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._store(locals())

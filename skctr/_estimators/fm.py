@@ -1,0 +1,103 @@
+"""FM: `score = linear + sum_{i<j} <v_i, v_j> x_i x_j` (Rendle, 2010)."""
+
+from typing import Any
+
+import numpy as np
+
+from .._encoding.encoder import FieldEncoder
+from .base import Model
+from .docstrings import documented
+from .tasks import Classifier, Regressor
+
+
+class _FM(Model):
+    _block = "fm"
+
+    @property
+    def factors_(self) -> np.ndarray:
+        return self._factors()[..., 0, :]
+
+
+@documented()
+class FMClassifier(_FM, Classifier):
+    """A factorization machine for clicks and other classes.
+
+    Attributes
+    ----------
+    coef_ : ndarray
+        The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
+    factors_ : ndarray of shape (n_features, n_factors)
+        The vectors of those columns, with a first axis for more than two classes.
+    encoder_ : FieldEncoder
+        The fitted encoder.
+    history_ : dict
+        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+    """
+
+    def __init__(
+        self,
+        n_factors: int = 16,
+        *,
+        loss: str = "log_loss",
+        solver: str = "adagrad",
+        learning_rate: float | str = "auto",
+        alpha: float | str = "auto",
+        l1: float = 1.0,
+        max_iter: int | str = "auto",
+        tol: float = 1e-4,
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        validation_split: str = "random",
+        n_iter_no_change: int = 5,
+        class_weight: dict | str | None = None,
+        negative_rate: float = 1.0,
+        half_life: float | None = None,
+        warm_start: bool = False,
+        encoder: FieldEncoder | None = None,
+        fields: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._store(locals())
+
+
+@documented()
+class FMRegressor(_FM, Regressor):
+    """A factorization machine for numeric targets.
+
+    Attributes
+    ----------
+    coef_ : ndarray
+        The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
+    factors_ : ndarray of shape (n_features, n_factors)
+        The vectors of those columns.
+    encoder_ : FieldEncoder
+        The fitted encoder.
+    history_ : dict
+        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+    """
+
+    def __init__(
+        self,
+        n_factors: int = 16,
+        *,
+        solver: str = "adagrad",
+        learning_rate: float | str = "auto",
+        alpha: float | str = "auto",
+        l1: float = 1.0,
+        max_iter: int | str = "auto",
+        tol: float = 1e-4,
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        validation_split: str = "random",
+        n_iter_no_change: int = 5,
+        half_life: float | None = None,
+        warm_start: bool = False,
+        encoder: FieldEncoder | None = None,
+        fields: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._store(locals())

@@ -1,0 +1,35 @@
+"""Score short rows that all share one context, without going over the context again."""
+
+import numpy as np
+from numpy import float32
+
+from .ffm import FFM
+from .jit import kernel
+from .optimisers import WEIGHT
+from .rows import Rows, entries, value
+from .vectors import EIGHT, load, total, width_of, zeros
+
+
+@kernel
+def add_ffm_candidates(model: FFM, context: np.ndarray, rows: Rows, scores: np.ndarray) -> None:
+    """Add each row's linear terms, its own pairs and its pairs with the context.
+
+    `context[f]` is laid out like a feature's strip, and holds each context field's vector for `f`.
+    """
+    lanes, width, length = model.lanes, width_of(model.lanes), model.factors.shape[1]
+    for row in range(len(scores)):
+        linear, across, pairs = float32(0), zeros(EIGHT), zeros(lanes)
+        for entry in entries(rows, row):
+            feature, x = np.intp(rows.features[entry]), value(rows, entry)
+            field, start = np.intp(rows.fields[feature]), feature * length
+            linear += x * model.records[feature, WEIGHT]
+            products, partners = zeros(EIGHT), zeros(lanes)
+            for at in range(0, length, 8):
+                products += load(model.factors, start + at, EIGHT) * load(context, field * length + at, EIGHT)
+            for earlier in range(np.uint64(rows.offsets[row]), entry):
+                other = np.intp(rows.features[earlier])
+                mine = load(model.factors, start + np.intp(rows.fields[other]) * width, lanes)
+                partners += value(rows, earlier) * mine * load(model.factors, other * length + field * width, lanes)
+            across += x * products
+            pairs += x * partners
+        scores[row] += linear + total(across) + total(pairs)

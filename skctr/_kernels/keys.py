@@ -1,0 +1,143 @@
+"""Every cell as one float64 *key*, and a hash table from keys to features.
+
+A number is its own key and a missing value is NaN. Text, and an integer too long for a float, is
+hashed to 61 bits and placed among the floats above `NAMES`, where no real number lives. Text that
+spells a number plainly has that number's key, so an id survives a change of dtype.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numpy import uint64
+
+from .jit import exact_inline, exact_kernel
+from .vectors import pointer, prefetch
+
+NAMES = 2.0**512
+LARGEST_EXACT = 2**53
+NOT_FOUND = np.uint32(2**32 - 1)
+POWERS_OF_TEN = 10.0 ** np.arange(23)  # all exact
+ZERO, MINUS, PLUS, POINT = b"0-+."
+
+
+@intrinsic
+def _eight_bytes(_: Any, text: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = pointer(context, builder, text, *args, args[1].type(8))
+        return builder.load(builder.bitcast(start, ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(text, types.intp), emit
+
+
+@exact_inline
+def mix(bits: uint64) -> uint64:
+    """Scramble 64 bits, one to one."""
+    bits = (bits ^ (bits >> uint64(32))) * uint64(0xD6E8FEB86659FD93)
+    bits = (bits ^ (bits >> uint64(32))) * uint64(0xD6E8FEB86659FD93)
+    return bits ^ (bits >> uint64(32))
+
+
+@exact_inline
+def name_key(digest: uint64) -> float:
+    return uint64(digest & uint64(0x8FFF_FFFF_FFFF_FFFF) | uint64(6 << 60)).view(np.float64)
+
+
+@exact_inline
+def _integer_key(magnitude: uint64, negative: bool) -> float:
+    if magnitude <= uint64(LARGEST_EXACT):
+        return 0.0 - np.float64(magnitude) if negative else np.float64(magnitude)
+    return name_key(mix(mix(magnitude) + uint64(negative)))
+
+
+@exact_kernel
+def integer_keys(bits: np.ndarray, signed: bool, keys: np.ndarray) -> None:
+    for at in range(len(bits)):
+        negative = signed and np.int64(bits[at]) < 0
+        keys[at] = _integer_key(~bits[at] + uint64(1) if negative else bits[at], negative)
+
+
+@exact_inline
+def _spelled_number(text: np.ndarray, start: int, end: int) -> float:
+    """Return the key of "-12", "12.0" or "0.25", and NaN for the likes of "012" and "1.10"."""
+    negative = text[start] == MINUS
+    start += negative
+    if end - start > 2 and text[end - 2] == POINT and text[end - 1] == ZERO:
+        end -= 2
+    digits, point = uint64(0), -1
+    for at in range(start, end):
+        digit = uint64(text[at]) - uint64(ZERO)
+        if text[at] == POINT and point < 0 and start < at < end - 1 and text[end - 1] != ZERO:
+            point = at
+        elif digit <= uint64(9) and digits <= (~digit) // uint64(10):
+            digits = digits * uint64(10) + digit
+        else:
+            return np.nan
+    if end == start or (text[start] == ZERO and end > start + 1 and point != start + 1):
+        return np.nan
+    if point < 0:
+        return _integer_key(digits, negative)
+    if digits > uint64(LARGEST_EXACT) or end - point > len(POWERS_OF_TEN):
+        return np.nan
+    return _integer_key(digits, negative) / POWERS_OF_TEN[end - point - 1]
+
+
+@exact_kernel
+def text_keys(text: np.ndarray, offsets: np.ndarray, gap: int, keys: np.ndarray) -> None:
+    """Key the UTF-8 strings that start at `offsets`, each followed by `gap` other bytes."""
+    for cell in range(len(keys)):
+        start, end = offsets[cell], offsets[cell + 1] - gap
+        digest, seen = uint64(end - start), uint64(0)
+        for at in range(start, end, 8):
+            word = uint64(0)
+            if at + 8 <= len(text):
+                word = _eight_bytes(text, at) & (~uint64(0) >> uint64(8 * (at + 8 - end if at + 8 > end else 0)))
+            else:
+                for byte in range(end - at):
+                    word |= uint64(text[at + byte]) << uint64(8 * byte)
+            digest, seen = mix(digest ^ word), seen | word
+        key = np.nan
+        if end > start:
+            if not seen & uint64(0xC0C0_C0C0_C0C0_C0C0):  # no letters
+                key = _spelled_number(text, start, end)
+            if key != key:
+                key = name_key(digest)
+        keys[cell] = key
+
+
+@exact_inline
+def tag(group: int, key: float) -> uint64:
+    """Identify a key within a group. A tag is never 0, which marks a free slot."""
+    bits = np.float64(key + 0.0).view(np.uint64) if key == key else ~uint64(0)
+    return mix(bits + uint64(group + 1) * uint64(0x9E3779B97F4A7C15)) | uint64(1)
+
+
+@exact_kernel
+def find_tags(groups: np.ndarray, keys: np.ndarray, tags: np.ndarray) -> None:
+    """Tag each row of `keys` with its group."""
+    for row in range(keys.shape[0]):
+        group = np.intp(groups[row])
+        for at in range(keys.shape[1]):
+            tags[row * keys.shape[1] + at] = tag(group, keys[row, at])
+
+
+@exact_kernel
+def look_up(table: np.ndarray, tags: np.ndarray, features: np.ndarray, insert: bool) -> None:
+    """Find the feature of each tag, or store it.
+
+    `table` is uint64 (a power of two, 2): a tag and its feature. It always has a free slot.
+    """
+    mask = uint64(len(table) - 1)
+    for at in range(len(tags)):
+        if at + 16 < len(tags):
+            prefetch(table, 2 * np.intp((tags[at + 16] >> uint64(1)) & mask))
+        wanted = tags[at]
+        slot = (wanted >> uint64(1)) & mask
+        while table[slot, 0] != wanted and table[slot, 0] != uint64(0):
+            slot = (slot + uint64(1)) & mask
+        if insert:
+            table[slot, 0], table[slot, 1] = wanted, features[at]
+        else:
+            features[at] = np.uint32(table[slot, 1])

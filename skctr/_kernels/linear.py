@@ -1,0 +1,63 @@
+"""The linear model, `sum_i w_i x_i`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32
+
+from .jit import implements, inline
+from .optimisers import LINEAR_SPREAD, WEIGHT, Optimiser, accumulate, find_steps, step_weight
+from .posteriors import Noise, drawn, pick_draw, stepped
+from .rows import Rows, coming_feature, entries, first_feature, next_feature, value
+from .sweep import backward, forward
+from .vectors import padded, pair, prefetch
+
+
+class Linear(NamedTuple):
+    bias: np.ndarray  # float32 (1, RECORD)
+    records: np.ndarray  # float32 (n_features, RECORD); one column is enough for scoring
+
+    @staticmethod
+    def row_length(n_fields: int, n_factors: int) -> int:
+        """Return how many floats of the factor table a feature takes."""
+        return padded(n_factors)  # a network's embeddings, if any
+
+    @staticmethod
+    def build(linear: "Linear", *_: Any) -> "Linear":
+        return linear
+
+
+@inline
+def linear_term(model: Any, rows: Rows, entry: int, noise: Noise | None) -> tuple[float32, float32]:
+    """Return `w_i x_i` and its variance under noise."""
+    feature, x = rows.features[entry], value(rows, entry)
+    spread = float32(0) if noise is None else x * model.records[feature, LINEAR_SPREAD]
+    return x * model.records[feature, WEIGHT], spread * spread
+
+
+@implements(forward, Linear)
+def _forward(model: Linear, rows: Rows, row: int, lead: int, noise: Noise | None) -> tuple:
+    score = variance = float32(0)
+    for entry in entries(rows, row):
+        prefetch(model.records, coming_feature(rows, entry, lead) * model.records.shape[1])
+        term, doubt = linear_term(model, rows, entry, noise)
+        score, variance = score + term, variance + doubt
+    return score, variance
+
+
+@implements(backward, Linear)
+def _backward(
+    model: Linear, rows: Rows, row: int, noise: Noise | None, optimiser: Optimiser, slope: float32, energy: float32
+) -> None:
+    energies = pair(energy, 0)
+    following, slot = first_feature(rows, row), 1
+    for entry in entries(rows, row):
+        feature, following, x = following, next_feature(rows, entry), value(rows, entry)
+        accumulate(optimiser, slot, model.records, feature, x * x * energies)
+        slot += 1
+    find_steps(optimiser, slot)
+    following, slot = first_feature(rows, row), 1
+    for entry in entries(rows, row):
+        feature, following = following, next_feature(rows, entry)
+        step_weight(optimiser, slot, model.records, feature, slope * value(rows, entry))
+        slot += 1

@@ -1,0 +1,84 @@
+"""The bridge between an embedding table and a network: each field's `sum_i x_i v_i`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .fm import FM, prefetch_feature
+from .jit import kernel
+from .optimisers import Optimiser, accumulate, find_steps
+from .posteriors import Noise, drawn, pick_draw, stepped
+from .rows import Rows, coming_feature, entries, value
+from .sweep import look_ahead
+from .vectors import load, pair, store, total, width_of
+
+
+class Wiring(NamedTuple):
+    places: np.ndarray  # int64 (n_fields,): the input column where a field's sum starts, or -1
+    # A knot's feature also adds its quantile to one more input. Both are empty for no such inputs.
+    level_places: np.ndarray  # int64 (n_knots_and_unknowns,): the column, or -1
+    levels: np.ndarray  # float32, as long
+
+
+@kernel
+def pool(
+    table: FM, wiring: Wiring, rows: Rows, order: np.ndarray, noise: Noise | None, out: np.ndarray
+) -> None:
+    """Add to `out[i]` the pooled embeddings of row `order[i]`."""
+    for position in range(len(order)):
+        lead = look_ahead(rows, order, position)
+        for entry in entries(rows, order[position]):
+            prefetch_feature(table, coming_feature(rows, entry, lead))
+            feature, x = rows.features[entry], value(rows, entry)
+            place = wiring.places[rows.fields[feature]]
+            if place < 0:
+                continue
+            at = position * out.shape[1] + place
+            term = x * drawn(table, rows, feature, entry, 0, table.lanes, noise)
+            store(out, at, load(out, at, table.lanes) + term)
+            if feature < len(wiring.levels) and wiring.level_places[feature] >= 0:
+                out[position, wiring.level_places[feature]] += x * wiring.levels[feature]
+
+
+@kernel
+def unpool(
+    table: FM,
+    wiring: Wiring,
+    rows: Rows,
+    order: np.ndarray,
+    gradients: np.ndarray,
+    optimiser: Optimiser,
+    noise: Noise | None,
+    decay: bool,
+) -> None:
+    """Update the embeddings from `gradients[i]`, the gradient by the `out[i]` of `pool`.
+
+    `decay` is false where another update of the same visit applies the penalty.
+    """
+    lanes = table.lanes
+    for position in range(len(order)):
+        row, start, slot = order[position], position * gradients.shape[1], 0
+        for entry in entries(rows, row):
+            feature, x = rows.features[entry], value(rows, entry)
+            place = wiring.places[rows.fields[feature]]
+            if place >= 0:
+                gradient = x * load(gradients, start + place, lanes)
+                energies = pair(0, table.share * total(gradient * gradient))
+                accumulate(optimiser, slot, table.records, feature, energies)
+                if not decay:
+                    optimiser.steps[2 * slot + 1] = 0
+                slot += 1
+        find_steps(optimiser, slot)
+        slot = 0
+        for entry in entries(rows, row):
+            feature, x = rows.features[entry], value(rows, entry)
+            place = wiring.places[rows.fields[feature]]
+            if place >= 0:
+                keep, step = optimiser.keeps[2 * slot + 1], optimiser.steps[2 * slot + 1]
+                gradient = load(gradients, start + place, lanes)
+                if decay:
+                    moved = stepped(table, rows, feature, 0, lanes, noise, keep, step, x, gradient)
+                else:
+                    moved = stepped(table, rows, feature, 0, lanes, None, keep, step, x, gradient)
+                store(table.factors, np.intp(feature) * width_of(lanes), moved)
+                slot += 1

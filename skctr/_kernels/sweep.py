@@ -1,0 +1,105 @@
+"""The loops over rows that every model shares.
+
+A *model* is a named tuple of arrays that implements `forward` and `backward`. Its `bias` and its
+`records` hold the linear weights beside the optimiser's state.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32
+
+from .jit import inline, kernel
+from .losses import evaluate
+from .optimisers import BIAS_SLOT, WEIGHT, Optimiser, accumulate, step_weight
+from .posteriors import Noise, drawn, pick_draw, stepped
+from .rows import Rows
+from .vectors import LINE, pair, prefetch
+
+
+class Targets(NamedTuple):
+    loss: int
+    values: np.ndarray  # float32 (n_rows,)
+    weights: np.ndarray  # float32 (n_rows,), or empty when every weight is 1
+
+
+def forward(model: Any, rows: Rows, row: int, lead: int, noise: Noise | None) -> tuple[float32, float32]:
+    """Return a row's score without the bias, and the variance of its linear part under noise.
+
+    The entries of the next row start `lead` entries on: their weights are worth prefetching.
+    """
+    raise TypeError("Only kernels call this.")
+
+
+def backward(
+    model: Any, rows: Rows, row: int, noise: Noise | None, optimiser: Optimiser, slope: float32, energy: float32
+) -> None:
+    """Update the weights of the row that `forward` saw last."""
+    raise TypeError("Only kernels call this.")
+
+
+@inline
+def look_ahead(rows: Rows, order: np.ndarray, position: int) -> int:
+    """Prefetch the entries of coming rows, and return the `lead` from this row's to the next's."""
+    if position + 8 >= len(order):
+        return 0
+    row, coming = order[position], order[position + 4]
+    prefetch(rows.offsets, order[position + 8])
+    for entry in range(rows.offsets[coming], rows.offsets[coming + 1] + LINE - 1, LINE):
+        prefetch(rows.features, entry)
+        prefetch(rows.values, entry)
+    lead = rows.offsets[order[position + 1]] - rows.offsets[row]
+    return lead if rows.offsets[row + 1] + lead <= len(rows.features) else 0
+
+
+@inline
+def score_at(model: Any, rows: Rows, order: np.ndarray, position: int, noise: Noise | None) -> float32:
+    row = order[position]
+    score, variance = forward(model, rows, row, look_ahead(rows, order, position), noise)
+    if noise is not None:  # a sum of independent normal draws is one draw
+        score += np.sqrt(variance) * noise.draws[pick_draw(noise, ~row), 0]
+    return score + model.bias[0, WEIGHT]
+
+
+@kernel
+def add_scores(model: Any, rows: Rows, order: np.ndarray, noise: Noise | None, scores: np.ndarray) -> None:
+    """Add the score of row `order[i]` to `scores[i]`."""
+    for position in range(len(order)):
+        scores[position] += score_at(model, rows, order, position, noise)
+
+
+@kernel
+def sweep(
+    model: Any,
+    rows: Rows,
+    order: np.ndarray,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    targets: Targets,
+    other_scores: np.ndarray,
+) -> float:
+    """Learn from the rows in `order` and return their summed loss.
+
+    `other_scores`, unless empty, holds a network's share of each score.
+    """
+    summed = 0.0
+    for position in range(len(order)):
+        row = order[position]
+        target = np.float64(targets.values[row])
+        weight = targets.weights[row] if len(targets.weights) else float32(1)
+        if position + 2 < len(order):
+            prefetch(targets.values, order[position + 2])
+        score = score_at(model, rows, order, position, noise)
+        if len(other_scores):
+            score += other_scores[position]
+        cost, slope, curvature = evaluate(targets.loss, np.float64(score), target)
+        energy = slope * slope
+        if noise is not None:
+            # Learned priors read curvature off the accumulators. The slope still bounds the step.
+            energy = curvature if 25 * curvature > energy else energy / 25
+        summed += weight * cost
+        weighted_slope, weighted_energy = float32(weight * slope), float32(weight * weight * energy)
+        accumulate(optimiser, BIAS_SLOT, model.bias, 0, pair(weighted_energy, 0))
+        backward(model, rows, row, noise, optimiser, weighted_slope, weighted_energy)
+        step_weight(optimiser, BIAS_SLOT, model.bias, 0, weighted_slope)
+    return summed

@@ -1,0 +1,59 @@
+"""Search by inner product, in blocks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from .._kernels.lists import count_rivals
+from .._kernels.rows import owners_of
+from .._kernels.selection import keep_best
+from .._ranks import discounts
+
+_QUERIES, _SCORES = 1024, 2**21  # at a time
+
+
+def _hide(scores: np.ndarray, hidden: sparse.csr_matrix) -> None:
+    scores[owners_of(hidden.indptr), hidden.indices] = -np.inf
+
+
+def _spans(size: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+
+
+def top_k(queries: np.ndarray, documents: np.ndarray, k: int, exclude: sparse.csr_matrix | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return each query's best documents and their scores; -1 and -inf where too few are left."""
+    k = min(k, len(documents))
+    best, indices = np.full((len(queries), k), -np.inf, np.float32), np.full((len(queries), k), -1)
+    step = _SCORES // min(len(queries), _QUERIES)
+    room = np.empty(min(_SCORES, len(queries) * len(documents)), np.float32)
+    for rows in _spans(len(queries), _QUERIES):
+        hidden = None if exclude is None else exclude[rows].tocsc()
+        for columns in _spans(len(documents), step):
+            left, right = queries[rows], documents[columns]
+            scores = np.matmul(left, right.T, out=room[: len(left) * len(right)].reshape(len(left), -1))
+            if hidden is not None:
+                _hide(scores.T, hidden[:, columns].T)
+            keep_best(scores, columns.start, best[rows], indices[rows])
+        order = np.lexsort((indices[rows], -best[rows]))
+        best[rows], indices[rows] = (np.take_along_axis(part[rows], order, 1) for part in (best, indices))
+    n_found = int((indices >= 0).any(axis=0).sum())
+    return indices[:, :n_found], best[:, :n_found]
+
+
+def catalogue_ndcg(queries: np.ndarray, documents: np.ndarray, clicks: sparse.csr_matrix, exclude: sparse.csr_matrix | None, k: float) -> np.ndarray:
+    """Return each query's NDCG of its clicks among all the documents, with ties scored fairly."""
+    reach = np.append(0, np.cumsum(discounts(np.arange(len(documents)), k)))
+    gained = np.zeros(len(queries))
+    for rows in _spans(len(queries), max(4 * _SCORES // len(documents), 1)):
+        scores, clicked = queries[rows] @ documents.T, clicks[rows]
+        owners, own = owners_of(clicked.indptr), clicked.indices.astype(np.int64)
+        if exclude is not None:
+            kept = scores[owners, own]
+            _hide(scores, exclude[rows])
+            scores[owners, own] = kept
+        above, level = counts = np.empty((2, len(own)), np.int64)
+        count_rivals(scores, owners, own, counts)
+        gained[rows] = np.bincount(owners, (reach[level] - reach[above]) / (level - above), len(scores))
+    ideal = reach[np.diff(clicks.indptr)]
+    return gained / np.where(ideal > 0, ideal, np.nan)

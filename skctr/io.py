@@ -1,0 +1,205 @@
+"""Read and write the text formats of libffm, libsvm and libFM."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, check_consistent_length
+
+from ._encoding.sparse import as_matrix, stated_fields
+from ._files import replacing
+from ._kernels.parsing import COLON, NEWLINE, parse_lines
+
+__all__ = ["dump_libffm", "iter_libffm", "load_libffm"]
+
+LONGEST_LINE = 2**26  # bytes
+LARGEST_INDEX = 2**53
+_BLOCK = 2**20
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+FilePath = str | os.PathLike[str]
+Loaded = tuple[sparse.csr_matrix, np.ndarray, np.ndarray | dict[int, int] | None]
+
+
+class _Lines(NamedTuple):
+    labels: np.ndarray
+    lengths: np.ndarray
+    fields: np.ndarray  # empty for libsvm
+    features: np.ndarray
+    values: np.ndarray
+
+    def split(self, n_rows: int) -> tuple["_Lines", "_Lines"]:
+        cuts = [n_rows] * 2 + [self.lengths[:n_rows].sum()] * 3
+        pairs = list(zip(self, cuts, strict=True))
+        return _Lines(*(a[:cut] for a, cut in pairs)), _Lines(*(a[cut:] for a, cut in pairs))
+
+
+def _joined(parts: list[_Lines]) -> _Lines:
+    return _Lines(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _blocks(path: FilePath) -> Iterator[bytes]:
+    """Yield whole lines, about a megabyte at a time."""
+    with _OPENERS.get(Path(path).suffix.lower(), open)(path, "rb") as file:
+        try:
+            block = file.read(_BLOCK).removeprefix(codecs.BOM_UTF8)
+            while block:
+                yield block + file.readline(LONGEST_LINE)
+                block = file.read(_BLOCK)
+        except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+            raise ValueError(f"{path} cannot be unpacked: {error}") from error
+
+
+def _narrowed(indices: np.ndarray) -> np.ndarray:
+    return indices.astype(np.int32 if indices.max(initial=0) < 2**31 else np.int64)
+
+
+def _parse(path: FilePath) -> Iterator[_Lines]:
+    line, n_parts = 1, 0
+    for block in _blocks(path):
+        if len(block) >= _BLOCK + LONGEST_LINE - 3 and not block.endswith(b"\n"):
+            line += block.count(b"\n")
+            raise ValueError(f"{path}, line {line}: longer than the limit of {LONGEST_LINE:,} bytes.")
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        block += b"\n" * (not block.endswith(b"\n"))
+        text = np.frombuffer(block, np.uint8)
+        n_lines, room = np.count_nonzero(text == NEWLINE), np.count_nonzero(text == COLON)
+        labels, offsets = np.empty(n_lines), np.zeros(n_lines + 1, np.int64)
+        (fields, features), values = np.empty((2, room), np.int64), np.empty(room, np.float32)
+        n_rows, size, n_parts, bad = parse_lines(text, n_parts, labels, offsets, fields, features, values)
+        if bad >= 0:
+            line += block.count(b"\n", 0, bad)
+            token = block[bad : bad + 40].split()[0]
+            raise ValueError(
+                f"{path}, line {line}: cannot read {repr(token)[1:]}. Expected UTF-8 lines of a "
+                "label and then feature:value entries, or field:feature:value ones throughout."
+            )
+        line += n_lines
+        fields, features = fields[: size * (n_parts == 3)], features[:size]
+        lengths = np.diff(offsets[: n_rows + 1])
+        yield _Lines(labels[:n_rows], lengths, _narrowed(fields), _narrowed(features), values[:size])
+
+
+def _matrix(lines: _Lines, width: int) -> sparse.csr_matrix:
+    offsets, features, values = np.append(0, np.cumsum(lines.lengths)), lines.features, lines.values
+    if features.max(initial=0) >= width:
+        kept = features < width
+        offsets, features, values = np.append(0, np.cumsum(kept))[offsets], features[kept], values[kept]
+    X = sparse.csr_matrix((values, features, offsets), (len(lines.labels), width))
+    X.sum_duplicates()
+    return X
+
+
+def _loaded(lines: _Lines, width: int) -> Loaded:
+    if not 0 < width <= LARGEST_INDEX:
+        raise ValueError(f"Feature indices must stay below {LARGEST_INDEX:,}, and n_features above 0.")
+    fields: Any = None
+    # Backwards, so that where a hash collision puts a feature in two fields, its first one wins.
+    features, owners = lines.features[::-1], lines.fields[::-1]
+    if len(owners) and max(width, int(features.max())) <= max(2**24, 4 * len(features)):
+        fields = np.full(max(width, int(features.max()) + 1), owners[-1], np.int64)
+        fields[features] = owners
+        fields = fields[:width]
+    elif len(owners):
+        columns, first = np.unique(lines.features, return_index=True)
+        fields = dict(zip(columns.tolist(), lines.fields[first].tolist(), strict=True))
+    return _matrix(lines, width), lines.labels, fields
+
+
+def load_libffm(path: FilePath, *, n_features: int | None = None) -> Loaded:
+    """Read a libffm, libsvm or libFM file, which may end in .gz, .bz2 or .xz.
+
+    Feature `j` becomes column `j`, and repeats in a row are summed. Comments and `qid:` are skipped.
+
+    Parameters
+    ----------
+    path : str or path
+    n_features : int, default=None
+        The width of `X`. For a test file, pass that of the training matrix: features past it, which
+        the model has never seen, are left out.
+
+    Returns
+    -------
+    X : scipy.sparse.csr_matrix of float32
+    y : ndarray of float64
+    fields : ndarray, dict or None
+        `fields[j]` is the field of column `j`, ready for an estimator's `fields=`. It is a dict of
+        the features seen where their indices are spread too thinly for an array, and None for a
+        file without fields.
+    """
+    parts = list(_parse(path))
+    if not sum(len(part.labels) for part in parts):
+        raise ValueError(f"{path} has no rows.")
+    lines = _joined(parts)
+    del parts
+    return _loaded(lines, int(lines.features.max(initial=0)) + 1 if n_features is None else n_features)
+
+
+def iter_libffm(path: FilePath, chunk_size: int = 100_000, *, n_features: int = LARGEST_INDEX) -> Iterator[Loaded]:
+    """Read a file like `load_libffm`, but yield `X, y, fields` for `chunk_size` rows at a time.
+
+    Every chunk has `n_features` columns. The default covers any index, and costs the estimators
+    nothing, as they keep only the features that occur. `fields` covers the chunk's own features.
+    """
+    if chunk_size < 1:
+        raise ValueError(f"chunk_size must be at least 1; got {chunk_size}.")
+    parts, n_rows = [], 0
+    for part in _parse(path):
+        parts.append(part)
+        n_rows += len(part.labels)
+        if n_rows >= chunk_size:
+            rest = _joined(parts)
+            while len(rest.labels) >= chunk_size:
+                chunk, rest = rest.split(chunk_size)
+                yield _loaded(chunk, n_features)
+            parts, n_rows = [rest], len(rest.labels)
+    if n_rows:
+        yield _loaded(_joined(parts), n_features)
+
+
+def _plain(number: Any) -> str:
+    return str(number).removesuffix(".0")
+
+
+def _write_lines(file: IO[bytes], X: Any, y: np.ndarray, fields: Any) -> None:
+    """Spell each distinct column and value once, and then only join the pieces."""
+    columns, column_codes = np.unique(X.indices, return_inverse=True)
+    values, value_codes = np.unique(X.data, return_inverse=True)
+    if fields is None:
+        starts = [f" {column}:" for column in columns.tolist()]
+    else:
+        pairs = zip(stated_fields(fields, columns, X.shape[1]).tolist(), columns.tolist(), strict=True)
+        starts = [f" {field}:{column}:" for field, column in pairs]
+    pieces = np.empty((X.nnz, 2), object)
+    pieces[:, 0] = np.array(starts, object)[column_codes]
+    pieces[:, 1] = np.array(list(map(_plain, values)), object)[value_codes]
+    flat, ends = pieces.ravel().tolist(), (2 * X.indptr.astype(np.int64)).tolist()
+    rows = zip(map(_plain, y.tolist()), ends, ends[1:], strict=False)
+    file.write("".join(f"{label}{''.join(flat[start:end])}\n" for label, start, end in rows).encode())
+
+
+def dump_libffm(X: Any, y: Any, path: FilePath, fields: Mapping[int, int] | Any = None) -> None:
+    """Write a matrix as a libffm file, or without `fields` as a libsvm one.
+
+    For a raw frame, pass `encoder.transform(frame)` and `encoder.fields_`. A name that ends in .gz,
+    .bz2 or .xz is compressed. If writing fails, an older file of that name stays as it was.
+    """
+    X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32])
+    X, y = as_matrix(sparse.csr_matrix(X)), check_array(y, ensure_2d=False, dtype=float, input_name="y")
+    check_consistent_length(X, y)
+    if y.ndim != 1:
+        raise ValueError("y must have one label a row.")
+    compress = _OPENERS.get(Path(path).suffix.lower(), lambda file, mode: nullcontext(file))
+    with replacing(path) as raw, compress(raw, "wb") as file:
+        for start in range(0, len(y), 50_000):
+            _write_lines(file, X[start : start + 50_000], y[start : start + 50_000], fields)

@@ -1,0 +1,139 @@
+"""Metrics for click probabilities and for rankings.
+
+The ranking metrics take one row for each pair of a query and a document, in any order. They average
+over the queries that have a relevant row, and give tied scores the mean over all their orders.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+from sklearn.metrics import log_loss
+from sklearn.pipeline import Pipeline
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+
+from . import _ranks
+from ._encoding.groups import column_groups, table_groups
+from ._encoding.table import locate, read
+
+__all__ = [
+    "calibration_ratio",
+    "group_auc",
+    "make_ranking_scorer",
+    "mean_reciprocal_rank",
+    "ndcg",
+    "normalized_entropy",
+    "recall_at_k",
+]
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
+    return column_or_1d(check_array(values, ensure_2d=False, dtype=float, input_name=name))
+
+
+def _clicks_and_chances(y_true: Any, y_proba: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray, float]:
+    y_true = column_or_1d(y_true)
+    if len(classes := np.unique(y_true)) != 2:
+        raise ValueError(f"y_true must hold two classes; it has {len(classes)}.")
+    y_proba = np.asarray(y_proba)
+    chances = _numbers(y_proba[:, 1] if y_proba.shape[1:] == (2,) else y_proba, "y_proba")
+    check_consistent_length(y_true, chances, sample_weight)
+    if chances.min() < 0 or chances.max() > 1:
+        raise ValueError("y_proba must hold probabilities, from 0 to 1.")
+    clicks = y_true == classes[1]
+    return clicks, chances, float(np.average(clicks, weights=sample_weight))
+
+
+def normalized_entropy(y_true: Any, y_proba: Any, *, sample_weight: Any = None) -> float:
+    """Return the log loss as a share of that of predicting the mean rate. Lower is better."""
+    clicks, chances, rate = _clicks_and_chances(y_true, y_proba, sample_weight)
+    entropy = -xlogy(rate, rate) - xlogy(1 - rate, 1 - rate)
+    return float(log_loss(clicks, chances, sample_weight=sample_weight) / entropy)
+
+
+def calibration_ratio(y_true: Any, y_proba: Any, *, sample_weight: Any = None) -> float:
+    """Return the predicted clicks over the observed ones. 1 is best.
+
+    Examples
+    --------
+    >>> calibration_ratio([0, 0, 0, 1], [0.25, 0.25, 0.5, 1.0])
+    2.0
+    """
+    _, chances, rate = _clicks_and_chances(y_true, y_proba, sample_weight)
+    return float(np.average(chances, weights=sample_weight) / rate)
+
+
+def _ranking(y_true: Any, y_score: Any, qid: Any) -> _ranks.Ranking:
+    gains, scores, groups = _numbers(y_true, "y_true"), _numbers(y_score, "y_score"), column_groups(qid)
+    check_consistent_length(gains, scores, groups)
+    return _ranks.rank(np.maximum(gains, 0), scores, groups)
+
+
+def _depth(k: int | None) -> float:
+    if k is not None and k < 1:
+        raise ValueError(f"k must be at least 1; got {k}.")
+    return np.inf if k is None else k
+
+
+def ndcg(y_true: Any, y_score: Any, qid: Any, *, k: int | None = None) -> float:
+    """Return the mean NDCG of the top `k`, with `y_true` as the gain.
+
+    Examples
+    --------
+    >>> round(ndcg([1, 0, 0, 1], [0.9, 0.1, 0.8, 0.2], qid=["a", "a", "b", "b"]), 3)
+    0.815
+    """
+    return _ranks.mean_over_groups(_ranks.ndcg(_ranking(y_true, y_score, qid), _depth(k)))
+
+
+def mean_reciprocal_rank(y_true: Any, y_score: Any, qid: Any, *, k: int | None = None) -> float:
+    """Return the mean of one over the rank of a query's first relevant row, or 0 past `k`."""
+    return _ranks.mean_over_groups(_ranks.reciprocal_rank(_ranking(y_true, y_score, qid), _depth(k)))
+
+
+def recall_at_k(y_true: Any, y_score: Any, qid: Any, *, k: int = 10) -> float:
+    """Return the mean share of a query's relevant rows that are in its top `k`."""
+    return _ranks.mean_over_groups(_ranks.recall(_ranking(y_true, y_score, qid), _depth(k)))
+
+
+def group_auc(y_true: Any, y_score: Any, qid: Any) -> float:
+    """Return the mean of each query's AUC, weighted by its rows, over those with both classes."""
+    ranking = _ranking(y_true, y_score, qid)
+    return _ranks.mean_over_groups(_ranks.auc(ranking), np.bincount(ranking.groups))
+
+
+class _RankingScorer:
+    def __init__(self, metric: Callable[..., float], query: Any, options: dict[str, Any]) -> None:
+        self.metric, self.query, self.options = metric, query, options
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
+        if y is None:
+            raise ValueError("A ranking scorer needs y. For clicked pairs alone, use the ranker's score.")
+        scores = getattr(estimator, "decision_function", estimator.predict)(X)
+        if self.query is not None:
+            table = read(X)
+            groups = table_groups(table, locate(table.names, self.query, "query"))
+        else:
+            while isinstance(estimator, Pipeline):
+                X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
+            if not hasattr(estimator, "_query_groups"):
+                raise ValueError(f"{type(estimator).__name__} is no ranker, so the scorer needs query=.")
+            groups = estimator._query_groups(X)
+        return self.metric(y, scores, groups, **self.options)
+
+
+def make_ranking_scorer(metric: Callable[..., float] = ndcg, *, query: Any = None, **options: Any) -> Callable[..., float]:
+    """Return a `scoring=` for searches, which finds the queries in `X` and needs no routing.
+
+    Parameters
+    ----------
+    metric : callable, default=ndcg
+        One of this module's ranking metrics.
+    query : column or list of columns, default=None
+        What identifies a query. By default, the ranker's own `query`. With it, the scorer also
+        serves classifiers and regressors.
+    **options
+        Passed to the metric, such as `k=10`.
+    """
+    return _RankingScorer(metric, query, options)
