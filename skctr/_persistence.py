@@ -42,7 +42,8 @@ _ESTIMATORS = {
     if name[0] != "_" and isinstance(kind, type) and kind.__module__ == module.__name__
 } | {"FieldEncoder": FieldEncoder}
 _PARTS: dict[str, Any] = {
-    kind.__name__: kind for kind in (DenseLayout, Field, Network, SparseLayout, Vocabulary, Weights, Wiring)
+    kind.__name__: kind
+    for kind in (DenseLayout, Field, Network, SparseLayout, Vocabulary, Weights, Wiring)
 }
 # The fitted attributes that a file may set, and their types.
 _STATE: dict[str, Any] = {
@@ -84,7 +85,9 @@ class _Writer:
         state = {name: value for name, value in vars(estimator).items() if name in _STATE}
         if "_heads" in state:
             n_features = len(estimator.encoder_._vocabulary)
-            state["_heads"] = [weights.trimmed(n_features, self.training_state) for weights in state["_heads"]]
+            state["_heads"] = [
+                weights.trimmed(n_features, self.training_state) for weights in state["_heads"]
+            ]
         if "_vocabulary" in state and not self.training_state:
             state["_vocabulary"] = replace(state["_vocabulary"], waiting=Vocabulary().waiting)
         return {"params": self.named(estimator.get_params(deep=False)), "state": self.named(state)}
@@ -103,7 +106,9 @@ class _Writer:
         if _ESTIMATORS.get(kind) is type(value):
             return {kind: self.estimator(value)}
         if _PARTS.get(kind) is type(value):
-            names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
+            names = (
+                [field.name for field in fields(value)] if is_dataclass(value) else value._fields
+            )
             return {kind: self.named({name: getattr(value, name) for name in names})}
         if isinstance(value, pd.Index | pd.Series | np.ndarray):
             return self.encode_array(np.asarray(value))
@@ -129,7 +134,9 @@ class _Writer:
 
 def _has_type(value: Any, kind: Any) -> bool:
     if typing.get_origin(kind) is list:
-        return isinstance(value, list) and all(_has_type(item, *typing.get_args(kind)) for item in value)
+        return isinstance(value, list) and all(
+            _has_type(item, *typing.get_args(kind)) for item in value
+        )
     return isinstance(value, int | float if kind is float else kind)
 
 
@@ -137,8 +144,12 @@ class _Reader:
     def __init__(self, archive: zipfile.ZipFile, file: IO[bytes], mmap: bool) -> None:
         self.archive, self.file, self.mmap = archive, file, mmap
         members = archive.infolist()
-        require(all(member.compress_type == zipfile.ZIP_STORED for member in members), "compression")
-        require(sum(member.file_size for member in members) <= os.fstat(file.fileno()).st_size, "sizes")
+        require(
+            all(member.compress_type == zipfile.ZIP_STORED for member in members), "compression"
+        )
+        require(
+            sum(member.file_size for member in members) <= os.fstat(file.fileno()).st_size, "sizes"
+        )
         self.unread = {member.filename: member for member in members}
 
     def array(self, name: str) -> np.ndarray:
@@ -147,7 +158,10 @@ class _Reader:
             require(npy.read_magic(source) == (1, 0), "array header")
             shape, fortran, dtype = npy.read_array_header_1_0(source)
             start, size = source.tell(), math.prod(shape) * dtype.itemsize
-            require(dtype.kind in "biufUSM" and not fortran and start + size == member.file_size, "array header")
+            require(
+                dtype.kind in "biufUSM" and not fortran and start + size == member.file_size,
+                "array header",
+            )
             mapped = self.mmap and dtype == np.float32 and size >= 2**16
             room = aligned_zeros(1 if mapped else size // 4 + 1).view(np.uint8)
             for at in range(0, size, 2**20):  # reading to the end also verifies the checksum
@@ -157,7 +171,11 @@ class _Reader:
         if not mapped:
             return room[:size].view(dtype).reshape(shape)
         self.file.seek(member.header_offset)
-        start += member.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(self.file.read(_LOCAL_HEADER.size)))
+        start += (
+            member.header_offset
+            + _LOCAL_HEADER.size
+            + sum(_LOCAL_HEADER.unpack(self.file.read(_LOCAL_HEADER.size)))
+        )
         # Copy-on-write: processes share the pages, and further training leaves the file alone.
         return np.asarray(np.memmap(self.file, dtype, "c", start, shape))
 
@@ -191,11 +209,18 @@ class _Reader:
             require(0 <= position[2] <= 624, "random state")
             state.set_state(position)
             return state
-        builders: dict[str, Any] = {"float": float, "tuple": tuple, "dict": dict, "objects": lambda items: np.array(items, object)}
+        builders: dict[str, Any] = {
+            "float": float,
+            "tuple": tuple,
+            "dict": dict,
+            "objects": lambda items: np.array(items, object),
+        }
         return builders[kind](self.decode(contents))
 
 
-def save(model: BaseEstimator, path: str | os.PathLike[str], *, training_state: bool = True) -> None:
+def save(
+    model: BaseEstimator, path: str | os.PathLike[str], *, training_state: bool = True
+) -> None:
     """Write a fitted model, with its encoder, to one file that every later release can open.
 
     The file is replaced in one step, so a crash or a full disk leaves an older one whole.
@@ -213,7 +238,9 @@ def save(model: BaseEstimator, path: str | os.PathLike[str], *, training_state: 
     check_is_fitted(model)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         tree = _Writer(archive, file, training_state).encode(model)
-        archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps({"skctr_format": FORMAT, "model": tree}))
+        archive.writestr(
+            zipfile.ZipInfo(_DOCUMENT), json.dumps({"skctr_format": FORMAT, "model": tree})
+        )
 
 
 def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
@@ -245,4 +272,6 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
             raise
         except Exception as error:  # damage can surface in any of zip, JSON, numpy and the checks
             raise ValueError(f"{path} is damaged, or is not a skctr model: {error!r}") from error
-    raise ValueError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade skctr.")
+    raise ValueError(
+        f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade skctr."
+    )

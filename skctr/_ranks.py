@@ -48,12 +48,16 @@ def _ratio(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
 def ndcg(ranking: Ranking, k: float) -> np.ndarray:
     weights = discounts(ranking.ranks, k)
     ideal = ranking.gains[_order(ranking.groups.astype(np.int64), ranking.gains)]
-    return _ratio(ranking.sums(ranking.tie_means(ranking.gains) * weights), ranking.sums(ideal * weights))
+    return _ratio(
+        ranking.sums(ranking.tie_means(ranking.gains) * weights), ranking.sums(ideal * weights)
+    )
 
 
 def recall(ranking: Ranking, k: float) -> np.ndarray:
     relevant = ranking.gains > 0
-    return _ratio(ranking.sums(ranking.tie_means(relevant) * (ranking.ranks < k)), ranking.sums(relevant))
+    return _ratio(
+        ranking.sums(ranking.tie_means(relevant) * (ranking.ranks < k)), ranking.sums(relevant)
+    )
 
 
 def reciprocal_rank(ranking: Ranking, k: float) -> np.ndarray:
@@ -76,12 +80,16 @@ def reciprocal_rank(ranking: Ranking, k: float) -> np.ndarray:
 def auc(ranking: Ranking) -> np.ndarray:
     relevant = ranking.gains > 0
     positives, negatives = ranking.sums(relevant), ranking.sums(~relevant)
-    above = ranking.sums(ranking.tie_means(ranking.ranks) * relevant) - positives * (positives - 1) / 2
+    above = (
+        ranking.sums(ranking.tie_means(ranking.ranks) * relevant) - positives * (positives - 1) / 2
+    )
     return 1 - _ratio(above, positives * negatives)
 
 
 def mean_over_groups(values: np.ndarray, weights: np.ndarray | None = None) -> float:
     defined = ~np.isnan(values)
     if not defined.any():
-        raise ValueError("No query has the relevant rows (and for AUC, other rows too) to be scored.")
+        raise ValueError(
+            "No query has the relevant rows (and for AUC, other rows too) to be scored."
+        )
     return float(np.average(values[defined], weights=None if weights is None else weights[defined]))

@@ -27,7 +27,8 @@ def one_of(*options: str | None) -> Rule:
 def integer(low: int, high: float = math.inf) -> Rule:
     span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
     return Rule(
-        f"an integer {span}", lambda value: isinstance(value, Integral) and low <= int(value) <= high
+        f"an integer {span}",
+        lambda value: isinstance(value, Integral) and low <= int(value) <= high,
     )
 
 

@@ -27,13 +27,17 @@ def _strings(pattern: str, levels: Any, codes: np.ndarray) -> pd.Series:
     return pd.Series([pattern.format(level) for level in levels]).take(codes).reset_index(drop=True)
 
 
-def _affinity(world: np.random.Generator, left: np.ndarray, right: np.ndarray, sizes: tuple[int, int]) -> np.ndarray:
+def _affinity(
+    world: np.random.Generator, left: np.ndarray, right: np.ndarray, sizes: tuple[int, int]
+) -> np.ndarray:
     """Return an interaction of rank 2 with unit variance."""
     first, second = (world.normal(size=(2, size)) for size in sizes)
     return (first[0, left] * second[0, right] + first[1, left] * second[1, right]) / 2**0.5
 
 
-def _ad_log(world: np.random.Generator, rng: np.random.Generator, n: int) -> tuple[dict, np.ndarray]:
+def _ad_log(
+    world: np.random.Generator, rng: np.random.Generator, n: int
+) -> tuple[dict, np.ndarray]:
     user, site, ad = (_long_tail(rng, size, n) for size in (50_000, 200, 1000))
     advertiser = world.integers(25, size=1000)[ad]
     device = rng.choice(4, n, p=[0.45, 0.3, 0.15, 0.1])
@@ -42,8 +46,14 @@ def _ad_log(world: np.random.Generator, rng: np.random.Generator, n: int) -> tup
     price = np.round(rng.lognormal(3, 0.8, n), 2)
     seconds = np.sort(rng.integers(28 * 86400, size=n))
     likes = world.random((50_000, len(_TOPICS))) < 0.18
-    lists = objects([[topic for topic, on in zip(_TOPICS, row, strict=True) if on] for row in likes.tolist()])
-    tastes = likes @ world.normal(size=(len(_TOPICS), 2)) / np.sqrt(np.maximum(likes.sum(axis=1, keepdims=True), 1))
+    lists = objects(
+        [[topic for topic, on in zip(_TOPICS, row, strict=True) if on] for row in likes.tolist()]
+    )
+    tastes = (
+        likes
+        @ world.normal(size=(len(_TOPICS), 2))
+        / np.sqrt(np.maximum(likes.sum(axis=1, keepdims=True), 1))
+    )
     appeals = world.normal(size=(25, 2))
     by_device = world.normal(size=(4, 25))
 
@@ -68,7 +78,9 @@ def _ad_log(world: np.random.Generator, rng: np.random.Generator, n: int) -> tup
     return columns, scores
 
 
-def _criteo_log(world: np.random.Generator, rng: np.random.Generator, n: int) -> tuple[dict, np.ndarray]:
+def _criteo_log(
+    world: np.random.Generator, rng: np.random.Generator, n: int
+) -> tuple[dict, np.ndarray]:
     columns: dict[str, Any] = {}
     scores, ids = np.zeros(n), []
     for index in range(13):
@@ -79,7 +91,9 @@ def _criteo_log(world: np.random.Generator, rng: np.random.Generator, n: int) ->
     sizes = np.resize([100, 30, 1500, 36_000], 26).tolist()
     for index, n_levels in enumerate(sizes):
         ids.append(_long_tail(rng, n_levels, n))
-        columns[f"C{index + 1}"] = _strings("{:08x}", world.integers(2**32, size=n_levels).tolist(), ids[-1])
+        columns[f"C{index + 1}"] = _strings(
+            "{:08x}", world.integers(2**32, size=n_levels).tolist(), ids[-1]
+        )
         scores += world.normal(0, world.uniform(0.02, 0.3), n_levels)[ids[-1]]
     for _ in range(12):
         left, right = world.choice(26, 2, replace=False)
@@ -125,10 +139,14 @@ def make_click_log(
     ((1000, 10), (1000,))
     """
     if shape not in ("ads", "criteo") or n_samples < 1 or not 0 < click_rate < 1:
-        raise ValueError('Expected n_samples >= 1, shape "ads" or "criteo", and 0 < click_rate < 1.')
+        raise ValueError(
+            'Expected n_samples >= 1, shape "ads" or "criteo", and 0 < click_rate < 1.'
+        )
     world, rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1)).spawn(2)
     columns, scores = (_ad_log if shape == "ads" else _criteo_log)(world, rng, n_samples)
     sample = scores[:: n_samples // 100_000 + 1]
-    probabilities = expit(scores + brentq(lambda shift: expit(sample + shift).mean() - click_rate, -99, 99))
+    probabilities = expit(
+        scores + brentq(lambda shift: expit(sample + shift).mean() - click_rate, -99, 99)
+    )
     X, y = pd.DataFrame(columns), (rng.random(n_samples) < probabilities).astype(np.int64)
     return (X, y, probabilities) if return_probabilities else (X, y)

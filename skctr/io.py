@@ -68,7 +68,9 @@ def _parse(path: FilePath) -> Iterator[_Lines]:
     for block in _blocks(path):
         if len(block) >= _BLOCK + LONGEST_LINE - 3 and not block.endswith(b"\n"):
             line += block.count(b"\n")
-            raise ValueError(f"{path}, line {line}: longer than the limit of {LONGEST_LINE:,} bytes.")
+            raise ValueError(
+                f"{path}, line {line}: longer than the limit of {LONGEST_LINE:,} bytes."
+            )
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         block += b"\n" * (not block.endswith(b"\n"))
@@ -76,7 +78,9 @@ def _parse(path: FilePath) -> Iterator[_Lines]:
         n_lines, room = np.count_nonzero(text == NEWLINE), np.count_nonzero(text == COLON)
         labels, offsets = np.empty(n_lines), np.zeros(n_lines + 1, np.int64)
         (fields, features), values = np.empty((2, room), np.int64), np.empty(room, np.float32)
-        n_rows, size, n_parts, bad = parse_lines(text, n_parts, labels, offsets, fields, features, values)
+        n_rows, size, n_parts, bad = parse_lines(
+            text, n_parts, labels, offsets, fields, features, values
+        )
         if bad >= 0:
             line += block.count(b"\n", 0, bad)
             token = block[bad : bad + 40].split()[0]
@@ -87,14 +91,20 @@ def _parse(path: FilePath) -> Iterator[_Lines]:
         line += n_lines
         fields, features = fields[: size * (n_parts == 3)], features[:size]
         lengths = np.diff(offsets[: n_rows + 1])
-        yield _Lines(labels[:n_rows], lengths, _narrowed(fields), _narrowed(features), values[:size])
+        yield _Lines(
+            labels[:n_rows], lengths, _narrowed(fields), _narrowed(features), values[:size]
+        )
 
 
 def _matrix(lines: _Lines, width: int) -> sparse.csr_matrix:
     offsets, features, values = np.append(0, np.cumsum(lines.lengths)), lines.features, lines.values
     if features.max(initial=0) >= width:
         kept = features < width
-        offsets, features, values = np.append(0, np.cumsum(kept))[offsets], features[kept], values[kept]
+        offsets, features, values = (
+            np.append(0, np.cumsum(kept))[offsets],
+            features[kept],
+            values[kept],
+        )
     X = sparse.csr_matrix((values, features, offsets), (len(lines.labels), width))
     X.sum_duplicates()
     return X
@@ -102,7 +112,9 @@ def _matrix(lines: _Lines, width: int) -> sparse.csr_matrix:
 
 def _loaded(lines: _Lines, width: int) -> Loaded:
     if not 0 < width <= LARGEST_INDEX:
-        raise ValueError(f"Feature indices must stay below {LARGEST_INDEX:,}, and n_features above 0.")
+        raise ValueError(
+            f"Feature indices must stay below {LARGEST_INDEX:,}, and n_features above 0."
+        )
     fields: Any = None
     # Backwards, so that where a hash collision puts a feature in two fields, its first one wins.
     features, owners = lines.features[::-1], lines.fields[::-1]
@@ -142,10 +154,14 @@ def load_libffm(path: FilePath, *, n_features: int | None = None) -> Loaded:
         raise ValueError(f"{path} has no rows.")
     lines = _joined(parts)
     del parts
-    return _loaded(lines, int(lines.features.max(initial=0)) + 1 if n_features is None else n_features)
+    return _loaded(
+        lines, int(lines.features.max(initial=0)) + 1 if n_features is None else n_features
+    )
 
 
-def iter_libffm(path: FilePath, chunk_size: int = 100_000, *, n_features: int = LARGEST_INDEX) -> Iterator[Loaded]:
+def iter_libffm(
+    path: FilePath, chunk_size: int = 100_000, *, n_features: int = LARGEST_INDEX
+) -> Iterator[Loaded]:
     """Read a file like `load_libffm`, but yield `X, y, fields` for `chunk_size` rows at a time.
 
     Every chunk has `n_features` columns. The default covers any index, and costs the estimators
@@ -178,14 +194,18 @@ def _write_lines(file: IO[bytes], X: Any, y: np.ndarray, fields: Any) -> None:
     if fields is None:
         starts = [f" {column}:" for column in columns.tolist()]
     else:
-        pairs = zip(stated_fields(fields, columns, X.shape[1]).tolist(), columns.tolist(), strict=True)
+        pairs = zip(
+            stated_fields(fields, columns, X.shape[1]).tolist(), columns.tolist(), strict=True
+        )
         starts = [f" {field}:{column}:" for field, column in pairs]
     pieces = np.empty((X.nnz, 2), object)
     pieces[:, 0] = np.array(starts, object)[column_codes]
     pieces[:, 1] = np.array(list(map(_plain, values)), object)[value_codes]
     flat, ends = pieces.ravel().tolist(), (2 * X.indptr.astype(np.int64)).tolist()
     rows = zip(map(_plain, y.tolist()), ends, ends[1:], strict=False)
-    file.write("".join(f"{label}{''.join(flat[start:end])}\n" for label, start, end in rows).encode())
+    file.write(
+        "".join(f"{label}{''.join(flat[start:end])}\n" for label, start, end in rows).encode()
+    )
 
 
 def dump_libffm(X: Any, y: Any, path: FilePath, fields: Mapping[int, int] | Any = None) -> None:
@@ -195,7 +215,10 @@ def dump_libffm(X: Any, y: Any, path: FilePath, fields: Mapping[int, int] | Any 
     .bz2 or .xz is compressed. If writing fails, an older file of that name stays as it was.
     """
     X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32])
-    X, y = as_matrix(sparse.csr_matrix(X)), check_array(y, ensure_2d=False, dtype=float, input_name="y")
+    X, y = (
+        as_matrix(sparse.csr_matrix(X)),
+        check_array(y, ensure_2d=False, dtype=float, input_name="y"),
+    )
     check_consistent_length(X, y)
     if y.ndim != 1:
         raise ValueError("y must have one label a row.")

@@ -32,7 +32,9 @@ def _numbers(values: Any, name: str) -> np.ndarray:
     return column_or_1d(check_array(values, ensure_2d=False, dtype=float, input_name=name))
 
 
-def _clicks_and_chances(y_true: Any, y_proba: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray, float]:
+def _clicks_and_chances(
+    y_true: Any, y_proba: Any, sample_weight: Any
+) -> tuple[np.ndarray, np.ndarray, float]:
     y_true = column_or_1d(y_true)
     if len(classes := np.unique(y_true)) != 2:
         raise ValueError(f"y_true must hold two classes; it has {len(classes)}.")
@@ -65,7 +67,11 @@ def calibration_ratio(y_true: Any, y_proba: Any, *, sample_weight: Any = None) -
 
 
 def _ranking(y_true: Any, y_score: Any, qid: Any) -> _ranks.Ranking:
-    gains, scores, groups = _numbers(y_true, "y_true"), _numbers(y_score, "y_score"), column_groups(qid)
+    gains, scores, groups = (
+        _numbers(y_true, "y_true"),
+        _numbers(y_score, "y_score"),
+        column_groups(qid),
+    )
     check_consistent_length(gains, scores, groups)
     return _ranks.rank(np.maximum(gains, 0), scores, groups)
 
@@ -89,7 +95,9 @@ def ndcg(y_true: Any, y_score: Any, qid: Any, *, k: int | None = None) -> float:
 
 def mean_reciprocal_rank(y_true: Any, y_score: Any, qid: Any, *, k: int | None = None) -> float:
     """Return the mean of one over the rank of a query's first relevant row, or 0 past `k`."""
-    return _ranks.mean_over_groups(_ranks.reciprocal_rank(_ranking(y_true, y_score, qid), _depth(k)))
+    return _ranks.mean_over_groups(
+        _ranks.reciprocal_rank(_ranking(y_true, y_score, qid), _depth(k))
+    )
 
 
 def recall_at_k(y_true: Any, y_score: Any, qid: Any, *, k: int = 10) -> float:
@@ -109,21 +117,30 @@ class _RankingScorer:
 
     def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
         if y is None:
-            raise ValueError("A ranking scorer needs y. For clicked pairs alone, use the ranker's score.")
+            raise ValueError(
+                "A ranking scorer needs y. For clicked pairs alone, use the ranker's score."
+            )
         scores = getattr(estimator, "decision_function", estimator.predict)(X)
         if self.query is not None:
             table = read(X)
             groups = table_groups(table, locate(table.names, self.query, "query"))
         else:
             while isinstance(estimator, Pipeline):
-                X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
+                X, estimator = (
+                    estimator[:-1].transform(X) if len(estimator) > 1 else X,
+                    estimator[-1],
+                )
             if not hasattr(estimator, "_query_groups"):
-                raise ValueError(f"{type(estimator).__name__} is no ranker, so the scorer needs query=.")
+                raise ValueError(
+                    f"{type(estimator).__name__} is no ranker, so the scorer needs query=."
+                )
             groups = estimator._query_groups(X)
         return self.metric(y, scores, groups, **self.options)
 
 
-def make_ranking_scorer(metric: Callable[..., float] = ndcg, *, query: Any = None, **options: Any) -> Callable[..., float]:
+def make_ranking_scorer(
+    metric: Callable[..., float] = ndcg, *, query: Any = None, **options: Any
+) -> Callable[..., float]:
     """Return a `scoring=` for searches, which finds the queries in `X` and needs no routing.
 
     Parameters

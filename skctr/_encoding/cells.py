@@ -29,7 +29,9 @@ class Cells:
     weights: np.ndarray | None = None  # for weighted lists
 
     def take(self, chosen: np.ndarray) -> "Cells":
-        return Cells(self.family, self.keys[chosen], lambda positions: self.texts(chosen[positions]))
+        return Cells(
+            self.family, self.keys[chosen], lambda positions: self.texts(chosen[positions])
+        )
 
 
 def is_number(keys: np.ndarray) -> np.ndarray:
@@ -136,14 +138,18 @@ def _from_arrow(array: Any) -> Cells:
     if is_a.is_string(kind) or is_a.is_string_view(kind):
         return _from_arrow_text(array.cast(pa.large_string()))
     if is_a.is_dictionary(kind):
-        return _from_codes(array.dictionary, array.indices.cast(pa.int64()).fill_null(-1).to_numpy())
+        return _from_codes(
+            array.dictionary, array.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        )
     if is_a.is_timestamp(kind) and kind.tz:
         return _from_pandas(array.to_pandas().array)
     if array.null_count and (is_a.is_integer(kind) or is_a.is_boolean(kind)):
         filled = array.fill_null(False if is_a.is_boolean(kind) else 0)
         return _without(_from_arrow(filled), np.asarray(array.is_null()))
     if (is_a.is_list(kind) or is_a.is_large_list(kind)) and not is_a.is_nested(kind.value_type):
-        return _as_lists(_from_arrow(array.flatten()), np.asarray(array.value_lengths().fill_null(0)))
+        return _as_lists(
+            _from_arrow(array.flatten()), np.asarray(array.value_lengths().fill_null(0))
+        )
     if is_a.is_nested(kind):
         return _from_objects(objects(array.to_pylist()))
     return _from_numpy(array.to_numpy(zero_copy_only=False))
@@ -156,9 +162,15 @@ def _from_arrow_text(array: Any) -> Cells:
         offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
         text_keys(read_only(np.frombuffer(text or b"", np.uint8)), read_only(offsets), 0, keys)
         if array.null_count:  # Arrow lets a null cell cover bytes
-            present = np.unpackbits(np.frombuffer(valid, np.uint8)[array.offset // 8 :], count=array.offset % 8 + len(keys), bitorder="little")
+            present = np.unpackbits(
+                np.frombuffer(valid, np.uint8)[array.offset // 8 :],
+                count=array.offset % 8 + len(keys),
+                bitorder="little",
+            )
             keys[present[array.offset % 8 :] == 0] = np.nan
-    return Cells("text", keys, lambda positions: list(map(_spell, array.take(positions).to_pylist())))
+    return Cells(
+        "text", keys, lambda positions: list(map(_spell, array.take(positions).to_pylist()))
+    )
 
 
 def _from_strings(strings: np.ndarray) -> Cells:
@@ -197,7 +209,14 @@ def _from_objects(cells: np.ndarray) -> Cells:
     if only(datetime.timedelta, np.timedelta64):
         return _from_numpy(pd.to_timedelta(cells).to_numpy())
     if only(datetime.time):
-        return _from_objects(objects([None if gap else t.hour + t.minute / 60 for t, gap in zip(cells, missing, strict=True)]))
+        return _from_objects(
+            objects(
+                [
+                    None if gap else t.hour + t.minute / 60
+                    for t, gap in zip(cells, missing, strict=True)
+                ]
+            )
+        )
     if any(issubclass(kind, complex) for kind in kinds):
         raise TypeError("Complex data not supported")
     return _from_mixture(cells, missing, "number" if only(Real, Decimal, np.bool_) else "text")

@@ -93,7 +93,9 @@ def _seconds(cells: Cells) -> np.ndarray:
         raise TypeError("it should hold dates")
     codes, examples = distinct(cells.keys[present])
     texts = pd.Series(cells.texts(present[examples]), dtype=object).str.strip()
-    times = pd.to_datetime(texts.str.replace(_UTC_OFFSET, "", regex=True), format="ISO8601", errors="coerce")
+    times = pd.to_datetime(
+        texts.str.replace(_UTC_OFFSET, "", regex=True), format="ISO8601", errors="coerce"
+    )
     if times.isna().any():
         raise ValueError(f"{texts[times.isna()].iloc[0]!r} is not a date such as 2024-01-31 13:05")
     seconds = np.full(len(cells.keys), np.nan)
@@ -107,7 +109,12 @@ def _calendar_parts(seconds: np.ndarray) -> Cells:
     days, within_day = np.divmod(seconds[present].astype(np.int64), 86400)
     months = days.astype("M8[D]").astype("M8[M]")
     first_days = months.astype("M8[D]").astype(np.int64)
-    parts = [months.astype(np.int64) % 12 + 1, days - first_days + 1, (days + 3) % 7, within_day // 3600]
+    parts = [
+        months.astype(np.int64) % 12 + 1,
+        days - first_days + 1,
+        (days + 3) % 7,
+        within_day // 3600,
+    ]
     keys = (np.column_stack(parts) + 100.0 * np.arange(len(parts))).ravel()
 
     def texts(positions: np.ndarray) -> list[str]:
@@ -121,10 +128,14 @@ def _spelled_lists(cells: Cells) -> Cells:
     codes, examples = distinct(cells.keys)
     present = ~np.isnan(cells.keys[examples])
     lists = np.full(len(examples), None)
-    lists[present] = objects([
-        ["".join(item) for item in _LIST_ITEM.findall(text)] if _LIST.fullmatch(text) else [text]
-        for text in cells.texts(examples[present])
-    ])
+    lists[present] = objects(
+        [
+            ["".join(item) for item in _LIST_ITEM.findall(text)]
+            if _LIST.fullmatch(text)
+            else [text]
+            for text in cells.texts(examples[present])
+        ]
+    )
     return read_cells(lists[codes])
 
 
@@ -138,7 +149,10 @@ def _one_hot_cells(field: Field, table: Table) -> Cells:
                 raise TypeError("it should hold 0 and 1")
         rows.append(np.flatnonzero(np.abs(keys) > 0))
         weights.append(keys[rows[-1]])
-    keys, owners = np.repeat(np.array(field.sources, float), list(map(len, rows))), np.concatenate(rows)
+    keys, owners = (
+        np.repeat(np.array(field.sources, float), list(map(len, rows))),
+        np.concatenate(rows),
+    )
     order = np.argsort(owners, kind="stable")
     offsets = np.concatenate([[0], np.cumsum(np.bincount(owners, minlength=table.n_rows))])
     keys = keys[order]
@@ -169,7 +183,9 @@ def field_cells(field: Field, table: Table, n_buckets: int | None) -> Cells:
             if cells.family != "number" and field.kind != "both":
                 return _with_loose_numbers(cells)
         elif field.long_ids and (np.abs(cells.keys[is_number(cells.keys)]) > LARGEST_EXACT).any():
-            raise ValueError("its long ids were rounded to floats; read it as Int64, UInt64 or text")
+            raise ValueError(
+                "its long ids were rounded to floats; read it as Int64, UInt64 or text"
+            )
     except (ValueError, OverflowError, TypeError):
         with blame(field.name):  # entered late, as it is slow beside reading one row
             raise
@@ -196,7 +212,9 @@ def text_kind(cells: Cells) -> str:
     return "numbers" if forced and short and n_words <= 3 and len(numbers) > 20 else "ids"
 
 
-def _plan_column(name: str, position: int, column: Any, signal: np.ndarray | None, settings: Settings) -> Field:
+def _plan_column(
+    name: str, position: int, column: Any, signal: np.ndarray | None, settings: Settings
+) -> Field:
     field = Field(name, settings.kinds.get(position, ""), [position])
     sample = read_cells(take_cells(column, spaced(len(column), _PEEK)))
     if np.isnan(sample.keys).all() and len(column) > _PEEK:
@@ -209,7 +227,9 @@ def _plan_column(name: str, position: int, column: Any, signal: np.ndarray | Non
     elif not field.kind:
         by_family = {"number": "numbers", "category": "ids", "boolean": "boolean", "date": "date"}
         field.kind = by_family.get(sample.family) or text_kind(sample)
-        if field.long_ids or (settings.streaming and sample.family == "text" and np.isnan(sample.keys).all()):
+        if field.long_ids or (
+            settings.streaming and sample.family == "text" and np.isnan(sample.keys).all()
+        ):
             field.kind = "ids"
     if field.kind == "numbers":
         field.kind = settings.numeric
@@ -219,7 +239,9 @@ def _plan_column(name: str, position: int, column: Any, signal: np.ndarray | Non
     return field
 
 
-def _plan_numbers(field: Field, cells: Cells, signal: np.ndarray | None, settings: Settings) -> None:
+def _plan_numbers(
+    field: Field, cells: Cells, signal: np.ndarray | None, settings: Settings
+) -> None:
     if cells.offsets is not None:
         field.kind = "list"
         return
@@ -256,7 +278,10 @@ def _indicator(column: Any) -> np.ndarray | None:
     """Return where a 0/1 column is on, and None for any other column."""
     for part in (take_cells(column, slice(64)), column):
         cells = read_cells(part)
-        if cells.family not in ("number", "boolean") or not ((cells.keys == 0) | (cells.keys == 1)).all():
+        if (
+            cells.family not in ("number", "boolean")
+            or not ((cells.keys == 0) | (cells.keys == 1)).all()
+        ):
             return None
     return cells.keys == 1
 

@@ -79,7 +79,9 @@ def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells
     return Cells("category", keys, texts, offsets, weights)
 
 
-def members_of(rows: Rows, n_fields: int, multi_valued: list[bool], used: set[int]) -> dict[int, Rows]:
+def members_of(
+    rows: Rows, n_fields: int, multi_valued: list[bool], used: set[int]
+) -> dict[int, Rows]:
     """Return the entries that each used field brings to a cross: all for a list, else one."""
     members, codes = {}, strongest_features(rows, n_fields)
     for field in used:
@@ -95,4 +97,6 @@ def encode_cross(field: int, cells: Cells, vocabulary: Vocabulary) -> Rows:
     assert cells.offsets is not None and cells.weights is not None
     features = vocabulary.find(field, cells.keys)
     values = None if (cells.weights == 1).all() else cells.weights.astype(np.float32)
-    return keep_entries(Rows(cells.offsets, features, values, vocabulary.fields), features != NOT_FOUND)
+    return keep_entries(
+        Rows(cells.offsets, features, values, vocabulary.fields), features != NOT_FOUND
+    )

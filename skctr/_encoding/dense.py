@@ -82,7 +82,11 @@ class DenseLayout:
         step = max(_BLOCK_CELLS // len(chosen), 4096)
         if table.n_rows <= step:
             return self._encode_block(table, vocabulary, chosen)
-        offsets, features, values = np.zeros(table.n_rows + 1, np.int64), np.zeros(0, np.uint32), None
+        offsets, features, values = (
+            np.zeros(table.n_rows + 1, np.int64),
+            np.zeros(0, np.uint32),
+            None,
+        )
         for start in range(0, table.n_rows, step):
             block = self._encode_block(table[start : start + step], vocabulary, chosen)
             first, done = offsets[start], start + block.n_rows
@@ -98,11 +102,17 @@ class DenseLayout:
             if values is not None:
                 values[first:last] = block.full_values
         size = offsets[-1]
-        return Rows(offsets, features[:size], values if values is None else values[:size], vocabulary.fields)
+        return Rows(
+            offsets, features[:size], values if values is None else values[:size], vocabulary.fields
+        )
 
     def _encode_block(self, table: Table, vocabulary: Vocabulary, chosen: list[Field]) -> Rows:
         read = [(field, field_cells(field, table, self.n_buckets)) for field in chosen]
-        single = [(field, cells) for field, cells in read if cells.offsets is None and field.kind != "text"]
+        single = [
+            (field, cells)
+            for field, cells in read
+            if cells.offsets is None and field.kind != "text"
+        ]
         parts = []
         if single:
             keys = np.array([cells.keys for _, cells in single])
@@ -120,7 +130,9 @@ class DenseLayout:
         assert ngrams.offsets is not None
         features = vocabulary.find(field.group, ngrams.keys)
         unseen = features == NOT_FOUND
-        features[unseen] = field.unknown + 1 + ngrams.keys[unseen].astype(np.int64) % field.n_reserved
+        features[unseen] = (
+            field.unknown + 1 + ngrams.keys[unseen].astype(np.int64) % field.n_reserved
+        )
         counts = count_columns(ngrams.offsets, features, None, len(vocabulary))
         rarity = np.log1p(self.n_texts / (1 + vocabulary.counts[counts.indices]))
         values, owners = np.sqrt(counts.data) * rarity, owners_of(counts.indptr)
@@ -152,7 +164,9 @@ def encode_keys(fields: list[Field], keys: np.ndarray, vocabulary: Vocabulary) -
     found = vocabulary.find([field.group for field in fields], keys)
     assemble(plan, keys, found, offsets, features, values)
     size = offsets[-1]
-    return Rows(offsets, features[:size], values[:size] if n_quantities else None, vocabulary.fields)
+    return Rows(
+        offsets, features[:size], values[:size] if n_quantities else None, vocabulary.fields
+    )
 
 
 def _encode_lists(field: Field, cells: Cells, vocabulary: Vocabulary) -> Rows:

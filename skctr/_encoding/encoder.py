@@ -151,7 +151,9 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if input_features is not None:
             if len(input_features) != self.n_features_in_:
-                raise ValueError("input_features should have length equal to the number of columns.")
+                raise ValueError(
+                    "input_features should have length equal to the number of columns."
+                )
             if list(getattr(self, "feature_names_in_", input_features)) != list(input_features):
                 raise ValueError("input_features is not equal to feature_names_in_.")
         vocabulary, names = self._vocabulary, self.field_names_
@@ -266,7 +268,9 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     def _admit(self, censuses: Iterable[Census], streaming: bool = False) -> np.ndarray:
         admitted = self._vocabulary.admit(censuses, self.max_features or MOST_FEATURES, streaming)
         for field in self._layout.fields if isinstance(self._layout, DenseLayout) else ():
-            labels = ["<value>"] if field.kind == "raw" else [f"~{knot:.6g}" for knot in field.knots]
+            labels = (
+                ["<value>"] if field.kind == "raw" else [f"~{knot:.6g}" for knot in field.knots]
+            )
             self._vocabulary.labels[field.unknown + 1 : field.unknown + 1 + len(labels)] = labels
         return admitted
 
@@ -295,7 +299,12 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
             return keep_entries(rows, np.isin(vocabulary.keys, columns)[rows.features])
         fields = [self._layout.fields[at] for at in self._fields_of(columns)]
         used = {source for field in fields for source in field.sources}
-        X = Table(X.names, [column if at in used else None for at, column in enumerate(X.columns)], X.n_rows, X.named)
+        X = Table(
+            X.names,
+            [column if at in used else None for at, column in enumerate(X.columns)],
+            X.n_rows,
+            X.named,
+        )
         return self._layout.encode(X if chosen is None else X[chosen], vocabulary, fields)
 
     def _plain_fields(self) -> list[Field]:
@@ -329,7 +338,7 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
                 raise ValueError("Each item of crosses must be a tuple of two or more columns.")
         elif (signal := signal_of(y, rows.n_rows)) is not None:
             chosen = useful_pairs(rows, len(fields), signal, most=12)
-            entries = np.bincount(rows.fields[rows.features[:10**6]], minlength=len(fields))
+            entries = np.bincount(rows.fields[rows.features[: 10**6]], minlength=len(fields))
             lengths = entries / entries.sum() * len(rows.features) / rows.n_rows
             chosen = [sorted(pair) for pair in chosen if lengths[pair].prod() <= 32]
         else:

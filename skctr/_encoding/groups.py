@@ -46,6 +46,8 @@ def column_groups(ids: Any) -> np.ndarray:
     if len(getattr(ids, "shape", ())) == 2:
         table = read(ids)
     else:
-        column = objects(ids) if isinstance(ids, list | tuple | range) else getattr(ids, "array", ids)
+        column = (
+            objects(ids) if isinstance(ids, list | tuple | range) else getattr(ids, "array", ids)
+        )
         table = Table(["qid"], [column], len(ids), named=True)
     return table_groups(table, list(range(table.shape[1])))

@@ -31,11 +31,15 @@ def place_knots(numbers: np.ndarray, n_bins: int) -> np.ndarray:
     values, counts = np.unique(numbers[spaced(len(numbers), SAMPLE)], return_counts=True)
     if len(values) <= n_bins + 1:
         return values
-    positions = np.interp(np.linspace(0, 1, n_bins + 1), _tempered_ranks(counts), range(len(values)))
+    positions = np.interp(
+        np.linspace(0, 1, n_bins + 1), _tempered_ranks(counts), range(len(values))
+    )
     return values[np.unique(np.rint(positions).astype(int))]
 
 
-def _values_stand_out(counts: np.ndarray, sums: np.ndarray, squares: np.ndarray, bins: np.ndarray) -> bool:
+def _values_stand_out(
+    counts: np.ndarray, sums: np.ndarray, squares: np.ndarray, bins: np.ndarray
+) -> bool:
     """Tell whether rows with the same value agree on the target more than their bin explains."""
     means = (np.bincount(bins, sums) / np.maximum(np.bincount(bins, counts), 1))[bins]
     residuals = sums - counts * means

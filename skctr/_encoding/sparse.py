@@ -28,7 +28,12 @@ def as_matrix(X: Any) -> Any:
     if X.dtype.kind not in "biuf":
         raise TypeError(f"A sparse matrix must hold real numbers, not {X.dtype}.")
     ends, columns = X.indptr, X.indices
-    if len(ends) != X.shape[0] + 1 or ends[0] or ends[-1] > min(len(columns), len(X.data)) or (np.diff(ends) < 0).any():
+    if (
+        len(ends) != X.shape[0] + 1
+        or ends[0]
+        or ends[-1] > min(len(columns), len(X.data))
+        or (np.diff(ends) < 0).any()
+    ):
         raise ValueError("The sparse matrix has a damaged indptr.")
     if X.nnz and not 0 <= columns.min() <= columns.max() < X.shape[1]:
         raise ValueError("The sparse matrix has column indices outside its shape.")
@@ -46,7 +51,9 @@ def _numbers(table: Table, position: int) -> np.ndarray:
     with blame(table.names[position]):
         cells = read_cells(table.columns[position])
         if cells.offsets is not None or not is_number(cells.keys).all():
-            raise ValueError("with fields= or after a sparse fit, every cell must be a finite number")
+            raise ValueError(
+                "with fields= or after a sparse fit, every cell must be a finite number"
+            )
     return cells.keys
 
 
@@ -102,14 +109,20 @@ class SparseLayout:
         owners = self.fields_of(columns, fields, X.shape[1]).astype(np.uint32)
         yield Census(0, columns.astype(float), counts[seen], owners, _no_labels, 1)
 
-    def _name_fields(self, width: int, fields: Any, columns: np.ndarray, seen: np.ndarray, previous: np.ndarray) -> None:
+    def _name_fields(
+        self, width: int, fields: Any, columns: np.ndarray, seen: np.ndarray, previous: np.ndarray
+    ) -> None:
         self.inferred = fields is None
         if self.inferred:
             starts_run = np.zeros(len(columns), bool)
             mark_runs(previous, starts_run)
             self.names = np.append(0, columns[starts_run][1:])
         else:
-            every = np.fromiter(fields, np.int64) if isinstance(fields, Mapping) else np.arange(len(fields))
+            every = (
+                np.fromiter(fields, np.int64)
+                if isinstance(fields, Mapping)
+                else np.arange(len(fields))
+            )
             self.names = np.unique(stated_fields(fields, every, width))
 
     def fields_of(self, columns: np.ndarray, fields: Any, width: int) -> np.ndarray:

@@ -52,7 +52,9 @@ def _pandas_columns(frame: pd.DataFrame) -> list[Any]:
     # The public way builds a Series a column, which costs more than scoring a small frame does.
     if hasattr(frame, "_iter_column_arrays"):
         return list(frame._iter_column_arrays())
-    return [series.values if series.dtype.kind != "M" else series.array for _, series in frame.items()]
+    return [
+        series.values if series.dtype.kind != "M" else series.array for _, series in frame.items()
+    ]
 
 
 def read(X: Any) -> Any:

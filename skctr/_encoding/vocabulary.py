@@ -94,7 +94,10 @@ class Vocabulary:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # joblib can hand back read-only maps, and these three are written or passed as writable.
-        written = {name: np.require(state[name], requirements="W") for name in ("fields", "counts", "labels")}
+        written = {
+            name: np.require(state[name], requirements="W")
+            for name in ("fields", "counts", "labels")
+        }
         vars(self).update(state, **written)
 
     def check(self, n_fields: int) -> None:
@@ -136,7 +139,13 @@ class Vocabulary:
         self._place([added], np.arange(size), np.zeros(0, np.intp))
         return starts
 
-    def admit(self, censuses: Iterable[Census], most: int, remember: bool, pinned: np.ndarray | None = None) -> np.ndarray:
+    def admit(
+        self,
+        censuses: Iterable[Census],
+        most: int,
+        remember: bool,
+        pinned: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Count the values, give features to the frequent new ones, and return those features.
 
         Past `most` features, the lowest counts give way, unless `pinned`. With `remember`, rare values keep their
@@ -146,7 +155,9 @@ class Vocabulary:
         counts = np.concatenate([np.zeros(0), *(part.counts for part in parts)])
         chosen, evicted = np.arange(len(counts)), np.zeros(0, np.intp)
         if len(self) + len(counts) > most:
-            standing = np.concatenate([np.where(self.keys >= RESERVED, np.inf, self.counts), counts])
+            standing = np.concatenate(
+                [np.where(self.keys >= RESERVED, np.inf, self.counts), counts]
+            )
             if pinned is not None:
                 standing[pinned] = np.inf
             n_kept = max(most, len(self))
@@ -162,16 +173,25 @@ class Vocabulary:
         chosen = np.flatnonzero(new)
         counts = census.counts[chosen]
         if remember and census.min_count > 1:
-            counts = self._wait(tags_of(census.group, census.keys[chosen]), counts, census.min_count)
+            counts = self._wait(
+                tags_of(census.group, census.keys[chosen]), counts, census.min_count
+            )
         frequent = np.flatnonzero(counts >= census.min_count)
-        if len(frequent) < len(chosen) and (unknown := self.find(census.group, reserved_keys(0))[0]) != NOT_FOUND:
-            self.counts[unknown] += census.counts[chosen].sum() - census.counts[chosen[frequent]].sum()
+        if (
+            len(frequent) < len(chosen)
+            and (unknown := self.find(census.group, reserved_keys(0))[0]) != NOT_FOUND
+        ):
+            self.counts[unknown] += (
+                census.counts[chosen].sum() - census.counts[chosen[frequent]].sum()
+            )
         if census.min_count > 1:  # frequent features side by side share cache lines and pages
             frequent = frequent[np.argsort(-counts[frequent], kind="stable")]
         chosen = chosen[frequent]
         groups = np.full(len(chosen), census.group, np.uint32)
         labels = census.labels(chosen)
-        return Vocabulary(census.keys[chosen], groups, census.fields[chosen], counts[frequent], labels)
+        return Vocabulary(
+            census.keys[chosen], groups, census.fields[chosen], counts[frequent], labels
+        )
 
     def _wait(self, tags: np.ndarray, counts: np.ndarray, min_count: int) -> np.ndarray:
         """Add the remembered counts to `counts`, and remember those that still fall short."""
@@ -188,7 +208,9 @@ class Vocabulary:
         self.waiting[slots[short]] = np.column_stack([tags[short], counts[short].astype(np.uint64)])
         return counts
 
-    def _place(self, parts: list["Vocabulary"], chosen: np.ndarray, evicted: np.ndarray) -> np.ndarray:
+    def _place(
+        self, parts: list["Vocabulary"], chosen: np.ndarray, evicted: np.ndarray
+    ) -> np.ndarray:
         """Put the chosen features of `parts` in the evicted places, then at the end."""
         n_reused = len(evicted)
         features = np.concatenate([evicted, len(self) + np.arange(len(chosen) - n_reused)])

@@ -36,7 +36,9 @@ def _ascii_symbols() -> np.ndarray:
 
 
 def _fold(text: str) -> str:
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold()))
+    bare = _ACCENTS.sub(
+        "", unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    )
     return unicodedata.normalize("NFC", bare)
 
 
@@ -52,7 +54,9 @@ def _symbols(texts: list[str]) -> np.ndarray:
     return symbols
 
 
-def ngram_digests(texts: list[str], sizes: tuple[int, int] = (3, 3)) -> tuple[np.ndarray, np.ndarray]:
+def ngram_digests(
+    texts: list[str], sizes: tuple[int, int] = (3, 3)
+) -> tuple[np.ndarray, np.ndarray]:
     """Return where each text's n-grams start, and a 64-bit digest of each."""
     all_offsets, all_digests = [np.zeros(1, np.int64)], [np.zeros(0, np.uint64)]
     for start in range(0, len(texts), _BLOCK):
@@ -100,9 +104,11 @@ class WordHasher(TransformerMixin, BaseEstimator):
         """Check the parameters. There is nothing to learn."""
         sizes = Rule(
             "two rising integers from 1 to 8",
-            lambda pair: np.shape(pair) == (2,)
-            and all(map(integer(1, 8).accepts, pair))
-            and pair[0] <= pair[1],
+            lambda pair: (
+                np.shape(pair) == (2,)
+                and all(map(integer(1, 8).accepts, pair))
+                and pair[0] <= pair[1]
+            ),
         )
         check_parameters(self, {"n_features": integer(1, 2**31 - 1), "ngram_range": sizes})
         return self
@@ -111,7 +117,9 @@ class WordHasher(TransformerMixin, BaseEstimator):
         """Return float32 counts with a row for each text. A missing text counts as empty."""
         self.fit(X)
         if isinstance(X, str) or len(getattr(X, "shape", ())) > 1:
-            raise ValueError("WordHasher takes one list or column of texts, not a string or a table.")
+            raise ValueError(
+                "WordHasher takes one list or column of texts, not a string or a table."
+            )
         texts = X.to_pylist() if hasattr(X, "to_pylist") else getattr(X, "to_list", X.__iter__)()
         texts = [text if isinstance(text, str) else _as_text(text) for text in texts]
         offsets, digests = ngram_digests(texts, self.ngram_range)

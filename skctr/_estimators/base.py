@@ -20,7 +20,19 @@ from .._training.recipe import Recipe
 from .._training.trainers import N_HOT
 from .._training.weights import BLOCKS, MOST_FACTORS, MOST_FIELDS, Weights, check_size
 from .._validation import (
-    AUTO, BOOLEAN, FRACTION, NON_NEGATIVE, NONE, POSITIVE, Rule, check_parameters, instance, integer, number, one_of, require,
+    AUTO,
+    BOOLEAN,
+    FRACTION,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    Rule,
+    check_parameters,
+    instance,
+    integer,
+    number,
+    one_of,
+    require,
 )
 
 LEAST_ROWS_TO_HOLD_OUT = 1000
@@ -43,7 +55,8 @@ RULES = {
     "half_life": NONE | POSITIVE,
     "negative_rate": number("a number above 0 and at most 1", lambda rate: 0 < rate <= 1),
     "encoder": NONE | instance("a FieldEncoder", FieldEncoder),
-    "n_jobs": NONE | Rule("a non-zero integer", lambda n: integer(-(2**16), 2**16).accepts(n) and n),
+    "n_jobs": NONE
+    | Rule("a non-zero integer", lambda n: integer(-(2**16), 2**16).accepts(n) and n),
     "verbose": integer(0) | BOOLEAN,
     "hidden_layer_sizes": Rule(
         "a sequence of positive integers",
@@ -56,7 +69,9 @@ RULES = {
 }
 
 
-def read_sample_weight(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray | None:
+def read_sample_weight(
+    sample_weight: Any, n_rows: int, name: str = "sample_weight"
+) -> np.ndarray | None:
     if sample_weight is None:
         return None
     if np.isscalar(sample_weight):
@@ -102,7 +117,10 @@ class Model(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `encoder__...` works even while `encoder` is None."""
-        if any(name.startswith("encoder__") for name in params) and params.get("encoder", self.encoder) is None:
+        if (
+            any(name.startswith("encoder__") for name in params)
+            and params.get("encoder", self.encoder) is None
+        ):
             params["encoder"] = FieldEncoder()
         return super().set_params(**params)
 
@@ -139,9 +157,13 @@ class Model(BaseEstimator):
 
     def _trainable_heads(self) -> list[Weights]:
         if not self._heads[0].trainable:
-            raise ValueError("This model was saved without its training state, so it can only predict.")
+            raise ValueError(
+                "This model was saved without its training state, so it can only predict."
+            )
         if self._heads[0].n_factors != self._n_factors():
-            raise ValueError("n_factors has changed since this model was fitted. Fit a clone instead.")
+            raise ValueError(
+                "n_factors has changed since this model was fitted. Fit a clone instead."
+            )
         return self._heads
 
     def _peek_generator(self) -> tuple[np.random.Generator, int]:
@@ -176,7 +198,11 @@ class Model(BaseEstimator):
         return 1 if self.n_jobs is None else effective_n_jobs(self.n_jobs)
 
     def _n_held_out(self, n_rows: int) -> int:
-        wanted = n_rows >= LEAST_ROWS_TO_HOLD_OUT if self.early_stopping == "auto" else self.early_stopping
+        wanted = (
+            n_rows >= LEAST_ROWS_TO_HOLD_OUT
+            if self.early_stopping == "auto"
+            else self.early_stopping
+        )
         return min(int(n_rows * self.validation_fraction), self._most_held_out) if wanted else 0
 
     def _new_heads(self, n_heads: int) -> list[Weights]:
@@ -210,7 +236,9 @@ class Model(BaseEstimator):
     def _grow(self, admitted: np.ndarray) -> None:
         """Give weights to newly admitted features."""
         vocabulary = self.encoder_._vocabulary
-        parents = self.encoder_._unknowns()[0][vocabulary.fields[admitted]] if len(admitted) else admitted
+        parents = (
+            self.encoder_._unknowns()[0][vocabulary.fields[admitted]] if len(admitted) else admitted
+        )
         for weights in self._heads:
             weights.make_room(len(vocabulary))
             renew(weights, admitted, parents)
@@ -240,7 +268,14 @@ class Model(BaseEstimator):
             self.history_[name].append(float(value))
 
     def _base_recipe(self, rate: float, factor_rate: float) -> Recipe:
-        return Recipe(rate, factor_rate, patience=self.n_iter_no_change, tol=self.tol, n_threads=self._n_threads, verbose=bool(self.verbose))
+        return Recipe(
+            rate,
+            factor_rate,
+            patience=self.n_iter_no_change,
+            tol=self.tol,
+            n_threads=self._n_threads,
+            verbose=bool(self.verbose),
+        )
 
     def _by_column(self, tables: list[np.ndarray]) -> np.ndarray:
         """Stack the heads' tables, in the columns and units of `encoder_.transform`."""
@@ -269,7 +304,10 @@ class Model(BaseEstimator):
         """Refuse loaded state that could lead a kernel out of bounds."""
         self._check_parameters()
         self.encoder_._check_state()
-        kinds = {(w.block, w.n_factors, w.trainable, w.network and tuple(w.network.sizes)) for w in self._heads}
+        kinds = {
+            (w.block, w.n_factors, w.trainable, w.network and tuple(w.network.sizes))
+            for w in self._heads
+        }
         require(len(kinds) == 1 and self._heads[0].block == self._block, "model kind")
         for weights in self._heads:
             weights.check(len(self.encoder_._vocabulary), self.encoder_._n_fields)

@@ -21,7 +21,7 @@ _PARAMETERS = {
     "learning_rate": ('float or "auto"', '"auto" scales it to the number of fields.'),
     "alpha": (
         'float or "auto"',
-        "A number adds `alpha / 2` times the squared weights to the mean loss. \"auto\" learns each "
+        'A number adds `alpha / 2` times the squared weights to the mean loss. "auto" learns each '
         "field's regularisation during training.",
     ),
     "l1": ("float", "FTRL's L1 penalty on the summed loss, which sets weights to exactly zero."),
@@ -29,7 +29,10 @@ _PARAMETERS = {
     "activation": ('{"relu", "tanh"}', "Activation of the hidden layers."),
     "dropout": ("float", "Share of the hidden units that each training row drops."),
     "batch_norm": ("bool", "Normalise each hidden layer over the mini-batch."),
-    "batch_size": ('int or "auto"', 'Most rows in a mini-batch. "auto" is 256, or less on few rows.'),
+    "batch_size": (
+        'int or "auto"',
+        'Most rows in a mini-batch. "auto" is 256, or less on few rows.',
+    ),
     "max_iter": ('int or "auto"', 'Most epochs. "auto" is 100, falling to 3 on millions of rows.'),
     "tol": ("float", "A check that improves validation by less than this share counts as a stall."),
     "early_stopping": (
@@ -48,7 +51,10 @@ _PARAMETERS = {
         "float",
         "Share of the negatives that the training rows kept. Predictions are corrected for it.",
     ),
-    "half_life": ("float", "Rows after which `partial_fit` has forgotten half of what came before."),
+    "half_life": (
+        "float",
+        "Rows after which `partial_fit` has forgotten half of what came before.",
+    ),
     "warm_start": ("bool", "Let `fit` go on from the fitted weights."),
     "encoder": ("FieldEncoder", "How to read `X`. It is cloned, and searchable as `encoder__...`."),
     "fields": (
@@ -78,7 +84,10 @@ RANKER_PARAMETERS = {
         "column or list of columns",
         "What identifies a query, by name or position. With two columns and no names, the first.",
     ),
-    "document": ("column or list of columns", "The document's columns. By default, all the others."),
+    "document": (
+        "column or list of columns",
+        "The document's columns. By default, all the others.",
+    ),
     "max_iter": ("int", "Most epochs."),
     "validation_fraction": (
         "float",
@@ -97,7 +106,9 @@ def documented(**own: tuple[str, str]) -> Callable[[Estimator], Estimator]:
             kind, meaning = (_PARAMETERS | own)[name]
             lines.append(f"{name} : {kind}, default={parameter.default!r}")
             lines += textwrap.wrap(meaning, 88, initial_indent="    ", subsequent_indent="    ")
-        summary, marker, rest = inspect.cleandoc(estimator.__doc__ or "").partition("\n\nAttributes\n")
+        summary, marker, rest = inspect.cleandoc(estimator.__doc__ or "").partition(
+            "\n\nAttributes\n"
+        )
         estimator.__doc__ = summary + "\n\n" + "\n".join(lines) + marker + rest
         return estimator
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+from knobs import K
 
 from .._encoding.encoder import FieldEncoder
 from .._encoding.table import Table, locate
@@ -21,7 +22,6 @@ from .._validation import AUTO, BOOLEAN, POSITIVE, Rule, require
 from .docstrings import RANKER_PARAMETERS, documented
 from .ranker import DOCUMENT, QUERY, Ranker
 from .sides import column_kind
-from knobs import K
 
 _PARAMETERS = RANKER_PARAMETERS | {
     "text": ("list", "Exactly these columns are text. By default, string columns that hold words."),
@@ -33,9 +33,18 @@ _PARAMETERS = RANKER_PARAMETERS | {
         "series with tanh at both ends, as in the paper, and the last gives the vectors' length.",
     ),
     "shared": ("bool", "Use one tower, and so one table of n-grams, for both sides."),
-    "gamma": ('float or "auto"', 'Multiplies the cosines in the softmax. "auto" is 20 with text and 8 without.'),
-    "n_negatives": ("int", "Documents drawn at random for each click. None uses the whole batch's."),
-    "learning_rate": ('float or "auto"', "Of the embeddings, which AdaGrad trains. It falls at each stall."),
+    "gamma": (
+        'float or "auto"',
+        'Multiplies the cosines in the softmax. "auto" is 20 with text and 8 without.',
+    ),
+    "n_negatives": (
+        "int",
+        "Documents drawn at random for each click. None uses the whole batch's.",
+    ),
+    "learning_rate": (
+        'float or "auto"',
+        "Of the embeddings, which AdaGrad trains. It falls at each stall.",
+    ),
     "n_jobs": ("int", "Threads, of which training uses two. They do not change the result."),
 }
 
@@ -53,7 +62,11 @@ class DSSMRanker(Ranker):
     """
 
     _block = "linear"
-    _rules: ClassVar[dict[str, Rule]] = {"gamma": AUTO | POSITIVE, "residual": BOOLEAN, "shared": BOOLEAN}
+    _rules: ClassVar[dict[str, Rule]] = {
+        "gamma": AUTO | POSITIVE,
+        "residual": BOOLEAN,
+        "shared": BOOLEAN,
+    }
     _shares_text = True
     activation: str
     batch_size: int | str
@@ -108,13 +121,23 @@ class DSSMRanker(Ranker):
     def _create_heads(self, rng: np.random.Generator) -> list[Weights]:
         heads = self._new_heads(1 if self.shared else 2)
         for weights in heads:
-            weights.wiring = Wiring(np.zeros(weights.n_fields, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))
+            weights.wiring = Wiring(
+                np.zeros(weights.n_fields, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32)
+            )
             if len(self.hidden_layer_sizes):
                 width = padded(weights.n_factors)
-                sizes = [width, *map(int, self.hidden_layer_sizes), *[weights.n_factors] * bool(self.residual)]
+                sizes = [
+                    width,
+                    *map(int, self.hidden_layer_sizes),
+                    *[weights.n_factors] * bool(self.residual),
+                ]
                 check_size(8 * Network.count(sizes), "Lower hidden_layer_sizes.")
-                weights.network = Network.create(sizes, self.activation, False, np.arange(width) < weights.n_factors, rng)
-                weights.network.layers(weights.network.parameters)[-1].weights[:] *= not self.residual
+                weights.network = Network.create(
+                    sizes, self.activation, False, np.arange(width) < weights.n_factors, rng
+                )
+                weights.network.layers(weights.network.parameters)[-1].weights[
+                    :
+                ] *= not self.residual
         self.residual_ = bool(self.residual)
         return heads
 
@@ -134,13 +157,30 @@ class DSSMRanker(Ranker):
         has_text = bool(is_text.any())
         for tower, rows, counts in zip(towers, pairs[:2], pairs.counts(), strict=True):
             touched = self._visit(tower.weights, rows, counts)
-            set_decays(tower.weights, touched, K.get('pen',0 if has_text else 0))
+            set_decays(tower.weights, touched, K.get("pen", 0 if has_text else 0))
             # Even an n-gram that is never trained makes the texts that share it alike.
-            draw_factors(tower.weights, np.flatnonzero(is_text[rows.fields]), 1 / tower.weights.n_factors**0.5, rng)
-            draw_factors(tower.weights, touched, K.get('init',0.3) / tower.weights.n_factors**0.5, rng)
-        rate = K.get('lr',0.02) if self.learning_rate == "auto" else float(self.learning_rate)
-        batch_size = int(np.clip(len(pairs.queries) // 16, 32, 512)) if self.batch_size == "auto" else int(self.batch_size)
-        recipe = replace(self._ranking_recipe(rate), batch_size=batch_size, dropout=float(self.dropout), dense_rate=K.get('dr',1e-3), embedding_rate=rate)
+            draw_factors(
+                tower.weights,
+                np.flatnonzero(is_text[rows.fields]),
+                1 / tower.weights.n_factors**0.5,
+                rng,
+            )
+            draw_factors(
+                tower.weights, touched, K.get("init", 0.3) / tower.weights.n_factors**0.5, rng
+            )
+        rate = K.get("lr", 0.02) if self.learning_rate == "auto" else float(self.learning_rate)
+        batch_size = (
+            int(np.clip(len(pairs.queries) // 16, 32, 512))
+            if self.batch_size == "auto"
+            else int(self.batch_size)
+        )
+        recipe = replace(
+            self._ranking_recipe(rate),
+            batch_size=batch_size,
+            dropout=float(self.dropout),
+            dense_rate=K.get("dr", 1e-3),
+            embedding_rate=rate,
+        )
         gamma = (20.0 if has_text else 8.0) if self.gamma == "auto" else float(self.gamma)
         trainer = TowerTrainer(towers, pairs, recipe, rng, gamma, self.n_negatives)
         return trainer, trainer.examples
@@ -163,4 +203,7 @@ class DSSMRanker(Ranker):
         super()._check_state()
         for weights in self._heads:
             require(weights.wiring and isinstance(self.residual_, bool), "towers")
-            require(not weights.network or weights.network.sizes[0] == padded(weights.n_factors), "towers")
+            require(
+                not weights.network or weights.network.sizes[0] == padded(weights.n_factors),
+                "towers",
+            )

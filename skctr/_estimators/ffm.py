@@ -10,7 +10,10 @@ from .base import RULES, Model
 from .docstrings import documented
 from .tasks import Classifier, Regressor
 
-_N_FACTORS = ('int or "auto"', 'Length of each vector. "auto" is 8 for up to 20 fields, and 4 for more.')
+_N_FACTORS = (
+    'int or "auto"',
+    'Length of each vector. "auto" is 8 for up to 20 fields, and 4 for more.',
+)
 
 
 class _FFM(Model):
@@ -20,7 +23,9 @@ class _FFM(Model):
     n_factors: int | str
 
     def _n_factors(self) -> int:
-        if self.n_factors == "auto":  # a feature has a vector for each field, so many fields cost more
+        if (
+            self.n_factors == "auto"
+        ):  # a feature has a vector for each field, so many fields cost more
             return 8 if self.encoder_._n_fields <= 20 else 4
         return int(self.n_factors)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from knobs import K
 
 from .._kernels.losses import HINGE, SQUARED
 from .._kernels.optimisers import WEIGHT
@@ -17,7 +18,6 @@ from .._training.weights import Weights
 from .base import Model
 from .targets import Task
 from .workload import Summary, Visits, Workload
-from knobs import K
 
 ENTRY_BUDGET = 2.5e8  # max_iter="auto" allows as many epochs as visit this many entries
 
@@ -62,33 +62,62 @@ class Fitting(Model):
     def _recipe(self, summary: Summary, precision: float | None = None) -> Recipe:
         """Resolve the settings. `precision` is the factors' first prior, if priors are learned."""
         energy = summary.energy
-        recipe = self._base_recipe(K.get('plw',0.3) / energy**0.5, K.get('plv',0.1) / energy**0.5)
+        recipe = self._base_recipe(K.get("plw", 0.3) / energy**0.5, K.get("plv", 0.1) / energy**0.5)
         if self.solver == "sgd":
             recipe = replace(recipe, adaptive=False, rate=0.2 / energy, factor_rate=0.2 / energy)
         elif precision:  # a step in the factors is in proportion to their expected size
-            factor_rate = K.get('lv',0.6) * (0.6 if self._task.loss == SQUARED else 1) / precision**0.5
+            factor_rate = (
+                K.get("lv", 0.6) * (0.6 if self._task.loss == SQUARED else 1) / precision**0.5
+            )
             grace = min(10, self._n_epochs(summary) // 2)
-            recipe = replace(recipe, rate=K.get('lw',0.4), factor_rate=factor_rate, cools=True, averages=True, grace=grace)
+            recipe = replace(
+                recipe,
+                rate=K.get("lw", 0.4),
+                factor_rate=factor_rate,
+                cools=True,
+                averages=True,
+                grace=grace,
+            )
         l1 = float(self.l1) if self.solver == "ftrl" else 0.0
         return replace(recipe, l1=l1, report=self._task.report, **self._stated_rates())
 
     def _stated_rates(self) -> dict[str, Any]:
-        return {} if self.learning_rate == "auto" else dict.fromkeys(("rate", "factor_rate"), float(self.learning_rate))
+        return (
+            {}
+            if self.learning_rate == "auto"
+            else dict.fromkeys(("rate", "factor_rate"), float(self.learning_rate))
+        )
 
-    def _plain_trainers(self, work: Workload, touched: np.ndarray, rng: np.random.Generator, cools: bool = False) -> list[Trainer]:
+    def _plain_trainers(
+        self, work: Workload, touched: np.ndarray, rng: np.random.Generator, cools: bool = False
+    ) -> list[Trainer]:
         """Prepare the touched features for training under an L2 penalty."""
         energy = work.summary.energy
-        auto = np.array([K.get('aw',1) * energy**0.5, K.get('avv',3) * energy])
+        auto = np.array([K.get("aw", 1) * energy**0.5, K.get("avv", 3) * energy])
         for weights in self._heads:
-            draw_factors(weights, touched, K.get('pinit',0.1) / energy**0.5, rng)
-            set_decays(weights, touched, auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen)
+            draw_factors(weights, touched, K.get("pinit", 0.1) / energy**0.5, rng)
+            set_decays(
+                weights,
+                touched,
+                auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen,
+            )
         return work.trainers(self._heads, replace(self._recipe(work.summary), cools=cools), rng)
 
-    def _trainers_with_priors(self, work: Workload, touched: np.ndarray, rng: np.random.Generator) -> list[Trainer]:
-        summary, families, regression = work.summary, self.encoder_._families(), self._task.loss == SQUARED
-        curvatures = np.ones_like(summary.means) if regression else summary.means * (1 - summary.means)
+    def _trainers_with_priors(
+        self, work: Workload, touched: np.ndarray, rng: np.random.Generator
+    ) -> list[Trainer]:
+        summary, families, regression = (
+            work.summary,
+            self.encoder_._families(),
+            self._task.loss == SQUARED,
+        )
+        curvatures = (
+            np.ones_like(summary.means) if regression else summary.means * (1 - summary.means)
+        )
         visits = self._heads[0].visits[: len(families)]
-        precision = first_precision(self._heads[0], visits, summary.energy, curvatures.min(), regression)
+        precision = first_precision(
+            self._heads[0], visits, summary.energy, curvatures.min(), regression
+        )
         per_energy = np.ones((len(families) if work.weighted else 1, 1), np.float32)
         if work.weighted:
             squares = work.visits(work.chosen, power=2)
@@ -96,25 +125,34 @@ class Fitting(Model):
         warm_up = int(np.clip(self._n_epochs(summary) // 4, 1, 5))
         trainers = work.trainers(self._heads, self._recipe(summary, precision), rng)
         for trainer, weights, curvature in zip(trainers, self._heads, curvatures, strict=True):
-            draw_factors(weights, touched, K.get('init',0.3) / precision**0.5, rng)
+            draw_factors(weights, touched, K.get("init", 0.3) / precision**0.5, rng)
             start = summary.energy, curvature, precision
-            trainer.priors = LearnedPriors(weights, families, regression, *start, per_energy, warm_up)
+            trainer.priors = LearnedPriors(
+                weights, families, regression, *start, per_energy, warm_up
+            )
         return trainers
 
     def _train(self, work: Workload, rng: np.random.Generator) -> None:
         learned = self.alpha == "auto" and self._task.loss != HINGE and self.solver != "sgd"
         touched = self._add_visits(work.visits(work.chosen), afresh=True)
-        trainers = (self._trainers_with_priors if learned else self._plain_trainers)(work, touched, rng)
+        trainers = (self._trainers_with_priors if learned else self._plain_trainers)(
+            work, touched, rng
+        )
         if learned and work.validation and not self.n_iter_:
             self._pretrain(work, trainers)
         epochs = Epochs(self._heads, trainers, rng, can_stop=self.early_stopping is not False)
         corrections = self._run(work, epochs)
-        self.n_iter_, self.history_ = epochs.n_epochs, {name: list(values) for name, values in epochs.history.items()}
+        self.n_iter_, self.history_ = (
+            epochs.n_epochs,
+            {name: list(values) for name, values in epochs.history.items()},
+        )
         if learned and len(work.held):
             corrections = self._give_back(work, epochs, corrections)
         elif learned and not work.validation:
             samplers = [trainer.priors.sampler() for trainer in trainers if trainer.priors]
-            corrections = work.on_probe(self._task.from_posterior, epochs.best, samplers, int(rng.integers(2**53)))
+            corrections = work.on_probe(
+                self._task.from_posterior, epochs.best, samplers, int(rng.integers(2**53))
+            )
         self._heads = epochs.finish()
         self._fill_unknowns()
         for weights, correction in zip(self._heads, corrections, strict=True) if learned else ():
@@ -123,7 +161,10 @@ class Fitting(Model):
 
     def _run(self, work: Workload, epochs: Epochs) -> list[Correction]:
         """Train with early stopping, and return the corrections that go with the best weights."""
-        untrained, corrections = self._untrained_unknowns(self._heads[0]), [Correction()] * len(epochs.live)
+        untrained, corrections = (
+            self._untrained_unknowns(self._heads[0]),
+            [Correction()] * len(epochs.live),
+        )
 
         def validate(heads: list[Weights]) -> float:
             fill_unknowns(heads, untrained)
@@ -134,18 +175,30 @@ class Fitting(Model):
             return loss
 
         n_parts = -(-work.summary.n_rows // epochs.recipe.rows_per_check) if work.validation else 1
-        epochs.run(work.chosen, self._heads[0].n_seen, self._n_epochs(work.summary), validate if work.validation else None, n_parts)
+        epochs.run(
+            work.chosen,
+            self._heads[0].n_seen,
+            self._n_epochs(work.summary),
+            validate if work.validation else None,
+            n_parts,
+        )
         return corrections
 
-    def _give_back(self, work: Workload, epochs: Epochs, corrections: list[Correction]) -> list[Correction]:
+    def _give_back(
+        self, work: Workload, epochs: Epochs, corrections: list[Correction]
+    ) -> list[Correction]:
         """Train on with the held-out rows, now that the priors are known. Return new corrections."""
         means = work.on_probe(self._task.mean_predictions, epochs.best, corrections)
         self._add_visits(work.visits(work.held))
         for trainer in epochs.trainers:
             assert trainer.priors
             trainer.priors.freeze()
-        n_epochs = int(K.get('back',0.3) * epochs.n_epochs)
-        epochs.n_checks = min(epochs.n_checks, max(K.get('backn',6), n_epochs // 2))  # the average turns to the new weights
+        n_epochs = int(K.get("back", 0.3) * epochs.n_epochs)
+        epochs.n_checks = min(
+            epochs.n_checks, max(K.get("backn", 6), n_epochs // 2)
+        )  # the average turns to the new weights
         units = np.append(work.chosen, work.held) if n_epochs else work.held
         epochs.run(units, self._heads[0].n_seen, max(n_epochs, 1), None)
-        return work.on_probe(self._task.carry_over, epochs.best, corrections, means, work.summary.means)
+        return work.on_probe(
+            self._task.carry_over, epochs.best, corrections, means, work.summary.means
+        )

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from knobs import K
 
 from .._encoding.encoder import FieldEncoder
 from .._encoding.table import Table
@@ -21,7 +22,6 @@ from .ffm import _FFM
 from .fm import _FM
 from .ranker import DOCUMENT, QUERY, Ranker
 from .sides import column_kind
-from knobs import K
 
 _LOSSES = {"softmax": SOFTMAX, "log_loss": LOGISTIC, "hinge": HINGE}
 _PARAMETERS = RANKER_PARAMETERS | {
@@ -30,12 +30,18 @@ _PARAMETERS = RANKER_PARAMETERS | {
         "A softmax over a query's rows, or a logistic or hinge loss on each pair of them.",
     ),
     "n_negatives": ("int", "Documents drawn at random for each click, when there is no `y`."),
-    "alpha": ('float or "auto"', "L2 penalty on the mean loss. \"auto\" is a fixed one on the summed loss."),
+    "alpha": (
+        'float or "auto"',
+        'L2 penalty on the mean loss. "auto" is a fixed one on the summed loss.',
+    ),
 }
 
 
 class _FactorRanker(Ranker):
-    _rules: ClassVar[dict[str, Rule]] = {"loss": one_of(*_LOSSES), "n_negatives": integer(1, 10_000)}
+    _rules: ClassVar[dict[str, Rule]] = {
+        "loss": one_of(*_LOSSES),
+        "n_negatives": integer(1, 10_000),
+    }
     alpha: float | str
     loss: str
     n_negatives: int
@@ -54,19 +60,33 @@ class _FactorRanker(Ranker):
         by_query, by_document = pairs.counts()
         touched = np.union1d(
             self._visit(weights, pairs.query_rows, by_query * (1 + sampled)),
-            self._visit(weights, pairs.document_rows, by_document + sampled * n_pairs / len(by_document)),
+            self._visit(
+                weights, pairs.document_rows, by_document + sampled * n_pairs / len(by_document)
+            ),
         )
         weights.n_seen += n_pairs
         energy = row_energy(pairs.rows(pairs.queries[:1000], pairs.documents[:1000]))
-        draw_factors(weights, touched, K.get('init',0.1) / energy**0.5, rng)
-        auto = np.array([1.0, K.get('pen',3) * energy])
-        set_decays(weights, touched, auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen)
-        rate = K.get('lr',0.2) / energy**0.5 if self.learning_rate == "auto" else float(self.learning_rate)
-        trainer = ListTrainer(weights, pairs, self._ranking_recipe(rate), rng, _LOSSES[self.loss], self.n_negatives)
+        draw_factors(weights, touched, K.get("init", 0.1) / energy**0.5, rng)
+        auto = np.array([1.0, K.get("pen", 3) * energy])
+        set_decays(
+            weights, touched, auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen
+        )
+        rate = (
+            K.get("lr", 0.2) / energy**0.5
+            if self.learning_rate == "auto"
+            else float(self.learning_rate)
+        )
+        trainer = ListTrainer(
+            weights, pairs, self._ranking_recipe(rate), rng, _LOSSES[self.loss], self.n_negatives
+        )
         return trainer, np.arange(n_pairs)
 
     def _pair_scores(self, heads: list[Weights], pairs: Pairs) -> np.ndarray:
-        return heads[0].scores(pairs.rows(pairs.queries, pairs.documents), self._n_threads).astype(float)
+        return (
+            heads[0]
+            .scores(pairs.rows(pairs.queries, pairs.documents), self._n_threads)
+            .astype(float)
+        )
 
     def _vectors(self, heads: list[Weights], side: int, rows: Rows) -> np.ndarray:
         """Split the score as `score(query) + score(document) - bias + <pairs across the sides>`."""
@@ -75,7 +95,9 @@ class _FactorRanker(Ranker):
         ends = [own, np.ones_like(own)] if side == QUERY else [np.ones_like(own), own]
         if weights.block == "fm":
             return np.column_stack([weights.pooled(rows)[:, 0], *ends])
-        across = np.stack([weights.pooled(rows, field)[:, fields[1 - side]] for field in fields[side]], 1 + side)
+        across = np.stack(
+            [weights.pooled(rows, field)[:, fields[1 - side]] for field in fields[side]], 1 + side
+        )
         return np.column_stack([across.reshape(rows.n_rows, -1), *ends])
 
     @property

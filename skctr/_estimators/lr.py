@@ -9,20 +9,22 @@ from .._training.batch import solve
 from .._validation import Rule, one_of
 from .docstrings import documented
 from .pointwise import Pointwise
-from .workload import Workload
 from .tasks import Classifier, Regressor
+from .workload import Workload
 
 _BATCH_SOLVERS = ("lbfgs", "trust-region")
 _SOLVER = (
     '{"adagrad", "sgd", "ftrl", "lbfgs", "trust-region"}',
-    'FTRL applies `l1`. The last two minimise the exact objective on all the rows, until its '
+    "FTRL applies `l1`. The last two minimise the exact objective on all the rows, until its "
     'gradient is below `tol / 100`; for them `alpha="auto"` is `1 / n_samples`.',
 )
 
 
 class _LR(Pointwise):
     _block = "linear"
-    _rules: ClassVar[dict[str, Rule]] = {"solver": one_of("adagrad", "sgd", "ftrl", *_BATCH_SOLVERS)}
+    _rules: ClassVar[dict[str, Rule]] = {
+        "solver": one_of("adagrad", "sgd", "ftrl", *_BATCH_SOLVERS)
+    }
 
     def _streams(self) -> bool:
         return self.solver not in _BATCH_SOLVERS
@@ -41,7 +43,10 @@ class _LR(Pointwise):
         penalty = 1.0 if self.alpha == "auto" else float(self.alpha) * total
         penalties = np.full(rows.n_features, penalty) * (1 if scales is None else scales**2)
         max_iter = 1000 if self.max_iter == "auto" else int(self.max_iter)
-        paths = [solve(weights, rows, own, penalties, self.solver, max_iter, self.tol / 100) for weights, own in zip(self._heads, targets, strict=True)]
+        paths = [
+            solve(weights, rows, own, penalties, self.solver, max_iter, self.tol / 100)
+            for weights, own in zip(self._heads, targets, strict=True)
+        ]
         self._fill_unknowns()
         self.n_iter_ = max(map(len, paths))
         means = np.mean([path + path[-1:] * (self.n_iter_ - len(path)) for path in paths], axis=0)

@@ -4,21 +4,21 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+from knobs import K
 
+from .._kernels.optimisers import WEIGHT
 from .._kernels.pooling import Wiring
 from .._kernels.vectors import padded
-from .._training.network import Network
-from .._training.recipe import Recipe
-from .._training.weights import Weights, check_size
-from .._validation import Rule, one_of
-from .pointwise import Pointwise
-from .fitting import Fitting
-from .workload import Summary, Workload
-from .._training.trainers import Trainer
 from .._training.epochs import Epochs
 from .._training.growth import discount_sums
-from .._kernels.optimisers import WEIGHT
-from knobs import K
+from .._training.network import Network
+from .._training.recipe import Recipe
+from .._training.trainers import Trainer
+from .._training.weights import Weights, check_size
+from .._validation import Rule, one_of
+from .fitting import Fitting
+from .pointwise import Pointwise
+from .workload import Summary, Workload
 
 ROWS_PER_CHECK = 250_000  # a network can collapse within an epoch
 
@@ -51,14 +51,17 @@ class WithNetwork(Pointwise):
             knots = slice(field.unknown + 1, field.unknown + 1 + field.n_reserved)
             weights.wiring.level_places[knots] = place
             weights.wiring.levels[knots] = np.linspace(1, 0, field.n_reserved)[::-1] - 0.5
-        live = np.append(np.tile(np.arange(width) < weights.n_factors, len(embedded)), np.ones(len(scaled), bool))
+        live = np.append(
+            np.tile(np.arange(width) < weights.n_factors, len(embedded)), np.ones(len(scaled), bool)
+        )
         sizes = [len(live), *map(int, self.hidden_layer_sizes), 1]
         check_size(8 * Network.count(sizes), "Lower hidden_layer_sizes or n_factors.")
         weights.network = Network.create(sizes, self.activation, bool(self.batch_norm), live, rng)
 
     def _pretrain(self, work: Workload, trainers: list[Trainer]) -> None:
         """Fit the embeddings as an FM first: far quicker, and a network finds products slowly."""
-        if K.get('nopre'): return
+        if K.get("nopre"):
+            return
         first, rng = trainers[0].priors.precisions.max(), trainers[0].rng
         views = [replace(weights, block="fm", network=None) for weights in self._heads]
         recipe = replace(Fitting._recipe(self, work.summary, first), n_threads=1, verbose=False)
@@ -68,23 +71,24 @@ class WithNetwork(Pointwise):
             own.priors, trainer.priors.weights = trainer.priors, view
         epochs = Epochs(views, shallow, rng)
         self._run(work, epochs)
-        if K.get('v'): print('pre',epochs.n_epochs,epochs.best_loss)
+        if K.get("v"):
+            print("pre", epochs.n_epochs, epochs.best_loss)
         for trainer, best in zip(trainers, epochs.best, strict=True):
             weights, priors = trainer.weights, trainer.priors
             priors.weights = weights
             weights.records[:, WEIGHT], weights.factors[:] = best.records[:, WEIGHT], best.factors
             layers = weights.network.layers(weights.network.parameters)
             if weights.block == "fm":
-                layers[-1].weights[:] *= K.get('last',.1)
-            layers[0].weights[:] *= K.get('first',4)
-            np.minimum(priors.precisions, K.get('pcap',1e9) * first, out=priors.precisions)
-            priors.temperature*=K.get('nT',.6)
-            priors.hold_factors = K.get('hold',1)
-            discount_sums(weights, K.get('disc',1))
+                layers[-1].weights[:] *= K.get("last", 0.1)
+            layers[0].weights[:] *= K.get("first", 4)
+            np.minimum(priors.precisions, K.get("pcap", 1e9) * first, out=priors.precisions)
+            priors.temperature *= K.get("nT", 0.6)
+            priors.hold_factors = K.get("hold", 1)
+            discount_sums(weights, K.get("disc", 1))
             priors.apply()
 
     def _stated_rates(self) -> dict[str, Any]:
-        auto = K.get('dr',3e-3) if self.solver == "adam" else 1e-2
+        auto = K.get("dr", 3e-3) if self.solver == "adam" else 1e-2
         return {"dense_rate": auto if self.learning_rate == "auto" else float(self.learning_rate)}
 
     def _recipe(self, summary: Summary, precision: float | None = None) -> Recipe:
@@ -93,11 +97,11 @@ class WithNetwork(Pointwise):
         return replace(
             recipe,
             rows_per_check=ROWS_PER_CHECK,
-            grace=K.get('ngrace',3),
-            fall=K.get('fall',0.8),
+            grace=K.get("ngrace", 3),
+            fall=K.get("fall", 0.8),
             batch_size=auto_batch if self.batch_size == "auto" else int(self.batch_size),
             dropout=float(self.dropout),
             dense_solver=self.solver,
-            dense_decay=K.get('wd',0),
-            embedding_rate=recipe.factor_rate*K.get('le',.2),
+            dense_decay=K.get("wd", 0),
+            embedding_rate=recipe.factor_rate * K.get("le", 0.2),
         )

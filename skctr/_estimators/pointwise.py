@@ -27,7 +27,9 @@ class Pointwise(Fitting):
 
     # What a task defines.
 
-    def _read_y(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    def _read_y(
+        self, y: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """Check `y`, and return it as numbers beside the final row weights."""
         raise NotImplementedError
 
@@ -46,7 +48,16 @@ class Pointwise(Fitting):
         """Tell whether the solver can learn from chunks."""
         return True
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None, sample_weight_val: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
         """Fit the encoder and the model. If that fails or is interrupted, nothing changes.
 
         Parameters
@@ -65,18 +76,28 @@ class Pointwise(Fitting):
         with self._draft(keep_state=self.warm_start) as draft:
             rng, draft._seed = draft._peek_generator()
             sample = draft._take_in(X, y, sample_weight, rng, streaming=False)
-            validation = None if X_val is None else draft._validation(X_val, y_val, sample_weight_val)
-            held = draft._split(sample.y, 0 if validation else draft._n_held_out(len(sample.y)), rng)
+            validation = (
+                None if X_val is None else draft._validation(X_val, y_val, sample_weight_val)
+            )
+            held = draft._split(
+                sample.y, 0 if validation else draft._n_held_out(len(sample.y)), rng
+            )
             draft._train(Workload(sample, draft._task.targets(sample), held, validation), rng)
         return self
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, np.ndarray, np.ndarray | None]:
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Any, np.ndarray, np.ndarray | None]:
         """Check rows with their targets and weights, and leave out those that weigh nothing."""
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
         X, y = read(X), np.asarray(y)
         if y.ndim and len(y) != X.shape[0]:
-            raise ValueError(f"X and y have inconsistent numbers of samples: {X.shape[0]} and {len(y)}.")
+            raise ValueError(
+                f"X and y have inconsistent numbers of samples: {X.shape[0]} and {len(y)}."
+            )
         y, weights = self._read_y(y, read_sample_weight(sample_weight, X.shape[0]))
         if weights is not None and not weights.all():
             kept = np.flatnonzero(weights)
@@ -84,16 +105,22 @@ class Pointwise(Fitting):
         return X, y, weights
 
     def _sample(self, rows: Rows, y: np.ndarray, weights: np.ndarray | None, unit: float) -> Sample:
-        return Sample(rows, y, UNWEIGHTED if weights is None else (weights / unit).astype(np.float32))
+        return Sample(
+            rows, y, UNWEIGHTED if weights is None else (weights / unit).astype(np.float32)
+        )
 
     def _validation(self, X: Any, y: Any, sample_weight: Any) -> Sample:
         X, y, weights = self._read(X, y, sample_weight)
         return self._sample(self._encode(X), y, weights, weight_of_one_row(weights))
 
-    def _take_in(self, X: Any, y: Any, sample_weight: Any, rng: np.random.Generator, streaming: bool) -> Sample:
+    def _take_in(
+        self, X: Any, y: Any, sample_weight: Any, rng: np.random.Generator, streaming: bool
+    ) -> Sample:
         """Check and encode rows to learn from, and give the model a weight for each feature."""
         first, encoder = not self.__sklearn_is_fitted__(), self._working_encoder()
-        X, y, weights = self._read(X if first else encoder._conform(X, type(self).__name__), y, sample_weight)
+        X, y, weights = self._read(
+            X if first else encoder._conform(X, type(self).__name__), y, sample_weight
+        )
         if first or not streaming:
             self._weight_unit = weight_of_one_row(weights)
         with encoder._all_or_nothing():  # the vocabulary must never outgrow the tables
@@ -127,7 +154,9 @@ class Pointwise(Fitting):
         self._forget(rows.n_rows)
         work = Workload(sample, self._task.targets(sample), np.zeros(rows.n_rows, bool))
         visits = work.visits(work.chosen)
-        trainers = self._plain_trainers(work, self._add_visits(visits), rng, cools=self.alpha == "auto")
+        trainers = self._plain_trainers(
+            work, self._add_visits(visits), rng, cools=self.alpha == "auto"
+        )
         order = rng.permutation(rows.n_rows)
         with Team(self._n_threads) as team, one_blas_thread(), np.errstate(all="ignore"):
             summed = float(np.mean([trainer.run(order, team) for trainer in trainers]))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from knobs import K
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
@@ -23,7 +24,6 @@ from .._training.weights import Weights
 from .._validation import NONE, Rule, integer, require
 from .base import Model, read_sample_weight
 from .sides import choose_sides, column_kind, exclusions, side_table
-from knobs import K
 
 QUERY, DOCUMENT = 0, 1
 _MOST_VALIDATION_QUERIES = 2000
@@ -31,7 +31,10 @@ _VALIDATION_DEPTH = 100
 
 
 class Ranker(Model):
-    _rules: ClassVar[dict[str, Rule]] = {"n_negatives": NONE | integer(1, 10_000), "max_iter": integer(1)}
+    _rules: ClassVar[dict[str, Rule]] = {
+        "n_negatives": NONE | integer(1, 10_000),
+        "max_iter": integer(1),
+    }
     _most_held_out = 20_000
     _shares_text = False
     query: Any
@@ -86,7 +89,9 @@ class Ranker(Model):
     def _query_groups(self, X: Any) -> np.ndarray:
         return self._groups(self._conform(X), None)
 
-    def _pairs(self, X: Any, y: Any, weights: np.ndarray | None, groups: np.ndarray | None) -> Pairs:
+    def _pairs(
+        self, X: Any, y: Any, weights: np.ndarray | None, groups: np.ndarray | None
+    ) -> Pairs:
         """Encode each distinct side once. Where `groups` is given, those are the queries."""
         queries = table_groups(X, self._sides[QUERY])
         document_columns = self._sides[DOCUMENT]
@@ -107,7 +112,15 @@ class Ranker(Model):
         weights = np.ones(len(queries)) if weights is None else weights / weights.mean()
         return Pairs(sides[QUERY], sides[DOCUMENT], queries, documents, y, weights)
 
-    def _take_in(self, X: Any, y: Any, sample_weight: Any, qid: Any, rng: np.random.Generator, streaming: bool) -> Pairs:
+    def _take_in(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        qid: Any,
+        rng: np.random.Generator,
+        streaming: bool,
+    ) -> Pairs:
         first = not self.__sklearn_is_fitted__()
         X = read(X) if first else self._conform(X)
         encoder = self._open(X, y, qid) if first else self._working_encoder()
@@ -119,7 +132,10 @@ class Ranker(Model):
         if weights is not None and not weights.all():
             kept = np.flatnonzero(weights)
             X, weights = X[kept], weights[kept]
-            y, groups = None if y is None else np.asarray(y)[kept], None if groups is None else distinct(groups[kept])[0]
+            y, groups = (
+                None if y is None else np.asarray(y)[kept],
+                None if groups is None else distinct(groups[kept])[0],
+            )
         with encoder._all_or_nothing():
             X = encoder._plan(X, y, streaming, self._shares_text) if first else X
             admitted = encoder._admit(encoder._censuses(X), streaming)
@@ -131,7 +147,9 @@ class Ranker(Model):
                 elif not streaming:
                     raise ValueError("y has no click or positive grade to learn from.")
             if pairs.grades is None and not self._sides[QUERY]:
-                raise ValueError("To learn from clicked pairs alone, name the query's columns with query=.")
+                raise ValueError(
+                    "To learn from clicked pairs alone, name the query's columns with query=."
+                )
             if first:
                 self._heads = self._create_heads(rng)
                 self.history_, self.n_iter_ = new_history(), 0
@@ -143,7 +161,9 @@ class Ranker(Model):
         """Choose the sides, and return an encoder for their columns."""
         encoder = self._working_encoder()
         if encoder.crosses:
-            raise ValueError("A ranker encodes each side alone, so its encoder cannot have crosses.")
+            raise ValueError(
+                "A ranker encodes each side alone, so its encoder cannot have crosses."
+            )
         sides = list(choose_sides(X, self.query, self.document, qid is not None))
         self.n_features_in_, self._sides, self._columns = X.shape[1], sides, []
         if isinstance(X, Table) and X.named:
@@ -159,7 +179,16 @@ class Ranker(Model):
 
     # Fitting.
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, qid: Any = None, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
         """Learn to rank. If that fails or is interrupted, nothing changes.
 
         Parameters
@@ -178,38 +207,55 @@ class Ranker(Model):
         with self._draft(keep_state=self.warm_start) as draft:
             rng, draft._seed = draft._peek_generator()
             pairs = draft._take_in(X, y, sample_weight, qid, rng, streaming=False)
-            validation = None if X_val is None else draft._pairs(*draft._scored(X_val, y_val, None, None))
+            validation = (
+                None if X_val is None else draft._pairs(*draft._scored(X_val, y_val, None, None))
+            )
             whole_queries = qid is not None or draft._has_text_queries(draft._conform(X))
             draft._train(pairs, validation, whole_queries, rng)
         return self
 
     def _has_text_queries(self, X: Any) -> bool:
-        return isinstance(X, Table) and any(column_kind(X, at) == "text" for at in self._sides[QUERY])
+        return isinstance(X, Table) and any(
+            column_kind(X, at) == "text" for at in self._sides[QUERY]
+        )
 
     def _split(self, pairs: Pairs, whole_queries: bool, rng: np.random.Generator) -> np.ndarray:
         """Return which pairs to hold out."""
         n_pairs, n_queries = len(pairs.queries), pairs.query_rows.n_rows
         n_held = self._n_held_out(n_pairs)
         # The rows of an id with few of them say nothing about their order when held out singly.
-        few = pairs.grades is not None and n_held < 2 * min(n_queries, _MOST_VALIDATION_QUERIES) and n_pairs < 8 * n_queries
+        few = (
+            pairs.grades is not None
+            and n_held < 2 * min(n_queries, _MOST_VALIDATION_QUERIES)
+            and n_pairs < 8 * n_queries
+        )
         if (whole_queries or few) and n_queries >= 20:
             return rng.permutation(n_queries)[pairs.queries] < n_queries * n_held // n_pairs
-        eligible = rng.permutation(n_queries)[pairs.queries] < max(_MOST_VALIDATION_QUERIES, 4 * n_queries * n_held // n_pairs)
+        eligible = rng.permutation(n_queries)[pairs.queries] < max(
+            _MOST_VALIDATION_QUERIES, 4 * n_queries * n_held // n_pairs
+        )
         held = np.zeros(n_pairs, bool)
         held[rng.permutation(np.flatnonzero(eligible))[:n_held]] = True
         return held
 
-    def _train(self, pairs: Pairs, validation: Pairs | None, whole_queries: bool, rng: np.random.Generator) -> None:
+    def _train(
+        self, pairs: Pairs, validation: Pairs | None, whole_queries: bool, rng: np.random.Generator
+    ) -> None:
         training, seen = pairs, None
         if validation is None and (held := self._split(pairs, whole_queries, rng)).any():
             if pairs.grades is None or (np.ptp(pairs.grades[held]) and np.ptp(pairs.grades[~held])):
-                training, validation = pairs.take(np.flatnonzero(~held)), pairs.take(np.flatnonzero(held))
+                training, validation = (
+                    pairs.take(np.flatnonzero(~held)),
+                    pairs.take(np.flatnonzero(held)),
+                )
                 seen = training.matrix(np.ones(len(training.queries), bool))
         for weights in self._heads:
             weights.visits[:], weights.n_seen = 0, 0.0
         trainer, examples = self._trainer(training, rng)
         epochs = Epochs(self._heads, [trainer], rng, can_stop=self.early_stopping is not False)
-        validate = None if validation is None else lambda heads: 1 - self._quality(heads, validation, seen)
+        validate = (
+            None if validation is None else lambda heads: 1 - self._quality(heads, validation, seen)
+        )
         epochs.run(examples, len(examples), int(self.max_iter), validate)
         self._heads, self.n_iter_, self.history_ = epochs.finish(), epochs.n_epochs, epochs.history
         if seen is not None:  # the held-out pairs are given back
@@ -217,9 +263,9 @@ class Ranker(Model):
                 weights.visits[:], weights.n_seen = 0, 0.0
             pace = trainer.pace
             trainer, examples = self._trainer(pairs, rng)
-            trainer.pace = max(pace, K.get('bp',.5))
+            trainer.pace = max(pace, K.get("bp", 0.5))
             last = Epochs(self._heads, [trainer], rng)
-            last.run(examples, len(examples), K.get('rb',1), None)
+            last.run(examples, len(examples), K.get("rb", 1), None)
         self._fill_unknowns()
 
     def _quality(self, heads: list[Weights], pairs: Pairs, seen: Any) -> float:
@@ -229,15 +275,28 @@ class Ranker(Model):
             left = self._vectors(heads, QUERY, take(pairs.query_rows, chosen))
             right = self._vectors(heads, DOCUMENT, pairs.document_rows)
             check_finite(left.sum(dtype=float), right.sum(dtype=float))
-            clicks, seen = pairs.matrix(pairs.weights)[chosen], None if seen is None else seen[chosen]
-            return _ranks.mean_over_groups(retrieval.catalogue_ndcg(left, right, clicks, seen, _VALIDATION_DEPTH))
-        scores, gains, (lowest, highest) = self._pair_scores(heads, pairs), pairs.gains(), pairs.grade_ranges()
+            clicks, seen = (
+                pairs.matrix(pairs.weights)[chosen],
+                None if seen is None else seen[chosen],
+            )
+            return _ranks.mean_over_groups(
+                retrieval.catalogue_ndcg(left, right, clicks, seen, _VALIDATION_DEPTH)
+            )
+        scores, gains, (lowest, highest) = (
+            self._pair_scores(heads, pairs),
+            pairs.gains(),
+            pairs.grade_ranges(),
+        )
         if (contrasted := lowest < highest).mean() < 0.1:
             return float(_ranks.auc(_ranks.rank(gains, scores, np.zeros(len(gains), int)))[0])
-        ranking = _ranks.rank((gains - lowest)[contrasted], scores[contrasted], distinct(pairs.queries[contrasted])[0])
+        ranking = _ranks.rank(
+            (gains - lowest)[contrasted], scores[contrasted], distinct(pairs.queries[contrasted])[0]
+        )
         return _ranks.mean_over_groups(_ranks.ndcg(ranking, np.inf))
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, qid: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, qid: Any = None
+    ) -> Self:
         """Score a chunk for `history_`, admit its new ids, and learn from it once.
 
         Negatives come from the chunk's own documents.
@@ -264,7 +323,9 @@ class Ranker(Model):
         return np.flatnonzero(visits)
 
     def _ranking_recipe(self, rate: float) -> Recipe:
-        return replace(self._base_recipe(rate, rate), fall=K.get('fall',0.5),averages=K.get('avg',False))
+        return replace(
+            self._base_recipe(rate, rate), fall=K.get("fall", 0.5), averages=K.get("avg", False)
+        )
 
     # Using the model.
 
@@ -291,12 +352,20 @@ class Ranker(Model):
         """
         pairs = self._pairs(*self._scored(X, y, sample_weight, qid))
         if pairs.grades is None or (pairs.grades[0] > 0 and not np.ptp(pairs.grades)):
-            left, right = (self._vectors(self._heads, side, pairs[side]) for side in (QUERY, DOCUMENT))
-            values = retrieval.catalogue_ndcg(left, right, pairs.matrix(np.ones(len(pairs.queries))), None, np.inf)
+            left, right = (
+                self._vectors(self._heads, side, pairs[side]) for side in (QUERY, DOCUMENT)
+            )
+            values = retrieval.catalogue_ndcg(
+                left, right, pairs.matrix(np.ones(len(pairs.queries))), None, np.inf
+            )
         else:
             scores = self._pair_scores(self._heads, pairs)
-            values = _ranks.ndcg(_ranks.rank(np.maximum(pairs.grades, 0), scores, pairs.queries), np.inf)
-        return _ranks.mean_over_groups(values, np.bincount(pairs.queries, pairs.weights) / np.bincount(pairs.queries))
+            values = _ranks.ndcg(
+                _ranks.rank(np.maximum(pairs.grades, 0), scores, pairs.queries), np.inf
+            )
+        return _ranks.mean_over_groups(
+            values, np.bincount(pairs.queries, pairs.weights) / np.bincount(pairs.queries)
+        )
 
     def _embed(self, side: int, given: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -304,9 +373,16 @@ class Ranker(Model):
         if not self._columns:
             X = encoder._conform(given, type(self).__name__)
         elif columns:
-            part = side_table(given, [encoder._names[at] for at in columns], ("queries", "documents")[side])
+            part = side_table(
+                given, [encoder._names[at] for at in columns], ("queries", "documents")[side]
+            )
             own = dict(zip(columns, part.columns, strict=True))
-            X = Table(encoder._names, [own.get(at) for at in range(len(encoder._names))], part.n_rows, True)
+            X = Table(
+                encoder._names,
+                [own.get(at) for at in range(len(encoder._names))],
+                part.n_rows,
+                True,
+            )
         else:
             raise ValueError("This ranker was fitted with qid alone, so it has no query to embed.")
         return self._vectors(self._heads, side, encoder._encode_columns(X, columns))
@@ -322,7 +398,9 @@ class Ranker(Model):
         """Return a float32 vector for each document, for `top_k` or a nearest-neighbour index."""
         return self._embed(DOCUMENT, documents)
 
-    def top_k(self, queries: Any, documents: Any, k: int = 10, exclude: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def top_k(
+        self, queries: Any, documents: Any, k: int = 10, exclude: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Find each query's best documents exactly, in bounded memory.
 
         Parameters
@@ -344,7 +422,11 @@ class Ranker(Model):
         if not integer(1).accepts(k):
             raise ValueError(f"k must be an integer of at least 1; got {k!r}.")
         left = self.embed_queries(queries)
-        embedded = isinstance(documents, np.ndarray) and documents.dtype.kind == "f" and documents.shape[1:] == left.shape[1:]
+        embedded = (
+            isinstance(documents, np.ndarray)
+            and documents.dtype.kind == "f"
+            and documents.shape[1:] == left.shape[1:]
+        )
         right = np.asarray(documents, np.float32) if embedded else self.embed_documents(documents)
         if not len(right):
             raise ValueError("There are no documents.")
@@ -353,7 +435,10 @@ class Ranker(Model):
     def _check_state(self) -> None:
         super()._check_state()
         width = self.encoder_.n_features_in_
-        require(len(self._sides) == 2 and all(0 <= at < width for side in self._sides for at in side), "sides")
+        require(
+            len(self._sides) == 2 and all(0 <= at < width for side in self._sides for at in side),
+            "sides",
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

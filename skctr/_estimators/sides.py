@@ -54,14 +54,24 @@ def column_kind(table: Table, position: int) -> str | None:
             return None
         if cells.family == "text":
             texts = cells.texts(np.flatnonzero(~np.isnan(cells.keys)))
-            return "text" if is_name(cells.keys).any() and looks_like_text(texts) and text_kind(cells) == "ids" else None
+            return (
+                "text"
+                if is_name(cells.keys).any()
+                and looks_like_text(texts)
+                and text_kind(cells) == "ids"
+                else None
+            )
     numbers = cells.keys[is_number(cells.keys)]  # a gap turns pandas' integers into floats
     return "ids" if cells.family != "date" and (numbers == np.rint(numbers)).all() else None
 
 
 def side_table(given: Any, names: list[str], what: str) -> Any:
     """Read one side: a frame with its columns, an array of them, or a list for a single column."""
-    if isinstance(given, pd.Series) and set(names) <= set(map(str, given.index[:1000])) and given.index.dtype.kind not in "iu":
+    if (
+        isinstance(given, pd.Series)
+        and set(names) <= set(map(str, given.index[:1000]))
+        and given.index.dtype.kind not in "iu"
+    ):
         given = given.to_dict()  # one row of a frame
     if isinstance(given, Mapping) or np.isscalar(given):
         given = [given]
@@ -99,4 +109,6 @@ def exclusions(exclude: Any, n_queries: int, n_documents: int) -> sparse.csr_mat
     if positions.dtype.kind not in "iu" or ((positions < 0) | (positions >= n_documents)).any():
         raise ValueError(f"exclude must hold document positions, from 0 to {n_documents - 1}.")
     offsets = np.cumsum([0, *map(len, lists)])
-    return sparse.csr_matrix((np.ones(len(positions), bool), positions, offsets), (n_queries, n_documents))
+    return sparse.csr_matrix(
+        (np.ones(len(positions), bool), positions, offsets), (n_queries, n_documents)
+    )

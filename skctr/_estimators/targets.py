@@ -7,7 +7,13 @@ from scipy.special import log_expit, logsumexp
 
 from .._kernels.losses import LOGISTIC, SQUARED, apply_loss
 from .._kernels.sweep import Targets
-from .._training.calibration import Correction, carry_over, fit_correction, from_posterior, predictions
+from .._training.calibration import (
+    Correction,
+    carry_over,
+    fit_correction,
+    from_posterior,
+    predictions,
+)
 from .._training.epochs import check_finite
 from .._training.priors import Sampler
 from .._training.weights import Weights
@@ -26,8 +32,14 @@ class Task:
         if not self.n_classes:
             values = [((sample.y - self.centre) / self.spread).astype(np.float32)]
         else:
-            low, positives = -(self.loss == SQUARED), range(self.n_classes) if self.n_classes > 2 else [1]
-            values = [np.where(sample.y == positive, np.float32(1), np.float32(low)) for positive in positives]
+            low, positives = (
+                -(self.loss == SQUARED),
+                range(self.n_classes) if self.n_classes > 2 else [1],
+            )
+            values = [
+                np.where(sample.y == positive, np.float32(1), np.float32(low))
+                for positive in positives
+            ]
         return [Targets(self.loss, own, sample.weights) for own in values]
 
     def report(self, mean_loss: float) -> float:
@@ -49,20 +61,37 @@ class Task:
         check_finite(scores.sum(dtype=float))
         return scores
 
-    def validate(self, sample: Sample, heads: list[Weights], variances: list[float]) -> tuple[float, list[Correction]]:
+    def validate(
+        self, sample: Sample, heads: list[Weights], variances: list[float]
+    ) -> tuple[float, list[Correction]]:
         """Return the loss and the corrections under which it holds; with no `variances`, none."""
         scores, found = self._scores(sample, heads), [Correction()] * len(heads)
         if variances:
             found = list(map(fit_correction, scores, self.targets(sample), variances))
-        return self.metric(np.array([correct(own) for correct, own in zip(found, scores, strict=True)]), sample), found
+        return self.metric(
+            np.array([correct(own) for correct, own in zip(found, scores, strict=True)]), sample
+        ), found
 
-    def mean_predictions(self, sample: Sample, heads: list[Weights], corrections: list[Correction]) -> list[float]:
+    def mean_predictions(
+        self, sample: Sample, heads: list[Weights], corrections: list[Correction]
+    ) -> list[float]:
         pairs = zip(corrections, self._scores(sample, heads), strict=True)
-        return [float(np.average(predictions(self.loss, correct(own)), weights=sample.row_weights)) for correct, own in pairs]
+        return [
+            float(np.average(predictions(self.loss, correct(own)), weights=sample.row_weights))
+            for correct, own in pairs
+        ]
 
     def carry_over(self, sample: Sample, heads: list[Weights], *by_head: list) -> list[Correction]:
         return list(map(carry_over, self._scores(sample, heads), self.targets(sample), *by_head))
 
-    def from_posterior(self, sample: Sample, heads: list[Weights], samplers: list[Sampler], seed: int) -> list[Correction]:
-        rng, parts = np.random.default_rng(seed), zip(heads, samplers, self.targets(sample), strict=True)
-        return [from_posterior(weights, sampler, sample.rows, targets, rng) for weights, sampler, targets in parts]
+    def from_posterior(
+        self, sample: Sample, heads: list[Weights], samplers: list[Sampler], seed: int
+    ) -> list[Correction]:
+        rng, parts = (
+            np.random.default_rng(seed),
+            zip(heads, samplers, self.targets(sample), strict=True),
+        )
+        return [
+            from_posterior(weights, sampler, sample.rows, targets, rng)
+            for weights, sampler, targets in parts
+        ]

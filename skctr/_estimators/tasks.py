@@ -52,7 +52,9 @@ class Classifier(ClassifierMixin, Pointwise):
             check_classification_targets(np.repeat(labels, 3))  # it warns where most are distinct
         classes = np.unique(labels)
         if len(classes) < 2:
-            raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two.")
+            raise ValueError(
+                f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two."
+            )
         if len(classes) > MOST_CLASSES:
             raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}.")
         if self.negative_rate != 1 and (len(classes) > 2 or self.loss != "log_loss"):
@@ -69,7 +71,9 @@ class Classifier(ClassifierMixin, Pointwise):
                 raise ValueError("sample_weight leaves only one class; a classifier needs two.")
         places = {label: place for place, label in enumerate(self.classes_.tolist())}
         if unknown := [label for label in labels.tolist() if label not in places]:
-            raise ValueError(f"y holds {listed(unknown)}, but the classes are {listed(list(places))}.")
+            raise ValueError(
+                f"y holds {listed(unknown)}, but the classes are {listed(list(places))}."
+            )
         y = np.array([places[label] for label in labels.tolist()], np.int16)[codes]
         if self.class_weight is not None:
             weights = self._class_weights(y, weights)[y] * (1 if weights is None else weights)
@@ -98,8 +102,12 @@ class Classifier(ClassifierMixin, Pointwise):
         `classes` is needed only where the first chunk lacks a class and the labels are not 0 and 1.
         """
         if self.class_weight == "balanced":
-            raise ValueError('partial_fit cannot tell what "balanced" is: pass a dict as class_weight.')
-        if classes is not None and not np.array_equal(np.unique(classes), getattr(self, "classes_", np.unique(classes))):
+            raise ValueError(
+                'partial_fit cannot tell what "balanced" is: pass a dict as class_weight.'
+            )
+        if classes is not None and not np.array_equal(
+            np.unique(classes), getattr(self, "classes_", np.unique(classes))
+        ):
             raise ValueError(f"classes differs from the fitted classes, {self.classes_.tolist()}.")
         with self._stream() as model:
             if model is not self:
@@ -122,7 +130,9 @@ class Classifier(ClassifierMixin, Pointwise):
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's likeliest class."""
         scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+        return self.classes_[
+            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        ]
 
     @available_if(lambda self: self.loss == "log_loss")
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -138,12 +148,16 @@ class Classifier(ClassifierMixin, Pointwise):
 
     @property
     def intercept_(self) -> np.ndarray:
-        return np.array([weights.bias[0, WEIGHT] for weights in self._heads]) + np.log(self.negative_rate)
+        return np.array([weights.bias[0, WEIGHT] for weights in self._heads]) + np.log(
+            self.negative_rate
+        )
 
     def _check_state(self) -> None:
         super()._check_state()
         n_classes = len(self.classes_)
-        require(n_classes > 1 and len(self._heads) == (n_classes if n_classes > 2 else 1), "classes")
+        require(
+            n_classes > 1 and len(self._heads) == (n_classes if n_classes > 2 else 1), "classes"
+        )
 
 
 class Regressor(RegressorMixin, Pointwise):
@@ -177,7 +191,9 @@ class Regressor(RegressorMixin, Pointwise):
         n_seen = self._heads[0].n_seen
         surprise = np.abs(sample.y - self.target_mean_).mean() / self.target_scale_
         if n_seen < SETTLED or surprise > 10:
-            self._standardise(sample.y, sample.row_weights, len(sample.y) / (n_seen + len(sample.y)))
+            self._standardise(
+                sample.y, sample.row_weights, len(sample.y) / (n_seen + len(sample.y))
+            )
 
     @available_if(lambda self: self._streams())
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -8,12 +8,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._encoding.encoder import FieldEncoder
 from .._kernels.optimisers import FROZEN, LINEAR_SUM
-from .._training.weights import Weights
 from .._training.recipe import Recipe
+from .._training.weights import Weights
 from .docstrings import NETWORK_PARAMETERS, documented
 from .networks import WithNetwork
-from .workload import Summary
 from .tasks import Classifier, Regressor
+from .workload import Summary
 
 _PARAMETERS = NETWORK_PARAMETERS | {
     "crosses": (
@@ -55,7 +55,9 @@ class _WideDeep(WithNetwork):
             unused = np.arange(self.encoder_._n_fields) < len(self.encoder_._plain_fields())
             unused[self._chosen_fields("wide_columns")] = False
             for weights in heads:
-                weights.records[features[unused[self.encoder_._vocabulary.fields[features]]], LINEAR_SUM] = FROZEN
+                weights.records[
+                    features[unused[self.encoder_._vocabulary.fields[features]]], LINEAR_SUM
+                ] = FROZEN
 
     def _recipe(self, summary: Summary, precision: float | None = None) -> Recipe:
         return replace(super()._recipe(summary, precision), l1=float(self.l1))

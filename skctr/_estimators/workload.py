@@ -31,7 +31,9 @@ class Sample(NamedTuple):
     def compact(self) -> tuple[np.ndarray, "Sample"]:
         """Return the features that occur, and the rows with those numbered from 0."""
         features, local = np.unique(self.rows.features, return_inverse=True)
-        rows = self.rows._replace(features=local.astype(np.uint32), fields=self.rows.fields[features])
+        rows = self.rows._replace(
+            features=local.astype(np.uint32), fields=self.rows.fields[features]
+        )
         return features, self._replace(rows=rows)
 
     @property
@@ -54,7 +56,9 @@ class Visits(NamedTuple):
 
 def count_visits(sample: Sample, chosen: np.ndarray, power: int = 1) -> Visits:
     features, weights = np.arange(0), sample.weights**power
-    if len(sample.rows.features) < sample.rows.n_features // 8:  # a small chunk must not cost the whole table
+    if (
+        len(sample.rows.features) < sample.rows.n_features // 8
+    ):  # a small chunk must not cost the whole table
         features, sample = sample.compact()
     counts = tally(sample.rows, chosen, weights)
     seen = np.flatnonzero(counts)
@@ -64,13 +68,21 @@ def count_visits(sample: Sample, chosen: np.ndarray, power: int = 1) -> Visits:
 
 def summarise(sample: Sample, targets: list[Targets]) -> Summary:
     means = [np.average(own.values.astype(float), weights=sample.row_weights) for own in targets]
-    return Summary(sample.rows.n_rows, len(sample.rows.features), row_energy(sample.rows), np.array(means))
+    return Summary(
+        sample.rows.n_rows, len(sample.rows.features), row_energy(sample.rows), np.array(means)
+    )
 
 
 class Workload:
     """Rows in memory. `chosen` are the units to train on, here rows, and `held` those held out."""
 
-    def __init__(self, sample: Sample, targets: list[Targets], held: np.ndarray, validation: Sample | None = None) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        targets: list[Targets],
+        held: np.ndarray,
+        validation: Sample | None = None,
+    ) -> None:
         self.sample, self.targets, self.summary = sample, targets, summarise(sample, targets)
         self.chosen, self.held = np.flatnonzero(~held), np.flatnonzero(held)
         self.validation = sample.take(self.held) if len(self.held) else validation
@@ -79,13 +91,19 @@ class Workload:
     def visits(self, units: np.ndarray, power: int = 1) -> Visits:
         return count_visits(self.sample, units, power)
 
-    def trainers(self, heads: list[Weights], recipe: Recipe, rng: np.random.Generator) -> list[Trainer]:
+    def trainers(
+        self, heads: list[Weights], recipe: Recipe, rng: np.random.Generator
+    ) -> list[Trainer]:
         return build_trainers(heads, self.sample.rows, self.targets, recipe, rng)
 
-    def on_validation(self, function: Callable[..., Any], heads: list[Weights], *arguments: Any) -> Any:
+    def on_validation(
+        self, function: Callable[..., Any], heads: list[Weights], *arguments: Any
+    ) -> Any:
         """Return `function(the validation rows, heads, *arguments)`."""
         return function(self.validation, heads, *arguments)
 
     def on_probe(self, function: Callable[..., Any], heads: list[Weights], *arguments: Any) -> Any:
         """Return `function(some training rows, heads, *arguments)`."""
-        return function(self.sample.take(self.chosen[spaced(len(self.chosen), PROBE_ROWS)]), heads, *arguments)
+        return function(
+            self.sample.take(self.chosen[spaced(len(self.chosen), PROBE_ROWS)]), heads, *arguments
+        )

@@ -25,11 +25,17 @@ def add_ffm_candidates(model: FFM, context: np.ndarray, rows: Rows, scores: np.n
             linear += x * model.records[feature, WEIGHT]
             products, partners = zeros(EIGHT), zeros(lanes)
             for at in range(0, length, 8):
-                products += load(model.factors, start + at, EIGHT) * load(context, field * length + at, EIGHT)
+                products += load(model.factors, start + at, EIGHT) * load(
+                    context, field * length + at, EIGHT
+                )
             for earlier in range(np.uint64(rows.offsets[row]), entry):
                 other = np.intp(rows.features[earlier])
                 mine = load(model.factors, start + np.intp(rows.fields[other]) * width, lanes)
-                partners += value(rows, earlier) * mine * load(model.factors, other * length + field * width, lanes)
+                partners += (
+                    value(rows, earlier)
+                    * mine
+                    * load(model.factors, other * length + field * width, lanes)
+                )
             across += x * products
             pairs += x * partners
         scores[row] += linear + total(across) + total(pairs)

@@ -13,10 +13,26 @@ from numpy import float32
 from .jit import implements, inline
 from .linear import Linear, linear_term
 from .optimisers import Optimiser, accumulate, find_steps, step_weight
-from .posteriors import Noise, drawn, pick_draw, stepped
+from .posteriors import Noise, drawn, stepped
 from .rows import Rows, coming_feature, entries, value
 from .sweep import backward, forward
-from .vectors import EIGHT, LINE, Lanes, Vector, address, aligned_zeros, lanes_for, load, padded, pair, prefetch, store, total, width_of, zeros
+from .vectors import (
+    EIGHT,
+    LINE,
+    Lanes,
+    Vector,
+    address,
+    aligned_zeros,
+    lanes_for,
+    load,
+    padded,
+    pair,
+    prefetch,
+    store,
+    total,
+    width_of,
+    zeros,
+)
 
 # What a field's strip is, in the row at hand.
 ABSENT, IN_PLACE, TO_POOL, POOLED = range(4)
@@ -41,7 +57,9 @@ class FFM(NamedTuple):
         return padded(n_fields * padded(n_factors), 8)
 
     @staticmethod
-    def build(linear: Linear, factors: np.ndarray, n_factors: int, n_fields: int, longest: int) -> "FFM":
+    def build(
+        linear: Linear, factors: np.ndarray, n_factors: int, n_fields: int, longest: int
+    ) -> "FFM":
         share = float32(1 / (n_factors * max(n_fields - 1, 1)))
         states, strips = np.zeros(n_fields, np.intp), np.zeros(n_fields + 1, np.intp)
         pooled = aligned_zeros(n_fields, factors.shape[1])
@@ -71,7 +89,9 @@ def _gather(model: FFM, rows: Rows, row: int, noise: Noise | None) -> float32:
         model.states[field] = POOLED
         if not first:
             own = np.intp(field) * width
-            inside += x * drawn(model, rows, feature, entry, own, lanes, noise) * load(strip, own, lanes)
+            inside += (
+                x * drawn(model, rows, feature, entry, own, lanes, noise) * load(strip, own, lanes)
+            )
         for at in range(0, length, 8):
             term = x * drawn(model, rows, feature, entry, at, EIGHT, noise)
             store(strip, at, term if first else term + load(strip, at, EIGHT))
@@ -125,7 +145,13 @@ def _neighbours(model: FFM, rows: Rows, entry: int, noise: Noise | None) -> Vect
 
 @implements(backward, FFM)
 def _backward(
-    model: FFM, rows: Rows, row: int, noise: Noise | None, optimiser: Optimiser, slope: float32, energy: float32
+    model: FFM,
+    rows: Rows,
+    row: int,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    slope: float32,
+    energy: float32,
 ) -> None:
     lanes, width, length = model.lanes, width_of(model.lanes), model.factors.shape[1]
     scale = pair(energy, energy * model.share)
@@ -147,7 +173,9 @@ def _backward(
     for entry in entries(rows, row):
         feature = rows.features[entry]
         field = rows.fields[feature]
-        keep, step = step_weight(optimiser, slot, model.records, feature, slope * value(rows, entry))
+        keep, step = step_weight(
+            optimiser, slot, model.records, feature, slope * value(rows, entry)
+        )
         if model.states[field] == IN_PLACE:
             own, strip = np.intp(field) * width, model.strips[field]
             store(model.keeps, own, keep + zeros(lanes))

@@ -8,10 +8,23 @@ from numpy import float32
 from .jit import implements, inline
 from .linear import Linear, linear_term
 from .optimisers import Optimiser, accumulate, find_steps, step_weight
-from .posteriors import Noise, drawn, pick_draw, stepped
+from .posteriors import Noise, drawn, stepped
 from .rows import Rows, coming_feature, entries, first_feature, next_feature, value
 from .sweep import backward, forward
-from .vectors import LINE, Lanes, Vector, aligned_zeros, lanes_for, load, padded, pair, prefetch, store, total, width_of, zeros
+from .vectors import (
+    LINE,
+    Lanes,
+    aligned_zeros,
+    lanes_for,
+    load,
+    padded,
+    pair,
+    prefetch,
+    store,
+    total,
+    width_of,
+    zeros,
+)
 
 
 class FM(NamedTuple):
@@ -27,7 +40,9 @@ class FM(NamedTuple):
         return padded(n_factors)
 
     @staticmethod
-    def build(linear: Linear, factors: np.ndarray, n_factors: int, n_fields: int, longest: int) -> "FM":
+    def build(
+        linear: Linear, factors: np.ndarray, n_factors: int, n_fields: int, longest: int
+    ) -> "FM":
         sums = aligned_zeros(longest + 1, factors.shape[1])
         return FM(*linear, factors, lanes_for(n_factors), float32(1 / n_factors), sums)
 
@@ -48,7 +63,9 @@ def _forward(model: FM, rows: Rows, row: int, lead: int, noise: Noise | None) ->
         prefetch_feature(model, coming_feature(rows, entry, lead))
         term, doubt = linear_term(model, rows, entry, noise)
         score, variance = score + term, variance + doubt
-        vector = value(rows, entry) * drawn(model, rows, rows.features[entry], entry, 0, model.lanes, noise)
+        vector = value(rows, entry) * drawn(
+            model, rows, rows.features[entry], entry, 0, model.lanes, noise
+        )
         pairs += summed * vector
         summed += vector
     store(model.sums, 0, summed)
@@ -57,7 +74,13 @@ def _forward(model: FM, rows: Rows, row: int, lead: int, noise: Noise | None) ->
 
 @implements(backward, FM)
 def _backward(
-    model: FM, rows: Rows, row: int, noise: Noise | None, optimiser: Optimiser, slope: float32, energy: float32
+    model: FM,
+    rows: Rows,
+    row: int,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    slope: float32,
+    energy: float32,
 ) -> None:
     width, lanes = width_of(model.lanes), model.lanes
     summed = load(model.sums, 0, lanes)

@@ -93,7 +93,9 @@ def text_keys(text: np.ndarray, offsets: np.ndarray, gap: int, keys: np.ndarray)
         for at in range(start, end, 8):
             word = uint64(0)
             if at + 8 <= len(text):
-                word = _eight_bytes(text, at) & (~uint64(0) >> uint64(8 * (at + 8 - end if at + 8 > end else 0)))
+                word = _eight_bytes(text, at) & (
+                    ~uint64(0) >> uint64(8 * (at + 8 - end if at + 8 > end else 0))
+                )
             else:
                 for byte in range(end - at):
                     word |= uint64(text[at + byte]) << uint64(8 * byte)

@@ -7,7 +7,7 @@ from numpy import float32
 
 from .jit import implements, inline
 from .optimisers import LINEAR_SPREAD, WEIGHT, Optimiser, accumulate, find_steps, step_weight
-from .posteriors import Noise, drawn, pick_draw, stepped
+from .posteriors import Noise
 from .rows import Rows, coming_feature, entries, first_feature, next_feature, value
 from .sweep import backward, forward
 from .vectors import padded, pair, prefetch
@@ -47,7 +47,13 @@ def _forward(model: Linear, rows: Rows, row: int, lead: int, noise: Noise | None
 
 @implements(backward, Linear)
 def _backward(
-    model: Linear, rows: Rows, row: int, noise: Noise | None, optimiser: Optimiser, slope: float32, energy: float32
+    model: Linear,
+    rows: Rows,
+    row: int,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    slope: float32,
+    energy: float32,
 ) -> None:
     energies = pair(energy, 0)
     following, slot = first_feature(rows, row), 1

@@ -91,7 +91,9 @@ def mask_positives(
 
 
 @kernel
-def count_rivals(scores: np.ndarray, queries: np.ndarray, documents: np.ndarray, counts: np.ndarray) -> None:
+def count_rivals(
+    scores: np.ndarray, queries: np.ndarray, documents: np.ndarray, counts: np.ndarray
+) -> None:
     """Count the documents that score above, and at least level with, each pair's own."""
     for pair in range(len(queries)):
         query = queries[pair]

@@ -23,7 +23,9 @@ def pair_gains(
                 cells[slot, 0], cells[slot, 1] = 0, 20  # an empty cell is held near zero
             gain = np.float32(0)
             for row in range(len(residuals)):
-                cell = mix(uint64(codes[first, row]) << uint64(32) | uint64(codes[second, row])) & mask
+                cell = (
+                    mix(uint64(codes[first, row]) << uint64(32) | uint64(codes[second, row])) & mask
+                )
                 guess = cells[cell, 0] / cells[cell, 1]
                 gain += guess * (np.float32(2) * residuals[row] - guess)
                 cells[cell, 0] += residuals[row]

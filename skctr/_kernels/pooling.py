@@ -7,7 +7,7 @@ import numpy as np
 from .fm import FM, prefetch_feature
 from .jit import kernel
 from .optimisers import Optimiser, accumulate, find_steps
-from .posteriors import Noise, drawn, pick_draw, stepped
+from .posteriors import Noise, drawn, stepped
 from .rows import Rows, coming_feature, entries, value
 from .sweep import look_ahead
 from .vectors import load, pair, store, total, width_of

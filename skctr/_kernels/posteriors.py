@@ -48,7 +48,16 @@ def drawn(
 
 @inline
 def stepped(
-    model: Any, rows: Rows, feature: int, at: int, lanes: Lanes, noise: Noise | None, keep: float32, step: float32, scale: float32, direction: Vector
+    model: Any,
+    rows: Rows,
+    feature: int,
+    at: int,
+    lanes: Lanes,
+    noise: Noise | None,
+    keep: float32,
+    step: float32,
+    scale: float32,
+    direction: Vector,
 ) -> Vector:
     """Return a feature's factors from `at` on, after a step against `scale * direction`."""
     length = model.factors.shape[1]

@@ -17,7 +17,9 @@ def keep_best(scores: np.ndarray, first: int, best: np.ndarray, indices: np.ndar
         for start in range(0, scores.shape[1], 32):
             end = start + 32 if start + 32 < scores.shape[1] else scores.shape[1]
             n_better = np.int32(0)
-            for column in range(np.uint64(start), np.uint64(end)):  # vectorised, and mostly all there is to do
+            for column in range(
+                np.uint64(start), np.uint64(end)
+            ):  # vectorised, and mostly all there is to do
                 n_better = np.int32(n_better + np.int32(scores[query, column] > worst))
             for column in range(start, end if n_better else start):
                 score = scores[query, np.uint64(column)]

@@ -12,7 +12,7 @@ from numpy import float32
 from .jit import inline, kernel
 from .losses import evaluate
 from .optimisers import BIAS_SLOT, WEIGHT, Optimiser, accumulate, step_weight
-from .posteriors import Noise, drawn, pick_draw, stepped
+from .posteriors import Noise, pick_draw
 from .rows import Rows
 from .vectors import LINE, pair, prefetch
 
@@ -23,7 +23,9 @@ class Targets(NamedTuple):
     weights: np.ndarray  # float32 (n_rows,), or empty when every weight is 1
 
 
-def forward(model: Any, rows: Rows, row: int, lead: int, noise: Noise | None) -> tuple[float32, float32]:
+def forward(
+    model: Any, rows: Rows, row: int, lead: int, noise: Noise | None
+) -> tuple[float32, float32]:
     """Return a row's score without the bias, and the variance of its linear part under noise.
 
     The entries of the next row start `lead` entries on: their weights are worth prefetching.
@@ -32,7 +34,13 @@ def forward(model: Any, rows: Rows, row: int, lead: int, noise: Noise | None) ->
 
 
 def backward(
-    model: Any, rows: Rows, row: int, noise: Noise | None, optimiser: Optimiser, slope: float32, energy: float32
+    model: Any,
+    rows: Rows,
+    row: int,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    slope: float32,
+    energy: float32,
 ) -> None:
     """Update the weights of the row that `forward` saw last."""
     raise TypeError("Only kernels call this.")
@@ -53,7 +61,9 @@ def look_ahead(rows: Rows, order: np.ndarray, position: int) -> int:
 
 
 @inline
-def score_at(model: Any, rows: Rows, order: np.ndarray, position: int, noise: Noise | None) -> float32:
+def score_at(
+    model: Any, rows: Rows, order: np.ndarray, position: int, noise: Noise | None
+) -> float32:
     row = order[position]
     score, variance = forward(model, rows, row, look_ahead(rows, order, position), noise)
     if noise is not None:  # a sum of independent normal draws is one draw
@@ -62,7 +72,9 @@ def score_at(model: Any, rows: Rows, order: np.ndarray, position: int, noise: No
 
 
 @kernel
-def add_scores(model: Any, rows: Rows, order: np.ndarray, noise: Noise | None, scores: np.ndarray) -> None:
+def add_scores(
+    model: Any, rows: Rows, order: np.ndarray, noise: Noise | None, scores: np.ndarray
+) -> None:
     """Add the score of row `order[i]` to `scores[i]`."""
     for position in range(len(order)):
         scores[position] += score_at(model, rows, order, position, noise)

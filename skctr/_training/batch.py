@@ -15,7 +15,15 @@ from .threads import one_blas_thread
 from .weights import Weights
 
 
-def solve(weights: Weights, rows: Rows, targets: Targets, penalties: np.ndarray, solver: str, max_iter: int, tol: float) -> list[float]:
+def solve(
+    weights: Weights,
+    rows: Rows,
+    targets: Targets,
+    penalties: np.ndarray,
+    solver: str,
+    max_iter: int,
+    tol: float,
+) -> list[float]:
     """Minimise `sum of losses + sum_i penalties[i] w_i^2 / 2`. Return that, a row, at each step."""
     shape = rows.n_rows, rows.n_features
     matrix = sparse.csr_matrix((rows.full_values.astype(float), rows.features, rows.offsets), shape)
@@ -31,13 +39,19 @@ def solve(weights: Weights, rows: Rows, targets: Targets, penalties: np.ndarray,
         coef = point * units
         loss, slopes, curvatures = apply_loss(targets.loss, matrix @ coef, *targets[1:])
         last.update(point=point.copy(), curvatures=curvatures)
-        return (loss + penalties @ coef**2 / 2) / total, (matrix.T @ slopes + penalties * coef) * units / total
+        return (loss + penalties @ coef**2 / 2) / total, (
+            matrix.T @ slopes + penalties * coef
+        ) * units / total
 
     def hessian_times(point: np.ndarray, direction: np.ndarray) -> np.ndarray:
         if not np.array_equal(point, last["point"]):
             objective(point)
         direction = direction * units
-        return (matrix.T @ (last["curvatures"] * (matrix @ direction)) + penalties * direction) * units / total
+        return (
+            (matrix.T @ (last["curvatures"] * (matrix @ direction)) + penalties * direction)
+            * units
+            / total
+        )
 
     path: list[float] = []
     method: dict[str, Any] = {"method": "trust-ncg", "hessp": hessian_times}
@@ -47,11 +61,17 @@ def solve(weights: Weights, rows: Rows, targets: Targets, penalties: np.ndarray,
     start = np.append(weights.records[: rows.n_features, WEIGHT], weights.bias[0, WEIGHT]) / units
     with one_blas_thread():
         result = optimize.minimize(
-            objective, start, jac=True, options=options, **method,
+            objective,
+            start,
+            jac=True,
+            options=options,
+            **method,
             callback=lambda intermediate_result: path.append(float(intermediate_result.fun)),
         )
     if result.status == 1:
-        warnings.warn(f"{solver} did not converge: raise max_iter.", ConvergenceWarning, stacklevel=2)
+        warnings.warn(
+            f"{solver} did not converge: raise max_iter.", ConvergenceWarning, stacklevel=2
+        )
     *coef, weights.bias[0, WEIGHT] = result.x * units
     weights.records[: rows.n_features, WEIGHT] = coef
     return path or [float(result.fun)]

@@ -27,12 +27,17 @@ class Correction(NamedTuple):
         return self.scale * scores.astype(float) + self.shift
 
 
-def fit_correction(scores: np.ndarray, targets: Targets, variance: float = 1.0, scale: float | None = None) -> Correction:
+def fit_correction(
+    scores: np.ndarray, targets: Targets, variance: float = 1.0, scale: float | None = None
+) -> Correction:
     """Minimise the loss of the corrected scores by Newton's method, perhaps at a given scale."""
     centre = float(scores.mean())
     basis = np.array([scores - centre, np.ones(len(scores))])
     start = np.array([scale or 1.0, (scale or 1.0) * centre])
-    found, precisions = start.copy(), np.array([1e30 if scale else _SCALE_PRECISION * variance, 1e-2])
+    found, precisions = (
+        start.copy(),
+        np.array([1e30 if scale else _SCALE_PRECISION * variance, 1e-2]),
+    )
     for _ in range(20):
         _, slopes, curvatures = apply_loss(targets.loss, found @ basis, *targets[1:])
         gradient = basis @ slopes + precisions * (found - start)
@@ -41,14 +46,22 @@ def fit_correction(scores: np.ndarray, targets: Targets, variance: float = 1.0, 
         found[0] = max(found[0], 0.05)
         if not np.abs(step).max() > 1e-3:
             break
-    return Correction(float(found[0]), float(found[1] - found[0] * centre), variance / (curvatures.sum() + 1e-2))
+    return Correction(
+        float(found[0]), float(found[1] - found[0] * centre), variance / (curvatures.sum() + 1e-2)
+    )
 
 
 def predictions(loss: int, scores: np.ndarray) -> np.ndarray:
     return (scores if loss == SQUARED else expit(scores)).astype(np.float32)
 
 
-def carry_over(scores: np.ndarray, probe: Targets, correction: Correction, mean_before: float, mean_target: float) -> Correction:
+def carry_over(
+    scores: np.ndarray,
+    probe: Targets,
+    correction: Correction,
+    mean_before: float,
+    mean_target: float,
+) -> Correction:
     """Move a correction found on held-out rows to weights that have since trained on.
 
     `scores` are of some training rows, whose mean prediction was `mean_before`. The held-out shift
@@ -56,14 +69,18 @@ def carry_over(scores: np.ndarray, probe: Targets, correction: Correction, mean_
     differs from the second.
     """
     held_out, trained = (
-        fit_correction(scores, probe._replace(values=np.full_like(probe.values, mean)), scale=correction.scale).shift
+        fit_correction(
+            scores, probe._replace(values=np.full_like(probe.values, mean)), scale=correction.scale
+        ).shift
         for mean in (mean_before, mean_target)
     )
     gap = held_out - trained
     return Correction(correction.scale, trained + gap**3 / (gap**2 + 4 * correction.doubt))
 
 
-def from_posterior(weights: Weights, sampler: Sampler, rows: Rows, probe: Targets, rng: np.random.Generator) -> Correction:
+def from_posterior(
+    weights: Weights, sampler: Sampler, rows: Rows, probe: Targets, rng: np.random.Generator
+) -> Correction:
     """Without held-out rows, match the predictions that noisy weights make on average."""
     order = np.resize(np.arange(rows.n_rows), max(rows.n_rows, 20_000))
     plain, noisy = np.zeros((2, len(order)), np.float32)
@@ -73,4 +90,6 @@ def from_posterior(weights: Weights, sampler: Sampler, rows: Rows, probe: Target
         add_scores(weights.model(), rows, order[part], sampler(rng), noisy[part])
     scores = weights.scores(rows)[order]
     row_weights = probe.weights[order] if len(probe.weights) else probe.weights
-    return fit_correction(scores, Targets(probe.loss, predictions(probe.loss, scores + noisy - plain), row_weights))
+    return fit_correction(
+        scores, Targets(probe.loss, predictions(probe.loss, scores + noisy - plain), row_weights)
+    )

@@ -41,14 +41,32 @@ class Epochs:
     when validation improves by it.
     """
 
-    def __init__(self, live: list[Weights], trainers: Sequence[Trainer], rng: np.random.Generator, can_stop: bool = True) -> None:
+    def __init__(
+        self,
+        live: list[Weights],
+        trainers: Sequence[Trainer],
+        rng: np.random.Generator,
+        can_stop: bool = True,
+    ) -> None:
         self.best = self.live = live
-        self.trainers, self.recipe, self.rng, self.can_stop = trainers, trainers[0].recipe, rng, can_stop
+        self.trainers, self.recipe, self.rng, self.can_stop = (
+            trainers,
+            trainers[0].recipe,
+            rng,
+            can_stop,
+        )
         self.history = new_history()
         self.n_epochs = self.n_checks = self.n_stalls = 0
         self.best_loss = np.inf
 
-    def run(self, chosen: np.ndarray, total_weight: float, n_epochs: int, validate: Validator | None, n_parts: int = 1) -> None:
+    def run(
+        self,
+        chosen: np.ndarray,
+        total_weight: float,
+        n_epochs: int,
+        validate: Validator | None,
+        n_parts: int = 1,
+    ) -> None:
         """Go through the `chosen` rows up to `n_epochs` times, checking `n_parts` times in each."""
         if self.best is self.live and (validate or self.recipe.averages):
             self.best = [weights.copy() for weights in self.live]
@@ -63,12 +81,21 @@ class Epochs:
             if bar is not None:
                 bar.close()
 
-    def _run_epoch(self, parts: list[np.ndarray], total_weight: float, validate: Validator | None, team: Team, bar: tqdm | None) -> bool:
+    def _run_epoch(
+        self,
+        parts: list[np.ndarray],
+        total_weight: float,
+        validate: Validator | None,
+        team: Team,
+        bar: tqdm | None,
+    ) -> bool:
         """Return whether to go on."""
         self.n_epochs += 1
         means = np.zeros(len(self.trainers))
         for index, order in enumerate(parts, 1):
-            losses = np.array([trainer.run(order, team) for trainer in self.trainers]) / total_weight
+            losses = (
+                np.array([trainer.run(order, team) for trainer in self.trainers]) / total_weight
+            )
             check_finite(*losses)
             means += losses
             record = {
@@ -78,7 +105,9 @@ class Epochs:
             for name, value in {"epoch": self.n_epochs - 1 + index / len(parts), **record}.items():
                 self.history[name].append(value)
             if bar is not None:
-                bar.set_postfix({name: value for name, value in record.items() if value == value}, refresh=False)
+                bar.set_postfix(
+                    {name: value for name, value in record.items() if value == value}, refresh=False
+                )
                 bar.update()
             if validate and self.can_stop and self.n_stalls >= self.recipe.patience:
                 return False
@@ -96,7 +125,10 @@ class Epochs:
         improved = not validate or loss < self.best_loss
         if validate:
             check_finite(loss)
-            stalled = loss >= self.best_loss - self.recipe.tol * abs(loss) and self.n_checks >= self.recipe.grace
+            stalled = (
+                loss >= self.best_loss - self.recipe.tol * abs(loss)
+                and self.n_checks >= self.recipe.grace
+            )
             self.n_stalls = self.n_stalls + 1 if stalled else 0
             self.best_loss = min(loss, self.best_loss)
             for trainer in self.trainers if stalled else ():
@@ -112,7 +144,10 @@ class Epochs:
         for best, live in zip(self.best, self.live, strict=True):
             best.visits, best.n_seen = live.visits, live.n_seen
             if best.network and live.network:
-                best.network.moments, best.network.n_steps = live.network.moments, live.network.n_steps
+                best.network.moments, best.network.n_steps = (
+                    live.network.moments,
+                    live.network.n_steps,
+                )
             if self.recipe.averages and self.recipe.l1:  # an average is seldom exactly zero
                 best.records[live.records[:, WEIGHT] == 0, WEIGHT] = 0
             check_finite(*(array.sum(dtype=float) for array in best.arrays()))

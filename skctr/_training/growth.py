@@ -8,11 +8,16 @@ from .weights import FIRST_SUM, Weights
 Untrained = list[tuple[int, np.ndarray]]
 
 
-def draw_factors(weights: Weights, features: np.ndarray, spread: float, rng: np.random.Generator) -> None:
+def draw_factors(
+    weights: Weights, features: np.ndarray, spread: float, rng: np.random.Generator
+) -> None:
     """Give random factors to those of `features` that have none yet."""
     if not weights.n_factors:
         return
-    vectors, features = weights.by_vector(weights.factors), features[weights.factors[features, 0] == 0]
+    vectors, features = (
+        weights.by_vector(weights.factors),
+        features[weights.factors[features, 0] == 0],
+    )
     step = 2**18 // weights.factors.shape[1] + 1
     for start in range(0, len(features), step):
         chosen = features[start : start + step]
@@ -20,7 +25,9 @@ def draw_factors(weights: Weights, features: np.ndarray, spread: float, rng: np.
         vectors[chosen] = (uniform - np.float32(0.5)) * np.float32(spread * 12**0.5)
 
 
-def untrained_unknowns(weights: Weights, families: np.ndarray, unknowns: np.ndarray, alike: np.ndarray) -> Untrained:
+def untrained_unknowns(
+    weights: Weights, families: np.ndarray, unknowns: np.ndarray, alike: np.ndarray
+) -> Untrained:
     """Pair each unknown feature that no row held with the trained features of its family."""
     idle = unknowns >= 0
     idle[idle] = weights.visits[unknowns[idle]] == 0
@@ -28,7 +35,9 @@ def untrained_unknowns(weights: Weights, families: np.ndarray, unknowns: np.ndar
     wanted[alike[idle]] = True
     members = np.flatnonzero(wanted[families] & (weights.visits[: len(families)] > 0))
     members = members[np.argsort(families[members], kind="stable")]
-    starts, ends = (np.searchsorted(families[members], alike[idle], side) for side in ("left", "right"))
+    starts, ends = (
+        np.searchsorted(families[members], alike[idle], side) for side in ("left", "right")
+    )
     pairs = zip(unknowns[idle].tolist(), starts, ends, strict=True)
     return [(unknown, members[start:end]) for unknown, start, end in pairs if end > start]
 
@@ -39,7 +48,9 @@ def fill_unknowns(heads: list[Weights], untrained: Untrained) -> None:
         for unknown, members in untrained:
             members = members[:: len(members) // 5000 + 1]
             shares = (weights.visits[members] + 1e-9) / (weights.visits[members] + 1e-9).sum()
-            weights.records[unknown, WEIGHT] = np.einsum("i,i", shares, weights.records[members, WEIGHT])
+            weights.records[unknown, WEIGHT] = np.einsum(
+                "i,i", shares, weights.records[members, WEIGHT]
+            )
             weights.factors[unknown] = np.einsum("i,ij", shares, weights.factors[members])
 
 

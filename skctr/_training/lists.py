@@ -18,7 +18,15 @@ LONGEST_LIST = 32  # a query with more rows is split at random in each epoch
 class ListTrainer(Trainer):
     """With labels, a list is rows of one query. Without, it is a click and sampled documents."""
 
-    def __init__(self, weights: Weights, pairs: Pairs, recipe: Recipe, rng: np.random.Generator, loss: int, n_negatives: int) -> None:
+    def __init__(
+        self,
+        weights: Weights,
+        pairs: Pairs,
+        recipe: Recipe,
+        rng: np.random.Generator,
+        loss: int,
+        n_negatives: int,
+    ) -> None:
         super().__init__(weights, pairs.query_rows, None, recipe, rng)
         self.longest += pairs.document_rows.longest
         self.pairs, self.loss, self.n_negatives = pairs, loss, n_negatives
@@ -28,15 +36,26 @@ class ListTrainer(Trainer):
         self.groups = pairs.queries * bool((lowest < highest).any())
 
     def _run(self, order: np.ndarray, team: Team) -> float:
-        rows_per_call = self.weights.rows_per_call(self.pairs.rows(self.pairs.queries[:64], self.pairs.documents[:64]))
+        rows_per_call = self.weights.rows_per_call(
+            self.pairs.rows(self.pairs.queries[:64], self.pairs.documents[:64])
+        )
         if self.pairs.grades is None:
             step = min(rows_per_call, 2**16) // (self.n_negatives + 1) + 1
             starts = range(0, len(order), step)
             seeded = zip(starts, self.rng.spawn(len(starts)), strict=True)
-            return sum(team.run([partial(self._sampled, order[at : at + step], rng) for at, rng in seeded]))
+            return sum(
+                team.run([partial(self._sampled, order[at : at + step], rng) for at, rng in seeded])
+            )
         order, ends = self._lists(order)
         step = rows_per_call // LONGEST_LIST + 1
-        return sum(team.run([partial(self._labelled, order, ends[at : at + step + 1]) for at in range(0, len(ends) - 1, step)]))
+        return sum(
+            team.run(
+                [
+                    partial(self._labelled, order, ends[at : at + step + 1])
+                    for at in range(0, len(ends) - 1, step)
+                ]
+            )
+        )
 
     def _lists(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Arrange the pairs as lists in random order, and return where those end."""
@@ -61,8 +80,20 @@ class ListTrainer(Trainer):
         gains = np.zeros(documents.shape)
         documents[:, 0], gains[:, 0] = pairs.documents[chosen], pairs.weights[chosen]
         ends = np.arange(len(chosen) + 1) * size
-        return self._sweep(np.repeat(pairs.queries[chosen], size), documents.ravel(), ends, gains.ravel())
+        return self._sweep(
+            np.repeat(pairs.queries[chosen], size), documents.ravel(), ends, gains.ravel()
+        )
 
-    def _sweep(self, queries: np.ndarray, documents: np.ndarray, ends: np.ndarray, gains: np.ndarray) -> float:
+    def _sweep(
+        self, queries: np.ndarray, documents: np.ndarray, ends: np.ndarray, gains: np.ndarray
+    ) -> float:
         model, scratch = self.weights.model(self.longest), np.empty((2, np.diff(ends).max()))
-        return sweep_lists(model, self.pairs.rows(queries, documents), ends, gains, self.loss, self.optimiser(), scratch)
+        return sweep_lists(
+            model,
+            self.pairs.rows(queries, documents),
+            ends,
+            gains,
+            self.loss,
+            self.optimiser(),
+            scratch,
+        )

@@ -20,7 +20,9 @@ def merge(records: np.ndarray, factors: np.ndarray, changes: list[Change]) -> No
 
     A row that one worker alone has seen gets that worker's whole step.
     """
-    features, slots = np.unique(np.concatenate([change.features for change in changes]), return_inverse=True)
+    features, slots = np.unique(
+        np.concatenate([change.features for change in changes]), return_inverse=True
+    )
     places = np.split(slots, np.cumsum([len(change.features) for change in changes])[:-1])
     lessons = [np.maximum(change.records[:, SUMS], 0) + np.float32(1e-12) for change in changes]
     totals = np.zeros((len(features), 2), np.float32)

@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from .._kernels.dense import PANEL, activation_backward, add_bias, dense_update, drop_out, steady_product
+from .._kernels.dense import (
+    PANEL,
+    activation_backward,
+    add_bias,
+    dense_update,
+    drop_out,
+    steady_product,
+)
 from .._kernels.vectors import aligned_zeros, padded
 from .._validation import require, require_array
 
@@ -44,7 +51,12 @@ class Network:
 
     @classmethod
     def create(
-        cls, sizes: list[int], activation: str, batch_norm: bool, live: np.ndarray, rng: np.random.Generator
+        cls,
+        sizes: list[int],
+        activation: str,
+        batch_norm: bool,
+        live: np.ndarray,
+        rng: np.random.Generator,
     ) -> "Network":
         """Draw the first weights. `live` marks the inputs that are not padding."""
         statistics = np.zeros((2, sum(n_out for _, n_out in cls.shapes(sizes))), np.float32)
@@ -113,7 +125,9 @@ class Network:
             unbiased = np.sqrt(1 - 0.999**self.n_steps) / (1 - 0.9**self.n_steps)
             settings = (rate * unbiased, 0.9, 0.999, 0.001)
         keep = 1 / (1 + rate * decay)
-        dense_update(self.parameters, gradients, *self.moments, tuple(map(float32, (*settings, keep))))
+        dense_update(
+            self.parameters, gradients, *self.moments, tuple(map(float32, (*settings, keep)))
+        )
         if self.batch_norm and passes[0].n_rows > 1:
             share = max(0.1, 1 / self.n_steps)
             self.statistics += share * (passes[0].statistics - self.statistics)
@@ -126,12 +140,17 @@ class Pass:
         self.network, self.dropout, self.n_rows = network, dropout, 0
         self.gradients = aligned_zeros(len(network.parameters))
         self.statistics = network.statistics.copy()
-        self._layers, self._slopes = network.layers(network.parameters), network.layers(self.gradients)
+        self._layers, self._slopes = (
+            network.layers(network.parameters),
+            network.layers(self.gradients),
+        )
         self._moments = list(network.by_layer(self.statistics))
         widths = [network.sizes[0], *(n_out for _, n_out in network.shapes(network.sizes))]
         self._values = [aligned_zeros(capacity, width) for width in widths]
         self._deltas = [aligned_zeros(capacity, width) for width in widths]
-        self._normalised = [aligned_zeros(capacity * network.batch_norm, width) for width in widths[1:]]
+        self._normalised = [
+            aligned_zeros(capacity * network.batch_norm, width) for width in widths[1:]
+        ]
 
     def inputs(self, n_rows: int) -> np.ndarray:
         """Return zeros, for the caller to fill before `forward`."""

@@ -18,7 +18,9 @@ class Pairs(NamedTuple):
 
     def take(self, chosen: np.ndarray) -> "Pairs":
         grades = None if self.grades is None else self.grades[chosen]
-        return Pairs(*self[:2], self.queries[chosen], self.documents[chosen], grades, self.weights[chosen])
+        return Pairs(
+            *self[:2], self.queries[chosen], self.documents[chosen], grades, self.weights[chosen]
+        )
 
     def rows(self, queries: np.ndarray, documents: np.ndarray) -> Rows:
         return join([self.query_rows, self.document_rows], [queries, documents])
@@ -31,7 +33,9 @@ class Pairs(NamedTuple):
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         """Return how many pairs each query has, and each document."""
         n_queries, n_documents = self.query_rows.n_rows, self.document_rows.n_rows
-        return np.bincount(self.queries, minlength=n_queries), np.bincount(self.documents, minlength=n_documents)
+        return np.bincount(self.queries, minlength=n_queries), np.bincount(
+            self.documents, minlength=n_documents
+        )
 
     def gains(self) -> np.ndarray:
         """Return how far each pair is above the lowest grade, 1 on average where it is."""

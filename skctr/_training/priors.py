@@ -9,13 +9,23 @@ field's weights, and one for each factor of each field, which for FFM means each
 from typing import Any, NamedTuple
 
 import numpy as np
+from knobs import K
 
-from .._kernels.optimisers import DECAYS, FACTOR_CURVATURE, FACTOR_DECAY, FROZEN, LINEAR_DECAY, LINEAR_SPREAD, LINEAR_SUM, SUMS, WEIGHT
+from .._kernels.optimisers import (
+    DECAYS,
+    FACTOR_CURVATURE,
+    FACTOR_DECAY,
+    FROZEN,
+    LINEAR_DECAY,
+    LINEAR_SPREAD,
+    LINEAR_SUM,
+    SUMS,
+    WEIGHT,
+)
 from .._kernels.posteriors import N_DRAWS, Noise, sum_evidence
 from .._kernels.rows import Rows
 from .._kernels.vectors import aligned_zeros, padded
 from .weights import Weights
-from knobs import K
 
 # The Gaussian approximation overstates how well clicks pin a weight down, and left alone the
 # evidence rule prunes too much. These three were chosen on held-out rows of several data sets.
@@ -27,7 +37,9 @@ _MOST_NOISE = 1.5  # the variance that products of two draws may add to a score
 
 def set_decays(weights: Weights, features: Any, penalties: Any) -> None:
     """Spread each feature's penalty over its visits, so that an epoch applies it once."""
-    weights.records[features, DECAYS] = penalties / np.maximum(weights.visits[features], 1e-3)[:, None]
+    weights.records[features, DECAYS] = (
+        penalties / np.maximum(weights.visits[features], 1e-3)[:, None]
+    )
 
 
 def row_energy(rows: Rows) -> float:
@@ -38,7 +50,9 @@ def row_energy(rows: Rows) -> float:
     return max(float(energy) / n_rows, 2.0)
 
 
-def first_precision(weights: Weights, visits: np.ndarray, energy: float, curvature: float, regression: bool) -> float:
+def first_precision(
+    weights: Weights, visits: np.ndarray, energy: float, curvature: float, regression: bool
+) -> float:
     """Return the weakest prior under which noise in the factors adds less than 1 to the variance.
 
     So few rows or many rare ids start with small factors, and well-observed ids with large ones.
@@ -47,8 +61,10 @@ def first_precision(weights: Weights, visits: np.ndarray, energy: float, curvatu
     shares, curvatures = visits / visits.sum() * energy, visits * curvature
     n_partners = 1 if weights.block == "ffm" else energy - 1
     products = max(weights.n_factors, 1) / 2 * (1 - 1 / energy) * (4 if regression else 1)
-    precision = max(K.get('p1',0.3) * energy, K.get('pmin',2.0))
-    while products * (shares @ (1 / (precision + curvatures * min(n_partners / precision, 0.1)))) ** 2 > K.get('v0',1):
+    precision = max(K.get("p1", 0.3) * energy, K.get("pmin", 2.0))
+    while products * (
+        shares @ (1 / (precision + curvatures * min(n_partners / precision, 0.1)))
+    ) ** 2 > K.get("v0", 1):
         precision *= 1.1
     return precision
 
@@ -70,24 +86,46 @@ class Sampler(NamedTuple):
 
 
 class LearnedPriors:
-    def __init__(self, weights: Weights, families: np.ndarray, regression: bool, energy: float, curvature: float, precision: float, per_energy: Any, warm_up: int) -> None:
+    def __init__(
+        self,
+        weights: Weights,
+        families: np.ndarray,
+        regression: bool,
+        energy: float,
+        curvature: float,
+        precision: float,
+        per_energy: Any,
+        warm_up: int,
+    ) -> None:
         """Start the factors' priors at `precision`.
 
         `per_energy` turns AdaGrad's sums into curvatures, which differ under row weights. For
         `warm_up` epochs the noise rises and the factors' priors wait, or they would prune factors
         that have had no time to learn.
         """
-        self.weights, self.families, self.per_energy, self.warm_up = weights, families, per_energy, warm_up
+        self.weights, self.families, self.per_energy, self.warm_up = (
+            weights,
+            families,
+            per_energy,
+            warm_up,
+        )
         self.fields, self.used = (families // 2).astype(np.uint32), slice(len(families))
         self.regression = regression
-        self.temperature = K.get('T',1.0 if regression else _TEMPERATURE)
-        self.slack = K.get('c',1.0 if regression else _LINEAR_SLACK)
+        self.temperature = K.get("T", 1.0 if regression else _TEMPERATURE)
+        self.slack = K.get("c", 1.0 if regression else _LINEAR_SLACK)
         self.linear = np.full(2 * weights.n_fields, energy / 2 / self.slack)
         shape = weights.n_fields, weights.factors.shape[1]
-        self.precisions, self.pulls = np.full(shape, precision, np.float32), np.ones(shape, np.float32)
-        self.typical = K.get('gv',1) * np.sqrt(2 * max(weights.n_factors, 1) * energy * (energy - 1))
+        self.precisions, self.pulls = (
+            np.full(shape, precision, np.float32),
+            np.ones(shape, np.float32),
+        )
+        self.typical = K.get("gv", 1) * np.sqrt(
+            2 * max(weights.n_factors, 1) * energy * (energy - 1)
+        )
         pull = (1 if weights.block == "ffm" else energy - 1) / precision
-        self.curvatures = np.outer(weights.visits[self.used], np.float32([1, pull]) * np.float32(curvature))
+        self.curvatures = np.outer(
+            weights.visits[self.used], np.float32([1, pull]) * np.float32(curvature)
+        )
         self.variance = 1.0  # of a regression's residuals
         self.n_epochs, self.frozen = 0, False
         self.apply()
@@ -123,14 +161,18 @@ class LearnedPriors:
             self.variance = min(max(2 * mean_loss, 1e-3), 1.0)
         if self.n_epochs >= min(2, self.warm_up):
             self._update_linear(average)
-        if self.weights.n_factors and not getattr(self,"hold_factors",0):
+        if self.weights.n_factors and not getattr(self, "hold_factors", 0):
             self._update_factors(average)
         self.apply()
 
     def _update_linear(self, average: Weights) -> None:
         own, curvatures = self.linear[self.families], self.curvatures[:, 0] / self.variance
         # What each weight would be under its whole prior.
-        shrunk = average.records[self.used, WEIGHT] * (self.slack * own + curvatures) / (own + curvatures)
+        shrunk = (
+            average.records[self.used, WEIGHT]
+            * (self.slack * own + curvatures)
+            / (own + curvatures)
+        )
         determined = np.bincount(self.families, curvatures / (own + curvatures), len(self.linear))
         squares = np.bincount(self.families, shrunk**2, len(self.linear))
         self.linear = np.sqrt(self.linear * (determined + 1) / (squares + 0.25))
@@ -139,25 +181,46 @@ class LearnedPriors:
         weights, by_vector = self.weights, self.weights.by_vector
         sums = np.zeros((4, *self.pulls.shape), np.float32)
         curvatures = self.curvatures[:, 1] / np.float32(self.variance)
-        sum_evidence(average.factors, self.fields, curvatures, weights.visits, self.precisions, self.pulls, sums)
+        sum_evidence(
+            average.factors,
+            self.fields,
+            curvatures,
+            weights.visits,
+            self.precisions,
+            self.pulls,
+            sums,
+        )
         determined, squares, sizes, variances = (by_vector(part).astype(float) for part in sums)
         sizes, variances = (sizes + variances / 2) / weights.n_seen, variances / weights.n_seen
         pulls = self._partners(sizes)
         if not weights.network:  # whose pull on the factors is not theirs on each other
             n_trained = weights.n_factors * max(pulls.shape[1] - 1, 1)
-            by_vector(self.pulls)[:] = pulls * n_trained / (pulls.sum(axis=(1, 2), keepdims=True) + 1e-20)
+            by_vector(self.pulls)[:] = (
+                pulls * n_trained / (pulls.sum(axis=(1, 2), keepdims=True) + 1e-20)
+            )
         precisions = by_vector(self.precisions)
         if self.n_epochs > self.warm_up or self.warm_up == 1:
-            a=K.get('av',1)
-            estimate = (K.get('g1',_FACTOR_EVIDENCE) * determined + a) / (squares + a / self.typical)
+            a = K.get("av", 1)
+            estimate = (K.get("g1", _FACTOR_EVIDENCE) * determined + a) / (
+                squares + a / self.typical
+            )
             precisions[:] = np.maximum(np.sqrt(precisions * estimate), 0.3)
-        noise = (variances * self._partners(variances)).sum() / 2 * (4 / self.variance if self.regression else 1)
-        precisions *= max(noise / K.get('cap',_MOST_NOISE), 1) ** 0.5
+        noise = (
+            (variances * self._partners(variances)).sum()
+            / 2
+            * (4 / self.variance if self.regression else 1)
+        )
+        precisions *= max(noise / K.get("cap", _MOST_NOISE), 1) ** 0.5
 
     def _partners(self, by_field: np.ndarray) -> np.ndarray:
         """Sum, for each factor of each field, the values of the factors that it multiplies."""
-        per_row = np.bincount(self.fields, self.weights.visits[self.used], len(by_field)) / self.weights.n_seen
-        alone = np.clip(2 - per_row, 0, 1)[:, None, None]  # one feature a row has no pair in its field
+        per_row = (
+            np.bincount(self.fields, self.weights.visits[self.used], len(by_field))
+            / self.weights.n_seen
+        )
+        alone = np.clip(2 - per_row, 0, 1)[
+            :, None, None
+        ]  # one feature a row has no pair in its field
         if self.weights.block == "ffm":
             return by_field.transpose(1, 0, 2) * (1 - alone * np.eye(len(by_field))[..., None])
         return by_field.sum(axis=0) - alone * by_field

@@ -21,7 +21,9 @@ def _spans(size: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, size)) for start in range(0, size, step))
 
 
-def top_k(queries: np.ndarray, documents: np.ndarray, k: int, exclude: sparse.csr_matrix | None) -> tuple[np.ndarray, np.ndarray]:
+def top_k(
+    queries: np.ndarray, documents: np.ndarray, k: int, exclude: sparse.csr_matrix | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each query's best documents and their scores; -1 and -inf where too few are left."""
     k = min(k, len(documents))
     best, indices = np.full((len(queries), k), -np.inf, np.float32), np.full((len(queries), k), -1)
@@ -31,17 +33,27 @@ def top_k(queries: np.ndarray, documents: np.ndarray, k: int, exclude: sparse.cs
         hidden = None if exclude is None else exclude[rows].tocsc()
         for columns in _spans(len(documents), step):
             left, right = queries[rows], documents[columns]
-            scores = np.matmul(left, right.T, out=room[: len(left) * len(right)].reshape(len(left), -1))
+            scores = np.matmul(
+                left, right.T, out=room[: len(left) * len(right)].reshape(len(left), -1)
+            )
             if hidden is not None:
                 _hide(scores.T, hidden[:, columns].T)
             keep_best(scores, columns.start, best[rows], indices[rows])
         order = np.lexsort((indices[rows], -best[rows]))
-        best[rows], indices[rows] = (np.take_along_axis(part[rows], order, 1) for part in (best, indices))
+        best[rows], indices[rows] = (
+            np.take_along_axis(part[rows], order, 1) for part in (best, indices)
+        )
     n_found = int((indices >= 0).any(axis=0).sum())
     return indices[:, :n_found], best[:, :n_found]
 
 
-def catalogue_ndcg(queries: np.ndarray, documents: np.ndarray, clicks: sparse.csr_matrix, exclude: sparse.csr_matrix | None, k: float) -> np.ndarray:
+def catalogue_ndcg(
+    queries: np.ndarray,
+    documents: np.ndarray,
+    clicks: sparse.csr_matrix,
+    exclude: sparse.csr_matrix | None,
+    k: float,
+) -> np.ndarray:
     """Return each query's NDCG of its clicks among all the documents, with ties scored fairly."""
     reach = np.append(0, np.cumsum(discounts(np.arange(len(documents)), k)))
     gained = np.zeros(len(queries))
@@ -54,6 +66,8 @@ def catalogue_ndcg(queries: np.ndarray, documents: np.ndarray, clicks: sparse.cs
             scores[owners, own] = kept
         above, level = counts = np.empty((2, len(own)), np.int64)
         count_rivals(scores, owners, own, counts)
-        gained[rows] = np.bincount(owners, (reach[level] - reach[above]) / (level - above), len(scores))
+        gained[rows] = np.bincount(
+            owners, (reach[level] - reach[above]) / (level - above), len(scores)
+        )
     ideal = reach[np.diff(clicks.indptr)]
     return gained / np.where(ideal > 0, ideal, np.nan)

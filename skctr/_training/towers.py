@@ -43,7 +43,9 @@ class Tower(NamedTuple):
     def embed(self, rows: Rows, n_threads: int = 1) -> np.ndarray:
         """Return a unit vector for each row. A row without features gets the first axis."""
         network = self.weights.network
-        vectors = np.empty((rows.n_rows, network.sizes[-1] if network else self.weights.n_factors), np.float32)
+        vectors = np.empty(
+            (rows.n_rows, network.sizes[-1] if network else self.weights.n_factors), np.float32
+        )
 
         def fill(start: int) -> None:
             order = np.arange(start, min(start + 256, rows.n_rows))
@@ -82,7 +84,9 @@ class TowerPass:
         if self.layers is None:
             gradients = np.zeros_like(self.bags)
         else:
-            gradients = self.layers.backward(slopes if self.tower.residual else slopes * (1 - self.raw**2))
+            gradients = self.layers.backward(
+                slopes if self.tower.residual else slopes * (1 - self.raw**2)
+            )
         if self.layers is None or self.tower.residual:
             gradients[:, : slopes.shape[1]] += slopes
         if not self.tower.residual:
@@ -91,10 +95,23 @@ class TowerPass:
 
 
 class TowerTrainer(Trainer):
-    def __init__(self, towers: list[Tower], pairs: Pairs, recipe: Recipe, rng: np.random.Generator, gamma: float, n_negatives: int | None) -> None:
+    def __init__(
+        self,
+        towers: list[Tower],
+        pairs: Pairs,
+        recipe: Recipe,
+        rng: np.random.Generator,
+        gamma: float,
+        n_negatives: int | None,
+    ) -> None:
         super().__init__(towers[0].weights, pairs.query_rows, None, recipe, rng)
         self.longest = max(self.longest, pairs.document_rows.longest)
-        self.towers, self.pairs, self.gamma, self.n_negatives = towers, pairs, float32(gamma), n_negatives
+        self.towers, self.pairs, self.gamma, self.n_negatives = (
+            towers,
+            pairs,
+            float32(gamma),
+            n_negatives,
+        )
         self.gains = pairs.gains()
         # A document clicked more often for a query outranks one clicked less, as a higher grade does.
         self.known = pairs.matrix(pairs.weights * self.gains)
@@ -119,37 +136,69 @@ class TowerTrainer(Trainer):
         size = min(recipe.batch_size, len(order))
         sides = [
             TowerPass(self.towers[0], pairs.query_rows, size, recipe.dropout),
-            TowerPass(self.towers[1], pairs.document_rows, 3 * size + (self.n_negatives or 0), recipe.dropout),
+            TowerPass(
+                self.towers[1],
+                pairs.document_rows,
+                3 * size + (self.n_negatives or 0),
+                recipe.dropout,
+            ),
         ]
         optimiser, summed = self.optimiser(recipe.embedding_rate), 0.0
         for batch in np.array_split(order, -(-len(order) // size)):
             loss, gradients = self.differentiate(batch, sides, team)
             summed += loss
-            team.run([partial(self._update_tables, sides, gradients, optimiser), partial(self._update_layers, sides)])
+            team.run(
+                [
+                    partial(self._update_tables, sides, gradients, optimiser),
+                    partial(self._update_layers, sides),
+                ]
+            )
         return summed
 
-    def _update_tables(self, sides: list[TowerPass], gradients: list[np.ndarray], optimiser: tuple) -> None:
+    def _update_tables(
+        self, sides: list[TowerPass], gradients: list[np.ndarray], optimiser: tuple
+    ) -> None:
         for side, gradient in zip(sides, gradients, strict=True):
             weights = side.tower.weights
-            unpool(weights.model(block="fm"), weights.wiring, side.rows, side.order, gradient, optimiser, None, True)
+            unpool(
+                weights.model(block="fm"),
+                weights.wiring,
+                side.rows,
+                side.order,
+                gradient,
+                optimiser,
+                None,
+                True,
+            )
 
     def _update_layers(self, sides: list[TowerPass]) -> None:
         passes, recipe = [side.layers for side in sides if side.layers], self.recipe
         shared = self.towers[0].weights is self.towers[1].weights
         for group in [passes] if shared and passes else [[one] for one in passes]:
-            group[0].network.update(group, recipe.dense_solver, self.pace * recipe.dense_rate, recipe.dense_decay)
+            group[0].network.update(
+                group, recipe.dense_solver, self.pace * recipe.dense_rate, recipe.dense_decay
+            )
 
-    def differentiate(self, batch: np.ndarray, sides: list[TowerPass], team: Team) -> tuple[float, list[np.ndarray]]:
+    def differentiate(
+        self, batch: np.ndarray, sides: list[TowerPass], team: Team
+    ) -> tuple[float, list[np.ndarray]]:
         """Return a batch's loss, and for each side the gradient by its sums of embeddings."""
         pairs, rng = self.pairs, self.rng
         contrasted = np.flatnonzero(self.n_lower[batch])
         lower = self.first[batch[contrasted]] + rng.integers(self.n_lower[batch[contrasted]])
         n_drawn = max(len(batch), self.n_negatives) if self.n_negatives else 0
         drawn = rng.integers(len(self.shares), size=n_drawn)
-        offered = np.concatenate([pairs.documents[batch], pairs.documents[self.by_gain[lower]], drawn])
+        offered = np.concatenate(
+            [pairs.documents[batch], pairs.documents[self.by_gain[lower]], drawn]
+        )
         documents, places = np.unique(offered, return_inverse=True)
         own, hard, others = np.split(places, [len(batch), len(batch) + len(lower)])
-        orders = zip(sides, (pairs.queries[batch], documents), rng.integers(2**31, size=2).tolist(), strict=True)
+        orders = zip(
+            sides,
+            (pairs.queries[batch], documents),
+            rng.integers(2**31, size=2).tolist(),
+            strict=True,
+        )
         left, right = team.run([partial(side.forward, order, seed) for side, order, seed in orders])
 
         rows = np.arange(len(batch))
@@ -168,20 +217,36 @@ class TowerTrainer(Trainer):
             slopes[rows[alone], own[alone]] += pair_slopes
             loss += pair_loss
         slopes *= self.gamma
-        tasks = [lambda: sides[0].backward(slopes @ right), lambda: sides[1].backward(slopes.T @ left)]
+        tasks = [
+            lambda: sides[0].backward(slopes @ right),
+            lambda: sides[1].backward(slopes.T @ left),
+        ]
         return loss, team.run(tasks)
 
-    def _softmax(self, batch: np.ndarray, documents: np.ndarray, own: np.ndarray, logits: np.ndarray) -> tuple[float, np.ndarray]:
+    def _softmax(
+        self, batch: np.ndarray, documents: np.ndarray, own: np.ndarray, logits: np.ndarray
+    ) -> tuple[float, np.ndarray]:
         rows, known = np.arange(len(batch)), self.known
         clicked = logits[rows, own]
         self.columns[documents] = np.arange(len(documents))
-        mask_positives(known.indptr, known.indices, known.data, self.pairs.queries[batch], self.grades[batch], self.columns, logits)
+        mask_positives(
+            known.indptr,
+            known.indices,
+            known.data,
+            self.pairs.queries[batch],
+            self.grades[batch],
+            self.columns,
+            logits,
+        )
         self.columns[documents] = -1
         logits[rows, own] = clicked
         top = logits.max(axis=1)
         logits -= top[:, None]
         np.exp(np.maximum(logits, -40, out=logits), out=logits)  # the floor keeps denormals out
-        totals, weights = logits.sum(axis=1), (self.pairs.weights[batch] * self.gains[batch]).astype(float32)
+        totals, weights = (
+            logits.sum(axis=1),
+            (self.pairs.weights[batch] * self.gains[batch]).astype(float32),
+        )
         logits *= (weights / totals)[:, None]
         logits[rows, own] -= weights
         return float(weights @ (np.log(totals) + top - clicked)), logits
@@ -190,7 +255,14 @@ class TowerTrainer(Trainer):
         """Order the labelled pairs of different queries, where a query has no contrast of its own."""
         gains, weights = self.gains[chosen], self.pairs.weights[chosen]
         from knobs import K
-        better = (gains[:, None] > gains) * np.sqrt(np.outer(weights, weights)) * (4 * K.get('pw',1) / len(chosen))
+
+        better = (
+            (gains[:, None] > gains)
+            * np.sqrt(np.outer(weights, weights))
+            * (4 * K.get("pw", 1) / len(chosen))
+        )
         margins = matches[:, None] - matches
         pulls = better * expit(-margins)
-        return float((better * np.logaddexp(0, -margins)).sum()), pulls.sum(axis=0) - pulls.sum(axis=1)
+        return float((better * np.logaddexp(0, -margins)).sum()), pulls.sum(axis=0) - pulls.sum(
+            axis=1
+        )

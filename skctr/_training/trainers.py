@@ -8,11 +8,10 @@ from numpy import float32
 
 from .._kernels.losses import apply_loss
 from .._kernels.optimisers import Optimiser
-from .._kernels.posteriors import Noise
 from .._kernels.pooling import pool, unpool
+from .._kernels.posteriors import Noise
 from .._kernels.rows import UNWEIGHTED, Rows, tally
 from .._kernels.sweep import Targets, add_scores, sweep
-from .._kernels.vectors import aligned_zeros, padded
 from .merging import Change, merge
 from .network import Pass
 from .priors import LearnedPriors, Sampler
@@ -32,8 +31,16 @@ class Trainer:
 
     least_to_cool = 2000
 
-    def __init__(self, weights: Weights, rows: Rows, targets: Any, recipe: Recipe, rng: np.random.Generator) -> None:
-        self.weights, self.rows, self.targets, self.recipe, self.rng = weights, rows, targets, recipe, rng
+    def __init__(
+        self, weights: Weights, rows: Rows, targets: Any, recipe: Recipe, rng: np.random.Generator
+    ) -> None:
+        self.weights, self.rows, self.targets, self.recipe, self.rng = (
+            weights,
+            rows,
+            targets,
+            recipe,
+            rng,
+        )
         self.longest = rows.longest
         self.priors: LearnedPriors | None = None
         self.sampler: Sampler | None = None
@@ -54,7 +61,9 @@ class Trainer:
         """Learn from the rows in `order`, and return their summed loss."""
         summed, start = 0.0, 0
         self.sampler = self.priors.sampler() if self.priors else None
-        for share, self.heat in COOLING if self.recipe.cools and len(order) >= self.least_to_cool else [(1, 1)]:
+        for share, self.heat in (
+            COOLING if self.recipe.cools and len(order) >= self.least_to_cool else [(1, 1)]
+        ):
             end = round(share * len(order))
             summed += self._run(order[start:end], team)
             start = end
@@ -69,7 +78,15 @@ class Trainer:
         model, optimiser = self.weights.model(self.longest), self.optimiser()
         step = self.weights.rows_per_call(self.rows)
         return sum(
-            sweep(model, self.rows, order[at : at + step], self.noise(), optimiser, self.targets, _NO_SCORES)
+            sweep(
+                model,
+                self.rows,
+                order[at : at + step],
+                self.noise(),
+                optimiser,
+                self.targets,
+                _NO_SCORES,
+            )
             for at in range(0, len(order), step)
         )
 
@@ -109,10 +126,14 @@ class ParallelTrainer(Trainer):
         weights, hot, n_threads = self.weights, self.hot, team.size
         owners = order * n_threads // self.rows.n_rows
         shares = [order[owners == thread] for thread in range(n_threads)]
-        n_rounds = max(max(map(len, shares)) // min(4 * weights.rows_per_call(self.rows), 32_768), 4)
+        n_rounds = max(
+            max(map(len, shares)) // min(4 * weights.rows_per_call(self.rows), 32_768), 4
+        )
         first = self.rows.n_features - n_threads * len(hot)
         copies = [slice(first + t * len(hot), first + (t + 1) * len(hot)) for t in range(n_threads)]
-        models = [weights.model(self.longest)._replace(bias=aligned_copy(weights.bias)) for _ in shares]
+        models = [
+            weights.model(self.longest)._replace(bias=aligned_copy(weights.bias)) for _ in shares
+        ]
         optimisers = [self.optimiser() for _ in shares]
         slots, summed = np.arange(len(hot) + 1), 0.0
         records = np.concatenate([weights.records[hot], weights.bias])
@@ -122,16 +143,26 @@ class ParallelTrainer(Trainer):
             model, own = models[thread], copies[thread]
             weights.records[own], model.bias[:] = records[:-1], records[-1]
             weights.factors[own] = factors[:-1]
-            loss = sweep(model, self.rows, part, noise, optimisers[thread], self.targets, _NO_SCORES)
+            loss = sweep(
+                model, self.rows, part, noise, optimisers[thread], self.targets, _NO_SCORES
+            )
             moved = np.concatenate([weights.records[own], model.bias]) - records
-            return loss, Change(slots, moved, np.concatenate([weights.factors[own], factors[-1:]]) - factors)
+            return loss, Change(
+                slots, moved, np.concatenate([weights.factors[own], factors[-1:]]) - factors
+            )
 
         for parts in zip(*(np.array_split(share, n_rounds) for share in shares), strict=True):
             noise = self.noise()
-            results = team.run([partial(work, thread, part, noise) for thread, part in enumerate(parts)])
+            results = team.run(
+                [partial(work, thread, part, noise) for thread, part in enumerate(parts)]
+            )
             merge(records, factors, [change for _, change in results])
             summed += sum(loss for loss, _ in results)
-        weights.records[hot], weights.bias[:], weights.factors[hot] = records[:-1], records[-1], factors[:-1]
+        weights.records[hot], weights.bias[:], weights.factors[hot] = (
+            records[:-1],
+            records[-1],
+            factors[:-1],
+        )
         return summed
 
 
@@ -168,33 +199,60 @@ class NetworkTrainer(Trainer):
         def update_tables(results: list[tuple], noise: Noise | None) -> float:
             summed = 0.0
             for batch, deep_scores, gradients in results:
-                summed += sweep(models[0], self.rows, batch, noise, optimiser, self.targets, deep_scores)
+                summed += sweep(
+                    models[0], self.rows, batch, noise, optimiser, self.targets, deep_scores
+                )
                 decay = weights.block == "linear"
-                unpool(table, weights.wiring, self.rows, batch, gradients, embedding_optimiser, noise, decay)
+                unpool(
+                    table,
+                    weights.wiring,
+                    self.rows,
+                    batch,
+                    gradients,
+                    embedding_optimiser,
+                    noise,
+                    decay,
+                )
             return summed
 
         rate = self.pace * recipe.dense_rate
-        update_network = partial(network.update, passes, recipe.dense_solver, rate, recipe.dense_decay)
+        update_network = partial(
+            network.update, passes, recipe.dense_solver, rate, recipe.dense_decay
+        )
         ends = np.linspace(0, len(order), n_batches * n_shards + 1).astype(int).tolist()
         seeds, summed = self.rng.integers(2**31, size=len(ends)).tolist(), 0.0
         for step, first in enumerate(range(0, n_batches * n_shards, n_shards)):
             if step % 16 == 0:
                 noise = self.noise()
-            results = team.run([
-                partial(differentiate, at - first, order[ends[at] : ends[at + 1]], noise, seeds[at])
-                for at in range(first, first + n_shards)
-            ])
+            results = team.run(
+                [
+                    partial(
+                        differentiate, at - first, order[ends[at] : ends[at + 1]], noise, seeds[at]
+                    )
+                    for at in range(first, first + n_shards)
+                ]
+            )
             summed += team.run([partial(update_tables, results, noise), update_network])[0]
         return summed
 
 
 def build_trainers(
-    heads: list[Weights], rows: Rows, targets: list[Targets], recipe: Recipe, rng: np.random.Generator
+    heads: list[Weights],
+    rows: Rows,
+    targets: list[Targets],
+    recipe: Recipe,
+    rng: np.random.Generator,
 ) -> list[Trainer]:
     kind: Any = NetworkTrainer if heads[0].network else Trainer
-    if kind is Trainer and recipe.n_threads > 1 and rows.n_rows >= LEAST_THREAD_ROWS * recipe.n_threads:
+    if (
+        kind is Trainer
+        and recipe.n_threads > 1
+        and rows.n_rows >= LEAST_THREAD_ROWS * recipe.n_threads
+    ):
         rows, hot = with_hot_copies(rows, recipe.n_threads)
         kind = partial(ParallelTrainer, hot=hot)
     for weights in heads:
         weights.make_room(rows.n_features)
-    return [kind(weights, rows, own, recipe, rng) for weights, own in zip(heads, targets, strict=True)]
+    return [
+        kind(weights, rows, own, recipe, rng) for weights, own in zip(heads, targets, strict=True)
+    ]

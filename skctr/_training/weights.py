@@ -97,7 +97,9 @@ class Weights:
             require_array(levels, np.float32, (None,), "wiring")
             require_array(level_places, np.int64, levels.shape, "wiring")
             require(self.block != "ffm" and self.n_factors, "wiring")
-            require((places <= n_inputs - length).all() and (level_places < n_inputs).all(), "wiring")
+            require(
+                (places <= n_inputs - length).all() and (level_places < n_inputs).all(), "wiring"
+            )
 
     @property
     def trainable(self) -> bool:
@@ -109,33 +111,57 @@ class Weights:
         return [self.bias, self.records, self.factors, *dense]
 
     def copy(self) -> "Weights":
-        tables = {name: aligned_copy(getattr(self, name)) for name in ("bias", "records", "factors", "visits")}
+        tables = {
+            name: aligned_copy(getattr(self, name))
+            for name in ("bias", "records", "factors", "visits")
+        }
         return replace(self, **tables, network=copy.deepcopy(self.network))
 
     def trimmed(self, n_features: int, training_state: bool) -> "Weights":
         """Return a view without spare rows, and perhaps with only what scoring needs."""
-        kept = replace(self, records=self.records[:n_features], factors=self.factors[:n_features], visits=self.visits[:n_features])
+        kept = replace(
+            self,
+            records=self.records[:n_features],
+            factors=self.factors[:n_features],
+            visits=self.visits[:n_features],
+        )
         if not training_state:
             kept.records, kept.visits = np.ascontiguousarray(kept.records[:, :1]), kept.visits[:0]
-            kept.network = self.network and replace(self.network, moments=np.zeros((2, 0), np.float32))
+            kept.network = self.network and replace(
+                self.network, moments=np.zeros((2, 0), np.float32)
+            )
         return kept
 
     def part(self, features: np.ndarray) -> "Weights":
         """Return a copy with only these rising features, numbered from 0."""
-        part = replace(self, records=self.records[features], factors=self.factors[features], visits=self.visits[:0])
+        part = replace(
+            self,
+            records=self.records[features],
+            factors=self.factors[features],
+            visits=self.visits[:0],
+        )
         if self.wiring:
             own = features[features < len(self.wiring.levels)]
-            part.wiring = Wiring(self.wiring.places, self.wiring.level_places[own], self.wiring.levels[own])
+            part.wiring = Wiring(
+                self.wiring.places, self.wiring.level_places[own], self.wiring.levels[own]
+            )
         return part
 
     def make_room(self, n_rows: int) -> None:
         """Make the tables writable, with at least `n_rows` rows. They grow by half at a time."""
         held = len(self.records)
-        if n_rows > held or not all(array.flags.writeable for array in (*self.arrays(), self.visits)):
+        if n_rows > held or not all(
+            array.flags.writeable for array in (*self.arrays(), self.visits)
+        ):
             size = max(n_rows, held + held // 2) if n_rows > held else held
-            check_size(2 * size * (self.factors.shape[1] + RECORD), "Set max_features on the encoder.")
+            check_size(
+                2 * size * (self.factors.shape[1] + RECORD), "Set max_features on the encoder."
+            )
             self.bias, self.visits = aligned_copy(self.bias), aligned_copy(self.visits, size)
-            self.records, self.factors = aligned_copy(self.records, size), aligned_copy(self.factors, size)
+            self.records, self.factors = (
+                aligned_copy(self.records, size),
+                aligned_copy(self.factors, size),
+            )
             self.records[held:, SUMS] = FIRST_SUM
             self.network = copy.deepcopy(self.network)
 
@@ -149,7 +175,10 @@ class Weights:
         """Return each row's `sum_i x_i v_i`, over one field or all, in the shape of `by_vector`."""
         if field is not None:
             rows = keep_entries(rows, rows.fields[rows.features] == field)
-        matrix = sparse.csr_matrix((rows.full_values, rows.features.view(np.int32), rows.offsets), (rows.n_rows, len(self.factors)))
+        matrix = sparse.csr_matrix(
+            (rows.full_values, rows.features.view(np.int32), rows.offsets),
+            (rows.n_rows, len(self.factors)),
+        )
         return self.by_vector(matrix @ self.factors)
 
     def rescale(self, scale: float, shift: float) -> None:
@@ -167,7 +196,9 @@ class Weights:
     def model(self, longest: int = 0, block: str | None = None) -> Any:
         """Return the kernels' view, with scratch of its own for training on rows this long."""
         linear = Linear(self.bias, self.records)
-        return BLOCKS[block or self.block].build(linear, self.factors, self.n_factors, self.n_fields, longest)
+        return BLOCKS[block or self.block].build(
+            linear, self.factors, self.n_factors, self.n_fields, longest
+        )
 
     def rows_per_call(self, rows: Rows) -> int:
         work = len(rows.features) / max(rows.n_rows, 1) * (self.factors.shape[1] + 16) + 16
@@ -179,7 +210,10 @@ class Weights:
         scores = np.zeros(rows.n_rows, np.float32)
         step = min(self.rows_per_call(rows), max(rows.n_rows // n_threads + 1, 2048))
         starts = range(0, rows.n_rows, step)
-        tasks = [partial(self._score_slice, rows, start, scores[start : start + step]) for start in starts]
+        tasks = [
+            partial(self._score_slice, rows, start, scores[start : start + step])
+            for start in starts
+        ]
         with Team(min(n_threads, len(tasks))) as team:
             team.run(tasks)
         return scores

@@ -41,7 +41,10 @@ def matching(model, train, test):
 
 def recommending(model, train, test):
     """MovieLens 1M: rank all the items that a user does not have in the training rows."""
-    users, items = test["user"].unique().tolist(), pd.concat([train, test])["item"].unique().tolist()
+    users, items = (
+        test["user"].unique().tolist(),
+        pd.concat([train, test])["item"].unique().tolist(),
+    )
     indices, _ = model.fit(train).top_k(users, items, k=100, exclude=_matrix(train, users, items))
     return {"NDCG@10": _top_quality(indices, _matrix(test, users, items))[0]}
 
