@@ -149,21 +149,13 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return `column=value` for each output column."""
         check_is_fitted(self)
-        if input_features is not None:
-            if len(input_features) != self.n_features_in_:
-                raise ValueError(
-                    "input_features should have length equal to the number of columns."
-                )
-            if list(getattr(self, "feature_names_in_", input_features)) != list(input_features):
-                raise ValueError("input_features is not equal to feature_names_in_.")
+        given = self._input_names(input_features)
         vocabulary, names = self._vocabulary, self.field_names_
         values = vocabulary.spell(np.arange(len(vocabulary)))
         pairs = zip(vocabulary.fields.tolist(), values, strict=True)
         spelled = np.array([f"{names[field]}={value}" for field, value in pairs], object)
         if isinstance(self._layout, DenseLayout):
             return spelled
-        given = self._names if input_features is None else input_features
-        given = given if len(given) else [f"x{j}" for j in range(self.n_features_in_)]
         return np.array([*given, *spelled[vocabulary.groups > 0]], object)
 
     @property
@@ -242,6 +234,16 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
             _reserve(fields, vocabulary, share_text)
         self._vocabulary = vocabulary
         return X
+
+    def _input_names(self, given: Any) -> list[str]:
+        """Return the columns' names, after scikit-learn's checks of any `input_features`."""
+        if given is None:
+            return self._names or [f"x{j}" for j in range(self.n_features_in_)]
+        if len(given) != self.n_features_in_:
+            raise ValueError("input_features should have length equal to the number of columns.")
+        if list(getattr(self, "feature_names_in_", given)) != list(given):
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        return list(given)
 
     def _stated_kinds(self, names: list[str]) -> dict[int, str]:
         check_parameters(self, _RULES)

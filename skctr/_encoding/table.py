@@ -43,6 +43,21 @@ def take_cells(column: Any, rows: slice | np.ndarray) -> Any:
     return column[rows] if isinstance(column, np.ndarray) else column.take(rows)
 
 
+def first_row(table: Table) -> dict[str, Any]:
+    """Return the first cell of each column, as a plain Python value."""
+
+    def plain(cell: Any) -> Any:
+        return (
+            cell.as_py()
+            if hasattr(cell, "as_py")
+            else cell.to_list()
+            if hasattr(cell, "to_list")
+            else cell
+        )
+
+    return {name: plain(column[0]) for name, column in zip(table.names, table.columns, strict=True)}
+
+
 def objects(cells: Sequence[Any]) -> np.ndarray:
     """Return an object array with one item a cell, even where the cells are lists."""
     return np.fromiter(cells, object, len(cells))

@@ -41,6 +41,7 @@ class Census(NamedTuple):
     fields: np.ndarray
     labels: Callable[[np.ndarray], np.ndarray]  # spelling is slow, so it waits for admission
     min_count: int
+    n_rare: float = 0.0  # the count of any values left out for being too rare
 
 
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -177,13 +178,9 @@ class Vocabulary:
                 tags_of(census.group, census.keys[chosen]), counts, census.min_count
             )
         frequent = np.flatnonzero(counts >= census.min_count)
-        if (
-            len(frequent) < len(chosen)
-            and (unknown := self.find(census.group, reserved_keys(0))[0]) != NOT_FOUND
-        ):
-            self.counts[unknown] += (
-                census.counts[chosen].sum() - census.counts[chosen[frequent]].sum()
-            )
+        n_rare = census.n_rare + census.counts[chosen].sum() - census.counts[chosen[frequent]].sum()
+        if n_rare and (unknown := self.find(census.group, reserved_keys(0))[0]) != NOT_FOUND:
+            self.counts[unknown] += n_rare
         if census.min_count > 1:  # frequent features side by side share cache lines and pages
             frequent = frequent[np.argsort(-counts[frequent], kind="stable")]
         chosen = chosen[frequent]

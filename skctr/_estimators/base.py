@@ -292,7 +292,12 @@ class Model(BaseEstimator):
     def _factors(self) -> np.ndarray:
         check_is_fitted(self)
         factors = self._by_column([weights.by_vector(weights.factors) for weights in self._heads])
-        return factors[0] if len(factors) == 1 else factors
+        return (factors[0] if len(factors) == 1 else factors) * self._factor_unit
+
+    @property
+    def _factor_unit(self) -> float:
+        """What turns the kernels' factors into those of the score that the user sees."""
+        return 1.0
 
     @property
     def fields_(self) -> np.ndarray:

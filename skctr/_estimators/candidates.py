@@ -12,7 +12,7 @@ from .._encoding.cells import read_cells
 from .._encoding.columns import Field, blame
 from .._encoding.dense import DenseLayout, encode_keys
 from .._encoding.encoder import FieldEncoder
-from .._encoding.table import Table, align, objects, read
+from .._encoding.table import Table, align, first_row, objects, read
 from .._kernels.candidates import add_ffm_candidates
 from .._kernels.optimisers import WEIGHT
 from .._kernels.rows import Rows, join
@@ -27,15 +27,7 @@ def _record(context: Any) -> dict[str, Any]:
     table = read(context)
     if not isinstance(table, Table) or not table.named or table.n_rows != 1:
         raise ValueError("context must be a dict, a Series or a frame of one row.")
-    cells = [column[0] for column in table.columns]
-    return {
-        name: cell.as_py()
-        if hasattr(cell, "as_py")
-        else cell.to_list()
-        if hasattr(cell, "to_list")
-        else cell
-        for name, cell in zip(table.names, cells, strict=True)
-    }
+    return first_row(table)
 
 
 def _table(candidates: Any) -> Table:

@@ -20,6 +20,7 @@ from .targets import Task
 from .workload import Summary, Visits, Workload
 
 ENTRY_BUDGET = 2.5e8  # max_iter="auto" allows as many epochs as visit this many entries
+MOST_CHECKS = 8  # in an epoch
 
 
 class Fitting(Model):
@@ -175,6 +176,7 @@ class Fitting(Model):
             return loss
 
         n_parts = -(-work.summary.n_rows // epochs.recipe.rows_per_check) if work.validation else 1
+        n_parts = min(n_parts, MOST_CHECKS, len(work.chosen))
         epochs.run(
             work.chosen,
             self._heads[0].n_seen,

@@ -24,7 +24,7 @@ MOST_CLASSES = 1000
 LOSSES = {"log_loss": LOGISTIC, "hinge": HINGE, "squared_error": SQUARED}
 
 
-def _labels(y: Any) -> np.ndarray:
+def read_labels(y: Any) -> np.ndarray:
     y = column_or_1d(y, warn=True)
     if pd.isna(y).any():
         raise ValueError("Input y contains NaN, or another missing value.")
@@ -62,7 +62,7 @@ class Classifier(ClassifierMixin, Pointwise):
         self.classes_ = classes
 
     def _read_y(self, y: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-        y = _labels(y)
+        y = read_labels(y)
         codes, labels = pd.factorize(y)
         labels = labels.astype(y.dtype)
         if not hasattr(self, "classes_"):
@@ -117,8 +117,8 @@ class Classifier(ClassifierMixin, Pointwise):
 
     def _open_stream(self, y: Any, classes: Any) -> None:
         if classes is not None:
-            self._set_classes(_labels(classes))
-        elif y is not None and len(seen := pd.unique(labels := _labels(y))) == 1:
+            self._set_classes(read_labels(classes))
+        elif y is not None and len(seen := pd.unique(labels := read_labels(y))) == 1:
             if labels.dtype.kind not in "biuf" or seen[0] not in (-1, 0, 1):
                 raise ValueError("The first chunk has only one class, so pass classes.")
             self._set_classes(np.array([min(seen[0], 0), 1], labels.dtype))
@@ -168,7 +168,7 @@ class Regressor(RegressorMixin, Pointwise):
         return Task(SQUARED, 0, self.target_mean_, self.target_scale_, self._n_threads)
 
     def _read_y(self, y: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-        y = _labels(y)
+        y = read_labels(y)
         if y.dtype.kind == "c":
             raise ValueError("Complex data not supported in y.")
         y = y.astype(float)
@@ -217,6 +217,6 @@ class Regressor(RegressorMixin, Pointwise):
     def intercept_(self) -> float:
         return float(self._outputs(self._heads[0].bias[:, :1])[0])
 
-    def _factors(self) -> np.ndarray:
-        factors = super()._factors()
-        return factors if self._block == "linear" else factors * self.target_scale_**0.5
+    @property
+    def _factor_unit(self) -> float:
+        return 1.0 if self._block == "linear" else self.target_scale_**0.5

@@ -119,6 +119,14 @@ def join(parts: list[Rows], picks: list[np.ndarray] | None = None) -> Rows:
     return Rows(offsets, features, values if has_values else None, parts[-1].fields)
 
 
+def stack(parts: list[Rows]) -> Rows:
+    """Set rows one below another."""
+    offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
+    has_values = any(part.values is not None for part in parts)
+    values = np.concatenate([part.full_values for part in parts]) if has_values else None
+    return Rows(offsets, np.concatenate([part.features for part in parts]), values, parts[0].fields)
+
+
 def owners_of(offsets: np.ndarray) -> np.ndarray:
     """Return the row of each entry."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))

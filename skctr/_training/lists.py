@@ -27,8 +27,9 @@ class ListTrainer(Trainer):
         loss: int,
         n_negatives: int,
     ) -> None:
-        super().__init__(weights, pairs.query_rows, None, recipe, rng)
-        self.longest += pairs.document_rows.longest
+        super().__init__(
+            weights, pairs.query_rows.longest + pairs.document_rows.longest, recipe, rng
+        )
         self.pairs, self.loss, self.n_negatives = pairs, loss, n_negatives
         self.gains = pairs.gains()
         lowest, highest = pairs.grade_ranges()

@@ -98,6 +98,17 @@ class Network:
         if self.activation == "tanh":
             np.tanh(values, out=values)
 
+    def folded_layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return each layer's matrix and bias for scoring, with batch normalisation folded in."""
+        folded = [(layer.weights, layer.bias) for layer in self.layers(self.parameters)]
+        hidden = zip(
+            self.layers(self.parameters)[:-1], self.by_layer(self.statistics), strict=False
+        )
+        for depth, (layer, (mean, variance)) in enumerate(hidden if self.batch_norm else ()):
+            scale = layer.gain / np.sqrt(variance + _EPSILON)
+            folded[depth] = layer.weights * scale, layer.bias - mean * scale
+        return folded
+
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         """Return the outputs for a multiple of 4 rows, each row's whatever the others hold."""
         layers = self.layers(self.parameters)

@@ -104,8 +104,8 @@ class TowerTrainer(Trainer):
         gamma: float,
         n_negatives: int | None,
     ) -> None:
-        super().__init__(towers[0].weights, pairs.query_rows, None, recipe, rng)
-        self.longest = max(self.longest, pairs.document_rows.longest)
+        longest = max(pairs.query_rows.longest, pairs.document_rows.longest)
+        super().__init__(towers[0].weights, longest, recipe, rng)
         self.towers, self.pairs, self.gamma, self.n_negatives = (
             towers,
             pairs,

@@ -27,21 +27,14 @@ _NO_SCORES = np.empty(0, np.float32)
 
 
 class Trainer:
-    """Sweeps rows on the calling thread."""
+    """Takes one score's weights through a pass. A subclass says how, in `_run`."""
 
     least_to_cool = 2000
 
     def __init__(
-        self, weights: Weights, rows: Rows, targets: Any, recipe: Recipe, rng: np.random.Generator
+        self, weights: Weights, longest: int, recipe: Recipe, rng: np.random.Generator
     ) -> None:
-        self.weights, self.rows, self.targets, self.recipe, self.rng = (
-            weights,
-            rows,
-            targets,
-            recipe,
-            rng,
-        )
-        self.longest = rows.longest
+        self.weights, self.longest, self.recipe, self.rng = weights, longest, recipe, rng
         self.priors: LearnedPriors | None = None
         self.sampler: Sampler | None = None
         self.pace = 1.0  # multiplies every learning rate
@@ -73,6 +66,24 @@ class Trainer:
         self.n_passes += 1
         if self.priors:
             self.priors.update(average, mean_loss)
+
+    def _run(self, order: np.ndarray, team: Team) -> float:
+        raise NotImplementedError
+
+
+class RowTrainer(Trainer):
+    """Sweeps rows on the calling thread."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        rows: Rows,
+        targets: Targets,
+        recipe: Recipe,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(weights, rows.longest, recipe, rng)
+        self.rows, self.targets = rows, targets
 
     def _run(self, order: np.ndarray, team: Team) -> float:
         model, optimiser = self.weights.model(self.longest), self.optimiser()
@@ -111,7 +122,7 @@ def with_hot_copies(rows: Rows, n_threads: int) -> tuple[Rows, np.ndarray]:
     return Rows(rows.offsets, features, rows.values, fields), hot
 
 
-class ParallelTrainer(Trainer):
+class ParallelTrainer(RowTrainer):
     """Sweeps on several threads, which share the rare features' weights without locks.
 
     Sharing the frequent ones would have the cores fight over their cache lines, so each thread
@@ -135,38 +146,38 @@ class ParallelTrainer(Trainer):
             weights.model(self.longest)._replace(bias=aligned_copy(weights.bias)) for _ in shares
         ]
         optimisers = [self.optimiser() for _ in shares]
-        slots, summed = np.arange(len(hot) + 1), 0.0
-        records = np.concatenate([weights.records[hot], weights.bias])
-        factors = weights.factors[np.append(hot, 0)]
+        slots, summed = np.arange(len(hot)), 0.0
+        records, factors = weights.records[hot], weights.factors[hot]
 
         def work(thread: int, part: np.ndarray, noise: Noise | None) -> tuple[float, Change]:
             model, own = models[thread], copies[thread]
-            weights.records[own], model.bias[:] = records[:-1], records[-1]
-            weights.factors[own] = factors[:-1]
+            model.bias[:], weights.records[own], weights.factors[own] = (
+                weights.bias,
+                records,
+                factors,
+            )
             loss = sweep(
                 model, self.rows, part, noise, optimisers[thread], self.targets, _NO_SCORES
             )
-            moved = np.concatenate([weights.records[own], model.bias]) - records
-            return loss, Change(
-                slots, moved, np.concatenate([weights.factors[own], factors[-1:]]) - factors
+            moves = (
+                model.bias - weights.bias,
+                weights.records[own] - records,
+                weights.factors[own] - factors,
             )
+            return loss, Change(slots, *moves)
 
         for parts in zip(*(np.array_split(share, n_rounds) for share in shares), strict=True):
             noise = self.noise()
             results = team.run(
                 [partial(work, thread, part, noise) for thread, part in enumerate(parts)]
             )
-            merge(records, factors, [change for _, change in results])
+            merge(weights.bias, records, factors, [change for _, change in results])
             summed += sum(loss for loss, _ in results)
-        weights.records[hot], weights.bias[:], weights.factors[hot] = (
-            records[:-1],
-            records[-1],
-            factors[:-1],
-        )
+        weights.records[hot], weights.factors[hot] = records, factors
         return summed
 
 
-class NetworkTrainer(Trainer):
+class NetworkTrainer(RowTrainer):
     """Takes mini-batches: the network learns from each as a whole, the tables row by row.
 
     Threads split a batch and only read the weights. Then one updates the tables while another
@@ -243,9 +254,9 @@ def build_trainers(
     recipe: Recipe,
     rng: np.random.Generator,
 ) -> list[Trainer]:
-    kind: Any = NetworkTrainer if heads[0].network else Trainer
+    kind: Any = NetworkTrainer if heads[0].network else RowTrainer
     if (
-        kind is Trainer
+        kind is RowTrainer
         and recipe.n_threads > 1
         and rows.n_rows >= LEAST_THREAD_ROWS * recipe.n_threads
     ):

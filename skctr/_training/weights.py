@@ -39,10 +39,10 @@ def memory_limit() -> float:
     return physical if cap == resource.RLIM_INFINITY else min(cap, physical)
 
 
-def check_size(n_floats: int, advice: str) -> None:
+def check_size(n_floats: int, advice: str, subject: str = "Training") -> None:
     if 4 * n_floats > (limit := memory_limit()):
         raise ValueError(
-            f"Training would need {4 * n_floats / 1e9:,.1f} GB, and {limit / 1e9:,.1f} GB is all "
+            f"{subject} would need {4 * n_floats / 1e9:,.1f} GB, and {limit / 1e9:,.1f} GB is all "
             f"there is. {advice}"
         )
 

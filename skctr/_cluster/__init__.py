@@ -1,0 +1,1 @@
+"""Fitting on a Dask cluster. The rows stay on the workers, and the client holds the model."""

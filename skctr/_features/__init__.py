@@ -1,0 +1,1 @@
+"""Transformers that append columns to a raw frame."""

@@ -1,0 +1,170 @@
+"""Each boosted tree's leaf as a categorical column (He et al., 2014)."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from knobs import K
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
+from sklearn.utils import Tags, check_random_state
+
+from .._encoding.cells import is_number
+from .._encoding.columns import QUANTITIES, field_cells
+from .._encoding.encoder import FieldEncoder, signal_of
+from .._kernels.rows import Rows, owners_of, tally
+from .._validation import check_parameters, integer, number
+from .appender import Appender
+
+_RULES = {
+    "subsample": number("a number above 0 and at most 1", lambda share: 0 < share <= 1),
+    "max_samples": integer(1),
+}
+_LEAST_ROWS_FOR_MEAN = 50  # the mean target of a rarer id would give its rows' targets away
+_HUGE = 1e30  # scikit-learn's trees work in float32, and not all of them take NaN
+
+
+def _leaves(trees: Any, matrix: Any) -> np.ndarray:
+    if hasattr(trees, "calc_leaf_indexes"):  # CatBoost
+        leaves = trees.calc_leaf_indexes(matrix)
+    elif hasattr(trees, "apply"):  # scikit-learn and XGBoost
+        leaves = trees.apply(matrix)
+    elif hasattr(trees, "booster_"):  # LightGBM
+        leaves = trees.booster_.predict(matrix, pred_leaf=True)
+    else:
+        raise TypeError(
+            f"{type(trees).__name__} does not tell its leaves. Use a scikit-learn ensemble with "
+            "apply, or a LightGBM, XGBoost or CatBoost estimator."
+        )
+    return np.asarray(leaves, np.int32).reshape(matrix.shape[0], -1)
+
+
+class TreeLeafEncoder(Appender):
+    """Append each tree's leaf as a categorical column, for GBDT+LR and GBDT+FFM.
+
+    The trees see numbers as they are. They see an id as its count and, if it is frequent, its mean
+    target. Sparse input gets one-hot columns, which the models read as one field a tree.
+
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        A scikit-learn ensemble with `apply`, or a LightGBM, XGBoost or CatBoost estimator. The
+        default is 30 gradient-boosted trees of up to 16 leaves.
+    subsample : float, default=0.5
+        Share of the rows that the trees are fitted on. Leaves look better on those rows than they
+        are, and the other rows show the next model their true worth.
+    max_samples : int, default=100_000
+        The most rows that the trees are fitted on.
+    random_state : int or RandomState, default=None
+        Seeds the subsample and the default trees.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted trees.
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        subsample: float = 0.5,
+        max_samples: int = 100_000,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.subsample = subsample
+        self.max_samples = max_samples
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the trees on a subsample."""
+        check_parameters(self, _RULES)
+        y, has_classes = self._read_y(y)
+        rows = self._learn_columns(X, y, FieldEncoder())
+        every, signal = np.arange(len(y)), signal_of(y, len(y))
+        assert signal is not None
+        self._counts = counts = tally(rows, every)
+        sums = tally(rows, every, (signal - signal.mean()).astype(np.float32))
+        self._means = np.where(
+            counts >= _LEAST_ROWS_FOR_MEAN, sums / (counts + _LEAST_ROWS_FOR_MEAN), 0
+        )
+        rng = check_random_state(self.random_state)
+        trees = (
+            self._default(has_classes and y.max() == 1, rng)
+            if self.estimator is None
+            else clone(self.estimator)
+        )
+        order = rng.permutation(len(y))
+        chosen = order[: min(int(np.ceil(self.subsample * len(y))), self.max_samples)]
+        if has_classes:  # so that no class is missing
+            chosen = np.union1d(chosen, order[np.unique(y[order], return_index=True)[1]])
+        matrix = self._matrix(X, rows)[chosen]
+        target = y if self.estimator is not None or is_classifier(trees) else signal
+        self.estimator_ = trees.fit(matrix, target[chosen])
+        self._leaves = [np.unique(column) for column in _leaves(trees, matrix).T]
+        return self
+
+    def _default(self, binary: bool, rng: np.random.RandomState) -> Any:
+        return (GradientBoostingClassifier if binary else GradientBoostingRegressor)(
+            n_estimators=K.get("nt", 30),
+            learning_rate=K.get("tlr", 0.2),
+            max_depth=None,
+            max_leaf_nodes=K.get("nl", 16),
+            min_samples_leaf=K.get("ml", 50),
+            max_features=0.3,
+            random_state=rng.randint(2**31 - 1),
+        )
+
+    def _matrix(self, X: Any, rows: Rows) -> Any:
+        X, fields = self.encoder_._conform(X), self.encoder_._plain_fields()
+        if sparse.issparse(X):
+            return X.astype(np.float32)
+        cells = rows.fields[rows.features].astype(np.intp) * rows.n_rows + owners_of(rows.offsets)
+        is_id = (self.encoder_._families() % 2 == 0)[rows.features] * rows.full_values
+        counts, means = (
+            np.bincount(cells, table[rows.features] * is_id, len(fields) * rows.n_rows).reshape(
+                len(fields), -1
+            )
+            for table in (self._counts, self._means)
+        )
+        columns = []
+        for at, field in enumerate(fields):
+            if field.kind in QUANTITIES:
+                keys = field_cells(field, X, None).keys
+                columns.append(np.where(is_number(keys), keys.clip(-_HUGE, _HUGE), -_HUGE))
+            if field.kind != "bins":
+                columns += [counts[at], means[at]]
+        return np.array(columns, np.float32).T
+
+    def transform(self, X: Any) -> Any:
+        """Return `X` with a column for each tree."""
+        rows = self._encode(X)
+        matrix = self._matrix(X, rows)
+        pairs = zip(self._leaves, _leaves(self.estimator_, matrix).T, strict=True)
+        # -1 for a leaf that no fitted row reached, which CatBoost's full trees can have.
+        codes = [pd.Index(known).get_indexer(column) for known, column in pairs]
+        if sparse.issparse(matrix):
+            blocks = [
+                sparse.eye(len(known) + 1, len(known), format="csr")[own]
+                for known, own in zip(self._leaves, codes, strict=True)
+            ]
+            return sparse.hstack([self.encoder_._conform(X), *blocks], "csr")
+        return self._append(
+            X,
+            [
+                pd.Categorical.from_codes(own, known)
+                for known, own in zip(self._leaves, codes, strict=True)
+            ],
+        )
+
+    def _new_names(self) -> list[str]:
+        if self.encoder_._names:
+            return [f"leaf{tree}" for tree in range(len(self._leaves))]
+        return [f"leaf{tree}={leaf}" for tree, known in enumerate(self._leaves) for leaf in known]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
