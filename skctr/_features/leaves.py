@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from knobs import K
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
@@ -46,14 +45,16 @@ class TreeLeafEncoder(Appender):
     The trees see numbers as they are. They see an id as its count and, if it is frequent, its mean
     target. Sparse input gets one-hot columns, which the models read as one field a tree.
 
+    Leaves give away the targets of the rows that their trees were fitted on. So the trees see only
+    a subsample, and `fit_transform`, which a Pipeline calls, leaves those rows' leaves missing.
+
     Parameters
     ----------
     estimator : estimator, default=None
         A scikit-learn ensemble with `apply`, or a LightGBM, XGBoost or CatBoost estimator. The
-        default is 30 gradient-boosted trees of up to 16 leaves.
-    subsample : float, default=0.5
-        Share of the rows that the trees are fitted on. Leaves look better on those rows than they
-        are, and the other rows show the next model their true worth.
+        default is 20 gradient-boosted trees of 8 leaves, or up to 32 on many rows.
+    subsample : float, default=0.3
+        Share of the rows that the trees are fitted on.
     max_samples : int, default=100_000
         The most rows that the trees are fitted on.
     random_state : int or RandomState, default=None
@@ -69,7 +70,7 @@ class TreeLeafEncoder(Appender):
         self,
         estimator: Any = None,
         *,
-        subsample: float = 0.5,
+        subsample: float = 0.3,
         max_samples: int = 100_000,
         random_state: Any = None,
     ) -> None:
@@ -80,39 +81,52 @@ class TreeLeafEncoder(Appender):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the trees on a subsample."""
+        self._fit(X, y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and return `X` with leaves that are missing in the rows that the trees have seen."""
+        return self._with_leaves(X, *self._fit(X, y))
+
+    def transform(self, X: Any) -> Any:
+        """Return `X` with a column for each tree."""
+        return self._with_leaves(X, self._matrix(X, self._encode(X)), np.arange(0))
+
+    def _fit(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        """Return what the trees see of `X`, and the rows that they were fitted on."""
         check_parameters(self, _RULES)
         y, has_classes = self._read_y(y)
-        rows = self._learn_columns(X, y, FieldEncoder())
-        every, signal = np.arange(len(y)), signal_of(y, len(y))
+        rows, rng = self._learn_columns(X, y, FieldEncoder()), check_random_state(self.random_state)
+        order, signal = rng.permutation(len(y)), signal_of(y, len(y))
         assert signal is not None
-        self._counts = counts = tally(rows, every)
-        sums = tally(rows, every, (signal - signal.mean()).astype(np.float32))
-        self._means = np.where(
-            counts >= _LEAST_ROWS_FOR_MEAN, sums / (counts + _LEAST_ROWS_FOR_MEAN), 0
-        )
-        rng = check_random_state(self.random_state)
-        trees = (
-            self._default(has_classes and y.max() == 1, rng)
-            if self.estimator is None
-            else clone(self.estimator)
-        )
-        order = rng.permutation(len(y))
         chosen = order[: min(int(np.ceil(self.subsample * len(y))), self.max_samples)]
         if has_classes:  # so that no class is missing
             chosen = np.union1d(chosen, order[np.unique(y[order], return_index=True)[1]])
-        matrix = self._matrix(X, rows)[chosen]
-        target = y if self.estimator is not None or is_classifier(trees) else signal
-        self.estimator_ = trees.fit(matrix, target[chosen])
-        self._leaves = [np.unique(column) for column in _leaves(trees, matrix).T]
-        return self
+        counts = tally(rows, chosen)
+        sums = tally(rows, chosen, (signal - signal[chosen].mean()).astype(np.float32))
+        self._means = sums / (counts + _LEAST_ROWS_FOR_MEAN) * (counts >= _LEAST_ROWS_FOR_MEAN)
+        self._counts = tally(rows, order)
+        binary = has_classes and y.max() == 1
+        trees = (
+            self._default(binary, len(chosen), rng)
+            if self.estimator is None
+            else clone(self.estimator)
+        )
+        matrix, target = (
+            self._matrix(X, rows),
+            signal if self.estimator is None and not binary else y,
+        )
+        self.estimator_ = trees.fit(matrix[chosen], target[chosen])
+        self._leaves = [np.unique(column) for column in _leaves(trees, matrix[chosen]).T]
+        return matrix, chosen
 
-    def _default(self, binary: bool, rng: np.random.RandomState) -> Any:
+    def _default(self, binary: bool, n_rows: int, rng: np.random.RandomState) -> Any:
         return (GradientBoostingClassifier if binary else GradientBoostingRegressor)(
-            n_estimators=K.get("nt", 30),
-            learning_rate=K.get("tlr", 0.2),
+            n_estimators=20,
+            learning_rate=0.2,
             max_depth=None,
-            max_leaf_nodes=K.get("nl", 16),
-            min_samples_leaf=K.get("ml", 50),
+            max_leaf_nodes=int(np.clip(n_rows // 1000, 8, 32)),
+            min_samples_leaf=int(np.clip(n_rows // 8, 1, 50)),
             max_features=0.3,
             random_state=rng.randint(2**31 - 1),
         )
@@ -138,13 +152,12 @@ class TreeLeafEncoder(Appender):
                 columns += [counts[at], means[at]]
         return np.array(columns, np.float32).T
 
-    def transform(self, X: Any) -> Any:
-        """Return `X` with a column for each tree."""
-        rows = self._encode(X)
-        matrix = self._matrix(X, rows)
+    def _with_leaves(self, X: Any, matrix: Any, hidden: np.ndarray) -> Any:
         pairs = zip(self._leaves, _leaves(self.estimator_, matrix).T, strict=True)
         # -1 for a leaf that no fitted row reached, which CatBoost's full trees can have.
         codes = [pd.Index(known).get_indexer(column) for known, column in pairs]
+        for own in codes:
+            own[hidden] = -1
         if sparse.issparse(matrix):
             blocks = [
                 sparse.eye(len(known) + 1, len(known), format="csr")[own]

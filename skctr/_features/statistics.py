@@ -1,25 +1,26 @@
 """Counts and out-of-fold target means, of columns and of pairs of columns."""
 
+from itertools import combinations
+from math import comb
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from knobs import K
 from sklearn.utils import check_random_state
 
 from .._encoding.crosses import useful_pairs
 from .._encoding.encoder import FieldEncoder, signal_of
 from .._kernels.rows import Rows
-from .._validation import AUTO, NON_NEGATIVE, NONE, check_parameters, instance, integer
+from .._validation import AUTO, POSITIVE, NONE, check_parameters, instance, integer
 from .appender import Appender, refuse_sparse, target_columns
 
 _RULES = {
     "pairs": NONE | AUTO | instance("a list of tuples of columns", list, tuple),
     "max_pairs": integer(0),
-    "smooth": NON_NEGATIVE,
+    "smooth": POSITIVE,
     "cv": integer(2),
 }
-_FEW_LEVELS = 12  # a model learns this few directly, and their means would only tell the fold
+_STEPS_A_DEVIATION = 3
 
 
 class _Tally(NamedTuple):
@@ -28,6 +29,15 @@ class _Tally(NamedTuple):
     # Both end with an item for unseen keys.
     counts: np.ndarray
     means: np.ndarray  # (n_targets, n_keys + 1)
+    step: float  # what the means are rounded to
+
+
+def _magnitudes(counts: np.ndarray) -> np.ndarray:
+    return np.rint(2 ** (np.rint(2 * np.log2(np.maximum(counts, 0.1))) / 2)).astype(np.float32)
+
+
+def _rounded(means: np.ndarray, step: float) -> np.ndarray:
+    return (np.rint(means / step) * step).astype(np.float32)
 
 
 def _keys(levels: np.ndarray, fields: list[int]) -> np.ndarray:
@@ -44,16 +54,20 @@ class StatisticsEncoder(Appender):
     it takes each row's means from the other folds, and counts only the other rows. So a row's own
     target never reaches its features, and training rows look like new ones.
 
+    Counts are rounded to 0, 1, 2, 3, 4, 6, 8, 11, 16 and so on, and means to a third of their
+    standard deviation. Exact values would name the id and the fold, and a model could then work out
+    a row's target from the id's own weight.
+
     Parameters
     ----------
     pairs : list of tuples, "auto" or None, default="auto"
         Combinations of columns to describe besides the id columns. "auto" picks the pairs that
-        predict `y` beyond their separate effects.
-    max_pairs : int, default=20
+        predict `y` beyond their separate effects, and every pair of id columns if those are few.
+    max_pairs : int, default=45
         The most pairs that "auto" picks.
-    smooth : float, default=5.0
+    smooth : float, default=3.0
         The overall mean counts as this many rows in every mean.
-    cv : int, default=10
+    cv : int, default=5
         Folds of `fit_transform`.
     random_state : int or RandomState, default=None
         Seeds the folds.
@@ -66,20 +80,17 @@ class StatisticsEncoder(Appender):
     Examples
     --------
     >>> frame = pd.DataFrame({"site": list("aabb"), "ad": list("xyxx")})
-    >>> encoder = StatisticsEncoder([("site", "ad")], smooth=0).fit(frame, [1, 0, 1, 0])
-    >>> encoder.transform(frame.tail(2))
-      site ad  count(site, ad)  mean(site, ad)
-    2    b  x              2.0             0.5
-    3    b  x              2.0             0.5
+    >>> StatisticsEncoder().fit_transform(frame, [1, 0, 1, 0])["count(site, ad)"].tolist()
+    [0.0, 0.0, 1.0, 1.0]
     """
 
     def __init__(
         self,
         pairs: Any = "auto",
         *,
-        max_pairs: int = 20,
-        smooth: float = 5.0,
-        cv: int = 10,
+        max_pairs: int = 45,
+        smooth: float = 3.0,
+        cv: int = 5,
         random_state: Any = None,
     ) -> None:
         self.pairs = pairs
@@ -99,16 +110,13 @@ class StatisticsEncoder(Appender):
         folds = check_random_state(self.random_state).permutation(targets.shape[1]) % self.cv
         columns = []
         for tally, codes in zip(self._tallies, all_codes, strict=True):
-            cells = pd.factorize(codes * self.cv + folds)[0]
-
-            def elsewhere(
-                values: np.ndarray, codes: np.ndarray = codes, cells: np.ndarray = cells
-            ) -> np.ndarray:
-                return np.bincount(codes, values)[codes] - np.bincount(cells, values)[cells]
-
-            counts = elsewhere(np.ones(len(codes)))
-            means = [self._mean(elsewhere(target), counts, target.mean()) for target in targets]
-            columns += [tally.counts[codes] - 1, *means]
+            cells = codes * self.cv + folds
+            counts, *sums = (
+                np.bincount(codes, values)[codes] - np.bincount(cells, values)[cells]
+                for values in (None, *targets)
+            )
+            means = _rounded(self._means(np.array(sums), counts, targets), tally.step)
+            columns += [_magnitudes(tally.counts - 1)[codes], *means]
         return self._append(X, columns)
 
     def transform(self, X: Any) -> Any:
@@ -117,7 +125,10 @@ class StatisticsEncoder(Appender):
         levels, columns = self._levels(self._encode(X)), []
         for tally in self._tallies:
             codes = tally.keys.get_indexer(_keys(levels, tally.fields))
-            columns += [tally.counts[codes], *tally.means[:, codes]]
+            columns += [
+                _magnitudes(tally.counts[codes]),
+                *_rounded(tally.means[:, codes], tally.step),
+            ]
         return self._append(X, columns)
 
     def _fit(self, X: Any, y: Any) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -131,31 +142,28 @@ class StatisticsEncoder(Appender):
             codes, keys = pd.factorize(_keys(levels, fields))
             counts = np.append(np.bincount(codes), 0.0)
             sums = [np.bincount(codes, target, len(counts)) for target in targets]
-            means = self._mean(np.array(sums), counts, targets.mean(axis=1, keepdims=True))
-            self._tallies.append(_Tally(fields, pd.Index(keys), counts, means))
+            means = self._means(np.array(sums), counts, targets)
+            step = max(float(means[:, codes].std(axis=1).mean()) / _STEPS_A_DEVIATION, 1e-30)
+            self._tallies.append(_Tally(fields, pd.Index(keys), counts, means, step))
             all_codes.append(codes)
         return targets, all_codes
 
-    def _mean(self, sums: np.ndarray, counts: np.ndarray, overall: Any) -> np.ndarray:
-        smooth = max(self.smooth, 1e-12)
-        return ((sums + smooth * overall) / (counts + smooth)).astype(np.float32)
+    def _means(self, sums: np.ndarray, counts: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return (sums + self.smooth * targets.mean(axis=1, keepdims=True)) / (counts + self.smooth)
 
     def _choose_groups(self, rows: Rows, y: np.ndarray) -> list[list[int]]:
         fields = self.encoder_._plain_fields()
-        sizes = np.bincount(rows.fields, minlength=len(fields)) - 1
         ids = [at for at, field in enumerate(fields) if field.kind in ("ids", "both")]
-        groups = [[at] for at in ids if sizes[at] > K.get("few", _FEW_LEVELS)]
         if self.pairs == "auto":
             signal = signal_of(y, len(y))
             assert signal is not None
             pairs = list(map(sorted, useful_pairs(rows, len(fields), signal, self.max_pairs)))
-            if K.get("fill"):
-                top = sorted(ids, key=lambda at: -sizes[at])
-                more = [sorted([top[j], top[i]]) for j in range(len(top)) for i in range(j)]
-                pairs = (pairs + [p for p in more if p not in pairs])[: self.max_pairs]
+            if comb(len(ids), 2) <= self.max_pairs:
+                pairs += map(list, combinations(ids, 2))
         else:
             pairs = [self.encoder_._locate_fields(pair, "pairs") for pair in self.pairs or ()]
-        return list(map(list, dict.fromkeys(map(tuple, groups + pairs))))
+        pairs = list(map(list, dict.fromkeys(map(tuple, pairs))))
+        return [[at] for at in ids] + pairs[: self.max_pairs if self.pairs == "auto" else None]
 
     @property
     def groups_(self) -> list[tuple[str, ...]]:

@@ -1,0 +1,195 @@
+"""Threads, processes, the kernel cache and the inputs' memory."""
+
+import shutil
+import signal
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from support import (
+    CLASSIFIERS,
+    NETWORKS,
+    SHALLOW,
+    loss,
+    output_of,
+    over,
+    quick,
+    run_python,
+    scores,
+    small,
+    start_python,
+)
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import skctr
+
+FIT = """
+import skctr
+X, y = skctr.datasets.make_click_log(300, random_state=0)
+model = skctr.LRClassifier(max_iter=2, alpha=1e-3, random_state=0).fit(X[COLUMNS], y)
+print(model.decision_function(X[COLUMNS]).sum())
+"""
+IDS, NUMBERS = (f"COLUMNS = {columns}" + FIT for columns in (["user", "site"], ["price"]))
+
+
+@over(CLASSIFIERS)
+def test_a_seed_gives_identical_bits(kind, log):
+    first = scores(quick(kind).fit(*log), log[0])
+    other = scores(quick(kind, random_state=1).fit(*log), log[0])
+    assert_array_equal(scores(quick(kind).fit(*log), log[0]), first)
+    assert (other != first).any()
+
+
+@over(NETWORKS)
+def test_networks_repeat_on_two_threads_and_leave_blas_alone(kind, split_log):
+    X, y, _, _ = split_log
+    with threadpool_limits(2):
+        before = threadpool_info()
+        first, second = (scores(quick(kind, n_jobs=2, dropout=0.1).fit(X, y), X) for _ in range(2))
+        assert threadpool_info() == before
+    assert_array_equal(first, second)
+
+
+@over(SHALLOW)
+def test_two_threads_learn_as_well_as_one(kind, split_log):
+    X, y, X_test, y_test = split_log
+    one, two = (loss(small(kind, n_jobs=n, max_iter=15).fit(X, y), X_test, y_test) for n in (1, 2))
+    assert two == pytest.approx(one, abs=0.003)
+
+
+@over(CLASSIFIERS)
+def test_predicting_from_eight_threads(kind, split_log):
+    X, y, _, _ = split_log
+    model = quick(kind).fit(X[:2000], y[:2000])
+    expected = scores(model, X)
+    with ThreadPoolExecutor(8) as pool:
+        for result in pool.map(scores, [model.set_params(n_jobs=2)] * 8, [X] * 8):
+            assert_array_equal(result, expected)
+
+
+def test_read_only_and_unsorted_input_is_left_as_it_was():
+    X = sparse.random(200, 30, 0.2, "csr", random_state=0)
+    y, expected = np.arange(200) % 2, None
+    backwards = np.lexsort((-X.indices, np.repeat(np.arange(200), np.diff(X.indptr))))
+    for order in np.arange(X.nnz), backwards:
+        given = sparse.csr_matrix((X.data[order], X.indices[order], X.indptr.copy()), X.shape)
+        for array in given.data, given.indices, given.indptr:
+            array.setflags(write=False)
+        result = scores(quick(skctr.FMClassifier).fit(given, y), given)
+        expected = result if expected is None else expected
+        assert_array_equal(result, expected)
+        assert_array_equal(given.indices, X.indices[order])
+
+
+def peak_memory(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_does_not_grow_with_epochs(split_log):
+    X, y, _, _ = split_log
+    _, few, many = (
+        peak_memory(
+            lambda n=n: small(skctr.FMClassifier, max_iter=n, n_iter_no_change=99).fit(X, y)
+        )
+        for n in (4, 4, 24)
+    )
+    assert many < 1.1 * few
+
+
+@over([skctr.FMClassifier, skctr.DeepFMClassifier])
+def test_untouched_features_cost_a_step_nothing(kind):
+    """Any work on the whole table would show as a table-sized temporary or a changed weight."""
+    n = 400_000
+    X, y = sparse.eye(n, format="csr"), np.arange(n) % 2
+    model = (
+        small(kind, n_factors=4, hidden_layer_sizes=(4,))
+        if kind in NETWORKS
+        else small(kind, n_factors=4)
+    )
+    model.partial_fit(X, y).partial_fit(X[:64], y[:64])
+    before = model.factors_
+    chunk = X[:64]
+    assert peak_memory(lambda: model.partial_fit(chunk, y[:64])) < n
+    assert_array_equal(model.factors_[64:], before[64:])
+
+
+def test_fit_fork_and_fit_again():
+    out = run_python("""
+        import os, skctr
+        X, y = skctr.datasets.make_click_log(10_000, random_state=0)
+        def fit():
+            model = skctr.DeepFMClassifier(max_iter=1, n_jobs=2, random_state=0).fit(X, y)
+            print(model.decision_function(X).sum(), flush=True)
+        fit()
+        child = os.fork()
+        fit()
+        if child:
+            os.wait()
+    """)
+    assert len(out.split()) == 3
+    assert len(set(out.split())) == 1
+
+
+@pytest.mark.parametrize("name", ["FFMClassifier", "DeepFMClassifier"])
+def test_ctrl_c_stops_a_fit_within_a_second_of_work(name):
+    process = start_python(f"""
+        import signal, skctr, time
+        X, y = skctr.datasets.make_click_log(100_000, shape="criteo", random_state=0)
+        model = skctr.{name}(max_iter=2).fit(X[:2000], y[:2000])
+        model = skctr.{name}(max_iter=10_000, early_stopping=False)
+        # Processor time, which a busy machine does not stretch.
+        signal.signal(signal.SIGPROF, signal.default_int_handler)
+        start = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, 2)
+        try:
+            model.fit(X, y)
+        except KeyboardInterrupt:
+            print(time.process_time() - start < 3, hasattr(model, "encoder_"))
+    """)
+    assert output_of(process) == "True False"
+
+
+@pytest.fixture
+def installed_copy(tmp_path):
+    shutil.copytree(
+        Path(skctr.__file__).parent,
+        tmp_path / "skctr",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    return tmp_path
+
+
+def test_the_kernel_cache_survives_racing_processes_and_follows_edits(installed_copy):
+    expected = [run_python(code) for code in (IDS, NUMBERS)]
+    env = {"cwd": installed_copy, "NUMBA_CACHE_DIR": installed_copy / "cache"}
+    racing = [
+        start_python(code, **env, PYTHONHASHSEED=seed) for seed, code in enumerate((IDS, NUMBERS))
+    ]
+    assert list(map(output_of, racing)) == expected
+    files = sorted(installed_copy.rglob("*.nbc"))
+    assert [run_python(code, **env) for code in (IDS, NUMBERS)] == expected
+    assert files
+    assert sorted(installed_copy.rglob("*.nbc")) == files
+    callee = installed_copy / "skctr" / "_kernels" / "losses.py"
+    callee.write_text(
+        callee.read_text().replace("probability - target", "probability / 2 - target")
+    )
+    assert run_python(IDS, **env) != expected[0]
+
+
+def test_an_install_with_nowhere_to_write(installed_copy):
+    # A file in a folder's place refuses even the superuser.
+    blocked = installed_copy / "skctr" / "_kernels" / "__pycache__"
+    blocked.touch()
+    env = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), blocked / "nowhere")
+    assert run_python(IDS, installed_copy, **env) == run_python(IDS)
+    assert not list(installed_copy.rglob("*.nbc"))

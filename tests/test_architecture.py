@@ -1,0 +1,63 @@
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+from support import run_python
+
+import skctr
+
+PACKAGE = Path(skctr.__file__).parent
+# A part may import only from the lines above its own.
+LAYERS = [
+    {"_kernels", "_validation", "_files", "_ranks"},
+    {"_encoding", "_training"},
+    {"_estimators", "_features"},
+    {"_cluster", "_persistence"},
+    {"dask", "datasets", "inspection", "io", "metrics"},
+    {"__init__"},
+]
+DEPTHS = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
+
+
+def imports_of(path):
+    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}".split(".") for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+
+
+def test_imports_run_one_way():
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for top, *rest in imports_of(path):
+            assert top != "skctr" or rest[0] == part or DEPTHS[rest[0]] < DEPTHS[part], path
+            assert top != "sklearn" or part != "_kernels", path
+
+
+@pytest.mark.parametrize(
+    ("call", "extra"),
+    [
+        ("import skctr.dask", "dask"),
+        ("skctr.inspection.HistoryDisplay.from_estimator(model)", "plot"),
+    ],
+)
+def test_the_core_needs_no_extra_and_a_missing_one_is_named(call, extra):
+    out = run_python(f"""
+        import sys
+        class Absent:
+            def find_spec(self, name, *_):
+                if name in ("dask", "distributed", "matplotlib", "polars", "torch"):
+                    raise ModuleNotFoundError(name)
+        sys.meta_path.insert(0, Absent())
+        import skctr
+        model = skctr.LRClassifier(max_iter=1).fit(*skctr.datasets.make_click_log(50, random_state=0))
+        try:
+            {call}
+        except ImportError as error:
+            print(error)
+    """)
+    assert f'pip install ".[{extra}]"' in out
