@@ -1,6 +1,6 @@
 import pytest
-from support import constant_loss
 from sklearn.metrics import log_loss
+from support import constant_loss
 
 from skctr.datasets import make_click_log
 

@@ -5,10 +5,6 @@
 With no files it runs on a generated log.
 """
 
-import argparse
-from pathlib import Path
-
-import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
@@ -18,7 +14,6 @@ from sklearn.ensemble import (
 from sklearn.pipeline import make_pipeline
 
 from skctr import FMClassifier, StatisticsEncoder, TreeLeafEncoder
-from skctr.datasets import make_click_log
 
 
 def make_entry(n_rows, seed=0):

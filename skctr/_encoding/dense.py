@@ -55,7 +55,6 @@ class DenseLayout:
 
     def censuses(self, table: Table, min_count: int) -> Iterator[Census]:
         texts: dict[int, list[Cells]] = {}
-        self.n_rows += table.n_rows
         for index, field in enumerate(self.fields):
             cells = field_cells(field, table, self.n_buckets)
             settle(field, cells)
@@ -73,6 +72,7 @@ class DenseLayout:
                 yield take_census(field.group, index, cells.take(others), min_count)
             else:
                 yield take_census(field.group, index, cells, min_count)
+        self.n_rows += table.n_rows
         for group, parts in texts.items():
             keys = np.concatenate([part.keys for part in parts])
             yield take_census(group, group, replace(parts[0], keys=keys), 1)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._kernels.rows import Rows, join, keep_entries
 from .._validation import AUTO, NONE, Rule, check_parameters, instance, integer, one_of, require
 from .cells import Cells
-from .columns import KINDS, QUANTITIES, Field, Settings, plan_fields
+from .columns import KINDS, QUANTITIES, SETTLED, Field, Settings, plan_fields
 from .crosses import cross_cells, encode_cross, members_of, useful_pairs
 from .dense import DenseLayout
 from .sparse import SparseLayout, as_matrix
@@ -194,9 +194,11 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         """Fit, or go on fitting. Return the encoded rows and the features that are new."""
         first = not self.__sklearn_is_fitted__()
         X = self._plan(X, y, streaming) if first else self._conform(X)
+        # A first chunk can be too small to choose crosses from.
+        early = first or getattr(self._layout, "n_rows", SETTLED) < SETTLED <= X.shape[0]
         admitted = self._admit(self._censuses(X), streaming)
         rows = self._encode_fields(X)
-        if self._crosses or (first and self.crosses):
+        if self._crosses or (early and self.crosses):
             rows, crossed = self._add_crosses(rows, y, streaming)
             admitted = np.append(admitted, crossed)
         return rows, admitted
@@ -205,11 +207,12 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     def _all_or_nothing(self) -> Iterator[None]:
         """Take back the features admitted in a block that fails."""
         before = copy.copy(getattr(self, "_vocabulary", None))
+        crosses = list(getattr(self, "_crosses", ()))
         try:
             yield
         except BaseException:
             if before is not None:
-                self._vocabulary = before
+                self._vocabulary, self._crosses = before, crosses
             raise
 
     def _plan(self, X: Any, y: Any, streaming: bool = False, share_text: bool = False) -> Any:
@@ -268,6 +271,8 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         return self._layout.censuses(X, self.min_count)
 
     def _admit(self, censuses: Iterable[Census], streaming: bool = False) -> np.ndarray:
+        if streaming:  # a bad column must be found before any other is counted
+            censuses = list(censuses)
         admitted = self._vocabulary.admit(censuses, self.max_features or MOST_FEATURES, streaming)
         for field in self._layout.fields if isinstance(self._layout, DenseLayout) else ():
             labels = (

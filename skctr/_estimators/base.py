@@ -240,6 +240,7 @@ class Model(BaseEstimator):
             self.encoder_._unknowns()[0][vocabulary.fields[admitted]] if len(admitted) else admitted
         )
         for weights in self._heads:
+            weights.add_fields(self.encoder_._n_fields)
             weights.make_room(len(vocabulary))
             renew(weights, admitted, parents)
         self._silence(self._heads, admitted)

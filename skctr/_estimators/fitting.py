@@ -11,7 +11,7 @@ from .._kernels.optimisers import WEIGHT
 from .._training.calibration import Correction
 from .._training.epochs import Epochs, new_history
 from .._training.growth import discount_sums, draw_factors, fill_unknowns
-from .._training.priors import LearnedPriors, first_precision, set_decays
+from .._training.priors import Heft, LearnedPriors, first_precision, set_decays
 from .._training.recipe import Recipe
 from .._training.trainers import Trainer
 from .._training.weights import Weights
@@ -63,17 +63,17 @@ class Fitting(Model):
     def _recipe(self, summary: Summary, precision: float | None = None) -> Recipe:
         """Resolve the settings. `precision` is the factors' first prior, if priors are learned."""
         energy = summary.energy
-        recipe = self._base_recipe(K.get("plw", 0.3) / energy**0.5, K.get("plv", 0.1) / energy**0.5)
+        recipe = self._base_recipe(K.get("plw", 0.6) / energy**0.5, K.get("plv", 0.3) / energy**0.5)
         if self.solver == "sgd":
             recipe = replace(recipe, adaptive=False, rate=0.2 / energy, factor_rate=0.2 / energy)
         elif precision:  # a step in the factors is in proportion to their expected size
             factor_rate = (
                 K.get("lv", 0.6) * (0.6 if self._task.loss == SQUARED else 1) / precision**0.5
             )
-            grace = min(10, self._n_epochs(summary) // 2)
+            grace = min(12, self._n_epochs(summary) // 2)
             recipe = replace(
                 recipe,
-                rate=K.get("lw", 0.4),
+                rate=min(0.4, K.get("lw", 1.2) / energy**0.5),
                 factor_rate=factor_rate,
                 cools=True,
                 averages=True,
@@ -94,14 +94,14 @@ class Fitting(Model):
     ) -> list[Trainer]:
         """Prepare the touched features for training under an L2 penalty."""
         energy = work.summary.energy
-        auto = np.array([K.get("aw", 1) * energy**0.5, K.get("avv", 3) * energy])
+        auto = np.array([K.get("aw", 1) * energy**0.5, K.get("avv", 1.5) * energy])
+        heft: Any = 1.0
+        if work.weighted:
+            heft = (work.visits(work.chosen).counts / work.visits(work.chosen, 0).counts)[:, None]
         for weights in self._heads:
-            draw_factors(weights, touched, K.get("pinit", 0.1) / energy**0.5, rng)
-            set_decays(
-                weights,
-                touched,
-                auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen,
-            )
+            draw_factors(weights, touched, K.get("pinit", 0.3) / energy**0.5, rng)
+            penalties = auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen
+            set_decays(weights, touched, heft * penalties)
         return work.trainers(self._heads, replace(self._recipe(work.summary), cools=cools), rng)
 
     def _trainers_with_priors(
@@ -119,18 +119,20 @@ class Fitting(Model):
         precision = first_precision(
             self._heads[0], visits, summary.energy, curvatures.min(), regression
         )
-        per_energy = np.ones((len(families) if work.weighted else 1, 1), np.float32)
+        heft = Heft()
         if work.weighted:
-            squares = work.visits(work.chosen, power=2)
-            per_energy[squares.features, 0] = visits[squares.features] / squares.counts
-        warm_up = int(np.clip(self._n_epochs(summary) // 4, 1, 5))
+            every = np.append(work.chosen, work.held)
+            (features, counts, _), (_, sums, _), (_, squares, _) = (
+                work.visits(every, power) for power in range(3)
+            )
+            heft = Heft(np.ones(len(families), np.float32), np.ones((len(families), 1), np.float32))
+            heft.mean[features], heft.per_energy[features, 0] = sums / counts, sums / squares
+        warm_up = int(np.clip(self._n_epochs(summary) // 4, 1, 7))
         trainers = work.trainers(self._heads, self._recipe(summary, precision), rng)
         for trainer, weights, curvature in zip(trainers, self._heads, curvatures, strict=True):
-            draw_factors(weights, touched, K.get("init", 0.3) / precision**0.5, rng)
+            draw_factors(weights, touched, K.get("init", 0.7) / precision**0.5, rng)
             start = summary.energy, curvature, precision
-            trainer.priors = LearnedPriors(
-                weights, families, regression, *start, per_energy, warm_up
-            )
+            trainer.priors = LearnedPriors(weights, families, regression, *start, heft, warm_up)
         return trainers
 
     def _train(self, work: Workload, rng: np.random.Generator) -> None:

@@ -82,6 +82,14 @@ class WithNetwork(Pointwise):
                 layers[-1].weights[:] *= K.get("last", 0.1)
             layers[0].weights[:] *= K.get("first", 4)
             np.minimum(priors.precisions, K.get("pcap", 1e9) * first, out=priors.precisions)
+            if K.get("redraw"):
+                v = weights.by_vector(weights.factors)
+                v += (
+                    rng.normal(size=v.shape)
+                    * K["redraw"]
+                    / first**0.5
+                    * (weights.visits > K.get("rv", 0))[:, None, None]
+                ).astype("f4")
             priors.temperature *= K.get("nT", 0.6)
             priors.hold_factors = K.get("hold", 1)
             discount_sums(weights, K.get("disc", 1))

@@ -18,7 +18,7 @@ def weight_of_one_row(weights: np.ndarray | None) -> float:
     """Return the weight that counts as one row of evidence. Whole numbers are taken as counts."""
     if weights is None:
         return 1.0
-    whole = (weights == np.rint(weights)).all() and weights.max() < 2**53
+    whole = (weights == np.rint(weights)).all() and weights.max() < 2**40
     return float(np.gcd.reduce(weights.astype(np.int64)) if whole else weights.mean())
 
 
@@ -106,7 +106,9 @@ class Pointwise(Fitting):
 
     def _sample(self, rows: Rows, y: np.ndarray, weights: np.ndarray | None, unit: float) -> Sample:
         return Sample(
-            rows, y, UNWEIGHTED if weights is None else (weights / unit).astype(np.float32)
+            rows,
+            y,
+            UNWEIGHTED if weights is None else (weights / unit).clip(1e-12).astype(np.float32),
         )
 
     def _validation(self, X: Any, y: Any, sample_weight: Any) -> Sample:

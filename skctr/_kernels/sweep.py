@@ -11,7 +11,7 @@ from numpy import float32
 
 from .jit import inline, kernel
 from .losses import evaluate
-from .optimisers import BIAS_SLOT, WEIGHT, Optimiser, accumulate, step_weight
+from .optimisers import BIAS_SLOT, WEIGHT, Optimiser, accumulate, brace_for, step_weight
 from .posteriors import Noise, pick_draw
 from .rows import Rows
 from .vectors import LINE, pair, prefetch
@@ -99,6 +99,8 @@ def sweep(
         row = order[position]
         target = np.float64(targets.values[row])
         weight = targets.weights[row] if len(targets.weights) else float32(1)
+        if len(targets.weights):
+            brace_for(optimiser, weight)
         if position + 2 < len(order):
             prefetch(targets.values, order[position + 2])
         score = score_at(model, rows, order, position, noise)

@@ -12,7 +12,7 @@ from scipy.special import expit
 from .._kernels.losses import SQUARED, apply_loss
 from .._kernels.rows import Rows
 from .._kernels.sweep import Targets, add_scores
-from .priors import Sampler
+from .priors import Sampler, noise_seed
 from .weights import Weights
 
 _SCALE_PRECISION = 25.0  # keeps the scale near 1 on few rows
@@ -81,15 +81,17 @@ def carry_over(
 def from_posterior(
     weights: Weights, sampler: Sampler, rows: Rows, probe: Targets, rng: np.random.Generator
 ) -> Correction:
-    """Without held-out rows, match the predictions that noisy weights make on average."""
-    order = np.resize(np.arange(rows.n_rows), max(rows.n_rows, 20_000))
-    plain, noisy = np.zeros((2, len(order)), np.float32)
-    add_scores(weights.model(), rows, order, None, plain)
-    for at in range(0, len(order), rows.n_rows):
-        part = slice(at, at + rows.n_rows)
-        add_scores(weights.model(), rows, order[part], sampler(rng), noisy[part])
-    scores = weights.scores(rows)[order]
-    row_weights = probe.weights[order] if len(probe.weights) else probe.weights
-    return fit_correction(
-        scores, Targets(probe.loss, predictions(probe.loss, scores + noisy - plain), row_weights)
+    """Without held-out rows, match the scale that noisy weights have on average, and the mean."""
+    order, model, noise = np.arange(rows.n_rows), weights.model(), sampler(rng)
+    plain, noisy = (
+        np.zeros(len(order), np.float32),
+        np.zeros((min(20_000 // len(order) + 1, 50), len(order)), np.float32),
     )
+    add_scores(model, rows, order, None, plain)
+    for draw in noisy:
+        add_scores(model, rows, order, noise._replace(seed=noise_seed(rng)), draw)
+    scores = weights.scores(rows)
+    expected = predictions(probe.loss, scores + noisy - plain).mean(axis=0)
+    counts = len(noisy) * (probe.weights if len(probe.weights) else np.ones_like(plain))
+    scale = fit_correction(scores, Targets(probe.loss, expected, counts)).scale
+    return fit_correction(scores, probe, scale=scale)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._kernels.optimisers import FROZEN, RECORD, SUMS, WEIGHT
-from .weights import FIRST_SUM, Weights
+from .._kernels.optimisers import FIRST_SUM, FROZEN, RECORD, SUMS, WEIGHT
+from .weights import Weights
 
 Untrained = list[tuple[int, np.ndarray]]
 

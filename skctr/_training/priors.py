@@ -32,6 +32,7 @@ from .weights import Weights
 _TEMPERATURE = 0.7  # of the draws, for classification
 _LINEAR_SLACK = 0.5  # the share of a weight's estimated precision that is applied
 _FACTOR_EVIDENCE = 0.7  # the share of the factors' evidence that counts
+_HEAD_START = np.float32([0.05, 0.2])  # epochs' worth of AdaGrad's sums, for weights and factors
 _MOST_NOISE = 1.5  # the variance that products of two draws may add to a score
 
 
@@ -69,6 +70,17 @@ def first_precision(
     return precision
 
 
+class Heft(NamedTuple):
+    """What row weights do to each feature's visits."""
+
+    mean: Any = np.float32(1)  # the weight of one visit
+    per_energy: Any = np.float32(1)  # turns AdaGrad's sums, of squared weights, into curvatures
+
+
+def noise_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**62)) * 2 + 1
+
+
 class Sampler(NamedTuple):
     """Makes the noise for a sweep."""
 
@@ -82,7 +94,7 @@ class Sampler(NamedTuple):
         draws = aligned_zeros(N_DRAWS + self.pulls.shape[1] // padded(n_factors), padded(n_factors))
         normal = rng.standard_normal((len(draws), n_factors), np.float32)
         draws[:, :n_factors] = (normal - normal.mean(axis=0)) * self.temperature**0.5
-        return Noise(draws, int(rng.integers(2**62)) * 2 + 1, self.precisions, self.pulls)
+        return Noise(draws, noise_seed(rng), self.precisions, self.pulls)
 
 
 class LearnedPriors:
@@ -94,21 +106,15 @@ class LearnedPriors:
         energy: float,
         curvature: float,
         precision: float,
-        per_energy: Any,
+        heft: Heft,
         warm_up: int,
     ) -> None:
         """Start the factors' priors at `precision`.
 
-        `per_energy` turns AdaGrad's sums into curvatures, which differ under row weights. For
-        `warm_up` epochs the noise rises and the factors' priors wait, or they would prune factors
+        For `warm_up` epochs the noise rises and the factors' priors wait, or they would prune factors
         that have had no time to learn.
         """
-        self.weights, self.families, self.per_energy, self.warm_up = (
-            weights,
-            families,
-            per_energy,
-            warm_up,
-        )
+        self.weights, self.families, self.heft, self.warm_up = weights, families, heft, warm_up
         self.fields, self.used = (families // 2).astype(np.uint32), slice(len(families))
         self.regression = regression
         self.temperature = K.get("T", 1.0 if regression else _TEMPERATURE)
@@ -128,6 +134,8 @@ class LearnedPriors:
         )
         self.variance = 1.0  # of a regression's residuals
         self.n_epochs, self.frozen = 0, False
+        # Without a head start, the frequent features' first steps throw every score far off.
+        weights.records[self.used, SUMS] += self.curvatures * _HEAD_START
         self.apply()
 
     def sampler(self) -> Sampler:
@@ -143,7 +151,7 @@ class LearnedPriors:
         """Write each feature's penalty and uncertainty into its record."""
         records, variance = self.weights.records[self.used], np.float32(self.variance)
         linear = (self.linear * self.slack).astype(np.float32)[self.families]
-        per_visit = variance / np.maximum(self.weights.visits[self.used], 1e-3)
+        per_visit = variance * self.heft.mean / np.maximum(self.weights.visits[self.used], 1e-3)
         records[:, LINEAR_DECAY], records[:, FACTOR_DECAY] = linear * per_visit, per_visit
         exists = records[:, LINEAR_SUM] < FROZEN
         records[:, LINEAR_SPREAD] = exists / np.sqrt(linear + self.curvatures[:, 0] / variance)
@@ -154,7 +162,9 @@ class LearnedPriors:
         """Re-estimate the posteriors and the priors after an epoch."""
         if self.frozen:
             return
-        self.curvatures += (self.weights.records[self.used, SUMS] - self.sums) * self.per_energy
+        self.curvatures += (
+            self.weights.records[self.used, SUMS] - self.sums
+        ) * self.heft.per_energy
         self.curvatures /= 2
         self.n_epochs += 1
         if self.regression:

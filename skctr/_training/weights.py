@@ -12,7 +12,7 @@ from scipy import sparse
 from .._kernels.ffm import FFM
 from .._kernels.fm import FM
 from .._kernels.linear import Linear
-from .._kernels.optimisers import RECORD, SUMS, WEIGHT
+from .._kernels.optimisers import FIRST_SUM, RECORD, SUMS, WEIGHT
 from .._kernels.pooling import Wiring, pool
 from .._kernels.rows import Rows, keep_entries
 from .._kernels.sweep import add_scores
@@ -24,7 +24,6 @@ from .threads import Team
 BLOCKS: dict[str, Any] = {"linear": Linear, "fm": FM, "ffm": FFM}
 MOST_FACTORS = 512
 MOST_FIELDS = 2000  # for FFM and the networks, whose work on a row grows with the fields
-FIRST_SUM = 0.1  # where AdaGrad's sums start
 WORK_PER_CALL = 3e7  # multiplications between chances for Ctrl-C
 
 
@@ -164,6 +163,18 @@ class Weights:
             )
             self.records[held:, SUMS] = FIRST_SUM
             self.network = copy.deepcopy(self.network)
+
+    def add_fields(self, n_fields: int) -> None:
+        """Make room for more crosses, which stay out of the network."""
+        if n_fields > self.n_fields:
+            factors = aligned_zeros(
+                len(self.factors), BLOCKS[self.block].row_length(n_fields, self.n_factors)
+            )
+            factors[:, : self.factors.shape[1]] = self.factors
+            if self.wiring:
+                places = np.append(self.wiring.places, [-1] * (n_fields - self.n_fields))
+                self.wiring = self.wiring._replace(places=places)
+            self.factors, self.n_fields = factors, n_fields
 
     def by_vector(self, table: np.ndarray) -> np.ndarray:
         """View rows laid out like the factors' as (n_rows, vectors a row, n_factors)."""

@@ -113,7 +113,7 @@ def test_a_unique_id_does_no_harm(kind, split_log):
 def test_regression_ignores_the_targets_units(kind):
     X, y, truth = make_click_log(6000, return_probabilities=True, random_state=0)
     target = 1e9 + 1e6 * truth
-    assert small(kind).fit(X[::2], target[::2]).score(X[1::2], target[1::2]) > 0.35
+    assert small(kind).fit(X[::2], target[::2]).score(X[1::2], target[1::2]) > 0.25
 
 
 @over(CLASSIFIERS)

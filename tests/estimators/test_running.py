@@ -1,7 +1,6 @@
 """Threads, processes, the kernel cache and the inputs' memory."""
 
 import shutil
-import signal
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

@@ -105,7 +105,7 @@ def test_forgetting_follows_drift():
         loss(stream(small(LRClassifier, half_life=life), X, y, 2000), X[late], y[late])
         for life in (None, 4000)
     )
-    assert quick_to_forget < min(slow - 0.05, 0.45)
+    assert quick_to_forget < slow / 2
 
 
 @over([*CLASSIFIERS, FMRegressor])

@@ -1,0 +1,50 @@
+"""Timing side by side, and the table of results."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+RESULTS = Path(os.environ.get("SKCTR_RESULTS", "benchmark-results"))
+
+
+def timed(call):
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def race(*calls, repeats=3):
+    """Return each call's best time. They take turns, so a busy moment hurts them alike."""
+    rounds = [[timed(call)[0] for call in calls] for _ in range(repeats)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def versus(job, ours, peer, theirs, **more):
+    return {
+        "job": job,
+        "skctr": ours,
+        "peer": peer,
+        "theirs": theirs,
+        "ratio": theirs / ours,
+        **more,
+    }
+
+
+def main(*benchmarks):
+    """Run the benchmarks named on the command line, or all, with BLAS and OpenMP on one thread."""
+    by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    RESULTS.mkdir(exist_ok=True)
+    for name in sys.argv[1:] or by_name:
+        rows = []
+        with threadpool_limits(1):
+            for row in by_name[name]():
+                rows.append(row)
+                print(".", end="", file=sys.stderr, flush=True)
+        (RESULTS / f"{name}.json").write_text(json.dumps(rows, default=float))
+        table = pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format, na_rep="")
+        print(f"\n{name}\n{table}", flush=True)

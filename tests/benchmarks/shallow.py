@@ -1,0 +1,156 @@
+"""LR, FM and FFM beside SGDClassifier, xLearn and myFM."""
+
+import tempfile
+from functools import cache
+from unittest.mock import patch
+
+import numpy as np
+from harness import main, race, timed, versus
+from real_data import read
+from sklearn.linear_model import SGDClassifier
+from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.preprocessing import OneHotEncoder
+from xlearn_peer import XLearn
+
+from skctr import FFMClassifier, FieldEncoder, FMClassifier, FMRegressor, LRClassifier
+from skctr._training.epochs import Epochs
+from skctr.datasets import make_click_log
+
+EPOCHS = 4
+
+
+@cache
+def encoded_log(n_rows):
+    """Return a Criteo-shaped log as 39 one-hot fields: training rows, test rows and the fields."""
+    X, y = make_click_log(n_rows + 100_000, shape="criteo", random_state=0)
+    counts = X.columns[:13]
+    X[counts] = np.floor(np.log1p(X[counts]) ** 2)  # as the Criteo winners binned them
+    encoder = FieldEncoder(numeric="ids", min_count=1).fit(X[:n_rows])
+    matrix = encoder.transform(X)
+    matrix.sort_indices()
+    return matrix[:n_rows], y[:n_rows], matrix[n_rows:], y[n_rows:], encoder.fields_
+
+
+def epoch_seconds(model, X, y):
+    """Fit, and return the time of an epoch: shuffling and learning, without reading `X`."""
+    run, spent = Epochs.run, []
+    with patch.object(
+        Epochs, "run", lambda *arguments: spent.append(timed(lambda: run(*arguments))[0])
+    ):
+        model.fit(X, y)
+    return spent[0] / model.n_iter_
+
+
+def plain(kind, **params):
+    return kind(alpha=1e-4, max_iter=EPOCHS, early_stopping=False, random_state=0, **params)
+
+
+def epochs():
+    X, y, X_test, y_test, fields = data = encoded_log(500_000)
+
+    def ours(model):
+        seconds = min(epoch_seconds(model, X, y) for _ in range(3))
+        return seconds, log_loss(y_test, model.predict_proba(X_test))
+
+    def sgd(n_epochs):
+        return SGDClassifier(
+            "log_loss", alpha=1e-4, max_iter=n_epochs, tol=None, random_state=0
+        ).fit(X, y)
+
+    one, more = race(lambda: sgd(1), lambda: sgd(1 + EPOCHS))
+    seconds, loss = ours(plain(LRClassifier, fields=fields))
+    their_loss = log_loss(y_test, sgd(EPOCHS).predict_proba(X_test))
+    yield versus(
+        "LR epoch",
+        seconds,
+        "SGDClassifier",
+        (more - one) / EPOCHS,
+        loss=loss,
+        their_loss=their_loss,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        peer = XLearn(folder, *data)
+        for name, kind, k in ("fm", FMClassifier, 16), ("ffm", FFMClassifier, 4):
+            their_loss = peer.train(name, k=k, epoch=EPOCHS)[1].min()
+            model = plain(kind, n_factors=k, fields=fields)
+            theirs, (seconds, loss) = peer.train(name, False, k=k, epoch=3)[0].min(), ours(model)
+            memory = (
+                sum(array.nbytes for array in (*model._heads[0].arrays(), model._heads[0].visits))
+                / peer.model_bytes
+            )
+            yield versus(
+                f"{name.upper()} epoch, k={k}",
+                seconds,
+                "xLearn",
+                theirs,
+                loss=loss,
+                their_loss=their_loss,
+                memory=memory,
+            )
+
+
+def threads():
+    X, y, X_test, y_test, fields = encoded_log(500_000)
+    for kind in LRClassifier, FMClassifier, FFMClassifier:
+        models = [plain(kind, fields=fields, n_jobs=n) for n in (2, 1)]
+        two, one = np.min(
+            [[epoch_seconds(model, X, y) for model in models] for _ in range(3)], axis=0
+        )
+        loss, their_loss = (log_loss(y_test, model.predict_proba(X_test)) for model in models)
+        yield versus(
+            f"{kind.__name__} epoch on two threads",
+            two,
+            "one thread",
+            one,
+            loss=loss,
+            their_loss=their_loss,
+        )
+
+
+def to_best_loss():
+    """A whole default fit, against the epochs that xLearn needs to reach its best test loss."""
+    X, y, X_test, y_test, fields = data = encoded_log(2_000_000)
+    with tempfile.TemporaryDirectory() as folder:
+        peer = XLearn(folder, *data)
+        for name, kind, k, most in ("fm", FMClassifier, 16, 12), ("ffm", FFMClassifier, 4, 8):
+            times, losses = peer.train(name, k=k, epoch=most)
+            kind(max_iter=1, fields=fields).fit(X[:5000], y[:5000])
+            seconds, model = timed(lambda kind=kind: kind(fields=fields, random_state=0).fit(X, y))
+            loss, best = log_loss(y_test, model.predict_proba(X_test)), losses.argmin()
+            yield versus(
+                f"Default {name.upper()} fit",
+                seconds,
+                "xLearn",
+                times[: best + 1].sum(),
+                loss=loss,
+                their_loss=losses[best],
+                their_epochs=best + 1,
+            )
+
+
+def ratings():
+    import myfm
+
+    train, test = (read("ml100k")[split] for split in ("train", "test"))
+    X, y, X_test = train[["user", "item"]], train["rating"].to_numpy(float), test[["user", "item"]]
+    encoder = OneHotEncoder(handle_unknown="ignore").fit(X)
+    groups = list(map(len, encoder.categories_))
+    peer, model = myfm.MyFMRegressor(rank=10), FMRegressor(random_state=0)
+    seconds, theirs = race(
+        lambda: model.fit(X, y),
+        lambda: peer.fit(
+            encoder.transform(X), y, n_iter=200, n_kept_samples=195, group_shapes=groups
+        ),
+        repeats=2,
+    )
+    loss, their_loss = (
+        root_mean_squared_error(test["rating"], own)
+        for own in (model.predict(X_test), peer.predict(encoder.transform(X_test)))
+    )
+    yield versus(
+        "FMRegressor on MovieLens 100K", seconds, "myFM", theirs, loss=loss, their_loss=their_loss
+    )
+
+
+if __name__ == "__main__":
+    main(epochs, threads, to_best_loss, ratings)
