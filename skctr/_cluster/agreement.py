@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from .._encoding.numbers import spaced
-from .._encoding.vocabulary import Census, distinct
+from .._encoding.vocabulary import Census
 from .._estimators.base import read_sample_weight
 from .._estimators.pointwise import Pointwise, weight_of_one_row
 from .._estimators.tasks import Classifier, read_labels
+from .._kernels.keys import distinct
 from .calls import submit
 
 PLANNING_ROWS = 200_000

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from .._kernels.jit import read_only
-from .._kernels.keys import LARGEST_EXACT, NAMES, integer_keys, text_keys
+from .._kernels.keys import LARGEST_EXACT, NAMES, distinct, integer_keys, text_keys
 from .table import objects
 
 CONTAINERS = (list, tuple, set, frozenset, np.ndarray, Mapping)
@@ -168,12 +168,19 @@ def _from_arrow_text(array: Any) -> Cells:
                 bitorder="little",
             )
             keys[present[array.offset % 8 :] == 0] = np.nan
-    return Cells(
-        "text", keys, lambda positions: list(map(_spell, array.take(positions).to_pylist()))
-    )
+
+    def texts(positions: np.ndarray) -> list[str]:
+        cells = array.take(positions).to_numpy(zero_copy_only=False).tolist()
+        return cells if array.type == "large_string" else list(map(_spell, cells))
+
+    return Cells("text", keys, texts)
 
 
 def _from_strings(strings: np.ndarray) -> Cells:
+    if len(strings) > 500 and _has_arrow():  # which gathers them three times as fast
+        import pyarrow as pa
+
+        return replace(_from_arrow_text(pa.array(strings, pa.large_string())), texts=_speller(strings))
     text = np.frombuffer(("\0" + "\0".join(strings.tolist()) + "\0").encode(), np.uint8)
     offsets = np.flatnonzero(text == 0) + 1
     if len(offsets) != len(strings) + 1:  # the separator is also inside a string

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._kernels.keys import LARGEST_EXACT
+from .._kernels.keys import LARGEST_EXACT, distinct
 from .._validation import require, require_array
 from .cells import Cells, is_name, is_number, read_cells
 from .numbers import choose_kind, default_bins, place_knots, raw_scales, spaced
 from .table import Table, objects, take_cells
-from .vocabulary import distinct, tags_of
+from .vocabulary import tags_of
 
 KINDS = ("ids", "bins", "both", "raw", "date", "text")
 QUANTITIES = ("bins", "both", "raw")

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._kernels.assembly import Plan, assemble
-from .._kernels.keys import NOT_FOUND
+from .._kernels.keys import NOT_FOUND, distinct
 from .._kernels.rows import Rows, join, owners_of, take
 from .cells import Cells, is_number
 from .columns import Field, field_cells, settle
 from .table import Table
-from .vocabulary import Census, Vocabulary, distinct, take_census
+from .vocabulary import Census, Coded, Vocabulary, take_census
 from .words import count_columns, ngram_digests
 
 _BLOCK_CELLS = 2**19  # cells read at a time, so that the keys stay in cache
@@ -53,7 +53,9 @@ class DenseLayout:
     n_rows: float = 0.0
     n_texts: float = 0.0  # for inverse document frequencies
 
-    def censuses(self, table: Table, min_count: int) -> Iterator[Census]:
+    def censuses(
+        self, table: Table, min_count: int, coded: dict[int, Coded] | None = None
+    ) -> Iterator[Census]:
         texts: dict[int, list[Cells]] = {}
         for index, field in enumerate(self.fields):
             cells = field_cells(field, table, self.n_buckets)
@@ -71,24 +73,38 @@ class DenseLayout:
                 others = np.flatnonzero(~is_number(cells.keys))
                 yield take_census(field.group, index, cells.take(others), min_count)
             else:
-                yield take_census(field.group, index, cells, min_count)
+                yield take_census(
+                    field.group, index, cells, min_count, coded if field.kind == "ids" else None
+                )
         self.n_rows += table.n_rows
         for group, parts in texts.items():
             keys = np.concatenate([part.keys for part in parts])
             yield take_census(group, group, replace(parts[0], keys=keys), 1)
 
-    def encode(self, table: Table, vocabulary: Vocabulary, chosen: list[Field]) -> Rows:
-        """Encode the chosen fields, a block of rows at a time."""
+    def encode(
+        self,
+        table: Table,
+        vocabulary: Vocabulary,
+        chosen: list[Field],
+        coded: dict[int, Coded] | None = None,
+    ) -> Rows:
+        """Encode the chosen fields, a block of rows at a time. `coded` is from `censuses`."""
+        known = {
+            group: Coded(vocabulary.find(group, levels), codes)
+            for group, (levels, codes) in (coded or {}).items()
+        }
         step = max(_BLOCK_CELLS // len(chosen), 4096)
         if table.n_rows <= step:
-            return self._encode_block(table, vocabulary, chosen)
+            return self._encode_block(table, vocabulary, chosen, known)
         offsets, features, values = (
             np.zeros(table.n_rows + 1, np.int64),
             np.zeros(0, np.uint32),
             None,
         )
         for start in range(0, table.n_rows, step):
-            block = self._encode_block(table[start : start + step], vocabulary, chosen)
+            span = slice(start, start + step)
+            own = {group: Coded(found, codes[span]) for group, (found, codes) in known.items()}
+            block = self._encode_block(table[span], vocabulary, chosen, own)
             first, done = offsets[start], start + block.n_rows
             offsets[start + 1 : done + 1] = first + block.offsets[1:]
             last = offsets[done]
@@ -106,21 +122,25 @@ class DenseLayout:
             offsets, features[:size], values if values is None else values[:size], vocabulary.fields
         )
 
-    def _encode_block(self, table: Table, vocabulary: Vocabulary, chosen: list[Field]) -> Rows:
-        read = [(field, field_cells(field, table, self.n_buckets)) for field in chosen]
-        single = [
-            (field, cells)
-            for field, cells in read
-            if cells.offsets is None and field.kind != "text"
-        ]
-        parts = []
+    def _encode_block(
+        self, table: Table, vocabulary: Vocabulary, chosen: list[Field], known: dict[int, Coded]
+    ) -> Rows:
+        single, several, parts = [], [], []
+        keys = np.empty((len(chosen), table.n_rows))
+        for field in chosen:
+            if field.group not in known:
+                cells = field_cells(field, table, self.n_buckets)
+                if cells.offsets is not None or field.kind == "text":
+                    several.append((field, cells))
+                    continue
+                keys[len(single)] = cells.keys
+            single.append(field)
         if single:
-            keys = np.array([cells.keys for _, cells in single])
-            parts.append(encode_keys([field for field, _ in single], keys, vocabulary))
-        for field, cells in read if len(single) < len(read) else ():
+            parts.append(encode_keys(single, keys[: len(single)], vocabulary, known))
+        for field, cells in several:
             if field.kind == "text":
                 parts.append(self._encode_text(field, cells, vocabulary))
-            elif cells.offsets is not None:
+            else:
                 parts.append(_encode_lists(field, cells, vocabulary))
         return join(parts)
 
@@ -147,8 +167,13 @@ def _resized(array: np.ndarray, n_kept: int, size: int) -> np.ndarray:
     return grown
 
 
-def encode_keys(fields: list[Field], keys: np.ndarray, vocabulary: Vocabulary) -> Rows:
-    """Encode single-valued fields from their keys, of shape (n_fields, n_rows)."""
+def encode_keys(
+    fields: list[Field], keys: np.ndarray, vocabulary: Vocabulary, known: dict[int, Coded]
+) -> Rows:
+    """Encode single-valued fields from their keys, of shape (n_fields, n_rows).
+
+    The groups in `known` need no keys: their levels are features already.
+    """
     knots = [field.knots for field in fields]
     plan = Plan(
         np.array([field.unknown for field in fields], np.uint32),
@@ -161,7 +186,16 @@ def encode_keys(fields: list[Field], keys: np.ndarray, vocabulary: Vocabulary) -
     room = n_rows * (len(fields) + 2 * n_quantities)
     offsets, features = np.zeros(n_rows + 1, np.int64), np.empty(room, np.uint32)
     values = np.ones(room if n_quantities else 0, np.float32)
-    found = vocabulary.find([field.group for field in fields], keys)
+    if known:
+        found = np.empty(keys.shape, np.uint32)
+        for field, own, out in zip(fields, keys, found, strict=True):
+            out[:] = (
+                np.take(*known[field.group])
+                if field.group in known
+                else vocabulary.find(field.group, own)
+            )
+    else:
+        found = vocabulary.find([field.group for field in fields], keys)
     assemble(plan, keys, found, offsets, features, values)
     size = offsets[-1]
     return Rows(

@@ -20,7 +20,7 @@ from .crosses import cross_cells, encode_cross, members_of, useful_pairs
 from .dense import DenseLayout
 from .sparse import SparseLayout, as_matrix
 from .table import Table, align, locate, read
-from .vocabulary import RESERVED, Census, Vocabulary, reserved_keys, take_census
+from .vocabulary import RESERVED, Census, Coded, Vocabulary, reserved_keys, take_census
 
 MOST_FEATURES = 2**31 - 1
 WIDEST_OUTPUT = 2**28
@@ -121,14 +121,19 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Decide how to read each column, and learn its values. `y` is optional but helps."""
+        self._fit_afresh(X, y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> sparse.csr_matrix:
+        """Fit and transform, reading each column once."""
+        return self._as_matrix(self._fit_afresh(X, y))
+
+    def _fit_afresh(self, X: Any, y: Any) -> Rows:
         fresh = type(self)(**self.get_params())
-        X = fresh._plan(X, y)
-        fresh._admit(fresh._censuses(X))
-        if self.crosses:
-            fresh._add_crosses(fresh._encode_fields(X), y)
+        rows, _ = fresh._learn(X, y)
         vars(self).pop("feature_names_in_", None)
         vars(self).update(vars(fresh))
-        return self
+        return rows
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Admit the new values of one more chunk. Earlier features keep their columns."""
@@ -138,7 +143,9 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> sparse.csr_matrix:
         """Return a float32 matrix with a column for each feature."""
         check_is_fitted(self)
-        rows = self._encode(X)
+        return self._as_matrix(self._encode(X))
+
+    def _as_matrix(self, rows: Rows) -> sparse.csr_matrix:
         columns, width = self._output_columns()
         values = rows.full_values
         if (scales := self._scales()) is not None:
@@ -196,8 +203,9 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         X = self._plan(X, y, streaming) if first else self._conform(X)
         # A first chunk can be too small to choose crosses from.
         early = first or getattr(self._layout, "n_rows", SETTLED) < SETTLED <= X.shape[0]
-        admitted = self._admit(self._censuses(X), streaming)
-        rows = self._encode_fields(X)
+        coded: dict[int, Coded] = {}
+        admitted = self._admit(self._censuses(X, coded), streaming)
+        rows = self._encode_fields(X, coded)
         if self._crosses or (early and self.crosses):
             rows, crossed = self._add_crosses(rows, y, streaming)
             admitted = np.append(admitted, crossed)
@@ -265,10 +273,10 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
             return as_matrix(X)
         return X if isinstance(X, Table) else read(X.toarray())
 
-    def _censuses(self, X: Any) -> Iterator[Census]:
+    def _censuses(self, X: Any, coded: dict[int, Coded] | None = None) -> Iterator[Census]:
         if isinstance(self._layout, SparseLayout):
             return self._layout.censuses(X, self.fields, self._vocabulary)
-        return self._layout.censuses(X, self.min_count)
+        return self._layout.censuses(X, self.min_count, coded)
 
     def _admit(self, censuses: Iterable[Census], streaming: bool = False) -> np.ndarray:
         if streaming:  # a bad column must be found before any other is counted
@@ -281,10 +289,10 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
             self._vocabulary.labels[field.unknown + 1 : field.unknown + 1 + len(labels)] = labels
         return admitted
 
-    def _encode_fields(self, X: Any) -> Rows:
+    def _encode_fields(self, X: Any, coded: dict[int, Coded] | None = None) -> Rows:
         if isinstance(self._layout, SparseLayout):
             return self._layout.encode(X, self._vocabulary)
-        return self._layout.encode(X, self._vocabulary, self._layout.fields)
+        return self._layout.encode(X, self._vocabulary, self._layout.fields, coded)
 
     def _encode(self, X: Any, owner: str = "FieldEncoder") -> Rows:
         return self._with_crosses(self._encode_fields(self._conform(X, owner)))

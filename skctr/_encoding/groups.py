@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from .._kernels.keys import distinct
 from .._kernels.rows import Rows
 from .cells import read_cells
 from .columns import blame
 from .table import Table, objects, read
-from .vocabulary import distinct, tags_of
+from .vocabulary import tags_of
 
 
 def _row_digests(offsets: np.ndarray, keys: np.ndarray, values: np.ndarray | None) -> np.ndarray:

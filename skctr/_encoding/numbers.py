@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .vocabulary import distinct
+from .._kernels.keys import distinct
 
 SIGNIFICANT = 3.0  # standard errors
 SAMPLE = 50_000

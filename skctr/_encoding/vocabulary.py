@@ -6,11 +6,10 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.dtypes import StringDType
 
 from .._kernels.jit import read_only
-from .._kernels.keys import NOT_FOUND, find_tags, look_up
+from .._kernels.keys import NOT_FOUND, distinct, find_tags, look_up
 from .._validation import require, require_array
 from .cells import Cells, is_name
 
@@ -44,23 +43,27 @@ class Census(NamedTuple):
     n_rare: float = 0.0  # the count of any values left out for being too rare
 
 
-def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return a code for each key, and the position of one cell with each code."""
-    codes, uniques = pd.factorize(keys, use_na_sentinel=False)
-    examples = np.empty(len(uniques), np.intp)
-    examples[codes] = np.arange(len(keys))
-    return codes, examples
+class Coded(NamedTuple):
+    levels: np.ndarray
+    codes: np.ndarray
 
 
-def take_census(group: int, field: int, cells: Cells, min_count: int) -> Census:
+def take_census(
+    group: int, field: int, cells: Cells, min_count: int, coded: dict[int, Coded] | None = None
+) -> Census:
+    """Count the values. A `coded` dict gets the cells' codes, to spare reading them again."""
     codes, examples = distinct(cells.keys)
-    keys = cells.keys[examples] + 0.0
+    keys, texts, family = cells.keys[examples] + 0.0, cells.texts, cells.family
+    if coded is not None:
+        coded[group] = Coded(keys, codes.astype(np.min_scalar_type(len(keys))))
 
     def labels(chosen: np.ndarray) -> np.ndarray:
         spelled, names = np.zeros(len(chosen), StringDType()), is_name(keys[chosen])
-        if cells.family in ("boolean", "parts"):
+        if family in ("boolean", "parts"):
             names = ~np.isnan(keys[chosen])
-        spelled[names] = [text[:LONGEST_LABEL] for text in cells.texts(examples[chosen[names]])]
+        own = texts(examples[chosen[names]])
+        too_long = max(map(len, own), default=0) > LONGEST_LABEL
+        spelled[names] = [text[:LONGEST_LABEL] for text in own] if too_long else own
         return spelled
 
     fields = np.full(len(keys), field, np.uint32)

@@ -85,7 +85,7 @@ def _encode_sides(encoder: FieldEncoder, record: dict[str, Any], table: Table) -
             keys = read_cells(
                 objects([shared.columns[field.sources[0]][0] for field in simple])
             ).keys
-        parts.append(encode_keys(simple, keys[:, None], vocabulary))
+        parts.append(encode_keys(simple, keys[:, None], vocabulary, {}))
     if fields["context"]:
         columns = [
             objects(column) if isinstance(column, list) else None for column in shared.columns

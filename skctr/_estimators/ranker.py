@@ -12,7 +12,7 @@ from .. import _ranks
 from .._encoding.encoder import FieldEncoder
 from .._encoding.groups import column_groups, table_groups
 from .._encoding.table import Table, align, read
-from .._encoding.vocabulary import distinct
+from .._kernels.keys import distinct
 from .._kernels.rows import Rows, take, tally
 from .._training import retrieval
 from .._training.epochs import Epochs, check_finite, new_history

@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy import uint64
 
-from .jit import exact_inline, exact_kernel
+from .jit import exact_inline, exact_kernel, read_only
 from .vectors import pointer, prefetch
 
 NAMES = 2.0**512
@@ -143,3 +143,43 @@ def look_up(table: np.ndarray, tags: np.ndarray, features: np.ndarray, insert: b
             table[slot, 0], table[slot, 1] = wanted, features[at]
         else:
             features[at] = np.uint32(table[slot, 1])
+
+
+@exact_kernel
+def number_distinct(
+    bits: np.ndarray, floats: bool, table: np.ndarray, codes: np.ndarray, examples: np.ndarray
+) -> int:
+    """Number the values by first appearance. Return how many, or -1 if `examples` is too short.
+
+    `table` is zeros of shape (a power of two above `len(examples)`, 2): a value and its code + 1.
+    """
+    mask, count = uint64(len(table) - 1), 0
+    for at in range(len(bits)):
+        if at + 8 < len(bits):
+            prefetch(table, 2 * np.intp(mix(bits[at + 8]) & mask))
+        wanted = bits[at]
+        if floats:  # every NaN is one value, and so is every zero
+            number = uint64(wanted).view(np.float64)
+            wanted = np.float64(number + 0.0).view(np.uint64) if number == number else ~uint64(0)
+        slot = mix(wanted) & mask
+        while table[slot, 0] != wanted and table[slot, 1] != uint64(0):
+            slot = (slot + uint64(1)) & mask
+        if table[slot, 1] == uint64(0):
+            if count == len(examples):
+                return -1
+            examples[count] = at
+            count += 1
+            table[slot, 0], table[slot, 1] = wanted, count
+        codes[at] = np.intp(table[slot, 1]) - 1
+    return count
+
+
+def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a code for each number, and the position of the first one with each code."""
+    bits = read_only(keys if keys.itemsize == 8 else keys.astype(np.int64)).view(np.uint64)
+    codes, room, count = np.empty(len(keys), np.intp), 64, -1
+    while count < 0:  # a small table stays in cache, and a try that fails mostly fails early
+        room = min(32 * room, 1 << len(keys).bit_length())
+        table, examples = np.zeros((2 * room, 2), np.uint64), np.empty(room, np.intp)
+        count = number_distinct(bits, keys.dtype == np.float64, table, codes, examples)
+    return codes, examples[:count]

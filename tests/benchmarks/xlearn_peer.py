@@ -42,11 +42,7 @@ class XLearn:
             capture_output=True,
             text=True,
         ).stdout
-        rows = [
-            line.rsplit("]", 1)[1].split()
-            for line in re.sub(r"\x1b\[[\d;]*m", "", out).splitlines()
-            if "% ]" in line or "%]" in line
-        ]
+        rows = [line.split() for line in re.findall(r"% +\]([\d. ]+)", re.sub(r"\x1b\[\d*m", "", out))]
         return np.array([float(row[-1]) for row in rows]), np.array(
             [float(row[-2]) for row in rows]
         )
