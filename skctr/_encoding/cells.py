@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from .._kernels.jit import read_only
-from .._kernels.keys import LARGEST_EXACT, NAMES, distinct, integer_keys, text_keys
+from .._kernels.keys import LARGEST_EXACT, NAMES, integer_keys, text_keys
 from .table import objects
 
 CONTAINERS = (list, tuple, set, frozenset, np.ndarray, Mapping)
@@ -180,7 +180,9 @@ def _from_strings(strings: np.ndarray) -> Cells:
     if len(strings) > 500 and _has_arrow():  # which gathers them three times as fast
         import pyarrow as pa
 
-        return replace(_from_arrow_text(pa.array(strings, pa.large_string())), texts=_speller(strings))
+        return replace(
+            _from_arrow_text(pa.array(strings, pa.large_string())), texts=_speller(strings)
+        )
     text = np.frombuffer(("\0" + "\0".join(strings.tolist()) + "\0").encode(), np.uint8)
     offsets = np.flatnonzero(text == 0) + 1
     if len(offsets) != len(strings) + 1:  # the separator is also inside a string

@@ -7,7 +7,7 @@ from .ffm import FFM
 from .jit import kernel
 from .optimisers import WEIGHT
 from .rows import Rows, entries, value
-from .vectors import EIGHT, load, total, width_of, zeros
+from .vectors import load, total, width_of, zeros
 
 
 @kernel
@@ -18,15 +18,15 @@ def add_ffm_candidates(model: FFM, context: np.ndarray, rows: Rows, scores: np.n
     """
     lanes, width, length = model.lanes, width_of(model.lanes), model.factors.shape[1]
     for row in range(len(scores)):
-        linear, across, pairs = float32(0), zeros(EIGHT), zeros(lanes)
+        linear, across, pairs = float32(0), zeros(model.wide), zeros(lanes)
         for entry in entries(rows, row):
             feature, x = np.intp(rows.features[entry]), value(rows, entry)
             field, start = np.intp(rows.fields[feature]), feature * length
             linear += x * model.records[feature, WEIGHT]
-            products, partners = zeros(EIGHT), zeros(lanes)
-            for at in range(0, length, 8):
-                products += load(model.factors, start + at, EIGHT) * load(
-                    context, field * length + at, EIGHT
+            products, partners = zeros(model.wide), zeros(lanes)
+            for at in range(0, length, width_of(model.wide)):
+                products += load(model.factors, start + at, model.wide) * load(
+                    context, field * length + at, model.wide
                 )
             for earlier in range(np.uint64(rows.offsets[row]), entry):
                 other = np.intp(rows.features[earlier])

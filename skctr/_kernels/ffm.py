@@ -1,8 +1,9 @@
 """FFM: `sum_i w_i x_i + sum_{i<j} <v[i, F(j)], v[j, F(i)]> x_i x_j`.
 
-The loops run over pairs of fields, each field being one strip of `n_fields` vectors. Where a field
-holds one feature of value 1, its strip is that feature's row of the table, updated in place. Any
-other field is first pooled into a scratch strip, which the update turns into the field's gradient.
+In a row, each field is one *strip* of `n_fields` vectors. Where it holds one feature of value 1,
+that is the feature's own row of the table, and otherwise it is pooled into scratch. Transposing the
+strips gives each field's *partners*, laid out like its strip. The score is then half their inner
+product and the partners are the gradient, so both are flat loops over wide vectors.
 """
 
 from typing import NamedTuple
@@ -12,19 +13,19 @@ from numpy import float32
 
 from .jit import implements, inline
 from .linear import Linear, linear_term
-from .optimisers import Optimiser, accumulate, find_steps, step_weight
+from .optimisers import Optimiser, update
 from .posteriors import Noise, drawn, stepped
 from .rows import Rows, coming_feature, entries, value
 from .sweep import backward, forward
 from .vectors import (
-    EIGHT,
     LINE,
     Lanes,
-    Vector,
     address,
     aligned_zeros,
+    items_from,
     lanes_for,
     load,
+    load_across,
     padded,
     pair,
     prefetch,
@@ -34,113 +35,123 @@ from .vectors import (
     zeros,
 )
 
-# What a field's strip is, in the row at hand.
-ABSENT, IN_PLACE, TO_POOL, POOLED = range(4)
+
+def _fields_at_once(n_factors: int) -> int:
+    return max(LINE // padded(n_factors), 1)
 
 
 class FFM(NamedTuple):
     bias: np.ndarray
     records: np.ndarray
     factors: np.ndarray  # float32 (n_features, row_length), zero past n_factors
-    lanes: Lanes
+    lanes: Lanes  # of one vector
+    group: tuple[int, ...]  # an item for each field that a wide vector spans
+    wide: Lanes
     share: float32  # 1 / (the number of factors that a feature trains)
     # Scratch, by field.
-    states: np.ndarray
-    strips: np.ndarray  # addresses, and a spare
-    pooled: np.ndarray
+    counts: np.ndarray  # of entries
+    strips: np.ndarray  # addresses
+    coming: np.ndarray  # where a feature of the next row starts in the table
+    pooled: np.ndarray  # one more row, which stays zero
+    partners: np.ndarray
     norms: np.ndarray  # the squares of the partners' vectors
-    keeps: np.ndarray
-    pulls: np.ndarray
 
     @staticmethod
     def row_length(n_fields: int, n_factors: int) -> int:
-        return padded(n_fields * padded(n_factors), 8)
+        return padded(n_fields, _fields_at_once(n_factors)) * padded(n_factors)
 
     @staticmethod
     def build(
         linear: Linear, factors: np.ndarray, n_factors: int, n_fields: int, longest: int
     ) -> "FFM":
-        share = float32(1 / (n_factors * max(n_fields - 1, 1)))
-        states, strips = np.zeros(n_fields, np.intp), np.zeros(n_fields + 1, np.intp)
-        pooled = aligned_zeros(n_fields, factors.shape[1])
-        vectors = aligned_zeros(3, n_fields, padded(n_factors))
-        return FFM(*linear, factors, lanes_for(n_factors), share, states, strips, pooled, *vectors)
+        at_once, length = _fields_at_once(n_factors), factors.shape[1]
+        lanes, share = lanes_for(n_factors), float32(1 / (n_factors * max(n_fields - 1, 1)))
+        by_field = np.zeros((3, padded(n_fields, at_once)), np.intp)
+        scratch = aligned_zeros(2 * n_fields + 2, length)
+        floats = scratch[: n_fields + 1], scratch[n_fields + 1 : -1], scratch[-1]
+        return FFM(
+            *linear, factors, lanes, (0,) * at_once, lanes * at_once, share, *by_field, *floats
+        )
 
 
 @inline
-def _gather(model: FFM, rows: Rows, row: int, noise: Noise | None) -> float32:
+def _prefetch_factors(model: FFM, start: int, size: int) -> None:
+    for line in range(0, size, LINE):
+        prefetch(model.factors, start + line)
+
+
+@inline
+def _gather(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) -> float32:
     """Find each field's strip, and return the score of the pairs inside fields."""
-    lanes, width, length = model.lanes, width_of(model.lanes), model.factors.shape[1]
-    for field in range(len(model.states)):
-        model.states[field] = ABSENT
-    for entry in entries(rows, row):
-        field = rows.fields[rows.features[entry]]
-        alone = model.states[field] == ABSENT and value(rows, entry) == 1 and noise is None
-        model.states[field] = IN_PLACE if alone else TO_POOL
-    inside = zeros(lanes)
+    lanes, wide, length = model.lanes, model.wide, model.factors.shape[1]
+    nothing, inside = address(model.pooled, len(model.partners) * length, length), zeros(lanes)
+    for field in range(len(model.counts)):
+        model.counts[field], model.strips[field] = 0, nothing
     for entry in entries(rows, row):
         feature, x = rows.features[entry], value(rows, entry)
-        field = rows.fields[feature]
-        if model.states[field] == IN_PLACE:
+        field, coming = rows.fields[feature], coming_feature(rows, entry, lead) * length
+        before = model.strips[field]
+        if before == nothing:
+            model.coming[field] = coming
+        else:
+            _prefetch_factors(model, coming, length)
+            own = np.intp(field) * width_of(lanes)
+            inside += (
+                x * drawn(model, rows, feature, entry, own, lanes, noise) * load(before, own, lanes)
+            )
+        model.counts[field] += 1
+        if before == nothing and x == 1 and noise is None:
             model.strips[field] = address(model.factors, np.intp(feature) * length, length)
             continue
         strip = model.strips[field] = address(model.pooled, np.intp(field) * length, length)
-        first = model.states[field] == TO_POOL
-        model.states[field] = POOLED
-        if not first:
-            own = np.intp(field) * width
-            inside += (
-                x * drawn(model, rows, feature, entry, own, lanes, noise) * load(strip, own, lanes)
+        for at in range(0, length, width_of(wide)):
+            store(
+                strip,
+                at,
+                x * drawn(model, rows, feature, entry, at, wide, noise) + load(before, at, wide),
             )
-        for at in range(0, length, 8):
-            term = x * drawn(model, rows, feature, entry, at, EIGHT, noise)
-            store(strip, at, term if first else term + load(strip, at, EIGHT))
-    for absent in range(len(model.states)):
-        if model.states[absent] == ABSENT:
-            strip = model.strips[absent] = address(model.pooled, absent * length, length)
-            for at in range(0, length, 8):
-                store(strip, at, zeros(EIGHT))
     return total(inside)
 
 
 @implements(forward, FFM)
 def _forward(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) -> tuple:
-    lanes, width, length = model.lanes, width_of(model.lanes), model.factors.shape[1]
-    score, variance = _gather(model, rows, row, noise), float32(0)
+    lanes, wide, width, length = (
+        model.lanes,
+        model.wide,
+        width_of(model.lanes),
+        model.factors.shape[1],
+    )
+    score, variance = _gather(model, rows, row, lead, noise), float32(0)
     for entry in entries(rows, row):
         coming = coming_feature(rows, entry, lead)
         prefetch(model.records, coming * model.records.shape[1])
         prefetch(rows.fields, coming)
         term, doubt = linear_term(model, rows, entry, noise)
         score, variance = score + term, variance + doubt
-    pairs = zeros(lanes)
-    n_fields, first, end = len(model.states), rows.offsets[row], rows.offsets[row + 1]
-    for field in range(n_fields):
-        for ahead in range(first + field, end, n_fields):  # spread out, as a burst would stall
-            start = coming_feature(rows, ahead, lead) * length
-            for line in range(start, start + length, LINE):
-                prefetch(model.factors, line)
-        strip = model.strips[field]
-        products = norm = zeros(lanes)
-        for other in range(field):
-            mine = load(strip, other * width, lanes)
-            theirs = load(model.strips[other], field * width, lanes)
+    pairs, selves = zeros(wide), zeros(lanes)
+    for first in range(0, len(model.strips), len(model.group)):
+        others, at = items_from(model.strips, first, model.group), first * width
+        products = norms = zeros(wide)
+        for field in range(len(model.partners)):
+            _prefetch_factors(
+                model, model.coming[field] + at, width_of(wide)
+            )  # a burst would stall
+            mine, theirs = (
+                load(model.strips[field], at, wide),
+                load_across(others, field * width, lanes),
+            )
+            store(model.partners, field * length + at, theirs)
             products += mine * theirs
-            norm += theirs * theirs
-            store(model.norms, other * width, load(model.norms, other * width, lanes) + mine * mine)
-        store(model.norms, field * width, norm)
+            norms += mine * mine
+        store(model.norms, at, norms)
         pairs += products
-    return score + total(pairs), variance
-
-
-@inline
-def _neighbours(model: FFM, rows: Rows, entry: int, noise: Noise | None) -> Vector:
-    """Return the sum of `x_j v[j, F(j)]` over the other entries of an entry's pooled field."""
-    feature = rows.features[entry]
-    field = rows.fields[feature]
-    own = np.intp(field) * width_of(model.lanes)
-    itself = value(rows, entry) * drawn(model, rows, feature, entry, own, model.lanes, noise)
-    return load(model.strips[field], own, model.lanes) - itself
+    for field in range(len(model.partners)):  # a strip is no partner of itself
+        own = field * width
+        itself = load(model.strips[field], own, lanes)
+        selves += itself * itself
+        store(model.norms, own, load(model.norms, own, lanes) - itself * itself)
+        store(model.partners, field * length + own, zeros(lanes))
+    return score + (total(pairs) - total(selves)) / float32(2), variance
 
 
 @implements(backward, FFM)
@@ -153,58 +164,29 @@ def _backward(
     slope: float32,
     energy: float32,
 ) -> None:
-    lanes, width, length = model.lanes, width_of(model.lanes), model.factors.shape[1]
+    lanes, wide, length = model.lanes, model.wide, model.factors.shape[1]
     scale = pair(energy, energy * model.share)
-    for own in range(0, len(model.states) * width, width):  # these leave the partners' vectors
-        store(model.keeps, own, zeros(lanes))
-        store(model.pulls, own, float32(-1) + zeros(lanes))
-    slot = 1
     for entry in entries(rows, row):
         feature, x = rows.features[entry], value(rows, entry)
-        own = np.intp(rows.fields[feature]) * width
-        norms = load(model.norms, own, lanes)
-        if model.states[rows.fields[feature]] == POOLED:
-            neighbours = _neighbours(model, rows, entry, noise)
-            norms += neighbours * neighbours
-        accumulate(optimiser, slot, model.records, feature, x * x * scale * pair(1, total(norms)))
-        slot += 1
-    find_steps(optimiser, slot)
-    slot = 1
-    for entry in entries(rows, row):
-        feature = rows.features[entry]
         field = rows.fields[feature]
-        keep, step = step_weight(
-            optimiser, slot, model.records, feature, slope * value(rows, entry)
+        own, partners = (
+            np.intp(field) * width_of(lanes),
+            address(model.partners, np.intp(field) * length, length),
         )
-        if model.states[field] == IN_PLACE:
-            own, strip = np.intp(field) * width, model.strips[field]
-            store(model.keeps, own, keep + zeros(lanes))
-            store(model.pulls, own, step * slope + zeros(lanes))
-            store(strip, own, keep * load(strip, own, lanes))
-        slot += 1
-    for index in range(len(model.states)):
-        own, strip, following = index * width, model.strips[index], model.strips[0]
-        keeps, pulls = load(model.keeps, own, lanes), load(model.pulls, own, lanes)
-        for other in range(index):
-            partner, following = following, model.strips[other + 1]  # see `next_feature`
-            at = other * width
-            mine, theirs = load(strip, at, lanes), load(partner, own, lanes)
-            moved = load(model.keeps, at, lanes) * theirs - load(model.pulls, at, lanes) * mine
-            store(strip, at, keeps * mine - pulls * theirs)
-            store(partner, own, moved)
-    slot = 0
-    for entry in entries(rows, row):
-        feature, slot = rows.features[entry], slot + 1
-        field = rows.fields[feature]
-        if model.states[field] == IN_PLACE:
-            continue
-        own, gradient = np.intp(field) * width, model.strips[field]
-        keep, step = optimiser.keeps[2 * slot + 1], optimiser.steps[2 * slot + 1]
-        scaled, neighbours = slope * value(rows, entry), _neighbours(model, rows, entry, noise)
+        norms = load(model.norms, own, lanes)
+        if model.counts[field] > 1:
+            neighbours = load(model.strips[field], own, lanes) - x * drawn(
+                model, rows, feature, entry, own, lanes, noise
+            )
+            store(partners, own, neighbours)
+            norms += neighbours * neighbours
+        energies = x * x * scale * pair(1, abs(total(norms)))
+        pace = update(optimiser, model.records, feature, energies, slope * x, optimiser.l1)
         target = address(model.factors, np.intp(feature) * length, length)
-        inside = stepped(model, rows, feature, own, lanes, noise, keep, step, scaled, neighbours)
-        for at in range(0, length, 8):
-            partners = load(gradient, at, EIGHT)
-            moved = stepped(model, rows, feature, at, EIGHT, noise, keep, step, scaled, partners)
-            store(target, at, moved)
-        store(target, own, inside)
+        for at in range(0, length, width_of(wide)):
+            gradient = load(partners, at, wide)
+            store(
+                target,
+                at,
+                stepped(model, rows, feature, at, wide, noise, pace, slope * x, gradient),
+            )

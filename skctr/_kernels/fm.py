@@ -7,7 +7,7 @@ from numpy import float32
 
 from .jit import implements, inline
 from .linear import Linear, linear_term
-from .optimisers import Optimiser, accumulate, find_steps, step_weight
+from .optimisers import Optimiser, update
 from .posteriors import Noise, drawn, stepped
 from .rows import Rows, coming_feature, entries, first_feature, next_feature, value
 from .sweep import backward, forward
@@ -33,7 +33,7 @@ class FM(NamedTuple):
     factors: np.ndarray  # float32 (n_features, width), zero past n_factors
     lanes: Lanes
     share: float32  # 1 / n_factors
-    sums: np.ndarray  # scratch: the sum of the row's x_i v_i, then that sum without each of them
+    sums: np.ndarray  # scratch: the sum of the row's x_i v_i, then under noise each of them
 
     @staticmethod
     def row_length(n_fields: int, n_factors: int) -> int:
@@ -66,6 +66,10 @@ def _forward(model: FM, rows: Rows, row: int, lead: int, noise: Noise | None) ->
         vector = value(rows, entry) * drawn(
             model, rows, rows.features[entry], entry, 0, model.lanes, noise
         )
+        if noise is not None:
+            store(
+                model.sums, (np.intp(entry) - rows.offsets[row] + 1) * width_of(model.lanes), vector
+            )
         pairs += summed * vector
         summed += vector
     store(model.sums, 0, summed)
@@ -87,24 +91,15 @@ def _backward(
     scale = pair(energy, energy * model.share)
     # For a step size, the whole row's norm can stand in for that of each feature's partners.
     energies = scale * pair(1, total(summed * summed))
-    following, slot = first_feature(rows, row), 1
-    for entry in entries(rows, row):
-        feature, following, x = following, next_feature(rows, entry), value(rows, entry)
-        if noise is not None:  # learned priors need the true curvature
-            others = summed - x * drawn(model, rows, feature, entry, 0, lanes, noise)
-            store(model.sums, slot * width, others)
-            energies = scale * pair(1, total(others * others))
-        accumulate(optimiser, slot, model.records, feature, x * x * energies)
-        slot += 1
-    find_steps(optimiser, slot)
-    following, slot = first_feature(rows, row), 1
+    following, slot = first_feature(rows, row), 0
     for entry in entries(rows, row):
         feature, following, x = following, next_feature(rows, entry), value(rows, entry)
         if noise is None:
             others = summed - x * drawn(model, rows, feature, entry, 0, lanes, None)
-        else:
-            others = load(model.sums, slot * width, lanes)
-        keep, step = step_weight(optimiser, slot, model.records, feature, slope * x)
-        moved = stepped(model, rows, feature, 0, lanes, noise, keep, step, slope * x, others)
+        else:  # learned priors need the true curvature
+            slot += width
+            others = summed - load(model.sums, slot, lanes)
+            energies = scale * pair(1, total(others * others))
+        pace = update(optimiser, model.records, feature, x * x * energies, slope * x, optimiser.l1)
+        moved = stepped(model, rows, feature, 0, lanes, noise, pace, slope * x, others)
         store(model.factors, np.intp(feature) * width, moved)
-        slot += 1

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32
 
 from .jit import implements, inline
-from .optimisers import LINEAR_SPREAD, WEIGHT, Optimiser, accumulate, find_steps, step_weight
+from .optimisers import LINEAR_SPREAD, WEIGHT, Optimiser, update
 from .posteriors import Noise
 from .rows import Rows, coming_feature, entries, first_feature, next_feature, value
 from .sweep import backward, forward
@@ -56,14 +56,7 @@ def _backward(
     energy: float32,
 ) -> None:
     energies = pair(energy, 0)
-    following, slot = first_feature(rows, row), 1
+    following = first_feature(rows, row)
     for entry in entries(rows, row):
         feature, following, x = following, next_feature(rows, entry), value(rows, entry)
-        accumulate(optimiser, slot, model.records, feature, x * x * energies)
-        slot += 1
-    find_steps(optimiser, slot)
-    following, slot = first_feature(rows, row), 1
-    for entry in entries(rows, row):
-        feature, following = following, next_feature(rows, entry)
-        step_weight(optimiser, slot, model.records, feature, slope * value(rows, entry))
-        slot += 1
+        update(optimiser, model.records, feature, x * x * energies, slope * x, optimiser.l1)

@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy import float32
 
 from .fm import FM, prefetch_feature
 from .jit import kernel
-from .optimisers import Optimiser, accumulate, find_steps
+from .optimisers import Optimiser, Pace, accumulate
 from .posteriors import Noise, drawn, stepped
 from .rows import Rows, coming_feature, entries, value
 from .sweep import look_ahead
-from .vectors import load, pair, store, total, width_of
+from .vectors import item, load, pair, store, total, width_of
 
 
 class Wiring(NamedTuple):
@@ -57,28 +58,14 @@ def unpool(
     """
     lanes = table.lanes
     for position in range(len(order)):
-        row, start, slot = order[position], position * gradients.shape[1], 0
-        for entry in entries(rows, row):
+        for entry in entries(rows, order[position]):
             feature, x = rows.features[entry], value(rows, entry)
             place = wiring.places[rows.fields[feature]]
-            if place >= 0:
-                gradient = x * load(gradients, start + place, lanes)
-                energies = pair(0, table.share * total(gradient * gradient))
-                accumulate(optimiser, slot, table.records, feature, energies)
-                if not decay:
-                    optimiser.steps[2 * slot + 1] = 0
-                slot += 1
-        find_steps(optimiser, slot)
-        slot = 0
-        for entry in entries(rows, row):
-            feature, x = rows.features[entry], value(rows, entry)
-            place = wiring.places[rows.fields[feature]]
-            if place >= 0:
-                keep, step = optimiser.keeps[2 * slot + 1], optimiser.steps[2 * slot + 1]
-                gradient = load(gradients, start + place, lanes)
-                if decay:
-                    moved = stepped(table, rows, feature, 0, lanes, noise, keep, step, x, gradient)
-                else:
-                    moved = stepped(table, rows, feature, 0, lanes, None, keep, step, x, gradient)
-                store(table.factors, np.intp(feature) * width_of(lanes), moved)
-                slot += 1
+            if place < 0:
+                continue
+            gradient = load(gradients, position * gradients.shape[1] + place, lanes)
+            energies = pair(0, table.share * x * x * total(gradient * gradient))
+            steps, decays, inertias = accumulate(optimiser, table.records, feature, energies)
+            pace = Pace(item(steps, 1), item(decays, 1) * float32(decay), item(inertias, 1))
+            moved = stepped(table, rows, feature, 0, lanes, noise, pace, x, gradient)
+            store(table.factors, np.intp(feature) * width_of(lanes), moved)

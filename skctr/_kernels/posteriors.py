@@ -10,7 +10,7 @@ import numpy as np
 from numpy import float32, uint64
 
 from .jit import inline, kernel
-from .optimisers import FACTOR_CURVATURE, FACTOR_DECAY
+from .optimisers import FACTOR_CURVATURE, Pace
 from .rows import Rows
 from .vectors import Lanes, Vector, load, rough_inverse_root
 
@@ -54,8 +54,7 @@ def stepped(
     at: int,
     lanes: Lanes,
     noise: Noise | None,
-    keep: float32,
-    step: float32,
+    pace: Pace,
     scale: float32,
     direction: Vector,
 ) -> Vector:
@@ -63,10 +62,11 @@ def stepped(
     length = model.factors.shape[1]
     vector = load(model.factors, np.intp(feature) * length + at, lanes)
     if noise is None:
-        return keep * vector - (step * scale) * direction
-    precisions = load(noise.precisions, np.intp(rows.fields[feature]) * length + at, lanes)
-    decays = (step * model.records[feature, FACTOR_DECAY]) * precisions
-    return (keep * vector - (step * scale) * direction) / (keep + decays)
+        return (float32(1) - pace.step * pace.decay) * vector - (pace.step * scale) * direction
+    decays = pace.decay * load(noise.precisions, np.intp(rows.fields[feature]) * length + at, lanes)
+    return vector - rough_inverse_root(pace.inertia + decays * decays) * (
+        scale * direction + decays * vector
+    )
 
 
 @kernel

@@ -11,7 +11,7 @@ from numpy import float32
 
 from .jit import inline, kernel
 from .losses import evaluate
-from .optimisers import BIAS_SLOT, WEIGHT, Optimiser, accumulate, brace_for, step_weight
+from .optimisers import WEIGHT, Optimiser, braced, update
 from .posteriors import Noise, pick_draw
 from .rows import Rows
 from .vectors import LINE, pair, prefetch
@@ -99,8 +99,6 @@ def sweep(
         row = order[position]
         target = np.float64(targets.values[row])
         weight = targets.weights[row] if len(targets.weights) else float32(1)
-        if len(targets.weights):
-            brace_for(optimiser, weight)
         if position + 2 < len(order):
             prefetch(targets.values, order[position + 2])
         score = score_at(model, rows, order, position, noise)
@@ -113,7 +111,7 @@ def sweep(
             energy = curvature if 25 * curvature > energy else energy / 25
         summed += weight * cost
         weighted_slope, weighted_energy = float32(weight * slope), float32(weight * weight * energy)
-        accumulate(optimiser, BIAS_SLOT, model.bias, 0, pair(weighted_energy, 0))
-        backward(model, rows, row, noise, optimiser, weighted_slope, weighted_energy)
-        step_weight(optimiser, BIAS_SLOT, model.bias, 0, weighted_slope)
+        own = braced(optimiser, weight)
+        update(own, model.bias, 0, pair(weighted_energy, 0), weighted_slope, float32(0))
+        backward(model, rows, row, noise, own, weighted_slope, weighted_energy)
     return summed

@@ -15,8 +15,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Lanes = tuple[int, ...]
-PAIR, EIGHT = (0,), (0,) * 4
+PAIR = (0,)
 LINE = 16  # floats in a cache line
+_ROOT_BITS = 0x5F37642F
 _I32 = ir.IntType(32)
 
 
@@ -124,13 +125,44 @@ def pair(_: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def root(_: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(vector.llvm, [vector.llvm])
-        name = f"llvm.sqrt.v{vector.width}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+def item(_: Any, vector: Any, index: Any) -> Any:
+    return types.float32(vector, types.intp), lambda _, builder, __, args: builder.extract_element(
+        *args
+    )
 
-    return vector(vector), emit
+
+@intrinsic
+def load_across(_: Any, addresses: Any, offset: Any, lanes: Any) -> Any:
+    """Load a vector from the same offset past each of 1, 2 or 4 addresses, and join them."""
+    part, whole = Vector(2 * len(lanes)), Vector(2 * len(lanes) * len(addresses))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = []
+        for source in cgutils.unpack_tuple(builder, args[0]):
+            start = pointer(context, builder, types.intp, source, args[1], None)
+            parts.append(builder.load(builder.bitcast(start, part.llvm.as_pointer()), align=4))
+        while len(parts) > 1:
+            width = 2 * parts[0].type.count
+            both = ir.VectorType(_I32, width)(list(range(width)))
+            parts = [
+                builder.shuffle_vector(*parts[at : at + 2], both) for at in range(0, len(parts), 2)
+            ]
+        return parts[0]
+
+    return whole(addresses, types.intp, lanes), emit
+
+
+@intrinsic
+def items_from(_: Any, array: Any, start: Any, like: Any) -> Any:
+    """Return a tuple of an array's items from `start` on, as long as the tuple `like`."""
+    result = types.UniTuple(array.dtype, len(like))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = pointer(context, builder, array, *args[:2], cgutils.intp_t(len(like)))
+        items = [builder.load(builder.gep(first, [_I32(at)])) for at in range(len(like))]
+        return context.make_tuple(builder, result, items)
+
+    return result(array, types.intp, like), emit
 
 
 @intrinsic
@@ -140,9 +172,15 @@ def rough_inverse_root(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = ir.VectorType(_I32, vector.width)
         halved = builder.lshr(builder.bitcast(args[0], bits), bits([1] * vector.width))
-        return builder.bitcast(builder.sub(bits([0x5F37642F] * vector.width), halved), vector.llvm)
+        return builder.bitcast(builder.sub(bits([_ROOT_BITS] * vector.width), halved), vector.llvm)
 
     return vector(vector), emit
+
+
+def square_with_rough_inverse_root(wanted: float) -> np.float32:
+    """Invert `rough_inverse_root`."""
+    bits = np.float32(np.clip(wanted, 1e-18, 1e18)).view(np.int32)
+    return np.int32(2 * (_ROOT_BITS - int(bits))).view(np.float32)
 
 
 @intrinsic
@@ -166,7 +204,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         start = builder.bitcast(pointer(context, builder, array, *args, None), cgutils.voidptr_t)
-        builder.call(hint, [start, _I32(0), _I32(3), _I32(1)])
+        builder.call(
+            hint, [start, _I32(0), _I32(2), _I32(1)]
+        )
         return context.get_dummy_value()
 
     return types.void(array, types.intp), emit

@@ -82,7 +82,7 @@ def from_posterior(
     weights: Weights, sampler: Sampler, rows: Rows, probe: Targets, rng: np.random.Generator
 ) -> Correction:
     """Without held-out rows, match the scale that noisy weights have on average, and the mean."""
-    order, model, noise = np.arange(rows.n_rows), weights.model(), sampler(rng)
+    order, model, noise = np.arange(rows.n_rows), weights.model(rows.longest), sampler(rng)
     plain, noisy = (
         np.zeros(len(order), np.float32),
         np.zeros((min(20_000 // len(order) + 1, 50), len(order)), np.float32),

@@ -45,7 +45,7 @@ class Trainer:
         recipe = self.recipe
         pace = self.pace * self.heat
         rates = pace * recipe.rate, pace * (factor_rate or recipe.factor_rate)
-        return Optimiser.build(rates, recipe.adaptive, recipe.l1 * self.n_passes, self.longest)
+        return Optimiser.build(rates, recipe.adaptive, recipe.l1 * self.n_passes)
 
     def noise(self) -> Noise | None:
         return self.sampler(self.rng) if self.sampler else None
@@ -145,7 +145,7 @@ class ParallelTrainer(RowTrainer):
         models = [
             weights.model(self.longest)._replace(bias=aligned_copy(weights.bias)) for _ in shares
         ]
-        optimisers = [self.optimiser() for _ in shares]
+        optimiser = self.optimiser()
         slots, summed = np.arange(len(hot)), 0.0
         records, factors = weights.records[hot], weights.factors[hot]
 
@@ -156,9 +156,7 @@ class ParallelTrainer(RowTrainer):
                 records,
                 factors,
             )
-            loss = sweep(
-                model, self.rows, part, noise, optimisers[thread], self.targets, _NO_SCORES
-            )
+            loss = sweep(model, self.rows, part, noise, optimiser, self.targets, _NO_SCORES)
             moves = (
                 model.bias - weights.bias,
                 weights.records[own] - records,

@@ -42,7 +42,9 @@ class XLearn:
             capture_output=True,
             text=True,
         ).stdout
-        rows = [line.split() for line in re.findall(r"% +\]([\d. ]+)", re.sub(r"\x1b\[\d*m", "", out))]
+        rows = [
+            line.split() for line in re.findall(r"% +\]([\d. ]+)", re.sub(r"\x1b\[\d*m", "", out))
+        ]
         return np.array([float(row[-1]) for row in rows]), np.array(
             [float(row[-2]) for row in rows]
         )
