@@ -100,6 +100,8 @@ def read(X: Any) -> Any:
 def _read_array(X: Any) -> Any:
     if isinstance(X, list | tuple):
         X = np.array(X, dtype=object)  # any other dtype would merge ids or turn numbers into text
+    if sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and all(X.shape):
+        return X  # the general check would take longer than scoring a row
     X = check_array(X, dtype=None, accept_sparse="csr", ensure_all_finite=False)
     if sparse.issparse(X):
         return X

@@ -160,7 +160,7 @@ class Model(BaseEstimator):
             raise ValueError(
                 "This model was saved without its training state, so it can only predict."
             )
-        if self._heads[0].n_factors != self._n_factors():
+        if getattr(self, "n_factors", "auto") not in ("auto", self._heads[0].n_factors):
             raise ValueError(
                 "n_factors has changed since this model was fitted. Fit a clone instead."
             )
@@ -228,7 +228,11 @@ class Model(BaseEstimator):
         return heads
 
     def _n_factors(self) -> int:
-        return int(getattr(self, "n_factors", 0))
+        n_factors = getattr(self, "n_factors", 0)
+        return self._auto_factors() if n_factors == "auto" else int(n_factors)
+
+    def _auto_factors(self) -> int:
+        raise NotImplementedError
 
     def _silence(self, heads: list[Weights], features: np.ndarray) -> None:
         """Models that give some fields no linear weights freeze those here."""

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from knobs import K
 
 from .._encoding.encoder import FieldEncoder
 from .._encoding.table import Table, locate
@@ -14,18 +13,21 @@ from .._kernels.vectors import padded
 from .._training.growth import draw_factors
 from .._training.network import Network
 from .._training.pairs import Pairs
-from .._training.priors import set_decays
 from .._training.towers import Tower, TowerTrainer
 from .._training.trainers import Trainer
 from .._training.weights import Weights, check_size
 from .._validation import AUTO, BOOLEAN, POSITIVE, Rule, require
+from .base import RULES
 from .docstrings import RANKER_PARAMETERS, documented
 from .ranker import DOCUMENT, QUERY, Ranker
 from .sides import column_kind
 
 _PARAMETERS = RANKER_PARAMETERS | {
     "text": ("list", "Exactly these columns are text. By default, string columns that hold words."),
-    "n_factors": ("int", "Width of the embeddings, which are a tower's first layer."),
+    "n_factors": (
+        'int or "auto"',
+        'Width of the embeddings, the first layer. "auto" is 256 with text and 64 without.',
+    ),
     "hidden_layer_sizes": ("tuple of int", "The layers above the embeddings."),
     "residual": (
         "bool",
@@ -35,7 +37,7 @@ _PARAMETERS = RANKER_PARAMETERS | {
     "shared": ("bool", "Use one tower, and so one table of n-grams, for both sides."),
     "gamma": (
         'float or "auto"',
-        'Multiplies the cosines in the softmax. "auto" is 20 with text and 8 without.',
+        'Multiplies the cosines in the softmax. "auto" is 20 with text and 5 without.',
     ),
     "n_negatives": (
         "int",
@@ -63,6 +65,7 @@ class DSSMRanker(Ranker):
 
     _block = "linear"
     _rules: ClassVar[dict[str, Rule]] = {
+        "n_factors": AUTO | RULES["n_factors"],
         "gamma": AUTO | POSITIVE,
         "residual": BOOLEAN,
         "shared": BOOLEAN,
@@ -84,7 +87,7 @@ class DSSMRanker(Ranker):
         document: Any = None,
         *,
         text: Any = None,
-        n_factors: int = 256,
+        n_factors: int | str = "auto",
         hidden_layer_sizes: tuple[int, ...] = (),
         activation: str = "tanh",
         residual: bool = True,
@@ -108,6 +111,9 @@ class DSSMRanker(Ranker):
         verbose: int = 0,
     ) -> None:
         self._store(locals())
+
+    def _auto_factors(self) -> int:
+        return 256 if "text" in self.encoder_.kinds_.values() else 64
 
     def _kinds(self, table: Table, sides: list[list[int]], labelled: bool) -> dict[int, str]:
         if not sides[QUERY]:
@@ -157,7 +163,6 @@ class DSSMRanker(Ranker):
         has_text = bool(is_text.any())
         for tower, rows, counts in zip(towers, pairs[:2], pairs.counts(), strict=True):
             touched = self._visit(tower.weights, rows, counts)
-            set_decays(tower.weights, touched, K.get("pen", 0 if has_text else 0))
             # Even an n-gram that is never trained makes the texts that share it alike.
             draw_factors(
                 tower.weights,
@@ -165,10 +170,12 @@ class DSSMRanker(Ranker):
                 1 / tower.weights.n_factors**0.5,
                 rng,
             )
-            draw_factors(
-                tower.weights, touched, K.get("init", 0.3) / tower.weights.n_factors**0.5, rng
-            )
-        rate = K.get("lr", 0.02) if self.learning_rate == "auto" else float(self.learning_rate)
+            draw_factors(tower.weights, touched, 0.3 / tower.weights.n_factors**0.5, rng)
+        rate = (
+            (0.02 if has_text else 0.05)
+            if self.learning_rate == "auto"
+            else float(self.learning_rate)
+        )
         batch_size = (
             int(np.clip(len(pairs.queries) // 16, 32, 512))
             if self.batch_size == "auto"
@@ -178,10 +185,10 @@ class DSSMRanker(Ranker):
             self._ranking_recipe(rate),
             batch_size=batch_size,
             dropout=float(self.dropout),
-            dense_rate=K.get("dr", 1e-3),
+            dense_rate=1e-3,
             embedding_rate=rate,
         )
-        gamma = (20.0 if has_text else 8.0) if self.gamma == "auto" else float(self.gamma)
+        gamma = (20.0 if has_text else 5.0) if self.gamma == "auto" else float(self.gamma)
         trainer = TowerTrainer(towers, pairs, recipe, rng, gamma, self.n_negatives)
         return trainer, trainer.examples
 

@@ -20,14 +20,9 @@ class _FFM(Model):
     _block = "ffm"
     _works_by_field = True
     _rules: ClassVar[dict[str, Rule]] = {"n_factors": AUTO | RULES["n_factors"]}
-    n_factors: int | str
 
-    def _n_factors(self) -> int:
-        if (
-            self.n_factors == "auto"
-        ):  # a feature has a vector for each field, so many fields cost more
-            return 8 if self.encoder_._n_fields <= 20 else 4
-        return int(self.n_factors)
+    def _auto_factors(self) -> int:
+        return 8 if self.encoder_._n_fields <= 20 else 4  # a feature has a vector for each field
 
     @property
     def factors_(self) -> np.ndarray:

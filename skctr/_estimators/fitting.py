@@ -63,7 +63,9 @@ class Fitting(Model):
     def _recipe(self, summary: Summary, precision: float | None = None) -> Recipe:
         """Resolve the settings. `precision` is the factors' first prior, if priors are learned."""
         energy = summary.energy
-        recipe = self._base_recipe(K.get("plw", 0.6) / energy**0.5, K.get("plv", 0.3) / energy**0.5)
+        recipe = self._base_recipe(
+            K.get("plw", 0.6) / energy**0.5, min(0.15, K.get("plv", 1) / energy)
+        )
         if self.solver == "sgd":
             recipe = replace(recipe, adaptive=False, rate=0.2 / energy, factor_rate=0.2 / energy)
         elif precision:  # a step in the factors is in proportion to their expected size
@@ -99,7 +101,7 @@ class Fitting(Model):
         if work.weighted:
             heft = (work.visits(work.chosen).counts / work.visits(work.chosen, 0).counts)[:, None]
         for weights in self._heads:
-            draw_factors(weights, touched, K.get("pinit", 0.3) / energy**0.5, rng)
+            draw_factors(weights, touched, min(0.1, K.get("pinit", 0.7) / energy), rng)
             penalties = auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen
             set_decays(weights, touched, heft * penalties)
         return work.trainers(self._heads, replace(self._recipe(work.summary), cools=cools), rng)

@@ -3,7 +3,6 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from knobs import K
 
 from .._encoding.encoder import FieldEncoder
 from .._encoding.table import Table
@@ -66,16 +65,12 @@ class _FactorRanker(Ranker):
         )
         weights.n_seen += n_pairs
         energy = row_energy(pairs.rows(pairs.queries[:1000], pairs.documents[:1000]))
-        draw_factors(weights, touched, K.get("init", 0.1) / energy**0.5, rng)
-        auto = np.array([1.0, K.get("pen", 3) * energy])
+        draw_factors(weights, touched, 0.1 / energy**0.5, rng)
+        auto = np.array([1.0, 2 * energy])
         set_decays(
             weights, touched, auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen
         )
-        rate = (
-            K.get("lr", 0.2) / energy**0.5
-            if self.learning_rate == "auto"
-            else float(self.learning_rate)
-        )
+        rate = 0.2 / energy**0.5 if self.learning_rate == "auto" else float(self.learning_rate)
         trainer = ListTrainer(
             weights, pairs, self._ranking_recipe(rate), rng, _LOSSES[self.loss], self.n_negatives
         )

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._encoding.table import read
+from .._kernels.orders import shuffled
 from .._kernels.rows import UNWEIGHTED, Rows
 from .._training.epochs import check_finite
 from .._training.threads import Team, one_blas_thread
@@ -159,7 +160,7 @@ class Pointwise(Fitting):
         trainers = self._plain_trainers(
             work, self._add_visits(visits), rng, cools=self.alpha == "auto"
         )
-        order = rng.permutation(rows.n_rows)
+        order = shuffled(work.chosen, rng)
         with Team(self._n_threads) as team, one_blas_thread(), np.errstate(all="ignore"):
             summed = float(np.mean([trainer.run(order, team) for trainer in trainers]))
         check_finite(summed)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from knobs import K
 from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
@@ -263,9 +262,9 @@ class Ranker(Model):
                 weights.visits[:], weights.n_seen = 0, 0.0
             pace = trainer.pace
             trainer, examples = self._trainer(pairs, rng)
-            trainer.pace = max(pace, K.get("bp", 0.5))
+            trainer.pace = max(pace, 0.5)
             last = Epochs(self._heads, [trainer], rng)
-            last.run(examples, len(examples), K.get("rb", 1), None)
+            last.run(examples, len(examples), 1, None)
         self._fill_unknowns()
 
     def _quality(self, heads: list[Weights], pairs: Pairs, seen: Any) -> float:
@@ -323,9 +322,7 @@ class Ranker(Model):
         return np.flatnonzero(visits)
 
     def _ranking_recipe(self, rate: float) -> Recipe:
-        return replace(
-            self._base_recipe(rate, rate), fall=K.get("fall", 0.5), averages=K.get("avg", False)
-        )
+        return replace(self._base_recipe(rate, rate), fall=0.5)
 
     # Using the model.
 

@@ -1,13 +1,9 @@
-"""Elementwise work on dense arrays, and a matrix product for scoring."""
+"""Elementwise work on dense arrays."""
 
 import numpy as np
-from numpy import float32, uint32, uint64
+from numpy import float32, uint32
 
-from .jit import exact_kernel, kernel
-from .vectors import lanes_for, load, store, zeros
-
-PANEL = 16  # columns of a matrix that `steady_product` takes at a time
-_PANEL_LANES = lanes_for(PANEL)
+from .jit import kernel
 
 
 @kernel
@@ -79,27 +75,3 @@ def dense_update(
         square = memory * squares[at] + intake * gradient * gradient + float32(1e-19)
         means[at], squares[at] = mean, square
         parameters[at] = keep * parameters[at] - rate * mean / np.sqrt(square)
-
-
-@exact_kernel
-def steady_product(inputs: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """Multiply matrices in a fixed order, so that a row's result ignores the rest of its batch.
-
-    BLAS promises no such thing. `inputs` has a multiple of 4 rows, and `weights` and `out` a
-    multiple of `PANEL` columns.
-    """
-    depth, width = weights.shape
-    for column in range(0, width, PANEL):
-        for row in range(0, len(inputs), 4):
-            first = second = third = fourth = zeros(_PANEL_LANES)
-            for k in range(depth):
-                panel = load(weights, k * width + column, _PANEL_LANES)
-                first += inputs[uint64(row), k] * panel
-                second += inputs[uint64(row + 1), k] * panel
-                third += inputs[uint64(row + 2), k] * panel
-                fourth += inputs[uint64(row + 3), k] * panel
-            at = row * width + column
-            store(out, at, first)
-            store(out, at + width, second)
-            store(out, at + 2 * width, third)
-            store(out, at + 3 * width, fourth)

@@ -139,7 +139,10 @@ def take(rows: Rows, chosen: np.ndarray) -> Rows:
 
 def keep_entries(rows: Rows, kept: np.ndarray) -> Rows:
     """Return the rows with only the entries where `kept` is true."""
-    offsets = np.concatenate([[0], np.cumsum(kept)])[rows.offsets]
+    if 2 * np.count_nonzero(kept) > len(kept):
+        offsets = rows.offsets - np.searchsorted(np.flatnonzero(~kept), rows.offsets)
+    else:
+        offsets = np.searchsorted(np.flatnonzero(kept), rows.offsets)
     values = None if rows.values is None else rows.values[kept]
     return Rows(offsets, rows.features[kept], values, rows.fields)
 

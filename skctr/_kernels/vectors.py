@@ -31,12 +31,20 @@ def lanes_for(count: int) -> Lanes:
     return (0,) * (padded(count) // 2)
 
 
+def _aligned(allocate: Any, shape: tuple[int, ...]) -> np.ndarray:
+    size = math.prod(shape)
+    room = allocate(size + LINE, np.float32)
+    start = -room.__array_interface__["data"][0] // 4 % LINE
+    return room[start : start + size].reshape(shape)
+
+
 def aligned_zeros(*shape: int) -> np.ndarray:
     """Return float32 zeros that start on a cache line."""
-    size = math.prod(shape)
-    room = np.zeros(size + LINE, np.float32)
-    start = -room.ctypes.data // 4 % LINE
-    return room[start : start + size].reshape(shape)
+    return _aligned(np.zeros, shape)
+
+
+def aligned_empty(*shape: int) -> np.ndarray:
+    return _aligned(np.empty, shape)
 
 
 class Vector(types.Type):
@@ -204,9 +212,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         start = builder.bitcast(pointer(context, builder, array, *args, None), cgutils.voidptr_t)
-        builder.call(
-            hint, [start, _I32(0), _I32(2), _I32(1)]
-        )
+        builder.call(hint, [start, _I32(0), _I32(3), _I32(1)])
         return context.get_dummy_value()
 
     return types.void(array, types.intp), emit

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from .._kernels.dense import blend
 from .._kernels.optimisers import WEIGHT
+from .._kernels.orders import shuffled
 from .threads import Team, one_blas_thread
 from .trainers import Trainer
 from .weights import Weights
@@ -74,7 +75,7 @@ class Epochs:
         try:
             with Team(self.recipe.n_threads) as team, one_blas_thread(), np.errstate(all="ignore"):
                 for _ in range(n_epochs):
-                    parts = np.array_split(self.rng.permutation(chosen), n_parts)
+                    parts = np.array_split(shuffled(chosen, self.rng), n_parts)
                     if not self._run_epoch(parts, total_weight, validate, team, bar):
                         break
         finally:

@@ -9,13 +9,12 @@ import numpy as np
 from numpy import float32
 
 from .._kernels.dense import (
-    PANEL,
     activation_backward,
     add_bias,
     dense_update,
     drop_out,
-    steady_product,
 )
+from .._kernels.products import PANEL, multiply
 from .._kernels.vectors import aligned_zeros, padded
 from .._validation import require, require_array
 
@@ -110,11 +109,12 @@ class Network:
         return folded
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the outputs for a multiple of 4 rows, each row's whatever the others hold."""
+        """Return the outputs, each row's the same whatever the others hold."""
         layers = self.layers(self.parameters)
         for layer, (mean, variance) in zip(layers, self.by_layer(self.statistics), strict=True):
-            outputs = np.empty((len(inputs), layer.weights.shape[1]), np.float32)
-            steady_product(inputs, layer.weights, outputs)
+            outputs = multiply(
+                inputs, layer.weights, np.empty((len(inputs), len(layer.bias)), np.float32)
+            )
             if layer is layers[-1]:
                 outputs += layer.bias
             else:
@@ -174,7 +174,7 @@ class Pass:
         n_rows, network = self.n_rows, self.network
         for depth, layer in enumerate(self._layers[:-1]):
             values = self._values[depth + 1][:n_rows]
-            np.matmul(self._values[depth][:n_rows], layer.weights, out=values)
+            multiply(self._values[depth][:n_rows], layer.weights, values)
             if network.batch_norm:
                 self._normalise(depth, values)
             network.activate(values, layer.bias)
@@ -212,6 +212,6 @@ class Pass:
                 deltas -= normalised
                 deltas -= gradient.bias / n_rows
                 deltas *= layer.gain / np.sqrt(self._moments[depth][1] + _EPSILON)
-            np.matmul(self._values[depth][:n_rows].T, deltas, out=gradient.weights)
-            deltas = np.matmul(deltas, layer.weights.T, out=self._deltas[depth][:n_rows])
+            multiply(self._values[depth][:n_rows].T, deltas, gradient.weights)
+            deltas = multiply(deltas, layer.weights.T, self._deltas[depth][:n_rows])
         return deltas

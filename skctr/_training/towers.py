@@ -10,7 +10,6 @@ from scipy.special import expit
 from .._kernels.lists import mask_positives
 from .._kernels.pooling import pool, unpool
 from .._kernels.rows import Rows
-from .._kernels.vectors import padded
 from .network import Pass
 from .pairs import Pairs
 from .recipe import Recipe
@@ -49,9 +48,9 @@ class Tower(NamedTuple):
 
         def fill(start: int) -> None:
             order = np.arange(start, min(start + 256, rows.n_rows))
-            bags = np.zeros((padded(len(order)), self.weights.factors.shape[1]), np.float32)
+            bags = np.zeros((len(order), self.weights.factors.shape[1]), np.float32)
             self._bags(rows, order, bags)
-            raw = self._finish(bags, network and network.predict(bags))[: len(order)]
+            raw = self._finish(bags, network and network.predict(bags))
             raw[:, 0] += ~raw.any(axis=1)
             np.divide(raw, _lengths(raw), out=vectors[start : start + 256])
 
@@ -254,13 +253,8 @@ class TowerTrainer(Trainer):
     def _pair_loss(self, chosen: np.ndarray, matches: np.ndarray) -> tuple[float, np.ndarray]:
         """Order the labelled pairs of different queries, where a query has no contrast of its own."""
         gains, weights = self.gains[chosen], self.pairs.weights[chosen]
-        from knobs import K
 
-        better = (
-            (gains[:, None] > gains)
-            * np.sqrt(np.outer(weights, weights))
-            * (4 * K.get("pw", 1) / len(chosen))
-        )
+        better = (gains[:, None] > gains) * np.sqrt(np.outer(weights, weights)) * (16 / len(chosen))
         margins = matches[:, None] - matches
         pulls = better * expit(-margins)
         return float((better * np.logaddexp(0, -margins)).sum()), pulls.sum(axis=0) - pulls.sum(

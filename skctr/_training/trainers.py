@@ -1,6 +1,7 @@
 """One pass over some rows, for the shallow models and for those with a network."""
 
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy import float32
 
 from .._kernels.losses import apply_loss
 from .._kernels.optimisers import Optimiser
+from .._kernels.orders import select_range
 from .._kernels.pooling import pool, unpool
 from .._kernels.posteriors import Noise
 from .._kernels.rows import UNWEIGHTED, Rows, tally
@@ -16,7 +18,7 @@ from .merging import Change, merge
 from .network import Pass
 from .priors import LearnedPriors, Sampler
 from .recipe import Recipe
-from .threads import Team, warm_blas
+from .threads import Team
 from .weights import Weights, aligned_copy
 
 N_HOT = 2048  # features of which each thread has a copy
@@ -102,6 +104,15 @@ class RowTrainer(Trainer):
         )
 
 
+def _share_ends(rows: Rows, n_threads: int) -> np.ndarray:
+    return np.arange(n_threads + 1) * rows.n_rows // n_threads
+
+
+def _share_of(order: np.ndarray, start: int, end: int) -> np.ndarray:
+    share = np.empty(min(end - start, len(order)) + 1, np.int64)
+    return share[: select_range(order, start, end, share)]
+
+
 def with_hot_copies(rows: Rows, n_threads: int) -> tuple[Rows, np.ndarray]:
     """Point the frequent features of each thread's share of the rows at copies of its own.
 
@@ -112,7 +123,7 @@ def with_hot_copies(rows: Rows, n_threads: int) -> tuple[Rows, np.ndarray]:
     hot = np.flatnonzero(counts >= len(sample) / 1000)
     hot = np.sort(hot[np.argsort(-counts[hot], kind="stable")[:N_HOT]])
     features, places = np.empty_like(rows.features), np.arange(rows.n_features, dtype=np.uint32)
-    ends = rows.offsets[-(-np.arange(n_threads + 1) * rows.n_rows // n_threads)]
+    ends = rows.offsets[_share_ends(rows, n_threads)]
     for thread in range(n_threads):
         places[hot] = rows.n_features + thread * len(hot) + np.arange(len(hot))
         for start in range(ends[thread], ends[thread + 1], 2**16):
@@ -135,10 +146,12 @@ class ParallelTrainer(RowTrainer):
 
     def _run(self, order: np.ndarray, team: Team) -> float:
         weights, hot, n_threads = self.weights, self.hot, team.size
-        owners = order * n_threads // self.rows.n_rows
-        shares = [order[owners == thread] for thread in range(n_threads)]
+        ends = _share_ends(self.rows, n_threads)
+        shares = team.run(
+            [partial(_share_of, order, *bounds) for bounds in pairwise(ends.tolist())]
+        )
         n_rounds = max(
-            max(map(len, shares)) // min(4 * weights.rows_per_call(self.rows), 32_768), 4
+            max(map(len, shares)) // min(8 * weights.rows_per_call(self.rows), 65_536), 4
         )
         first = self.rows.n_features - n_threads * len(hot)
         copies = [slice(first + t * len(hot), first + (t + 1) * len(hot)) for t in range(n_threads)]
@@ -186,7 +199,6 @@ class NetworkTrainer(RowTrainer):
         weights, recipe = self.weights, self.recipe
         network = weights.network
         assert network
-        warm_blas(team.size)
         n_batches = -(-len(order) // recipe.batch_size)  # of even size, so never a last lone row
         n_shards = int(np.clip(len(order) // n_batches // 32, 1, team.size))
         capacity = len(order) // (n_batches * n_shards) + 2

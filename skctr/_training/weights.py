@@ -232,13 +232,13 @@ class Weights:
     def _score_slice(self, rows: Rows, start: int, scores: np.ndarray) -> None:
         order = np.arange(start, start + len(scores))
         add_scores(self.model(), rows, order, None, scores)
-        for at in range(0, len(order) if self.network else 0, 128):  # few enough to stay in cache
-            batch = order[at : at + 128]
+        for at in range(0, len(order) if self.network else 0, 192):  # few enough to stay in cache
+            batch = order[at : at + 192]
             outputs = self.network.predict(self.network_inputs(rows, batch))  # type: ignore[union-attr]
-            scores[at : at + 128] += outputs[: len(batch), 0]
+            scores[at : at + 192] += outputs[:, 0]
 
     def network_inputs(self, rows: Rows, order: np.ndarray) -> np.ndarray:
         assert self.network
-        inputs = np.zeros((padded(len(order)), self.network.sizes[0]), np.float32)
+        inputs = np.zeros((len(order), self.network.sizes[0]), np.float32)
         pool(self.model(block="fm"), self.wiring, rows, order, None, inputs)
         return inputs

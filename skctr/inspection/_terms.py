@@ -80,7 +80,7 @@ def network_terms(weights: Weights, rows: Rows) -> tuple[float, np.ndarray]:
     inputs = np.vstack(
         [
             np.zeros(network.sizes[0]),
-            weights.network_inputs(rows, np.arange(rows.n_rows))[: rows.n_rows],
+            weights.network_inputs(rows, np.arange(rows.n_rows)),
         ]
     )
     values, steps, layers = inputs, [], network.folded_layers()

@@ -1,0 +1,30 @@
+"""The order of rows. numpy's shuffle would take a tenth of an LR epoch."""
+
+import numpy as np
+from numpy import uint64
+
+from .jit import exact_kernel
+from .keys import mix
+
+
+@exact_kernel
+def _shuffle(items: np.ndarray, seed: int) -> None:
+    for at in range(1, len(items)):
+        other = uint64((mix(uint64(seed + at)) >> uint64(11)) * 2.0**-53 * (at + 1))
+        items[at], items[other] = items[other], items[at]
+
+
+def shuffled(items: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    items = items.astype(np.int64)
+    _shuffle(items, int(rng.integers(2**62)))
+    return items
+
+
+@exact_kernel
+def select_range(order: np.ndarray, start: int, end: int, out: np.ndarray) -> int:
+    """Copy the rows from `start` to below `end`, and return how many. `out` needs a spare item."""
+    count = 0
+    for row in order:
+        out[uint64(count)] = row
+        count += (row >= start) & (row < end)
+    return count
