@@ -1,10 +1,15 @@
-"""A Kaggle entry: blend a factorization machine with trees over target statistics.
+"""A Kaggle entry: blend factorization machines with trees over target statistics.
 
     python docs/examples/kaggle.py train.csv test.csv --target click --id id
 
 With no files it runs on a generated log.
 """
 
+import argparse
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
@@ -12,39 +17,97 @@ from sklearn.ensemble import (
     VotingClassifier,
 )
 from sklearn.pipeline import make_pipeline
+from tables import pop_labels, read_table
 
 from skctr import FMClassifier, StatisticsEncoder, TreeLeafEncoder
+from skctr.datasets import make_click_log
+
+
+class Blend(VotingClassifier):
+    """Average log odds. A mean of probabilities would blunt the confident members."""
+
+    def predict_proba(self, X):
+        odds = [logit(member.predict_proba(X).clip(1e-3, 1 - 1e-3)) for member in self.estimators_]
+        return expit(np.average(odds, axis=0, weights=self.weights))
 
 
 def make_entry(n_rows, seed=0):
     """Return the whole pipeline, which takes a raw frame."""
+
+    def on_numbers(trees):
+        numbers = make_column_selector(dtype_include=["number", "bool"], dtype_exclude="timedelta")
+        return make_pipeline(make_column_transformer(("passthrough", numbers)), trees)
+
     boosted = HistGradientBoostingClassifier(
-        learning_rate=0.03 if n_rows < 100_000 else 0.1,
+        learning_rate=0.04 if n_rows < 100_000 else 0.1,
         max_iter=400,
         max_features=0.2,
+        max_bins=63,
         min_samples_leaf=40,
         l2_regularization=10,
-        early_stopping=n_rows >= 1000,
+        early_stopping=True,
         n_iter_no_change=20,
         random_state=seed,
     )
     forest = RandomForestClassifier(
-        60, min_samples_leaf=5, max_samples=min(40_000 / n_rows, 1.0), random_state=seed
-    )
-    numbers = make_column_transformer(
-        (
-            "passthrough",
-            make_column_selector(dtype_include=["number", "bool"], dtype_exclude="timedelta"),
-        )
-    )
-    trees = VotingClassifier(
-        [("boosted", boosted), ("forest", forest)], voting="soft", weights=[2, 1]
+        60, min_samples_leaf=5, max_samples=min(40_000, n_rows), random_state=seed
     )
     members = [
-        (
-            "leaves",
-            make_pipeline(TreeLeafEncoder(random_state=seed), FMClassifier(random_state=seed)),
-        ),
-        ("trees", make_pipeline(StatisticsEncoder(random_state=seed), numbers, trees)),
+        ("fm", FMClassifier(random_state=seed)),
+        ("boosted", on_numbers(boosted)),
+        ("forest", on_numbers(forest)),
     ]
-    return VotingClassifier(members, voting="soft", weights=[1, 2])
+    statistics = make_pipeline(
+        StatisticsEncoder(random_state=seed), Blend(members, voting="soft", weights=[1, 3, 1])
+    )
+    leaves = make_pipeline(TreeLeafEncoder(random_state=seed), FMClassifier(random_state=seed))
+    return Blend([("statistics", statistics), ("leaves", leaves)], voting="soft", weights=[5, 1])
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "files", nargs="*", help="the training and the test file: CSV, TSV or Parquet"
+    )
+    parser.add_argument("--target", default="click", help="the column of clicks")
+    parser.add_argument("--id", help="the column that names the rows; by default they are numbered")
+    parser.add_argument(
+        "--no-header", action="store_true", help="name the columns 0, 1, 2 and so on"
+    )
+    parser.add_argument("--output", default="submission.csv")
+    parser.add_argument("--rows", type=int, default=20_000, help="size of the generated log")
+    arguments = parser.parse_args()
+    if len(arguments.files) not in (0, 2):
+        parser.error("give a training file and a test file")
+
+    names, header = [arguments.id] if arguments.id else [], not arguments.no_header
+    if arguments.files:
+        train = read_table(arguments.files[0], arguments.target, header=header)
+        y = pop_labels(train, arguments.target)
+        test = read_table(
+            arguments.files[1],
+            *names,
+            *train.columns if header else (),
+            header=header,
+            as_text=names,
+        )
+        if not header and test.shape[1] == train.shape[1]:  # it has no target, so its numbers shift
+            test.columns = train.columns
+    else:
+        frame, y = make_click_log(arguments.rows, random_state=0)
+        train, y, test = frame[::2], y[::2], frame[1::2]
+    train = train.drop(columns=names, errors="ignore")
+
+    chances = make_entry(len(train)).fit(train, y).predict_proba(test[train.columns])[:, 1]
+    ids = test[arguments.id].array if arguments.id else range(len(test))
+    submission = pd.DataFrame({arguments.id or "id": ids, arguments.target: chances})
+    submission.to_csv(arguments.output, index=False)
+    print(
+        f"Wrote {len(submission):,} rows to {arguments.output}; mean prediction {chances.mean():.4f}."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -74,7 +74,7 @@ NETWORK_PARAMETERS = {
     "solver": ('{"adam", "adagrad"}', "How the network is trained."),
     "learning_rate": (
         'float or "auto"',
-        'Of the network: "auto" is 0.001 for Adam and 0.01 for AdaGrad. It falls at each stall.',
+        'Of the network: "auto" is 0.003 for Adam and 0.01 for AdaGrad. It falls at each stall.',
     ),
     "n_jobs": ("int", "Threads; None is one and -1 is all. Fits repeat exactly at a given number."),
 }

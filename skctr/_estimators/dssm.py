@@ -26,7 +26,7 @@ _PARAMETERS = RANKER_PARAMETERS | {
     "text": ("list", "Exactly these columns are text. By default, string columns that hold words."),
     "n_factors": (
         'int or "auto"',
-        'Width of the embeddings, the first layer. "auto" is 256 with text and 64 without.',
+        'Width of the embeddings, the first layer. "auto" is 512 with text and 64 without.',
     ),
     "hidden_layer_sizes": ("tuple of int", "The layers above the embeddings."),
     "residual": (
@@ -113,7 +113,7 @@ class DSSMRanker(Ranker):
         self._store(locals())
 
     def _auto_factors(self) -> int:
-        return 256 if "text" in self.encoder_.kinds_.values() else 64
+        return 512 if "text" in self.encoder_.kinds_.values() else 64
 
     def _kinds(self, table: Table, sides: list[list[int]], labelled: bool) -> dict[int, str]:
         if not sides[QUERY]:

@@ -1,10 +1,11 @@
 """The course of a classifier's or regressor's fit, once its rows are encoded."""
 
+import math
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from knobs import K
 
 from .._kernels.losses import HINGE, SQUARED
 from .._kernels.optimisers import WEIGHT
@@ -20,6 +21,7 @@ from .targets import Task
 from .workload import Summary, Visits, Workload
 
 ENTRY_BUDGET = 2.5e8  # max_iter="auto" allows as many epochs as visit this many entries
+RIVAL_ROWS = range(10_000, 300_000)  # enough to compare two fits, and few enough to afford both
 MOST_CHECKS = 8  # in an epoch
 
 
@@ -63,19 +65,15 @@ class Fitting(Model):
     def _recipe(self, summary: Summary, precision: float | None = None) -> Recipe:
         """Resolve the settings. `precision` is the factors' first prior, if priors are learned."""
         energy = summary.energy
-        recipe = self._base_recipe(
-            K.get("plw", 0.6) / energy**0.5, min(0.15, K.get("plv", 1) / energy)
-        )
+        recipe = self._base_recipe(0.6 / energy**0.5, min(0.15, 1 / energy))
         if self.solver == "sgd":
             recipe = replace(recipe, adaptive=False, rate=0.2 / energy, factor_rate=0.2 / energy)
         elif precision:  # a step in the factors is in proportion to their expected size
-            factor_rate = (
-                K.get("lv", 0.6) * (0.6 if self._task.loss == SQUARED else 1) / precision**0.5
-            )
+            factor_rate = (0.36 if self._task.loss == SQUARED else 0.6) / precision**0.5
             grace = min(12, self._n_epochs(summary) // 2)
             recipe = replace(
                 recipe,
-                rate=min(0.4, K.get("lw", 1.2) / energy**0.5),
+                rate=min(0.4, 1.2 / energy**0.5),
                 factor_rate=factor_rate,
                 cools=True,
                 averages=True,
@@ -92,19 +90,24 @@ class Fitting(Model):
         )
 
     def _plain_trainers(
-        self, work: Workload, touched: np.ndarray, rng: np.random.Generator, cools: bool = False
+        self,
+        work: Workload,
+        touched: np.ndarray,
+        rng: np.random.Generator,
+        laxity: float = 1.0,
+        **manner: Any,
     ) -> list[Trainer]:
         """Prepare the touched features for training under an L2 penalty."""
         energy = work.summary.energy
-        auto = np.array([K.get("aw", 1) * energy**0.5, K.get("avv", 1.5) * energy])
+        auto = np.array([energy**0.5, 1.5 * energy / laxity])
         heft: Any = 1.0
         if work.weighted:
             heft = (work.visits(work.chosen).counts / work.visits(work.chosen, 0).counts)[:, None]
         for weights in self._heads:
-            draw_factors(weights, touched, min(0.1, K.get("pinit", 0.7) / energy), rng)
+            draw_factors(weights, touched, min(0.1, 0.7 / energy), rng)
             penalties = auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen
             set_decays(weights, touched, heft * penalties)
-        return work.trainers(self._heads, replace(self._recipe(work.summary), cools=cools), rng)
+        return work.trainers(self._heads, replace(self._recipe(work.summary), **manner), rng)
 
     def _trainers_with_priors(
         self, work: Workload, touched: np.ndarray, rng: np.random.Generator
@@ -132,40 +135,79 @@ class Fitting(Model):
         warm_up = int(np.clip(self._n_epochs(summary) // 4, 1, 7))
         trainers = work.trainers(self._heads, self._recipe(summary, precision), rng)
         for trainer, weights, curvature in zip(trainers, self._heads, curvatures, strict=True):
-            draw_factors(weights, touched, K.get("init", 0.7) / precision**0.5, rng)
+            draw_factors(weights, touched, 0.7 / precision**0.5, rng)
             start = summary.energy, curvature, precision
             trainer.priors = LearnedPriors(weights, families, regression, *start, heft, warm_up)
         return trainers
 
     def _train(self, work: Workload, rng: np.random.Generator) -> None:
-        learned = self.alpha == "auto" and self._task.loss != HINGE and self.solver != "sgd"
         touched = self._add_visits(work.visits(work.chosen), afresh=True)
-        trainers = (self._trainers_with_priors if learned else self._plain_trainers)(
-            work, touched, rng
-        )
-        if learned and work.validation and not self.n_iter_:
+        if self.alpha != "auto" or self._task.loss == HINGE or self.solver == "sgd":
+            epochs, _ = self._run(work, self._heads, self._plain_trainers(work, touched, rng))
+            return self._adopt(epochs)
+        trainers, afresh = self._trainers_with_priors(work, touched, rng), not self.n_iter_
+        if work.validation and afresh:
             self._pretrain(work, trainers)
-        epochs = Epochs(self._heads, trainers, rng, can_stop=self.early_stopping is not False)
-        corrections = self._run(work, epochs)
-        self.n_iter_, self.history_ = (
-            epochs.n_epochs,
-            {name: list(values) for name, values in epochs.history.items()},
-        )
-        if learned and len(work.held):
+        epochs, corrections = self._run(work, self._heads, trainers)
+        all_priors = [trainer.priors for trainer in trainers if trainer.priors]
+        doubtful = self._block != "linear" and all(priors.pruned for priors in all_priors)
+        affordable = work.summary.n_rows in RIVAL_ROWS and not self._heads[0].network
+        if (
+            doubtful
+            and affordable
+            and afresh
+            and work.validation
+            and self._plain_fit_wins(work, epochs.best_loss, rng)
+        ):
+            return None
+        if len(work.held):
             corrections = self._give_back(work, epochs, corrections)
-        elif learned and not work.validation:
-            samplers = [trainer.priors.sampler() for trainer in trainers if trainer.priors]
-            corrections = work.on_probe(
-                self._task.from_posterior, epochs.best, samplers, int(rng.integers(2**53))
-            )
-        self._heads = epochs.finish()
-        self._fill_unknowns()
-        for weights, correction in zip(self._heads, corrections, strict=True) if learned else ():
+        elif not work.validation:
+            samplers, seed = [priors.sampler() for priors in all_priors], int(rng.integers(2**53))
+            corrections = work.on_probe(self._task.from_posterior, epochs.best, samplers, seed)
+        self._adopt(epochs)
+        for weights, correction in zip(self._heads, corrections, strict=True):
             weights.rescale(correction.scale, correction.shift)
             discount_sums(weights, 1 / epochs.n_epochs)  # so that a later partial_fit still moves
+        return None
 
-    def _run(self, work: Workload, epochs: Epochs) -> list[Correction]:
-        """Train with early stopping, and return the corrections that go with the best weights."""
+    def _adopt(self, epochs: Epochs) -> None:
+        self._heads, self.history_ = epochs.finish(), epochs.history
+        self.n_iter_ = math.ceil(epochs.history["epoch"][-1])
+        self._fill_unknowns()
+
+    def _plain_fit_wins(self, work: Workload, best_loss: float, rng: np.random.Generator) -> bool:
+        """Try a weak L2 penalty with early stopping, and keep that fit if it validates better.
+
+        Learned priors prune every factor where the interactions lie in pairs of rare ids, which
+        plain training can still memorise.
+        """
+
+        def start(units: np.ndarray) -> list[Trainer]:
+            self._start(work.summary, rng)
+            touched = self._add_visits(work.visits(units))
+            return self._plain_trainers(work, touched, rng, laxity=15, cools=True, averages=True)
+
+        learned, trainers = self._heads, start(work.chosen)
+        epochs, _ = self._run(work, self._heads, trainers)
+        if epochs.best_loss >= best_loss:
+            self._heads = learned
+            return False
+        history, every = epochs.history, np.append(work.chosen, work.held)
+        trainers = start(every)
+        epochs = Epochs(self._heads, trainers, rng)
+        epochs.run(
+            every, self._heads[0].n_seen, int(np.argmin(history["validation_loss"])) + 1, None
+        )
+        epochs.history = history
+        self._adopt(epochs)
+        return True
+
+    def _run(
+        self, work: Workload, heads: list[Weights], trainers: list[Trainer]
+    ) -> tuple[Epochs, list[Correction]]:
+        """Train with early stopping. Also return the corrections that go with the best weights."""
+        epochs = Epochs(heads, trainers, trainers[0].rng, can_stop=self.early_stopping is not False)
         untrained, corrections = (
             self._untrained_unknowns(self._heads[0]),
             [Correction()] * len(epochs.live),
@@ -188,7 +230,7 @@ class Fitting(Model):
             validate if work.validation else None,
             n_parts,
         )
-        return corrections
+        return epochs, corrections
 
     def _give_back(
         self, work: Workload, epochs: Epochs, corrections: list[Correction]
@@ -199,12 +241,13 @@ class Fitting(Model):
         for trainer in epochs.trainers:
             assert trainer.priors
             trainer.priors.freeze()
-        n_epochs = int(K.get("back", 0.3) * epochs.n_epochs)
+        n_epochs, history = max(int(0.6 * (epochs.n_epochs - 4)), 0), deepcopy(epochs.history)
         epochs.n_checks = min(
-            epochs.n_checks, max(K.get("backn", 6), n_epochs // 2)
-        )  # the average turns to the new weights
+            epochs.n_checks, max(6, n_epochs // 3)
+        )  # the average turns to new weights
         units = np.append(work.chosen, work.held) if n_epochs else work.held
         epochs.run(units, self._heads[0].n_seen, max(n_epochs, 1), None)
+        epochs.history = history
         return work.on_probe(
             self._task.carry_over, epochs.best, corrections, means, work.summary.means
         )

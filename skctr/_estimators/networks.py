@@ -4,13 +4,11 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from knobs import K
 
 from .._kernels.optimisers import WEIGHT
 from .._kernels.pooling import Wiring
 from .._kernels.vectors import padded
-from .._training.epochs import Epochs
-from .._training.growth import discount_sums
+from .._training.growth import draw_factors
 from .._training.network import Network
 from .._training.recipe import Recipe
 from .._training.trainers import Trainer
@@ -60,43 +58,29 @@ class WithNetwork(Pointwise):
 
     def _pretrain(self, work: Workload, trainers: list[Trainer]) -> None:
         """Fit the embeddings as an FM first: far quicker, and a network finds products slowly."""
-        if K.get("nopre"):
-            return
-        first, rng = trainers[0].priors.precisions.max(), trainers[0].rng
+        all_priors = [trainer.priors for trainer in trainers if trainer.priors]
+        first, rng = all_priors[0].first, trainers[0].rng
         views = [replace(weights, block="fm", network=None) for weights in self._heads]
         recipe = replace(Fitting._recipe(self, work.summary, first), n_threads=1, verbose=False)
         shallow = work.trainers(views, recipe, rng)
-        for trainer, view, own in zip(trainers, views, shallow, strict=True):
-            assert trainer.priors
-            own.priors, trainer.priors.weights = trainer.priors, view
-        epochs = Epochs(views, shallow, rng)
-        self._run(work, epochs)
-        if K.get("v"):
-            print("pre", epochs.n_epochs, epochs.best_loss)
-        for trainer, best in zip(trainers, epochs.best, strict=True):
-            weights, priors = trainer.weights, trainer.priors
-            priors.weights = weights
-            weights.records[:, WEIGHT], weights.factors[:] = best.records[:, WEIGHT], best.factors
+        for priors, view, trainer in zip(all_priors, views, shallow, strict=True):
+            trainer.priors, priors.weights = priors, view
+        epochs, _ = self._run(work, views, shallow)
+        for weights, priors, best in zip(self._heads, all_priors, epochs.best, strict=True):
+            assert weights.network
             layers = weights.network.layers(weights.network.parameters)
-            if weights.block == "fm":
-                layers[-1].weights[:] *= K.get("last", 0.1)
-            layers[0].weights[:] *= K.get("first", 4)
-            np.minimum(priors.precisions, K.get("pcap", 1e9) * first, out=priors.precisions)
-            if K.get("redraw"):
-                v = weights.by_vector(weights.factors)
-                v += (
-                    rng.normal(size=v.shape)
-                    * K["redraw"]
-                    / first**0.5
-                    * (weights.visits > K.get("rv", 0))[:, None, None]
-                ).astype("f4")
-            priors.temperature *= K.get("nT", 0.6)
-            priors.hold_factors = K.get("hold", 1)
-            discount_sums(weights, K.get("disc", 1))
-            priors.apply()
+            weights.records[:, WEIGHT], weights.factors[:] = best.records[:, WEIGHT], best.factors
+            layers[0].weights[:] *= 4  # embeddings are far smaller than the usual unit inputs
+            if priors.pruned:
+                # The FM found no pairs and pruned every factor, which would leave the network blind.
+                priors.precisions[:], weights.factors[:] = first, 0
+                draw_factors(weights, np.flatnonzero(weights.visits), 0.5 / first**0.5, rng)
+            elif weights.block == "fm":
+                layers[-1].weights[:] *= 0.1  # the FM's score is good already
+            priors.hand_over(weights)
 
     def _stated_rates(self) -> dict[str, Any]:
-        auto = K.get("dr", 3e-3) if self.solver == "adam" else 1e-2
+        auto = 3e-3 if self.solver == "adam" else 1e-2
         return {"dense_rate": auto if self.learning_rate == "auto" else float(self.learning_rate)}
 
     def _recipe(self, summary: Summary, precision: float | None = None) -> Recipe:
@@ -105,11 +89,10 @@ class WithNetwork(Pointwise):
         return replace(
             recipe,
             rows_per_check=ROWS_PER_CHECK,
-            grace=K.get("ngrace", 3),
-            fall=K.get("fall", 0.8),
+            grace=4,
+            fall=0.8,
             batch_size=auto_batch if self.batch_size == "auto" else int(self.batch_size),
             dropout=float(self.dropout),
             dense_solver=self.solver,
-            dense_decay=K.get("wd", 0),
-            embedding_rate=recipe.factor_rate * K.get("le", 0.2),
+            embedding_rate=recipe.factor_rate * 0.2,
         )

@@ -64,14 +64,14 @@ def dense_update(
     gradients: np.ndarray,
     means: np.ndarray,
     squares: np.ndarray,
-    settings: tuple[float32, float32, float32, float32, float32],
+    settings: tuple[float32, float32, float32, float32],
 ) -> None:
     """Take a step of Adam. With no momentum and no forgetting, that is AdaGrad."""
-    rate, momentum, memory, intake, keep = settings
+    rate, momentum, memory, intake = settings
     for at in range(len(parameters)):
         gradient = gradients[at]
         # The tiny terms keep a dead unit's moments from decaying into slow denormals.
         mean = momentum * means[at] + (float32(1) - momentum) * gradient + float32(1e-25)
         square = memory * squares[at] + intake * gradient * gradient + float32(1e-19)
         means[at], squares[at] = mean, square
-        parameters[at] = keep * parameters[at] - rate * mean / np.sqrt(square)
+        parameters[at] -= rate * mean / np.sqrt(square)

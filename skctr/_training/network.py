@@ -125,7 +125,7 @@ class Network:
             inputs = outputs
         return inputs[:, : self.sizes[-1]]
 
-    def update(self, passes: list["Pass"], solver: str, rate: float, decay: float) -> None:
+    def update(self, passes: list["Pass"], solver: str, rate: float) -> None:
         """Take one step along the summed gradients of the passes."""
         gradients = passes[0].gradients
         for other in passes[1:]:
@@ -135,10 +135,7 @@ class Network:
         if solver == "adam":
             unbiased = np.sqrt(1 - 0.999**self.n_steps) / (1 - 0.9**self.n_steps)
             settings = (rate * unbiased, 0.9, 0.999, 0.001)
-        keep = 1 / (1 + rate * decay)
-        dense_update(
-            self.parameters, gradients, *self.moments, tuple(map(float32, (*settings, keep)))
-        )
+        dense_update(self.parameters, gradients, *self.moments, tuple(map(float32, settings)))
         if self.batch_norm and passes[0].n_rows > 1:
             share = max(0.1, 1 / self.n_steps)
             self.statistics += share * (passes[0].statistics - self.statistics)

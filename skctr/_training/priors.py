@@ -9,7 +9,6 @@ field's weights, and one for each factor of each field, which for FFM means each
 from typing import Any, NamedTuple
 
 import numpy as np
-from knobs import K
 
 from .._kernels.optimisers import (
     DECAYS,
@@ -62,10 +61,11 @@ def first_precision(
     shares, curvatures = visits / visits.sum() * energy, visits * curvature
     n_partners = 1 if weights.block == "ffm" else energy - 1
     products = max(weights.n_factors, 1) / 2 * (1 - 1 / energy) * (4 if regression else 1)
-    precision = max(K.get("p1", 0.3) * energy, K.get("pmin", 2.0))
-    while products * (
-        shares @ (1 / (precision + curvatures * min(n_partners / precision, 0.1)))
-    ) ** 2 > K.get("v0", 1):
+    precision = max(0.3 * energy, 2.0)
+    while (
+        products * (shares @ (1 / (precision + curvatures * min(n_partners / precision, 0.1)))) ** 2
+        > 1
+    ):
         precision *= 1.1
     return precision
 
@@ -116,24 +116,22 @@ class LearnedPriors:
         """
         self.weights, self.families, self.heft, self.warm_up = weights, families, heft, warm_up
         self.fields, self.used = (families // 2).astype(np.uint32), slice(len(families))
-        self.regression = regression
-        self.temperature = K.get("T", 1.0 if regression else _TEMPERATURE)
-        self.slack = K.get("c", 1.0 if regression else _LINEAR_SLACK)
+        self.regression, self.first = regression, precision
+        self.temperature = 1.0 if regression else _TEMPERATURE
+        self.slack = 1.0 if regression else _LINEAR_SLACK
         self.linear = np.full(2 * weights.n_fields, energy / 2 / self.slack)
         shape = weights.n_fields, weights.factors.shape[1]
         self.precisions, self.pulls = (
             np.full(shape, precision, np.float32),
             np.ones(shape, np.float32),
         )
-        self.typical = K.get("gv", 1) * np.sqrt(
-            2 * max(weights.n_factors, 1) * energy * (energy - 1)
-        )
+        self.typical = np.sqrt(2 * max(weights.n_factors, 1) * energy * (energy - 1))
         pull = (1 if weights.block == "ffm" else energy - 1) / precision
         self.curvatures = np.outer(
             weights.visits[self.used], np.float32([1, pull]) * np.float32(curvature)
         )
         self.variance = 1.0  # of a regression's residuals
-        self.n_epochs, self.frozen = 0, False
+        self.n_epochs, self.frozen, self.learns_factors = 0, False, True
         # Without a head start, the frequent features' first steps throw every score far off.
         weights.records[self.used, SUMS] += self.curvatures * _HEAD_START
         self.apply()
@@ -145,6 +143,17 @@ class LearnedPriors:
     def freeze(self) -> None:
         """Keep the priors as they are, for the features' present visits."""
         self.frozen = True
+        self.apply()
+
+    @property
+    def pruned(self) -> bool:
+        """Tell whether the evidence has spoken against every factor."""
+        return bool(self.weights.by_vector(self.precisions).min(initial=np.inf) > 2 * self.first)
+
+    def hand_over(self, weights: Weights) -> None:
+        """Go on with a network, under the factors' priors that its FM has found."""
+        self.weights, self.learns_factors = weights, False
+        self.temperature *= 0.6
         self.apply()
 
     def apply(self) -> None:
@@ -171,7 +180,7 @@ class LearnedPriors:
             self.variance = min(max(2 * mean_loss, 1e-3), 1.0)
         if self.n_epochs >= min(2, self.warm_up):
             self._update_linear(average)
-        if self.weights.n_factors and not getattr(self, "hold_factors", 0):
+        if self.weights.n_factors and self.learns_factors:
             self._update_factors(average)
         self.apply()
 
@@ -210,17 +219,14 @@ class LearnedPriors:
             )
         precisions = by_vector(self.precisions)
         if self.n_epochs > self.warm_up or self.warm_up == 1:
-            a = K.get("av", 1)
-            estimate = (K.get("g1", _FACTOR_EVIDENCE) * determined + a) / (
-                squares + a / self.typical
-            )
+            estimate = (_FACTOR_EVIDENCE * determined + 1) / (squares + 1 / self.typical)
             precisions[:] = np.maximum(np.sqrt(precisions * estimate), 0.3)
         noise = (
             (variances * self._partners(variances)).sum()
             / 2
             * (4 / self.variance if self.regression else 1)
         )
-        precisions *= max(noise / K.get("cap", _MOST_NOISE), 1) ** 0.5
+        precisions *= max(noise / _MOST_NOISE, 1) ** 0.5
 
     def _partners(self, by_field: np.ndarray) -> np.ndarray:
         """Sum, for each factor of each field, the values of the factors that it multiplies."""

@@ -26,5 +26,4 @@ class Recipe:
     dropout: float = 0.0
     dense_solver: str = "adam"
     dense_rate: float = 0.0
-    dense_decay: float = 0.0
     embedding_rate: float = 0.0

@@ -174,9 +174,7 @@ class TowerTrainer(Trainer):
         passes, recipe = [side.layers for side in sides if side.layers], self.recipe
         shared = self.towers[0].weights is self.towers[1].weights
         for group in [passes] if shared and passes else [[one] for one in passes]:
-            group[0].network.update(
-                group, recipe.dense_solver, self.pace * recipe.dense_rate, recipe.dense_decay
-            )
+            group[0].network.update(group, recipe.dense_solver, self.pace * recipe.dense_rate)
 
     def differentiate(
         self, batch: np.ndarray, sides: list[TowerPass], team: Team

@@ -237,9 +237,7 @@ class NetworkTrainer(RowTrainer):
             return summed
 
         rate = self.pace * recipe.dense_rate
-        update_network = partial(
-            network.update, passes, recipe.dense_solver, rate, recipe.dense_decay
-        )
+        update_network = partial(network.update, passes, recipe.dense_solver, rate)
         ends = np.linspace(0, len(order), n_batches * n_shards + 1).astype(int).tolist()
         seeds, summed = self.rng.integers(2**31, size=len(ends)).tolist(), 0.0
         for step, first in enumerate(range(0, n_batches * n_shards, n_shards)):

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import LIBRARIES, over, quick, scores
+
+from skctr import FMClassifier, StatisticsEncoder, TreeLeafEncoder
+
+APPENDERS = [StatisticsEncoder, TreeLeafEncoder]
+ON_PURPOSE = dict.fromkeys(
+    ("check_transformer_general", "check_transformer_data_not_an_array"),
+    "fit_transform hides each row's own target",
+)
+
+
+@parametrize_with_checks(
+    [kind() for kind in APPENDERS], expected_failed_checks=lambda _: ON_PURPOSE
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "arrow"])
+@over(APPENDERS)
+def test_the_frame_keeps_its_library_and_its_columns(kind, library, log):
+    X, y = log
+    encoder = kind(random_state=0).fit(X, y)
+    expected = encoder.transform(X)
+    assert expected.columns.tolist() == encoder.get_feature_names_out().tolist()
+    assert expected[X.columns].equals(X)
+    out = encoder.transform(given := LIBRARIES[library](X[X.columns[::-1]]))
+    model = quick(FMClassifier).fit(expected, y)
+    assert type(out) is type(given)
+    assert_array_equal(scores(model, out), scores(model, expected))
+
+
+@over(APPENDERS)
+def test_the_index_is_kept_and_a_clash_is_refused(kind, log):
+    X = log[0].set_axis(np.arange(1500) // 2)
+    out = kind().fit_transform(X, log[1])
+    assert out.index.equals(X.index)
+    with pytest.raises(ValueError, match="already has columns"):
+        kind().fit_transform(out, log[1])

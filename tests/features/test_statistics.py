@@ -1,0 +1,63 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import TargetEncoder
+from support import constant_loss, loss, small
+
+from skctr import FMClassifier, LRClassifier, StatisticsEncoder
+
+
+@pytest.mark.parametrize("target", ["binary", "multiclass", "continuous"])
+def test_means_match_target_encoder(target, log):
+    X = log[0][["site", "advertiser"]]
+    y = {"binary": log[1], "multiclass": log[0]["position"], "continuous": log[0]["price"]}[target]
+    ours = (
+        StatisticsEncoder(None, smooth=4)
+        .fit(X[:1000], y[:1000])
+        .transform(X)
+        .filter(regex=r"^(mean|share)")
+    )
+    theirs = TargetEncoder(smooth=4, target_type=target).fit(X[:1000], y[:1000]).transform(X)
+    assert_allclose(ours, theirs, atol=theirs.std(axis=0).max() / 5)
+
+
+def test_counts_are_of_the_other_rows():
+    X, encoder = pd.DataFrame({"ad": list("aaabbc")}), StatisticsEncoder()
+    assert encoder.fit_transform(X, [0, 1] * 3)["count(ad)"].tolist() == [2, 2, 2, 1, 1, 0]
+    assert encoder.transform(pd.DataFrame({"ad": list("acz")}))["count(ad)"].tolist() == [3, 1, 0]
+
+
+def test_a_rows_own_target_never_reaches_its_features():
+    rng = np.random.default_rng(0)
+    X, y = (
+        pd.DataFrame({"ad": rng.integers(2000, size=4000).astype(str)}),
+        rng.integers(2, size=4000),
+    )
+    assert (
+        abs(np.corrcoef(StatisticsEncoder(random_state=0).fit_transform(X, y)["mean(ad)"], y)[0, 1])
+        < 0.06
+    )
+
+
+def test_noise_does_not_leak_into_the_next_model(split_log):
+    X, y, X_test, y_test = split_log
+    model = make_pipeline(StatisticsEncoder(random_state=0), small(FMClassifier))
+    assert (
+        loss(model.fit(X, np.random.default_rng(0).permutation(y)), X_test, y_test)
+        < constant_loss(y_test) + 0.005
+    )
+
+
+def test_pairs_give_lr_the_planted_interactions(split_log):
+    X, y, X_test, y_test = split_log
+    model = make_pipeline(StatisticsEncoder(random_state=0), small(LRClassifier)).fit(X, y)
+    assert ("advertiser", "device") in model[0].groups_
+    assert loss(model, X_test, y_test) < loss(small(LRClassifier).fit(X, y), X_test, y_test) - 0.01
+
+
+def test_a_seed_fixes_the_folds(log):
+    assert_array_equal(
+        *(StatisticsEncoder(random_state=0).fit_transform(*log)["mean(ad)"] for _ in range(2))
+    )
