@@ -2,7 +2,7 @@ import os
 
 import matplotlib
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from skctr.datasets import make_click_log
 
@@ -12,6 +12,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
+    phases=[Phase.explicit, Phase.generate],  # shrinking a frame takes minutes
     max_examples=int(os.environ.get("SKCTR_EXAMPLES", 40)),
     suppress_health_check=list(HealthCheck),
 )

@@ -15,6 +15,8 @@ import skctr.io
 from skctr import FFMClassifier
 from skctr.io import dump_libffm, iter_libffm, load_libffm
 
+pytestmark = pytest.mark.bounds
+
 CLEAN = b"1 0:1:0.001 1:3:1\n0 0:2:1 1:4:2.5\n"
 
 

@@ -18,6 +18,8 @@ from support import CLASSIFIERS, RANKERS, REGRESSORS, over, quick, scores, start
 
 from skctr import DeepFMClassifier, FFMClassifier, FieldEncoder, FMClassifier, load, save
 
+pytestmark = pytest.mark.bounds
+
 GOLDEN = sorted(FOLDER.glob("format*/*.skctr"))
 
 

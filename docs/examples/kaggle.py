@@ -17,6 +17,7 @@ from sklearn.ensemble import (
     VotingClassifier,
 )
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from tables import pop_labels, read_table
 
 from skctr import FMClassifier, StatisticsEncoder, TreeLeafEncoder
@@ -36,7 +37,8 @@ def make_entry(n_rows, seed=0):
 
     def on_numbers(trees):
         numbers = make_column_selector(dtype_include=["number", "bool"], dtype_exclude="timedelta")
-        return make_pipeline(make_column_transformer(("passthrough", numbers)), trees)
+        floats = FunctionTransformer(pd.DataFrame.astype, kw_args={"dtype": "float32"})
+        return make_pipeline(make_column_transformer((floats, numbers)), trees)
 
     boosted = HistGradientBoostingClassifier(
         learning_rate=0.04 if n_rows < 100_000 else 0.1,

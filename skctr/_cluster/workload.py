@@ -16,7 +16,6 @@ from .._training.weights import Weights
 from . import blocks
 from .calls import submit
 
-LEAST_ROUNDS = 8  # in an epoch
 BLOCK_ROWS = 200, 100_000  # the least and the most
 
 
@@ -65,7 +64,10 @@ class ClusterWorkload(Workload):
             )
             for part, home, n, seed in zip(partitions, homes, held_sizes, seeds, strict=True)
         ]
-        size = np.clip(n_rows / len(self.workers) / LEAST_ROUNDS, *BLOCK_ROWS)
+        n_rounds = 4 * max(
+            len(self.workers), 2
+        )  # in an epoch, unless the blocks get too large or small
+        size = np.clip(n_rows / len(self.workers) / n_rounds, *BLOCK_ROWS)
         self.rounds = self._rounds(encoded, sizes - held_sizes, size, False, rng)
         self.chosen = np.arange(len(self.rounds))
         self.rounds += self._rounds(encoded, held_sizes, size, True, rng)
@@ -195,7 +197,13 @@ class _RoundTrainer(Trainer):
                 )
             ]
         )
-        merge(weights.bias, weights.records, weights.factors, [lesson.change for lesson in lessons])
+        merge(
+            weights.bias,
+            weights.records,
+            weights.factors,
+            [lesson.change for lesson in lessons],
+            self.merging_rates(),
+        )
         if weights.network:
             merge_networks(
                 weights.network,

@@ -67,7 +67,7 @@ def blame(name: str) -> Iterator[None]:
     """Name the column in any complaint about its cells."""
     try:
         yield
-    except (ValueError, OverflowError, TypeError) as error:
+    except (ValueError, ArithmeticError, TypeError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"Cannot read column {name!r}: {error}.") from error
 
@@ -186,7 +186,7 @@ def field_cells(field: Field, table: Table, n_buckets: int | None) -> Cells:
             raise ValueError(
                 "its long ids were rounded to floats; read it as Int64, UInt64 or text"
             )
-    except (ValueError, OverflowError, TypeError):
+    except (ValueError, ArithmeticError, TypeError):
         with blame(field.name):  # entered late, as it is slow beside reading one row
             raise
     if n_buckets and field.kind in ("ids", "list"):

@@ -16,7 +16,7 @@ from .._kernels.rows import Rows, join, keep_entries
 from .._validation import AUTO, NONE, Rule, check_parameters, instance, integer, one_of, require
 from .cells import Cells
 from .columns import KINDS, QUANTITIES, SETTLED, Field, Settings, plan_fields
-from .crosses import cross_cells, encode_cross, members_of, useful_pairs
+from .crosses import SAMPLE, cross_cells, encode_cross, members_of, useful_pairs
 from .dense import DenseLayout
 from .sparse import SparseLayout, as_matrix
 from .table import Table, align, locate, read
@@ -202,7 +202,8 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         first = not self.__sklearn_is_fitted__()
         X = self._plan(X, y, streaming) if first else self._conform(X)
         # A first chunk can be too small to choose crosses from.
-        early = first or getattr(self._layout, "n_rows", SETTLED) < SETTLED <= X.shape[0]
+        young = getattr(self._layout, "n_rows", np.inf) < SAMPLE
+        early = first or (young and X.shape[0] >= SETTLED)
         coded: dict[int, Coded] = {}
         admitted = self._admit(self._censuses(X, coded), streaming)
         rows = self._encode_fields(X, coded)
@@ -214,13 +215,20 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """Take back the features admitted in a block that fails."""
-        before = copy.copy(getattr(self, "_vocabulary", None))
-        crosses = list(getattr(self, "_crosses", ()))
+        before = {}
+        if self.__sklearn_is_fitted__():
+            layout = copy.copy(self._layout)
+            if isinstance(layout, DenseLayout):
+                layout.fields = list(map(copy.copy, layout.fields))
+            before = {
+                "_layout": layout,
+                "_vocabulary": copy.copy(self._vocabulary),
+                "_crosses": list(self._crosses),
+            }
         try:
             yield
         except BaseException:
-            if before is not None:
-                self._vocabulary, self._crosses = before, crosses
+            vars(self).update(before)
             raise
 
     def _plan(self, X: Any, y: Any, streaming: bool = False, share_text: bool = False) -> Any:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._encoding.encoder import FieldEncoder
 from .._kernels.optimisers import RECORD, WEIGHT
 from .._kernels.rows import Rows
-from .._training.epochs import History
+from .._training.epochs import History, new_history
 from .._training.growth import Untrained, discount_sums, fill_unknowns, renew, untrained_unknowns
 from .._training.recipe import Recipe
 from .._training.trainers import N_HOT
@@ -314,6 +314,11 @@ class Model(BaseEstimator):
         """Refuse loaded state that could lead a kernel out of bounds."""
         self._check_parameters()
         self.encoder_._check_state()
+        require(
+            {name: type(own) for name, own in self.history_.items()}
+            == dict.fromkeys(new_history(), list),
+            "history",
+        )
         kinds = {
             (w.block, w.n_factors, w.trainable, w.network and tuple(w.network.sizes))
             for w in self._heads

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._kernels.losses import HINGE, SQUARED
-from .._kernels.optimisers import WEIGHT
+from .._kernels.optimisers import FACTOR_SUM, FIRST_SUM, WEIGHT
 from .._training.calibration import Correction
 from .._training.epochs import Epochs, new_history
-from .._training.growth import discount_sums, draw_factors, fill_unknowns
+from .._training.growth import discount_sums, draw_factors, fill_unknowns, scatter_factors
 from .._training.priors import Heft, LearnedPriors, first_precision, set_decays
 from .._training.recipe import Recipe
 from .._training.trainers import Trainer
@@ -104,7 +104,13 @@ class Fitting(Model):
         if work.weighted:
             heft = (work.visits(work.chosen).counts / work.visits(work.chosen, 0).counts)[:, None]
         for weights in self._heads:
-            draw_factors(weights, touched, min(0.1, 0.7 / energy), rng)
+            # A stream's new ids start as copies of one feature, and copies would learn alike.
+            untrained = (
+                touched[weights.records[touched, FACTOR_SUM] == FIRST_SUM]
+                if weights.n_factors
+                else touched[:0]
+            )
+            scatter_factors(weights, untrained, min(0.1, 0.7 / energy), rng)
             penalties = auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen
             set_decays(weights, touched, heft * penalties)
         return work.trainers(self._heads, replace(self._recipe(work.summary), **manner), rng)
@@ -135,7 +141,7 @@ class Fitting(Model):
         warm_up = int(np.clip(self._n_epochs(summary) // 4, 1, 7))
         trainers = work.trainers(self._heads, self._recipe(summary, precision), rng)
         for trainer, weights, curvature in zip(trainers, self._heads, curvatures, strict=True):
-            draw_factors(weights, touched, 0.7 / precision**0.5, rng)
+            draw_factors(weights, touched, 0.1 * max(warm_up, 3) / precision**0.5, rng)
             start = summary.energy, curvature, precision
             trainer.priors = LearnedPriors(weights, families, regression, *start, heft, warm_up)
         return trainers

@@ -15,7 +15,7 @@ from .._kernels.sweep import Targets, add_scores
 from .priors import Sampler, noise_seed
 from .weights import Weights
 
-_SCALE_PRECISION = 25.0  # keeps the scale near 1 on few rows
+_SCALE_PRECISION = 8.0  # keeps the scale near 1 on few rows
 
 
 class Correction(NamedTuple):

@@ -58,7 +58,7 @@ class Epochs:
         )
         self.history = new_history()
         self.n_epochs = self.n_checks = self.n_stalls = 0
-        self.best_loss = np.inf
+        self.best_loss, self.improved = np.inf, True
 
     def run(
         self,
@@ -112,7 +112,8 @@ class Epochs:
                 bar.update()
             if validate and self.can_stop and self.n_stalls >= self.recipe.patience:
                 return False
-        for trainer, average, mean in zip(self.trainers, self.best, means, strict=False):
+        latest = self.best if self.improved else self.live  # the priors must not go stale
+        for trainer, average, mean in zip(self.trainers, latest, means, strict=False):
             trainer.end_epoch(average, mean)
         return True
 
@@ -123,7 +124,7 @@ class Epochs:
         if share < 1:
             _move(self.best, self.live, share)
         loss = validate(self.best if share < 1 else self.live) if validate else np.nan
-        improved = not validate or loss < self.best_loss
+        improved = self.improved = not validate or loss < self.best_loss
         if validate:
             check_finite(loss)
             stalled = (

@@ -12,17 +12,20 @@ def draw_factors(
     weights: Weights, features: np.ndarray, spread: float, rng: np.random.Generator
 ) -> None:
     """Give random factors to those of `features` that have none yet."""
-    if not weights.n_factors:
-        return
-    vectors, features = (
-        weights.by_vector(weights.factors),
-        features[weights.factors[features, 0] == 0],
-    )
-    step = 2**18 // weights.factors.shape[1] + 1
+    if weights.n_factors:
+        scatter_factors(weights, features[weights.factors[features, 0] == 0], spread, rng)
+
+
+def scatter_factors(
+    weights: Weights, features: np.ndarray, spread: float, rng: np.random.Generator
+) -> None:
+    """Add random values to the features' factors."""
+    vectors = weights.by_vector(weights.factors)
+    step = 2**18 // max(weights.factors.shape[1], 1) + 1
     for start in range(0, len(features), step):
         chosen = features[start : start + step]
         uniform = rng.random((len(chosen), *vectors.shape[1:]), np.float32)
-        vectors[chosen] = (uniform - np.float32(0.5)) * np.float32(spread * 12**0.5)
+        vectors[chosen] += (uniform - np.float32(0.5)) * np.float32(spread * 12**0.5)
 
 
 def untrained_unknowns(

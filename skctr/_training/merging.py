@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.merging import add_lessons, add_steps
+from .._kernels.merging import add_steps, take_steps
 from .._kernels.optimisers import FACTOR_SUM
 from .network import Network
 from .weights import Weights
@@ -32,24 +32,42 @@ def change_between(start: Weights, end: Weights, features: np.ndarray) -> Change
     )
 
 
-def _merge_rows(records: np.ndarray, factors: np.ndarray, changes: list[tuple]) -> None:
-    totals = np.zeros((len(records), 2), np.float32)
-    for features, moved, _ in changes:
-        add_lessons(features, moved, totals)
-    for change in changes:
-        add_steps(*change, totals, records, factors)
+def _merge_rows(
+    records: np.ndarray, factors: np.ndarray, changes: list[tuple], rates: tuple[float, float]
+) -> None:
+    is_touched = np.zeros(len(records), bool)
+    for features, _, _ in changes:
+        is_touched[features] = True
+    touched = np.flatnonzero(is_touched)
+    own = records[touched], factors[touched]
+    sums = [
+        np.zeros((len(touched), *shape), np.float32)
+        for shape in ((2, 3), (LEARNED.stop,), factors.shape[1:])
+    ]
+    for features, *moves in changes:
+        add_steps(
+            np.searchsorted(touched, features), own[0], *moves, tuple(np.float32(rates)), *sums
+        )
+    take_steps(*sums, *own)
+    records[touched], factors[touched] = own
 
 
 def merge(
-    bias: np.ndarray, records: np.ndarray, factors: np.ndarray, changes: list[Change]
+    bias: np.ndarray,
+    records: np.ndarray,
+    factors: np.ndarray,
+    changes: list[Change],
+    rates: tuple[float, float],
 ) -> None:
-    """Move each row by the workers' mean step, weighted by how much each one's AdaGrad sum grew.
+    """Apply the steps that the workers took at these learning rates.
 
-    A row that one worker alone has seen gets that worker's whole step.
+    A row that one worker alone has seen gets that worker's step, and untouched rows stay as they are.
     """
-    _merge_rows(records, factors, [(own.features, own.records, own.factors) for own in changes])
+    _merge_rows(
+        records, factors, [(own.features, own.records, own.factors) for own in changes], rates
+    )
     first, nothing = np.zeros(1, np.int64), np.zeros((1, 0), np.float32)
-    _merge_rows(bias, nothing, [(first, own.bias, nothing) for own in changes])
+    _merge_rows(bias, nothing, [(first, own.bias, nothing) for own in changes], rates)
 
 
 def merge_networks(network: Network, copies: list[Network], n_rows: list[int]) -> None:

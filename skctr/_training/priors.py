@@ -119,7 +119,7 @@ class LearnedPriors:
         self.regression, self.first = regression, precision
         self.temperature = 1.0 if regression else _TEMPERATURE
         self.slack = 1.0 if regression else _LINEAR_SLACK
-        self.linear = np.full(2 * weights.n_fields, energy / 2 / self.slack)
+        self.linear = np.full(2 * weights.n_fields, 1.5 * energy / self.slack)
         shape = weights.n_fields, weights.factors.shape[1]
         self.precisions, self.pulls = (
             np.full(shape, precision, np.float32),
@@ -194,7 +194,9 @@ class LearnedPriors:
         )
         determined = np.bincount(self.families, curvatures / (own + curvatures), len(self.linear))
         squares = np.bincount(self.families, shrunk**2, len(self.linear))
-        self.linear = np.sqrt(self.linear * (determined + 1) / (squares + 0.25))
+        # Each field leans on the pooled variance, so that where nothing matters they all shrink.
+        pooled = (squares.sum() + 0.01) / (determined.sum() + 5)
+        self.linear = (determined + 3) / (squares + 3 * pooled)
 
     def _update_factors(self, average: Weights) -> None:
         weights, by_vector = self.weights, self.weights.by_vector

@@ -43,11 +43,18 @@ class Trainer:
         self.heat = 1.0  # multiplies those of the tables
         self.n_passes = 1  # L1 acts on the sum over all passes, so it grows with them
 
-    def optimiser(self, factor_rate: float | None = None) -> Optimiser:
-        recipe = self.recipe
+    def rates(self, factor_rate: float | None = None) -> tuple[float, float]:
         pace = self.pace * self.heat
-        rates = pace * recipe.rate, pace * (factor_rate or recipe.factor_rate)
-        return Optimiser.build(rates, recipe.adaptive, recipe.l1 * self.n_passes)
+        return pace * self.recipe.rate, pace * (factor_rate or self.recipe.factor_rate)
+
+    def merging_rates(self) -> tuple[float, float]:
+        """Plain SGD's sums say nothing of how far it goes, so it is taken to go all the way."""
+        return self.rates() if self.recipe.adaptive else (1e9, 1e9)
+
+    def optimiser(self, factor_rate: float | None = None) -> Optimiser:
+        return Optimiser.build(
+            self.rates(factor_rate), self.recipe.adaptive, self.recipe.l1 * self.n_passes
+        )
 
     def noise(self) -> Noise | None:
         return self.sampler(self.rng) if self.sampler else None
@@ -182,7 +189,13 @@ class ParallelTrainer(RowTrainer):
             results = team.run(
                 [partial(work, thread, part, noise) for thread, part in enumerate(parts)]
             )
-            merge(weights.bias, records, factors, [change for _, change in results])
+            merge(
+                weights.bias,
+                records,
+                factors,
+                [change for _, change in results],
+                self.merging_rates(),
+            )
             summed += sum(loss for loss, _ in results)
         weights.records[hot], weights.factors[hot] = records, factors
         return summed

@@ -56,12 +56,13 @@ def embedding(model: Any, column: Any, value: Any, *, target: Any = None) -> np.
 def nearest_neighbors(
     model: Any, column: Any, value: Any, n: int = 10, *, target: Any = None
 ) -> pd.Series:
-    """Return the `n` other ids of the column whose vectors have the highest cosine with this one's."""
+    """Return the `n` other ids of the column whose centred vectors have the highest cosine with this one's."""
     feature, vocabulary = _feature(model, column, value), encoder_of(model)._vocabulary
     peers = np.flatnonzero(
         (vocabulary.fields == vocabulary.fields[feature]) & ~(vocabulary.keys >= RESERVED)
     )
     vectors = _vectors(model, feature, target)[peers].reshape(len(peers), -1)
+    vectors -= vectors.mean(axis=0)  # what they all share says nothing about likeness
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-30
     cosines = (vectors @ vectors[np.searchsorted(peers, feature)])[peers != feature]
     best = np.argsort(-cosines, kind="stable")[:n]

@@ -119,11 +119,11 @@ def _on_cluster(n_workers, models, X, y):
         for model in models:
             moved = []
 
-            def counting(bias, records, factors, changes, moved=moved):
+            def counting(bias, records, factors, changes, rates, moved=moved):
                 for change in changes:
                     sent = len(change.features) * (records[0].nbytes + factors[0].nbytes + 4)
                     moved.append(sent + sum(part.nbytes for part in change))
-                merge(bias, records, factors, changes)
+                merge(bias, records, factors, changes, rates)
 
             DaskEstimator(model).fit(
                 dd.from_pandas(X[:4000].assign(click=y[:4000]), 8), "click"

@@ -2,12 +2,15 @@ import datetime
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from support import CLASSIFIERS, LIBRARIES, quick, scores
 
 import skctr
+
+pytestmark = pytest.mark.bounds
 
 N_ROWS = 12
 INTEGERS = st.integers(-(2**40), 2**40) | st.integers(0, 3)

@@ -9,6 +9,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from skctr import WordHasher
 from skctr._encoding.words import looks_like_text
 
+pytestmark = pytest.mark.bounds
+
 
 def test_inner_products_match_scikit_learns_trigrams():
     rng = np.random.default_rng(0)

@@ -184,12 +184,15 @@ def test_balanced_classes_meet_in_the_middle(log):
 
 
 def test_negative_rate_restores_the_true_rate():
-    X, y, truth = make_click_log(
-        200_000, click_rate=0.02, return_probabilities=True, random_state=0
-    )
-    kept = (X.index % 2 == 0) & ((y == 1) | (np.random.default_rng(0).random(len(y)) < 0.1))
-    model = small(FMClassifier, negative_rate=0.1).fit(X[kept], y[kept])
-    assert model.predict_proba(X[1::2])[:, 1].mean() == pytest.approx(truth[1::2].mean(), rel=0.05)
+    ratios = []
+    for seed in range(3):  # the clicks of one log this size are themselves 2% off
+        X, y, truth = make_click_log(
+            200_000, click_rate=0.02, return_probabilities=True, random_state=seed
+        )
+        kept = (X.index % 2 == 0) & ((y == 1) | (np.random.default_rng(seed).random(len(y)) < 0.1))
+        model = small(FMClassifier, negative_rate=0.1).fit(X[kept], y[kept])
+        ratios.append(model.predict_proba(X[1::4])[:, 1].mean() / truth[1::4].mean())
+    assert np.mean(ratios) == pytest.approx(1, abs=0.05)
 
 
 @over([FMClassifier, WideDeepClassifier])

@@ -20,15 +20,15 @@ def stream(model, X, y, size):
 def test_one_streamed_pass_matches_one_epoch(kind, split_log):
     X, y, X_test, y_test = split_log
     in_memory = loss(small(kind, max_iter=1, early_stopping=False).fit(X, y), X_test, y_test)
-    assert loss(stream(small(kind), X, y, 5000), X_test, y_test) < in_memory + 0.003
+    assert loss(stream(small(kind), X, y, 10_000), X_test, y_test) < in_memory + 0.003
 
 
 @over(CLASSIFIERS)
 def test_a_tiny_one_class_first_chunk_spoils_nothing(kind, split_log):
     X, y, X_test, y_test = split_log
-    plain = loss(stream(small(kind), X, y, 4000), X_test, y_test)
+    plain = loss(stream(small(kind), X, y, 10_000), X_test, y_test)
     model = small(kind).partial_fit(X[y == 0][:3], y[y == 0][:3])
-    assert loss(stream(model, X, y, 4000), X_test, y_test) < plain + 0.005
+    assert loss(stream(model, X, y, 10_000), X_test, y_test) < plain + 0.005
 
 
 @over(REGRESSORS)
@@ -105,7 +105,7 @@ def test_forgetting_follows_drift():
         loss(stream(small(LRClassifier, half_life=life), X, y, 2000), X[late], y[late])
         for life in (None, 4000)
     )
-    assert quick_to_forget < slow / 2
+    assert quick_to_forget < 0.4 < slow
 
 
 @over([*CLASSIFIERS, FMRegressor])

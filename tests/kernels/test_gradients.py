@@ -21,6 +21,8 @@ from skctr._training.threads import Team
 from skctr._training.towers import TowerPass
 from skctr._training.trainers import NetworkTrainer
 
+pytestmark = pytest.mark.bounds
+
 
 def assert_gradient(cost, array, gradient, size=2e-3):
     """Compare along random directions, which covers every coordinate at once."""

@@ -1,0 +1,38 @@
+# Build with: mkdocs build --strict -f docs/mkdocs.yml
+site_name: skctr
+docs_dir: ../docs
+site_dir: ../site
+theme: readthedocs
+nav:
+  - Getting started: index.md
+  - Choosing a model: models.md
+  - How columns are read: columns.md
+  - Tuning: tuning.md
+  - Features for competitions: features.md
+  - Ranking and search: ranking.md
+  - Streams, saving and Dask: streaming.md
+  - Inspection: inspection.md
+  - Coming from other libraries: migrating.md
+  - Limits: limits.md
+  - Benchmarks: benchmarks.md
+  - API reference: api.md
+  - The model file: format.md
+  - Architecture: architecture.md
+  - Changelog: changelog.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [..]
+          options:
+            docstring_style: numpy
+            docstring_options: {warnings: false}
+            # The estimators' parameter sections are added when they are imported.
+            force_inspection: true
+            inherited_members: true
+            filters: ["!^_", "!^set_.*_request$", "!^get_metadata_routing$"]
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
