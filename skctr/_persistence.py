@@ -193,7 +193,7 @@ class _Reader:
         ((kind, contents),) = value.items()
         if kind in _ESTIMATORS:
             estimator = _ESTIMATORS[kind](**self.named(contents["params"]))
-            vars(estimator).update(self.named(contents["state"], _STATE))
+            estimator.__dict__.update(self.named(contents["state"], _STATE))
             return estimator
         if kind in _PARTS:
             return _PARTS[kind](**self.named(contents, typing.get_type_hints(_PARTS[kind])))

@@ -64,7 +64,7 @@ def reciprocal_rank(ranking: Ranking, k: float) -> np.ndarray:
     relevant, ties = ranking.gains > 0, ranking.ties
     sizes, hits = np.bincount(ties), np.bincount(ties, relevant)
     starts = np.cumsum(sizes) - sizes
-    earlier = np.cumsum(relevant) - relevant  # relevant rows before each row
+    earlier: np.ndarray = np.cumsum(relevant) - relevant  # relevant rows before each row
     earlier = earlier - earlier[np.arange(len(ties)) - ranking.ranks]
     place, size, n_hits = np.arange(len(ties)) - starts[ties], sizes[ties], hits[ties]
     # Rows that can be the first relevant one, and the chance of that in a random order of the tie.

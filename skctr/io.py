@@ -88,7 +88,7 @@ def _parse(path: FilePath) -> Iterator[_Lines]:
                 f"{path}, line {line}: cannot read {repr(token)[1:]}. Expected UTF-8 lines of a "
                 "label and then feature:value entries, or field:feature:value ones throughout."
             )
-        line += n_lines
+        line += int(n_lines)
         fields, features = fields[: size * (n_parts == 3)], features[:size]
         lengths = np.diff(offsets[: n_rows + 1])
         yield _Lines(
@@ -131,7 +131,8 @@ def _loaded(lines: _Lines, width: int) -> Loaded:
 def load_libffm(path: FilePath, *, n_features: int | None = None) -> Loaded:
     """Read a libffm, libsvm or libFM file, which may end in .gz, .bz2 or .xz.
 
-    Feature `j` becomes column `j`, and repeats in a row are summed. Comments and `qid:` are skipped.
+    Feature `j` becomes column `j`, and repeats in a row are summed. Comments and `qid:` are
+    skipped.
 
     Parameters
     ----------

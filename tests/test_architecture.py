@@ -54,7 +54,8 @@ def test_the_core_needs_no_extra_and_a_missing_one_is_named(call, extra):
                     raise ModuleNotFoundError(name)
         sys.meta_path.insert(0, Absent())
         import skctr
-        model = skctr.LRClassifier(max_iter=1).fit(*skctr.datasets.make_click_log(50, random_state=0))
+        X, y = skctr.datasets.make_click_log(50, random_state=0)
+        model = skctr.LRClassifier(max_iter=1).fit(X, y)
         try:
             {call}
         except ImportError as error:

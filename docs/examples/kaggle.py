@@ -106,9 +106,7 @@ def main():
     ids = test[arguments.id].array if arguments.id else range(len(test))
     submission = pd.DataFrame({arguments.id or "id": ids, arguments.target: chances})
     submission.to_csv(arguments.output, index=False)
-    print(
-        f"Wrote {len(submission):,} rows to {arguments.output}; mean prediction {chances.mean():.4f}."
-    )
+    print(f"Wrote {len(submission):,} rows to {arguments.output}, mean {chances.mean():.4f}.")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def _survey(partition: Partition, has_classes: bool) -> tuple[int, pd.Series | N
         if has_classes
         else None
     )
-    return np.count_nonzero(weights), totals
+    return int(np.count_nonzero(weights)), totals
 
 
 def survey(client: Any, model: Pointwise, partitions: list[Any]) -> np.ndarray:

@@ -207,7 +207,7 @@ def _from_objects(cells: np.ndarray) -> Cells:
         return all(issubclass(kind, accepted) for kind in kinds)
 
     if any(issubclass(kind, CONTAINERS) for kind in kinds):
-        return _from_containers(np.where(missing, None, cells))
+        return _from_containers(np.where(missing, np.array(None), cells))
     if kinds and only(str):
         return _from_strings(np.where(missing, "", cells))
     if only(bool, np.bool_):

@@ -125,7 +125,8 @@ class DenseLayout:
     def _encode_block(
         self, table: Table, vocabulary: Vocabulary, chosen: list[Field], known: dict[int, Coded]
     ) -> Rows:
-        single, several, parts = [], [], []
+        single: list[Field] = []
+        several, parts = [], []
         keys = np.empty((len(chosen), table.n_rows))
         for field in chosen:
             if field.group not in known:

@@ -26,7 +26,7 @@ def row_groups(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 
 
 def table_groups(X: Any, positions: list[int]) -> np.ndarray:
-    """Return a code for each row, from the raw cells at `positions` of a table or a sparse matrix."""
+    """Return a code for each row of a table or a sparse matrix, from its cells at `positions`."""
     if not isinstance(X, Table):
         part = X[:, positions]
         return distinct(_row_digests(part.indptr, part.indices.astype(float), part.data))[0]

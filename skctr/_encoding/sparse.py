@@ -22,7 +22,7 @@ from .vocabulary import Census, Vocabulary
 
 
 def as_matrix(X: Any) -> Any:
-    """Return finite CSR with sorted indices and no repeats or stored zeros, leaving `X` as it is."""
+    """Return finite CSR with sorted indices and no repeats or stored zeros. `X` is unchanged."""
     if isinstance(X, Table):
         X = sparse.csr_matrix(np.column_stack([_numbers(X, j) for j in range(X.shape[1])]))
     if X.dtype.kind not in "biuf":

@@ -102,7 +102,7 @@ class Vocabulary:
             name: np.require(state[name], requirements="W")
             for name in ("fields", "counts", "labels")
         }
-        vars(self).update(state, **written)
+        self.__dict__.update(state, **written)
 
     def check(self, n_fields: int) -> None:
         for name in ("keys", "groups", "fields", "counts", "labels"):
@@ -152,8 +152,8 @@ class Vocabulary:
     ) -> np.ndarray:
         """Count the values, give features to the frequent new ones, and return those features.
 
-        Past `most` features, the lowest counts give way, unless `pinned`. With `remember`, rare values keep their
-        counts for the next call.
+        Past `most` features, the lowest counts give way, unless `pinned`. With `remember`, rare
+        values keep their counts for the next call.
         """
         parts = [self._newcomers(census, remember) for census in censuses]
         counts = np.concatenate([np.zeros(0), *(part.counts for part in parts)])
@@ -226,5 +226,5 @@ class Vocabulary:
             tags = tags_of(self.groups[features], self.keys[features])
             look_up(self._table, tags, features.astype(np.uint32), True)
         else:
-            vars(self).pop("_table", None)
+            self.__dict__.pop("_table", None)
         return features

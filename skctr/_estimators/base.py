@@ -113,7 +113,7 @@ class Model(BaseEstimator):
 
     def _store(self, parameters: dict[str, Any]) -> None:
         """Keep the arguments of `__init__`, given as its `locals()`."""
-        vars(self).update({name: parameters[name] for name in self._get_param_names()})
+        self.__dict__.update({name: parameters[name] for name in self._get_param_names()})
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `encoder__...` works even while `encoder` is None."""
@@ -142,7 +142,7 @@ class Model(BaseEstimator):
             for name in fitted:
                 delattr(draft, name)
         yield draft
-        self.__dict__ = vars(draft)
+        self.__dict__ = draft.__dict__
 
     @contextmanager
     def _stream(self) -> Iterator[Self]:

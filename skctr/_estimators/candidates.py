@@ -32,7 +32,7 @@ def _record(context: Any) -> dict[str, Any]:
 
 def _table(candidates: Any) -> Table:
     if isinstance(candidates, Mapping):
-        columns = [
+        columns: list[Any] = [
             objects(c) if isinstance(c, list | tuple) else getattr(c, "array", c)
             for c in candidates.values()
         ]
@@ -49,7 +49,7 @@ def _is_simple(field: Field, cell: Any) -> bool:
     if isinstance(cell, str):
         return field.kind == "ids"
     return (
-        cell is None or (isinstance(cell, Real) and not abs(cell) > 2**53)
+        cell is None or (isinstance(cell, Real) and not abs(float(cell)) >= 2**53)
     ) and not field.multi_valued
 
 

@@ -19,7 +19,8 @@ from .._training.weights import Weights, check_size
 from .._validation import AUTO, BOOLEAN, POSITIVE, Rule, require
 from .base import RULES
 from .docstrings import RANKER_PARAMETERS, documented
-from .ranker import DOCUMENT, QUERY, Ranker
+from .pair_reading import DOCUMENT, QUERY
+from .ranker import Ranker
 from .sides import column_kind
 
 _PARAMETERS = RANKER_PARAMETERS | {
@@ -202,7 +203,7 @@ class DSSMRanker(Ranker):
             sides = []
             for side, codes in enumerate((pairs.queries[part], pairs.documents[part])):
                 chosen, places = np.unique(codes, return_inverse=True)
-                sides.append(self._vectors(heads, side, take(pairs[side], chosen))[places])
+                sides.append(self._vectors(heads, side, take(pairs.side(side), chosen))[places])
             cosines[part] = np.einsum("ij,ij->i", *sides)
         return cosines.clip(-1, 1)
 

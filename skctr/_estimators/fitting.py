@@ -241,16 +241,14 @@ class Fitting(Model):
     def _give_back(
         self, work: Workload, epochs: Epochs, corrections: list[Correction]
     ) -> list[Correction]:
-        """Train on with the held-out rows, now that the priors are known. Return new corrections."""
+        """Train on with the held-out rows, under the priors found. Return new corrections."""
         means = work.on_probe(self._task.mean_predictions, epochs.best, corrections)
         self._add_visits(work.visits(work.held))
         for trainer in epochs.trainers:
             assert trainer.priors
             trainer.priors.freeze()
         n_epochs, history = max(int(0.6 * (epochs.n_epochs - 4)), 0), deepcopy(epochs.history)
-        epochs.n_checks = min(
-            epochs.n_checks, max(6, n_epochs // 3)
-        )  # the average turns to new weights
+        epochs.n_checks = min(epochs.n_checks, max(6, n_epochs // 3))  # so the average follows
         units = np.append(work.chosen, work.held) if n_epochs else work.held
         epochs.run(units, self._heads[0].n_seen, max(n_epochs, 1), None)
         epochs.history = history

@@ -19,7 +19,8 @@ from .._validation import Rule, integer, one_of
 from .docstrings import RANKER_PARAMETERS, documented
 from .ffm import _FFM
 from .fm import _FM
-from .ranker import DOCUMENT, QUERY, Ranker
+from .pair_reading import DOCUMENT, QUERY
+from .ranker import Ranker
 from .sides import column_kind
 
 _LOSSES = {"softmax": SOFTMAX, "log_loss": LOGISTIC, "hinge": HINGE}

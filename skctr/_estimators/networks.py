@@ -72,7 +72,7 @@ class WithNetwork(Pointwise):
             weights.records[:, WEIGHT], weights.factors[:] = best.records[:, WEIGHT], best.factors
             layers[0].weights[:] *= 4  # embeddings are far smaller than the usual unit inputs
             if priors.pruned:
-                # The FM found no pairs and pruned every factor, which would leave the network blind.
+                # The FM found no pairs, and its pruned factors would leave the network blind.
                 priors.precisions[:], weights.factors[:] = first, 0
                 draw_factors(weights, np.flatnonzero(weights.visits), 0.5 / first**0.5, rng)
             elif weights.block == "fm":

@@ -1,4 +1,4 @@
-"""What classifiers and regressors share: from raw `X` and `y` to a fit, a chunk's update or scores."""
+"""What classifiers and regressors share: from raw `X` and `y` to a fit or to scores."""
 
 from typing import Any, Self
 

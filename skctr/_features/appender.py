@@ -45,7 +45,7 @@ class Appender(TransformerMixin, BaseEstimator):
     def _learn_columns(self, X: Any, y: np.ndarray, encoder: FieldEncoder) -> Rows:
         rows, _ = encoder._learn(X, y)
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(encoder, "feature_names_in_"):
             self.feature_names_in_ = encoder.feature_names_in_
         return rows
@@ -95,7 +95,7 @@ class Appender(TransformerMixin, BaseEstimator):
 
 
 def target_columns(y: np.ndarray, has_classes: bool) -> np.ndarray:
-    """Return what to average, as (n_targets, n_rows): the target, or an indicator for each class."""
+    """Return what to average, as (n_targets, n_rows): the target, or each class's indicator."""
     if has_classes and y.max() > 1:
         return (y == np.arange(y.max() + 1)[:, None]).astype(float)
     return y[None].astype(float)

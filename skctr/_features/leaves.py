@@ -11,7 +11,8 @@ from sklearn.utils import Tags, check_random_state
 
 from .._encoding.cells import is_number
 from .._encoding.columns import QUANTITIES, field_cells
-from .._encoding.encoder import FieldEncoder, signal_of
+from .._encoding.encoder import FieldEncoder
+from .._encoding.machinery import signal_of
 from .._kernels.rows import Rows, owners_of, tally
 from .._validation import check_parameters, integer, number
 from .appender import Appender

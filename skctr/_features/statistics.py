@@ -9,7 +9,8 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from .._encoding.crosses import useful_pairs
-from .._encoding.encoder import FieldEncoder, signal_of
+from .._encoding.encoder import FieldEncoder
+from .._encoding.machinery import signal_of
 from .._kernels.rows import Rows
 from .._validation import AUTO, NONE, POSITIVE, check_parameters, instance, integer
 from .appender import Appender, refuse_sparse, target_columns

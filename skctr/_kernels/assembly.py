@@ -67,7 +67,7 @@ def survey_columns(
 ) -> None:
     """Count each column of a sorted sparse matrix, and find the nearest earlier one in its rows."""
     for row in range(len(offsets) - 1):
-        last = -1
+        last = np.intp(-1)
         for entry in range(uint64(offsets[row]), uint64(offsets[row + 1])):
             slot = uint64(slots[entry])
             counts[slot] += 1

@@ -66,12 +66,17 @@ class FFM(NamedTuple):
     ) -> "FFM":
         at_once, length = _fields_at_once(n_factors), factors.shape[1]
         lanes, share = lanes_for(n_factors), float32(1 / (n_factors * max(n_fields - 1, 1)))
-        by_field = np.zeros((3, padded(n_fields, at_once)), np.intp)
-        scratch = aligned_zeros(2 * n_fields + 2, length)
-        floats = scratch[: n_fields + 1], scratch[n_fields + 1 : -1], scratch[-1]
-        return FFM(
-            *linear, factors, lanes, (0,) * at_once, lanes * at_once, share, *by_field, *floats
+        counts, strips, coming = np.zeros((3, padded(n_fields, at_once)), np.intp)
+        floats = aligned_zeros(2 * n_fields + 2, length)
+        scratch = (
+            counts,
+            strips,
+            coming,
+            floats[: n_fields + 1],
+            floats[n_fields + 1 : -1],
+            floats[-1],
         )
+        return FFM(*linear, factors, lanes, (0,) * at_once, lanes * at_once, share, *scratch)
 
 
 @inline

@@ -26,7 +26,7 @@ ZERO, MINUS, PLUS, POINT = b"0-+."
 @intrinsic
 def _eight_bytes(_: Any, text: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = pointer(context, builder, text, *args, args[1].type(8))
+        start = pointer(context, builder, text, args[0], args[1], args[1].type(8))
         return builder.load(builder.bitcast(start, ir.IntType(64).as_pointer()), align=1)
 
     return types.uint64(text, types.intp), emit

@@ -15,7 +15,7 @@ UNSPACED = 1 << 30
 def hash_ngrams(
     symbols: np.ndarray, shortest: int, longest: int, offsets: np.ndarray, digests: np.ndarray
 ) -> None:
-    """Hash the n-grams of `#word#` for each word, and the letters and letter pairs of unspaced text.
+    """Hash the n-grams of `#word#` for each word, and the letters and pairs of unspaced text.
 
     Each text ends with `END_OF_TEXT`. `digests` needs `longest - shortest + 2` items a symbol.
     """

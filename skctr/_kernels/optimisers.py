@@ -48,8 +48,10 @@ class Optimiser(NamedTuple):
 
     @staticmethod
     def build(rates: tuple[float, float], adaptive: bool, l1: float) -> "Optimiser":
-        squares, none = list(map(square_with_rough_inverse_root, rates)), [float32(0)] * 2
-        return Optimiser(*(squares + none if adaptive else none + squares), float32(l1))
+        (linear, factor), none = map(square_with_rough_inverse_root, rates), float32(0)
+        if adaptive:
+            return Optimiser(linear, factor, none, none, float32(l1))
+        return Optimiser(none, none, linear, factor, float32(l1))
 
 
 class Pace(NamedTuple):

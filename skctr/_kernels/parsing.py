@@ -1,5 +1,7 @@
 """Parse lines of `label [qid:n] [field:]feature:value ...`."""
 
+from typing import Any
+
 import numpy as np
 
 from .jit import exact_inline, exact_kernel
@@ -11,7 +13,7 @@ _TOO_LONG = 10**17
 
 
 @exact_inline
-def _digits(text: np.ndarray, at: int, number: int) -> tuple[int, int, int]:
+def _digits(text: np.ndarray, at: int, number: Any) -> tuple[int, int, int]:
     """Append digits to `number`. Return the position after them, it, and how many did not fit."""
     dropped = 0
     while np.uint8(text[np.uint64(at)] - ZERO) <= 9:
@@ -51,7 +53,7 @@ def _number(text: np.ndarray, at: int) -> tuple[int, float]:
 
 @exact_inline
 def _ends_token(symbol: int) -> bool:
-    return symbol <= BLANK and (symbol == BLANK or 9 <= symbol <= 13) or symbol == HASH
+    return (symbol <= BLANK and (symbol == BLANK or 9 <= symbol <= 13)) or symbol == HASH
 
 
 @exact_kernel

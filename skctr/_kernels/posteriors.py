@@ -25,7 +25,7 @@ class Noise(NamedTuple):
 
 
 @inline
-def pick_draw(noise: Noise, position: int) -> int:
+def pick_draw(noise: Noise, position: int) -> Any:
     """Choose a row of `noise.draws`: the same one whenever this position and seed recur."""
     return np.intp((uint64(position) * uint64(position) * uint64(noise.seed)) >> uint64(55))
 

@@ -1,6 +1,6 @@
 """The one form that all input takes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32, uint64
@@ -51,7 +51,7 @@ def value(rows: Rows, entry: int) -> float32:
 
 
 @inline
-def coming_feature(rows: Rows, entry: int, lead: int) -> int:
+def coming_feature(rows: Rows, entry: int, lead: int) -> Any:
     return np.intp(rows.features[uint64(np.intp(entry) + lead)])
 
 
@@ -67,7 +67,7 @@ def next_feature(rows: Rows, entry: int) -> int:
 
 
 @inline
-def first_feature(rows: Rows, row: int) -> int:
+def first_feature(rows: Rows, row: int) -> Any:
     return next_feature(rows, rows.offsets[row] - 1) if len(rows.features) else np.uint32(0)
 
 

@@ -92,7 +92,7 @@ def load(_: Any, source: Any, offset: Any, lanes: Any) -> Any:
     vector = Vector(2 * len(lanes))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = pointer(context, builder, source, *args[:2], cgutils.intp_t(vector.width))
+        start = pointer(context, builder, source, args[0], args[1], cgutils.intp_t(vector.width))
         return builder.load(builder.bitcast(start, vector.llvm.as_pointer()), align=4)
 
     return vector(source, types.intp, lanes), emit
@@ -101,7 +101,7 @@ def load(_: Any, source: Any, offset: Any, lanes: Any) -> Any:
 @intrinsic
 def store(_: Any, target: Any, offset: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = pointer(context, builder, target, *args[:2], cgutils.intp_t(vector.width))
+        start = pointer(context, builder, target, args[0], args[1], cgutils.intp_t(vector.width))
         builder.store(args[2], builder.bitcast(start, vector.llvm.as_pointer()), align=4)
         return context.get_dummy_value()
 
@@ -166,7 +166,7 @@ def items_from(_: Any, array: Any, start: Any, like: Any) -> Any:
     result = types.UniTuple(array.dtype, len(like))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = pointer(context, builder, array, *args[:2], cgutils.intp_t(len(like)))
+        first = pointer(context, builder, array, args[0], args[1], cgutils.intp_t(len(like)))
         items = [builder.load(builder.gep(first, [_I32(at)])) for at in range(len(like))]
         return context.make_tuple(builder, result, items)
 
@@ -211,7 +211,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
             return context.get_dummy_value()
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        start = builder.bitcast(pointer(context, builder, array, *args, None), cgutils.voidptr_t)
+        start = builder.bitcast(
+            pointer(context, builder, array, args[0], args[1], None), cgutils.voidptr_t
+        )
         builder.call(hint, [start, _I32(0), _I32(3), _I32(1)])
         return context.get_dummy_value()
 

@@ -118,7 +118,7 @@ class Epochs:
         return True
 
     def _check(self, validate: Validator | None) -> float:
-        """Take the live weights into the best ones, unless they validate worse. Return that loss."""
+        """Take the live weights into the best ones, unless they validate worse than those."""
         self.n_checks += 1
         share = 3 / (self.n_checks + 2) if self.recipe.averages else 1.0
         if share < 1:

@@ -1,4 +1,4 @@
-"""Give first weights to features: at the start, to those never trained, and to a stream's new ones."""
+"""Give first weights to features: at the start, if never trained, or when new to a stream."""
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def untrained_unknowns(
 
 
 def fill_unknowns(heads: list[Weights], untrained: Untrained) -> None:
-    """Make each such feature the mean of its family's rows, so that an unseen id scores as typical."""
+    """Make each such feature its family's mean, so that an unseen id scores as typical."""
     for weights in heads:
         for unknown, members in untrained:
             members = members[:: len(members) // 5000 + 1]
@@ -58,7 +58,7 @@ def fill_unknowns(heads: list[Weights], untrained: Untrained) -> None:
 
 
 def renew(weights: Weights, features: np.ndarray, parents: np.ndarray) -> None:
-    """Start features afresh as copies of their parents, so that no score changes; -1 gives zeros."""
+    """Start features as copies of their parents, so that no score changes; -1 gives zeros."""
     records = np.zeros((len(features), RECORD), np.float32)
     records[:, SUMS] = FIRST_SUM
     inherits = (parents >= 0).astype(np.float32)

@@ -46,7 +46,7 @@ def _merge_rows(
     ]
     for features, *moves in changes:
         add_steps(
-            np.searchsorted(touched, features), own[0], *moves, tuple(np.float32(rates)), *sums
+            np.searchsorted(touched, features), own[0], *moves, tuple(map(np.float32, rates)), *sums
         )
     take_steps(*sums, *own)
     records[touched], factors[touched] = own
@@ -61,7 +61,7 @@ def merge(
 ) -> None:
     """Apply the steps that the workers took at these learning rates.
 
-    A row that one worker alone has seen gets that worker's step, and untouched rows stay as they are.
+    A row that one worker alone has seen gets that worker's step, and untouched rows stay put.
     """
     _merge_rows(
         records, factors, [(own.features, own.records, own.factors) for own in changes], rates

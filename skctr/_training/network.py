@@ -131,7 +131,7 @@ class Network:
         for other in passes[1:]:
             gradients += other.gradients
         self.n_steps += 1
-        settings = (rate, 0, 1, 1)
+        settings = (rate, 0.0, 1.0, 1.0)
         if solver == "adam":
             unbiased = np.sqrt(1 - 0.999**self.n_steps) / (1 - 0.9**self.n_steps)
             settings = (rate * unbiased, 0.9, 0.999, 0.001)

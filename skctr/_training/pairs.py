@@ -22,6 +22,9 @@ class Pairs(NamedTuple):
             *self[:2], self.queries[chosen], self.documents[chosen], grades, self.weights[chosen]
         )
 
+    def side(self, side: int) -> Rows:
+        return self.document_rows if side else self.query_rows
+
     def rows(self, queries: np.ndarray, documents: np.ndarray) -> Rows:
         return join([self.query_rows, self.document_rows], [queries, documents])
 

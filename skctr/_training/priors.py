@@ -2,8 +2,8 @@
 
 With learned priors, each weight has a Gaussian posterior whose precision is its prior's plus the
 curvature that it meets in an epoch. Training draws the weights from it, so that rare ids are noisy
-and cannot be memorised. Between epochs, MacKay's evidence rule re-estimates the priors: one for each
-field's weights, and one for each factor of each field, which for FFM means each pair of fields.
+and cannot be memorised. Between epochs, MacKay's evidence rule re-estimates the priors: one for
+each field's weights, and one for each factor of each field, so for FFM of each pair of fields.
 """
 
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ from .weights import Weights
 _TEMPERATURE = 0.7  # of the draws, for classification
 _LINEAR_SLACK = 0.5  # the share of a weight's estimated precision that is applied
 _FACTOR_EVIDENCE = 0.7  # the share of the factors' evidence that counts
-_HEAD_START = np.float32([0.05, 0.2])  # epochs' worth of AdaGrad's sums, for weights and factors
+_HEAD_START = (0.05, 0.2)  # epochs' worth of AdaGrad's sums, for weights and factors
 _MOST_NOISE = 1.5  # the variance that products of two draws may add to a score
 
 
@@ -111,8 +111,8 @@ class LearnedPriors:
     ) -> None:
         """Start the factors' priors at `precision`.
 
-        For `warm_up` epochs the noise rises and the factors' priors wait, or they would prune factors
-        that have had no time to learn.
+        For `warm_up` epochs the noise rises and the factors' priors wait, or they would prune
+        factors that have had no time to learn.
         """
         self.weights, self.families, self.heft, self.warm_up = weights, families, heft, warm_up
         self.fields, self.used = (families // 2).astype(np.uint32), slice(len(families))
@@ -128,12 +128,12 @@ class LearnedPriors:
         self.typical = np.sqrt(2 * max(weights.n_factors, 1) * energy * (energy - 1))
         pull = (1 if weights.block == "ffm" else energy - 1) / precision
         self.curvatures = np.outer(
-            weights.visits[self.used], np.float32([1, pull]) * np.float32(curvature)
+            weights.visits[self.used], np.array([curvature, pull * curvature], np.float32)
         )
         self.variance = 1.0  # of a regression's residuals
         self.n_epochs, self.frozen, self.learns_factors = 0, False, True
         # Without a head start, the frequent features' first steps throw every score far off.
-        weights.records[self.used, SUMS] += self.curvatures * _HEAD_START
+        weights.records[self.used, SUMS] += self.curvatures * np.array(_HEAD_START, np.float32)
         self.apply()
 
     def sampler(self) -> Sampler:

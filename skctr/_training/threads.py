@@ -63,7 +63,7 @@ _limits: list[Any] = []
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Hold BLAS to one thread. Where calls overlap, the last to leave restores what the first found."""
+    """Hold BLAS to one thread. Of overlapping calls, the last restores what the first found."""
     with _lock:
         _limits.append(None if _limits else _controller().limit(limits=1, user_api="blas"))
     try:

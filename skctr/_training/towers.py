@@ -50,7 +50,7 @@ class Tower(NamedTuple):
             order = np.arange(start, min(start + 256, rows.n_rows))
             bags = np.zeros((len(order), self.weights.factors.shape[1]), np.float32)
             self._bags(rows, order, bags)
-            raw = self._finish(bags, network and network.predict(bags))
+            raw = self._finish(bags, network.predict(bags) if network else None)
             raw[:, 0] += ~raw.any(axis=1)
             np.divide(raw, _lengths(raw), out=vectors[start : start + 256])
 
@@ -65,13 +65,13 @@ class TowerPass:
     def __init__(self, tower: Tower, rows: Rows, capacity: int, dropout: float) -> None:
         self.tower, self.rows = tower, rows
         network = tower.weights.network
-        self.layers = network and Pass(network, capacity, dropout)
+        self.layers = Pass(network, capacity, dropout) if network else None
 
     def forward(self, order: np.ndarray, seed: int) -> np.ndarray:
         self.order, shape = order, (len(order), self.tower.weights.factors.shape[1])
         self.bags = self.layers.inputs(len(order)) if self.layers else np.zeros(shape, np.float32)
         self.tower._bags(self.rows, order, self.bags)
-        self.raw = self.tower._finish(self.bags, self.layers and self.layers.forward(seed))
+        self.raw = self.tower._finish(self.bags, self.layers.forward(seed) if self.layers else None)
         self.lengths = _lengths(self.raw) + float32(1e-3)
         self.units = self.raw / self.lengths
         return self.units
@@ -112,7 +112,7 @@ class TowerTrainer(Trainer):
             n_negatives,
         )
         self.gains = pairs.gains()
-        # A document clicked more often for a query outranks one clicked less, as a higher grade does.
+        # More clicks for a query outrank fewer, as a higher grade does.
         self.known = pairs.matrix(pairs.weights * self.gains)
         if pairs.grades is not None:
             self.known.data /= pairs.matrix(pairs.weights).data
@@ -121,7 +121,7 @@ class TowerTrainer(Trainer):
         self.alone = (lowest == highest) & (pairs.grades is not None)
         self.alone &= len(np.unique(self.gains[self.alone] > 0)) == 2
         self.examples = np.flatnonzero((self.gains > 0) | self.alone)
-        # For hard negatives: the pairs by query and rising gain, and where each one's lower ones are.
+        # For hard negatives: the pairs by query and rising gain, and each one's lower ones.
         self.by_gain = np.lexsort((self.gains, pairs.queries))
         self.first = np.searchsorted(pairs.queries[self.by_gain], pairs.queries)
         places = pairs.queries * (self.gains.max() + 1) + self.gains
@@ -249,7 +249,7 @@ class TowerTrainer(Trainer):
         return float(weights @ (np.log(totals) + top - clicked)), logits
 
     def _pair_loss(self, chosen: np.ndarray, matches: np.ndarray) -> tuple[float, np.ndarray]:
-        """Order the labelled pairs of different queries, where a query has no contrast of its own."""
+        """Order the labelled pairs of different queries, for queries with no contrast inside."""
         gains, weights = self.gains[chosen], self.pairs.weights[chosen]
 
         better = (gains[:, None] > gains) * np.sqrt(np.outer(weights, weights)) * (16 / len(chosen))

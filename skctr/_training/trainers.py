@@ -63,9 +63,9 @@ class Trainer:
         """Learn from the rows in `order`, and return their summed loss."""
         summed, start = 0.0, 0
         self.sampler = self.priors.sampler() if self.priors else None
-        for share, self.heat in (
-            COOLING if self.recipe.cools and len(order) >= self.least_to_cool else [(1, 1)]
-        ):
+        cools = self.recipe.cools and len(order) >= self.least_to_cool
+        for share, heat in COOLING if cools else [(1.0, 1.0)]:
+            self.heat = heat
             end = round(share * len(order))
             summed += self._run(order[start:end], team)
             start = end

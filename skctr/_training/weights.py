@@ -110,7 +110,7 @@ class Weights:
         return [self.bias, self.records, self.factors, *dense]
 
     def copy(self) -> "Weights":
-        tables = {
+        tables: dict[str, Any] = {
             name: aligned_copy(getattr(self, name))
             for name in ("bias", "records", "factors", "visits")
         }

@@ -169,8 +169,6 @@ class ExplanationDisplay(_Display):
         ax.set_yticks(range(len(sizes)), labels, **_PLAIN)
         ax.set_ylim(len(sizes) - 0.4, -0.6)
         ax.axvline(0, color="black", linewidth=0.8)
-        ax.set(
-            xlabel="Part of the score",
-            title=f"Score {explanation.bias + sum(sizes):.3g}, from a bias of {explanation.bias:.3g}",
-        )
+        title = f"Score {explanation.bias + sum(sizes):.3g}, from a bias of {explanation.bias:.3g}"
+        ax.set(xlabel="Part of the score", title=title)
         return self

@@ -56,7 +56,7 @@ def embedding(model: Any, column: Any, value: Any, *, target: Any = None) -> np.
 def nearest_neighbors(
     model: Any, column: Any, value: Any, n: int = 10, *, target: Any = None
 ) -> pd.Series:
-    """Return the `n` other ids of the column whose centred vectors have the highest cosine with this one's."""
+    """Return the `n` other ids of the column whose centred vectors are nearest by cosine."""
     feature, vocabulary = _feature(model, column, value), encoder_of(model)._vocabulary
     peers = np.flatnonzero(
         (vocabulary.fields == vocabulary.fields[feature]) & ~(vocabulary.keys >= RESERVED)

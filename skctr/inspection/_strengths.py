@@ -124,7 +124,7 @@ def _cross_effects(
     for cross in (cross for cross in encoder._crosses if len(cross.sources) == 2):
         for pair in (left, right), (right, left):
             chosen = np.flatnonzero(
-                (vocabulary.fields[np.array(pair)].T == cross.sources).all(axis=1)
+                (cross.sources == vocabulary.fields[np.array(pair)].T).all(axis=1)
             )
             if len(chosen):
                 members = [

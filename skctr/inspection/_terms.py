@@ -51,9 +51,10 @@ def products(vectors: np.ndarray) -> np.ndarray:
     """Return the inner product that FM or FFM takes between each two fields' vectors."""
     if vectors.shape[2] == 1:
         return vectors[:, :, 0] @ vectors[:, :, 0].transpose(0, 2, 1)
-    return sum(
-        vectors[..., k] * vectors[..., k].transpose(0, 2, 1) for k in range(vectors.shape[3])
-    )
+    summed = np.zeros(vectors.shape[:3], vectors.dtype)
+    for factor in np.moveaxis(vectors, 3, 0):
+        summed += factor * factor.transpose(0, 2, 1)
+    return summed
 
 
 def pair_terms(weights: Weights, rows: Rows) -> np.ndarray:

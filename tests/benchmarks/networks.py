@@ -1,5 +1,7 @@
 """Wide&Deep, DeepFM and DSSM beside the quickest PyTorch set-up that we could write."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import torch
@@ -17,11 +19,7 @@ torch.sparse.check_sparse_tensor_invariants.disable()
 
 
 def stack(sizes, activation):
-    layers = [
-        part
-        for shape in zip(sizes, sizes[1:], strict=False)
-        for part in (nn.Linear(*shape), activation())
-    ]
+    layers = [part for shape in pairwise(sizes) for part in (nn.Linear(*shape), activation())]
     return nn.Sequential(*layers[:-1])
 
 

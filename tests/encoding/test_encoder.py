@@ -184,7 +184,8 @@ def test_hashing_is_bounded_and_the_same_in_every_process():
         import pandas as pd, skctr
         X = pd.DataFrame({"c": [f"id{i}" for i in range(500)]})
         encoder = skctr.FieldEncoder(n_buckets=16).fit(X)
-        print(encoder.transform(X).shape[1], *encoder.get_feature_names_out()[encoder.transform(X).indices])
+        matrix = encoder.transform(X)
+        print(matrix.shape[1], *encoder.get_feature_names_out()[matrix.indices])
     """
     first, second = (run_python(code, PYTHONHASHSEED=seed) for seed in (1, 2))
     assert first == second

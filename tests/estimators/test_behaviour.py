@@ -33,7 +33,7 @@ from skctr.datasets import make_click_log
 
 
 def signs(n_rows, n_columns, n_levels):
-    """Return id columns, and the product of a hidden sign for each id: no part of it is additive."""
+    """Return id columns, and the product of a hidden sign for each id, which is not additive."""
     ids = np.random.default_rng(0).integers(n_levels, size=(n_rows, n_columns))
     return pd.DataFrame(ids).astype(str).add_prefix("c"), (ids % 2 * 2 - 1).prod(axis=1)
 
@@ -111,7 +111,7 @@ def test_a_unique_id_does_no_harm(kind, split_log):
 
 @over(REGRESSORS)
 def test_regression_ignores_the_targets_units(kind):
-    X, y, truth = make_click_log(6000, return_probabilities=True, random_state=0)
+    X, _, truth = make_click_log(6000, return_probabilities=True, random_state=0)
     target = 1e9 + 1e6 * truth
     assert small(kind).fit(X[::2], target[::2]).score(X[1::2], target[1::2]) > 0.25
 
