@@ -122,6 +122,8 @@ def _from_polars(series: Any) -> Cells:
     if dtype.is_float() or (dtype.is_integer() and not series.null_count()):
         return _from_numpy(series.to_numpy())
     if _has_arrow() and len(series) > 64 and not dtype.is_object():
+        if dtype.is_nested():  # else a slice would convert the items of its whole parent
+            series = series.gather(np.arange(len(series)))
         return _from_arrow(series.to_arrow())
     cells = _from_objects(objects(series.to_list()))
     return replace(cells, family="category") if hasattr(dtype, "categories") else cells
@@ -129,6 +131,7 @@ def _from_polars(series: Any) -> Cells:
 
 def _from_arrow(array: Any) -> Cells:
     import pyarrow as pa
+    import pyarrow.compute
 
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
@@ -146,9 +149,11 @@ def _from_arrow(array: Any) -> Cells:
     if array.null_count and (is_a.is_integer(kind) or is_a.is_boolean(kind)):
         filled = array.fill_null(False if is_a.is_boolean(kind) else 0)
         return _without(_from_arrow(filled), np.asarray(array.is_null()))
-    if (is_a.is_list(kind) or is_a.is_large_list(kind)) and not is_a.is_nested(kind.value_type):
+    is_list = is_a.is_list(kind) or is_a.is_large_list(kind) or is_a.is_fixed_size_list(kind)
+    if is_list and not is_a.is_nested(kind.value_type):
         return _as_lists(
-            _from_arrow(array.flatten()), np.asarray(array.value_lengths().fill_null(0))
+            _from_arrow(array.flatten()),
+            np.asarray(pa.compute.list_value_length(array).fill_null(0)),
         )
     if is_a.is_nested(kind):
         return _from_objects(objects(array.to_pylist()))
@@ -282,7 +287,9 @@ def _items(cell: Any) -> Any:
 
 
 def _from_containers(cells: np.ndarray) -> Cells:
-    lists = list(map(_items, cells))
+    lists = cells.tolist()
+    if set(map(type, lists)) != {list}:
+        lists = list(map(_items, lists))
     lengths, items = list(map(len, lists)), list(chain.from_iterable(lists))
     if not any(issubclass(kind, CONTAINERS) for kind in set(map(type, items))):
         return _as_lists(_from_objects(objects(items)), lengths)

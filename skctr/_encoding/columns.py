@@ -106,16 +106,18 @@ def _seconds(cells: Cells) -> np.ndarray:
 def _calendar_parts(seconds: np.ndarray) -> Cells:
     """Return each date as a list of its parts, keyed `100 * part + value`."""
     present = ~np.isnan(seconds)
-    days, within_day = np.divmod(seconds[present].astype(np.int64), 86400)
+    hours = np.floor(seconds[present] / 3600)
+    codes, examples = distinct(hours)
+    days, hours = np.divmod(hours[examples].astype(np.int64), 24)
     months = days.astype("M8[D]").astype("M8[M]")
     first_days = months.astype("M8[D]").astype(np.int64)
     parts = [
         months.astype(np.int64) % 12 + 1,
         days - first_days + 1,
         (days + 3) % 7,
-        within_day // 3600,
+        hours,
     ]
-    keys = (np.column_stack(parts) + 100.0 * np.arange(len(parts))).ravel()
+    keys = (np.column_stack(parts) + 100.0 * np.arange(len(parts))).take(codes, axis=0).ravel()
 
     def texts(positions: np.ndarray) -> list[str]:
         return [f"{DATE_PARTS[key // 100]} {key % 100}" for key in keys[positions].astype(int)]

@@ -1,9 +1,11 @@
 """Cross-products of fields, and the choice of useful ones."""
 
+from typing import Any
+
 import numpy as np
 
 from .._kernels.keys import NOT_FOUND
-from .._kernels.pairs import pair_gains
+from .._kernels.pairs import pair_gains, pick_strongest
 from .._kernels.rows import Rows, keep_entries, keep_fields, owners_of, take
 from .cells import Cells
 from .numbers import spaced
@@ -20,11 +22,7 @@ def strongest_features(rows: Rows, n_fields: int) -> np.ndarray:
     For a number that is its own id if it has one, and otherwise its nearest knot.
     """
     codes = np.full((n_fields, rows.n_rows), NOT_FOUND)
-    fields, owners, features = rows.fields[rows.features], owners_of(rows.offsets), rows.features
-    codes[fields, owners] = features
-    for least in () if rows.values is None else (0.5, 1):
-        strong = np.abs(rows.full_values) >= least
-        codes[fields[strong], owners[strong]] = features[strong]
+    pick_strongest(rows, np.empty(n_fields, np.float32), codes)
     return codes
 
 
@@ -57,18 +55,20 @@ def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells
     if lengths.prod(axis=0, dtype=float).max() > MOST_ENTRIES:
         raise ValueError(f"The cross {name!r} has over {MOST_ENTRIES:,} combinations in one row.")
     offsets = np.concatenate([[0], np.cumsum(lengths.prod(axis=0))])
-    owners = owners_of(offsets)
-    remaining = np.arange(len(owners)) - offsets[owners]
+    single = (lengths == 1).all()
+    owners = offsets[:-1] if single else owners_of(offsets)
+    remaining = 0 if single else np.arange(len(owners)) - offsets[owners]
     digests, weights, picks = np.zeros(len(owners), np.uint64), np.ones(len(owners)), []
     for member, length in zip(members, lengths, strict=True):
-        entries = member.offsets[owners]
+        entries: Any = slice(None) if single else member.offsets[owners]
         if length.max() > 1:
             remaining, within = np.divmod(remaining, length[owners])
             entries += within
         features = member.features[entries]
         # By key, since a capped vocabulary gives a feature's place to another value.
         digests = digests * np.uint64(0x9E3779B97F4A7C15) + tags_of(0, vocabulary.keys[features])
-        weights *= member.full_values[entries]
+        if member.values is not None:
+            weights *= member.values[entries]
         picks.append(features)
     keys = (digests >> 4 | np.uint64(6 << 60)).view(np.float64)
 

@@ -20,7 +20,7 @@ from .base import Model
 from .targets import Task
 from .workload import Summary, Visits, Workload
 
-ENTRY_BUDGET = 2.5e8  # max_iter="auto" allows as many epochs as visit this many entries
+ENTRY_BUDGET = 3.2e8  # max_iter="auto" allows as many epochs as visit this many entries
 RIVAL_ROWS = range(10_000, 300_000)  # enough to compare two fits, and few enough to afford both
 MOST_CHECKS = 8  # in an epoch
 

@@ -1,10 +1,23 @@
-"""Measure how much each pair of fields explains beyond the fields alone."""
+"""For crosses: one feature for each field, and what each pair of fields explains."""
 
 import numpy as np
 from numpy import uint64
 
 from .jit import kernel
 from .keys import mix
+from .rows import Rows, entries, value
+
+
+@kernel
+def pick_strongest(rows: Rows, sizes: np.ndarray, codes: np.ndarray) -> None:
+    """Fill `codes[field, row]` with the field's last feature of the largest value."""
+    for row in range(codes.shape[1]):
+        for field in range(len(sizes)):
+            sizes[field] = 0
+        for entry in entries(rows, row):
+            feature, size = rows.features[entry], abs(value(rows, entry))
+            if size >= sizes[rows.fields[feature]]:
+                sizes[rows.fields[feature]], codes[rows.fields[feature], row] = size, feature
 
 
 @kernel

@@ -1,12 +1,14 @@
 """Test scores with defaults on public data, beside the peers'."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier
 from harness import main, timed
+from joblib import Parallel, delayed
 from ranking_tasks import TASKS
 from real_data import CLICK_SETS, QUANTITIES, click_task, read
 from sklearn.metrics import log_loss, roc_auc_score
@@ -17,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "docs" / "examples"))
 from kaggle import make_entry
 
 FAMILIES = ["LR", "FM", "FFM", "WideDeep", "DeepFM"]
+LABELS = [*FAMILIES, "kaggle.py"]
 # Test log losses from separate searches, whose method docs/benchmarks.md gives.
 TUNED_PEERS = {
     "scikit-learn LR": [0.4692, 0.4162, 0.1668, 0.2925, 0.5708, 0.2832],
@@ -25,36 +28,46 @@ TUNED_PEERS = {
     "PyTorch DeepFM": [0.4711, 0.4174, 0.1817, 0.2913, 0.5636, 0.2027],
     "LightGBM": [0.4766, 0.4216, 0.1705, 0.2768, 0.5720, 0.1219],
 }
-# Chosen on Frappe's validation rows.
-FRAPPE_SETTINGS = {"n_factors": 32}
 
 
-def measure(name, label, models, X, y, X_test, y_test):
-    """Average over the models, which differ in their seeds."""
-    rows = []
-    for model in models:
-        seconds, _ = timed(lambda model=model: model.fit(X, y))
-        chances = model.predict_proba(X_test)[:, 1]
-        off = (chances.mean() - y_test.mean()) / (y_test.std() / len(y_test) ** 0.5)
-        rows.append(
-            {
-                "loss": log_loss(y_test, chances),
-                "AUC": roc_auc_score(y_test, chances),
-                "seconds": seconds,
-                "standard errors off the rate": off,
-            }
-        )
-    return {"data": name, "model": label, **pd.DataFrame(rows).mean()}
+def make_model(label, n_rows, seed=0):
+    if label == "kaggle.py":
+        return make_entry(n_rows, seed)
+    return getattr(skctr, f"{label}Classifier")(random_state=seed)
 
 
-def defaults():
+def measure(name, label, seed=0):
+    X, y, X_test, y_test = click_task(name)
+    chances = make_model(label, len(X), seed).fit(X, y).predict_proba(X_test)[:, 1]
+    off = (chances.mean() - y_test.mean()) / (y_test.std() / len(y_test) ** 0.5)
+    scores = {"loss": log_loss(y_test, chances), "AUC": roc_auc_score(y_test, chances)}
+    return {"data": name, "model": label, **scores, "standard errors off the rate": off}
+
+
+def losses():
+    """Means over three seeds. Nothing is timed, so this uses every core."""
     for at, name in enumerate(CLICK_SETS):
-        X, y, X_test, y_test = task = click_task(name)
-        for family in FAMILIES:
-            kind = getattr(skctr, f"{family}Classifier")
-            kind(max_iter=1).fit(X[:2000], y[:2000])  # compiles
-            yield measure(name, family, [kind(random_state=seed) for seed in range(3)], *task)
-        yield measure(name, "kaggle.py", [make_entry(len(X), seed) for seed in range(3)], *task)
+        runs = Parallel(-1)(
+            delayed(measure)(name, label, seed) for label in LABELS for seed in range(3)
+        )
+        yield from (
+            pd.DataFrame(runs)
+            .groupby(["data", "model"], sort=False, as_index=False)
+            .mean()
+            .to_dict("records")
+        )
+        yield from (
+            {"data": name, "model": peer, "loss": own[at]} for peer, own in TUNED_PEERS.items()
+        )
+
+
+def fit_times():
+    for name in CLICK_SETS:
+        X, y, X_test, y_test = click_task(name)
+        row = {"data": name}
+        for label in LABELS:
+            make_model(label, 500).fit(X[:500], y[:500])  # compiles
+            row[label] = timed(partial(make_model(label, len(X)).fit, X, y))[0]
         ids = [column for column in X if column not in QUANTITIES.get(name, ())]
         X, X_test = (
             rows.astype(dict.fromkeys(ids, str)).fillna(dict.fromkeys(ids, ""))
@@ -63,22 +76,8 @@ def defaults():
         peer = CatBoostClassifier(
             cat_features=ids, thread_count=1, verbose=0, allow_writing_files=False
         )
-        yield measure(name, "CatBoost", [peer], X, y, X_test, y_test)
-        yield from (
-            {"data": name, "model": peer, "loss": losses[at]}
-            for peer, losses in TUNED_PEERS.items()
-        )
-
-
-def tuned_networks():
-    task = click_task("frappe")
-    for family in FAMILIES[3:]:
-        yield measure(
-            "frappe",
-            family,
-            [getattr(skctr, f"{family}Classifier")(**FRAPPE_SETTINGS, random_state=0)],
-            *task,
-        )
+        row["CatBoost"] = timed(partial(peer.fit, X, y))[0]
+        yield row | {"CatBoost's loss": log_loss(y_test, peer.predict_proba(X_test))}
 
 
 def calibration():
@@ -106,4 +105,4 @@ def ranking():
 
 
 if __name__ == "__main__":
-    main(defaults, tuned_networks, calibration, ranking)
+    main(losses, fit_times, calibration, ranking)

@@ -44,7 +44,7 @@ def main(*benchmarks):
         with threadpool_limits(1):
             for row in by_name[name]():
                 rows.append(row)
-                print(".", end="", file=sys.stderr, flush=True)
+                print(*row.values(), file=sys.stderr, flush=True)
         (RESULTS / f"{name}.json").write_text(json.dumps(rows, default=float))
         table = pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format, na_rep="")
         print(f"\n{name}\n{table}", flush=True)
