@@ -10,12 +10,14 @@ import argparse
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     RandomForestClassifier,
     VotingClassifier,
 )
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from tables import pop_labels, read_table
@@ -32,6 +34,27 @@ class Blend(VotingClassifier):
         return expit(np.average(odds, axis=0, weights=self.weights))
 
 
+class AppendScore(TransformerMixin, BaseEstimator):
+    """Append a model's score as a column. For the training rows it comes from the other folds."""
+
+    def __init__(self, model):
+        self.model = model
+
+    def fit(self, X, y):
+        self.model_ = clone(self.model).fit(X, y)
+        return self
+
+    def fit_transform(self, X, y):
+        self.fit(X, y)
+        folds = StratifiedKFold(3, shuffle=True, random_state=0)
+        return X.assign(
+            model_score=cross_val_predict(self.model, X, y, cv=folds, method="decision_function")
+        )
+
+    def transform(self, X):
+        return X.assign(model_score=self.model_.decision_function(X))
+
+
 def make_entry(n_rows, seed=0):
     """Return the whole pipeline, which takes a raw frame."""
 
@@ -45,7 +68,7 @@ def make_entry(n_rows, seed=0):
         max_iter=400,
         max_features=0.2,
         max_bins=63,
-        min_samples_leaf=40,
+        min_samples_leaf=20,
         l2_regularization=10,
         early_stopping=True,
         n_iter_no_change=20,
@@ -60,7 +83,9 @@ def make_entry(n_rows, seed=0):
         ("forest", on_numbers(forest)),
     ]
     statistics = make_pipeline(
-        StatisticsEncoder(random_state=seed), Blend(members, voting="soft", weights=[1, 3, 1])
+        AppendScore(FMClassifier(random_state=seed)),
+        StatisticsEncoder(random_state=seed),
+        Blend(members, voting="soft", weights=[1, 3, 1]),
     )
     leaves = make_pipeline(TreeLeafEncoder(random_state=seed), FMClassifier(random_state=seed))
     return Blend([("statistics", statistics), ("leaves", leaves)], voting="soft", weights=[5, 1])
