@@ -85,10 +85,10 @@ def make_entry(n_rows, seed=0):
     statistics = make_pipeline(
         AppendScore(FMClassifier(random_state=seed)),
         StatisticsEncoder(random_state=seed),
-        Blend(members, voting="soft", weights=[1, 3, 1]),
+        Blend(members, voting="soft", weights=[2, 4, 1]),
     )
     leaves = make_pipeline(TreeLeafEncoder(random_state=seed), FMClassifier(random_state=seed))
-    return Blend([("statistics", statistics), ("leaves", leaves)], voting="soft", weights=[5, 1])
+    return Blend([("statistics", statistics), ("leaves", leaves)], voting="soft", weights=[14, 1])
 
 
 def main():

@@ -121,7 +121,7 @@ def _from_polars(series: Any) -> Cells:
     dtype = series.dtype
     if dtype.is_float() or (dtype.is_integer() and not series.null_count()):
         return _from_numpy(series.to_numpy())
-    if _has_arrow() and len(series) > 64 and not dtype.is_object():
+    if _has_arrow() and len(series) > 64 and str(dtype) != "Object":
         if dtype.is_nested():  # else a slice would convert the items of its whole parent
             series = series.gather(np.arange(len(series)))
         return _from_arrow(series.to_arrow())

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 from numba import config
 from numba.core.compiler_lock import global_compiler_lock
@@ -38,7 +39,7 @@ class _Kernel(CPUDispatcher):
     """
 
     def compile(self, sig: Any) -> Any:
-        identity = _sources() + f"{sig} {config.BOUNDSCHECK}".encode()
+        identity = _sources() + f"{sig} {config.BOUNDSCHECK} {numba.__version__}".encode()
         with global_compiler_lock:
             digest = hashlib.sha256(identity).hexdigest()[:16]
             self.py_func.__qualname__ = f"{self.py_func.__name__}_{digest}"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._encoding.table import Table, locate, objects
-from .._encoding.vocabulary import RESERVED
+from .._encoding.vocabulary import RESERVED, Vocabulary
 from .._estimators.dssm import DSSMRanker
 from ._subject import encoder_of, score_of
 
@@ -46,6 +46,20 @@ def _vectors(model: Any, feature: int, target: Any) -> np.ndarray:
     return weights.by_vector(weights.factors)
 
 
+def _effects(table: np.ndarray, vocabulary: Vocabulary, peers: np.ndarray) -> np.ndarray:
+    """Stretch one field's vectors by its partners', so that unused directions vanish."""
+    field, stretched = vocabulary.fields[peers[0]], []
+    field_aware = table.shape[1] > 1
+    for slot in range(table.shape[1]):
+        partners = np.flatnonzero(
+            (vocabulary.fields == slot) if field_aware else (vocabulary.fields != field)
+        )
+        vectors = table[partners, field if field_aware else 0]
+        sizes, directions = np.linalg.eigh((vectors.T * vocabulary.counts[partners]) @ vectors)
+        stretched.append(table[peers, slot] @ directions * np.sqrt(sizes.clip(0)))
+    return np.hstack(stretched)
+
+
 def embedding(model: Any, column: Any, value: Any, *, target: Any = None) -> np.ndarray:
     """Return the vector of one id. For FFM it has a row for each field that the id meets."""
     feature = _feature(model, column, value)
@@ -56,12 +70,18 @@ def embedding(model: Any, column: Any, value: Any, *, target: Any = None) -> np.
 def nearest_neighbors(
     model: Any, column: Any, value: Any, n: int = 10, *, target: Any = None
 ) -> pd.Series:
-    """Return the `n` other ids of the column whose centred vectors are nearest by cosine."""
+    """Return the `n` other ids of the column that are nearest to this one, with their cosines.
+
+    The vectors are centred. For FM, FFM and DeepFM they are compared by their effects on the
+    other columns' ids.
+    """
     feature, vocabulary = _feature(model, column, value), encoder_of(model)._vocabulary
     peers = np.flatnonzero(
         (vocabulary.fields == vocabulary.fields[feature]) & ~(vocabulary.keys >= RESERVED)
     )
-    vectors = _vectors(model, feature, target)[peers].reshape(len(peers), -1)
+    table = _vectors(model, feature, target)
+    vectors = table[peers] if model._block == "linear" else _effects(table, vocabulary, peers)
+    vectors = vectors.reshape(len(peers), -1)
     vectors -= vectors.mean(axis=0)  # what they all share says nothing about likeness
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-30
     cosines = (vectors @ vectors[np.searchsorted(peers, feature)])[peers != feature]

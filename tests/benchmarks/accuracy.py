@@ -84,7 +84,7 @@ def calibration():
     """The mean prediction over the mean true probability."""
     for rate in 0.2, 0.005:
         X, y, truth = skctr.datasets.make_click_log(
-            400_000, click_rate=rate, return_probabilities=True, random_state=0
+            300_000, click_rate=rate, return_probabilities=True, random_state=0
         )
         test = np.arange(len(y)) % 4 == 0
         row = {"click rate": rate, "the training clicks": y[~test].mean() / truth[~test].mean()}

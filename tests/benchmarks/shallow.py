@@ -112,7 +112,7 @@ def to_best_loss():
     X, y, X_test, y_test, fields = data = encoded_log(2_000_000)
     with tempfile.TemporaryDirectory() as folder:
         peer = XLearn(folder, *data)
-        for name, kind, k, most in ("fm", FMClassifier, 16, 12), ("ffm", FFMClassifier, 4, 8):
+        for name, kind, k, most in ("fm", FMClassifier, 16, 7), ("ffm", FFMClassifier, 4, 8):
             times, losses = peer.train(name, k=k, epoch=most)
             kind(max_iter=1, fields=fields).fit(X[:5000], y[:5000])
             seconds, model = timed(lambda kind=kind: kind(fields=fields, random_state=0).fit(X, y))

@@ -55,7 +55,9 @@ def test_new_ids_are_learned_and_change_no_other_score(kind):
 @over([FMClassifier, FFMClassifier])
 def test_growing_the_tables_alone_changes_no_score(kind, log):
     X, y = log
-    model = quick(kind, solver="sgd", alpha=0.0).fit(X[:700], y[:700])
+    model = quick(kind, solver="sgd", alpha=0.0, encoder=FieldEncoder(min_count=1)).fit(
+        X[:700], y[:700]
+    )
     before, size = scores(model, X[:700]), model.coef_.size
     model.set_params(learning_rate=1e-20).partial_fit(X[700:], y[700:])
     assert model.coef_.size > size
