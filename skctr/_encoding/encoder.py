@@ -56,6 +56,7 @@ class FieldEncoder(TransformerMixin, Machinery):
 
     Examples
     --------
+    >>> import pandas as pd
     >>> frame = pd.DataFrame({"site": ["a", "a", "b", "b"], "tags": [["x"], ["x", "y"], [], ["y"]]})
     >>> FieldEncoder().fit(frame).get_feature_names_out().tolist()
     ['site=<other>', 'tags=<other>', 'site=a', 'site=b', 'tags=x', 'tags=y']

@@ -80,6 +80,7 @@ class StatisticsEncoder(Appender):
 
     Examples
     --------
+    >>> import pandas as pd
     >>> frame = pd.DataFrame({"site": list("aabb"), "ad": list("xyxx")})
     >>> StatisticsEncoder().fit_transform(frame, [1, 0, 1, 0])["count(site, ad)"].tolist()
     [0.0, 0.0, 1.0, 1.0]

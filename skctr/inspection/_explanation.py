@@ -65,6 +65,7 @@ def explain(model: Any, X: Any, *, target: Any = None) -> Explanation:
 
     Examples
     --------
+    >>> import numpy as np
     >>> from skctr import FMClassifier
     >>> from skctr.datasets import make_click_log
     >>> X, y = make_click_log(500, random_state=0)

@@ -1,7 +1,10 @@
-# Build with: mkdocs build --strict -f docs/mkdocs.yml
+# Build with: mkdocs build --strict -f docs/mkdocs/mkdocs.yml
 site_name: skctr
-docs_dir: ../docs
-site_dir: ../site
+docs_dir: ..
+exclude_docs: |
+  mkdocs/
+  __pycache__/
+site_dir: ../../site
 theme: readthedocs
 nav:
   - Getting started: index.md
@@ -24,7 +27,7 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          paths: [..]
+          paths: [../..]
           options:
             docstring_style: numpy
             docstring_options: {warnings: false}
