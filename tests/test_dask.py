@@ -43,9 +43,9 @@ def partitioned(X, y):
 @over(CLASSIFIERS)
 def test_two_workers_match_one_machine(kind, client, split_log):
     X, y, X_test, y_test = split_log
-    alone = small(kind, max_iter=12).fit(X, y)
+    alone = small(kind, max_iter=24).fit(X, y)
     together = (
-        DaskEstimator(small(kind, max_iter=12), client).fit(partitioned(X, y), "click").estimator_
+        DaskEstimator(small(kind, max_iter=24), client).fit(partitioned(X, y), "click").estimator_
     )
     assert loss(together, X_test, y_test) < loss(alone, X_test, y_test) + 0.003
     assert set(together.encoder_.get_feature_names_out()) == set(

@@ -30,6 +30,13 @@ def read_table(path, *needed, header=True, as_text=()):
     except (OSError, ValueError) as error:
         raise SystemExit(f"Cannot read {path} as Parquet or as UTF-8 CSV: {error}") from error
     frame = frame.rename(columns=lambda name: str(name).strip()).dropna(how="all")
+    frame = frame.drop(
+        columns=[
+            name for name in frame if name.startswith("Unnamed: ") and frame[name].isna().all()
+        ]
+    )
+    for name in frame.select_dtypes("string").columns.difference(as_text):
+        frame[name] = frame[name].str.strip()
     for name in needed:
         if name not in frame:
             raise SystemExit(

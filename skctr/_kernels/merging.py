@@ -14,8 +14,6 @@ from .jit import inline, kernel
 from .optimisers import FACTOR_SUM, LINEAR_SUM, RESERVE, WEIGHT
 
 _LEAST_LESSON = float32(1e-12)
-# Features that share rows also do each other's work, and factors more so, as they multiply.
-_CAUTION = float32(3), float32(40)
 _MOST_STRETCH = float32(3)
 LESSON, EFFORT, SHARE = range(3)  # what `totals` holds, for the linear weight and for the factors
 
@@ -36,7 +34,7 @@ def add_steps(
         slot = np.uint64(slots[at])
         for part in range(2):
             lesson = abs(moved[at, LINEAR_SUM + part]) + _LEAST_LESSON
-            effort = _CAUTION[part] * rates[part] * lesson / np.sqrt(
+            effort = rates[part] * lesson / np.sqrt(
                 start[slot, LINEAR_SUM + part] + lesson
             ) + float32(1e-9)
             totals[slot, part, LESSON] += lesson

@@ -63,6 +63,8 @@ def merge(
 
     A row that one worker alone has seen gets that worker's step, and untouched rows stay put.
     """
+    # Features that share rows also do each other's work, and factors more so, as they multiply.
+    rates = 3 * rates[0], max(6 * len(changes) - 8, 1) * rates[1]
     _merge_rows(
         records, factors, [(own.features, own.records, own.factors) for own in changes], rates
     )
@@ -71,10 +73,12 @@ def merge(
 
 
 def merge_networks(network: Network, copies: list[Network], n_rows: list[int]) -> None:
-    """Make the network the mean of its copies, weighted by the rows that each has learned from."""
+    """Take the copies' mean step, weighted by their rows, and stretch it toward their sum."""
+    start = network.parameters.copy()
     shares = (np.array(n_rows) / sum(n_rows)).astype(np.float32)
     for name in ("parameters", "statistics", "moments"):
         getattr(network, name)[:] = sum(
             share * getattr(own, name) for share, own in zip(shares, copies, strict=True)
         )
+    network.parameters += (1 - 1 / len(copies)) * (network.parameters - start)
     network.n_steps = max(own.n_steps for own in copies)

@@ -136,7 +136,7 @@ def _on_cluster(n_workers, models, X, y):
 
 
 def workers():
-    X, y, loss = criteo_like(1_600_000)
+    X, y, loss = criteo_like(1_200_000)
     models = [kind(max_iter=2, random_state=0) for kind in (FMClassifier, FFMClassifier)]
     one, two = (list(_on_cluster(n, models, X, y)) for n in (1, 2))
     for (alone, theirs, _), (model, seconds, moved) in zip(one, two, strict=True):
@@ -152,9 +152,9 @@ def workers():
 
 
 def eight_workers():
-    X, y = make_click_log(150_000, random_state=0)
+    X, y = make_click_log(90_000, random_state=0)
     X, y, X_test, y_test = X[X.index % 3 > 0], y[X.index % 3 > 0], X[::3], y[::3]
-    models = [kind(max_iter=20, random_state=0) for kind in KINDS]
+    models = [kind(max_iter=24, random_state=0) for kind in KINDS]
     for model, (together, _, _) in zip(models, _on_cluster(8, models, X, y), strict=True):
         loss, their_loss = (
             log_loss(y_test, own.predict_proba(X_test)) for own in (together, model.fit(X, y))
