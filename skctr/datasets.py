@@ -13,7 +13,7 @@ from ._encoding.table import objects
 __all__ = ["PLANTED_INTERACTIONS", "make_click_log"]
 
 #: The pairs of columns that interact in the default log.
-PLANTED_INTERACTIONS = (("site", "ad"), ("device", "advertiser"), ("advertiser", "interests"))
+PLANTED_INTERACTIONS = (("site", "ad"), ("platform", "advertiser"), ("advertiser", "interests"))
 
 _TOPICS = "books cars fashion finance food games health music pets sport tech travel".split()  # noqa: SIM905
 
@@ -40,7 +40,7 @@ def _ad_log(
 ) -> tuple[dict, np.ndarray]:
     user, site, ad = (_long_tail(rng, size, n) for size in (50_000, 200, 1000))
     advertiser = world.integers(25, size=1000)[ad]
-    device = rng.choice(4, n, p=[0.45, 0.3, 0.15, 0.1])
+    platform = rng.choice(4, n, p=[0.45, 0.3, 0.15, 0.1])
     position = rng.integers(1, 6, n)
     age = np.rint(18 + world.gamma(3, 6, 50_000))[user]
     price = np.round(rng.lognormal(3, 0.8, n), 2)
@@ -55,13 +55,13 @@ def _ad_log(
         / np.sqrt(np.maximum(likes.sum(axis=1, keepdims=True), 1))
     )
     appeals = world.normal(size=(25, 2))
-    by_device = world.normal(size=(4, 25))
+    by_platform = world.normal(size=(4, 25))
 
     scores = world.normal(0, 0.4, 50_000)[user] + world.normal(0, 0.4, 200)[site]
     scores += world.normal(0, 0.4, 1000)[ad] - 0.2 * position - 0.3 * np.log(price)
     scores += 0.4 * np.cos((age - 30) / 10) + 0.3 * np.sin(seconds / 86400 * 2 * np.pi)
     scores += 0.7 * _affinity(world, site, ad, (200, 1000))
-    scores += 0.7 * (by_device - by_device.mean(axis=0))[device, advertiser]
+    scores += 0.7 * (by_platform - by_platform.mean(axis=0))[platform, advertiser]
     scores += 0.5 * (tastes[user] * appeals[advertiser]).sum(axis=1)
     columns = {
         "time": np.datetime64("2025-03-03", "s") + seconds,
@@ -69,7 +69,7 @@ def _ad_log(
         "site": _strings("site{}.example", range(200), site),
         "ad": (100_000 + world.choice(900_000, 1000, replace=False))[ad],
         "advertiser": _strings("brand_{}", range(25), advertiser),
-        "device": _strings("{}", ["phone", "desktop", "tablet", "tv"], device),
+        "platform": _strings("{}", ["phone", "desktop", "tablet", "tv"], platform),
         "position": position,
         "age": np.where(world.random(50_000)[user] < 0.1, np.nan, age),
         "price": price,

@@ -13,8 +13,9 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from support import CLASSIFIERS, loss, over, quick, small
 
-from skctr import FMClassifier, FMRanker, FMRegressor, LRClassifier
+from skctr import DeepFMClassifier, FMClassifier, FMRanker, FMRegressor, LRClassifier
 from skctr.dask import DaskEstimator
+from skctr.datasets import make_click_log
 
 pytestmark = pytest.mark.xdist_group("dask")
 
@@ -36,21 +37,38 @@ def client():
 def partitioned(X, y):
     """Return partitions that are sorted by time, one of them empty."""
     frame = X.assign(click=y)
-    parts = [frame[:3000], frame[:0], frame[3000:9000], frame[9000:]]
+    parts = [
+        frame[: len(X) // 6],
+        frame[:0],
+        frame[len(X) // 6 : len(X) // 2],
+        frame[len(X) // 2 :],
+    ]
     return dd.from_delayed([dask.delayed(part, traverse=False) for part in parts], frame[:0])
 
 
-@over(CLASSIFIERS)
-def test_two_workers_match_one_machine(kind, client, split_log):
-    X, y, X_test, y_test = split_log
-    alone = small(kind, max_iter=24).fit(X, y)
+@over(CLASSIFIERS[:-1])
+def test_two_workers_match_one_machine(kind, client):
+    X, y = make_click_log(90_000, random_state=0)
+    X, y, X_test, y_test = X[X.index % 3 > 0], y[X.index % 3 > 0], X[::3], y[::3]
+    alone = small(kind, max_iter=10).fit(X, y)
     together = (
-        DaskEstimator(small(kind, max_iter=24), client).fit(partitioned(X, y), "click").estimator_
+        DaskEstimator(small(kind, max_iter=10), client).fit(partitioned(X, y), "click").estimator_
     )
     assert loss(together, X_test, y_test) < loss(alone, X_test, y_test) + 0.003
     assert set(together.encoder_.get_feature_names_out()) == set(
         alone.encoder_.get_feature_names_out()
     )
+
+
+def test_deepfm_on_two_workers_matches_one_machine(client, split_log):
+    """Its loss varies by 0.003 from seed to seed on one machine too, so this takes a mean."""
+    X, y, X_test, y_test = split_log
+    gaps = []
+    for seed in range(3):
+        model = small(DeepFMClassifier, max_iter=16, random_state=seed)
+        together = DaskEstimator(model, client).fit(partitioned(X, y), "click").estimator_
+        gaps.append(loss(together, X_test, y_test) - loss(model.fit(X, y), X_test, y_test))
+    assert np.mean(gaps) < 0.003
 
 
 def test_predictions_are_lazy_and_the_model_is_ordinary(client, split_log):

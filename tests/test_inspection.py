@@ -215,7 +215,7 @@ def test_scikit_learns_tools_take_raw_frames(kind, split_log):
         > 0
     )
     display = PartialDependenceDisplay.from_estimator(
-        model, X_test, ["price", "device"], categorical_features=["device"], grid_resolution=5
+        model, X_test, ["price", "platform"], categorical_features=["platform"], grid_resolution=5
     )
     assert display.pd_results[0]["average"][0, 0] > display.pd_results[0]["average"][0, -1]
     importances = permutation_importance(

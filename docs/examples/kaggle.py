@@ -63,8 +63,10 @@ def make_entry(n_rows, seed=0):
         floats = FunctionTransformer(pd.DataFrame.astype, kw_args={"dtype": "float32"})
         return make_pipeline(make_column_transformer((floats, numbers)), trees)
 
+    large = n_rows >= 100_000
     boosted = HistGradientBoostingClassifier(
-        learning_rate=0.04 if n_rows < 100_000 else 0.1,
+        learning_rate=0.08 if large else 0.04,
+        max_leaf_nodes=63 if large else 31,
         max_iter=400,
         max_features=0.2,
         max_bins=63,
@@ -84,7 +86,7 @@ def make_entry(n_rows, seed=0):
     ]
     statistics = make_pipeline(
         AppendScore(FMClassifier(random_state=seed)),
-        StatisticsEncoder(random_state=seed),
+        StatisticsEncoder(cv=10 if large else 5, random_state=seed),
         Blend(members, voting="soft", weights=[2, 4, 1]),
     )
     leaves = make_pipeline(TreeLeafEncoder(random_state=seed), FMClassifier(random_state=seed))

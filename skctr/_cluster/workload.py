@@ -1,6 +1,7 @@
 """The rows of a fit as blocks on the workers, trained a round at a time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -138,6 +139,9 @@ class ClusterWorkload(Workload):
     def trainers(
         self, heads: list[Weights], recipe: Recipe, rng: np.random.Generator
     ) -> list[Trainer]:
+        # The workers share each mini-batch, so a network takes as many steps as on one machine.
+        size = max(recipe.batch_size // len(self.workers), min(recipe.batch_size, 32))
+        recipe = replace(recipe, batch_size=size)
         return [
             _RoundTrainer(weights, self, head, recipe, rng) for head, weights in enumerate(heads)
         ]

@@ -34,7 +34,7 @@ def same(encoder, first, second):
 
 
 def test_ids_match_one_hot_encoder(log):
-    X = log[0][["site", "advertiser", "device"]]
+    X = log[0][["site", "advertiser", "platform"]]
     ours, theirs = (
         FieldEncoder(min_count=1).fit(X),
         OneHotEncoder(feature_name_combiner=lambda c, v: f"{c}={v}").fit(X),
@@ -217,7 +217,7 @@ def test_many_blocks_encode_like_one():
 
 def test_the_quick_way_to_pandas_columns_agrees_with_the_public_one(log):
     X = log[0].assign(
-        kind=log[0]["device"].astype("category"), zoned=log[0]["time"].dt.tz_localize("UTC")
+        kind=log[0]["platform"].astype("category"), zoned=log[0]["time"].dt.tz_localize("UTC")
     )
     for quick, (_, series) in zip(_pandas_columns(X), X.items(), strict=True):
         assert pd.Series(quick).equals(series)

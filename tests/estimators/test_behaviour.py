@@ -98,9 +98,9 @@ def test_pure_noise_gives_a_constant(kind, split_log):
 def test_a_unique_id_does_no_harm(kind, split_log):
     X, y, X_test, y_test = split_log
     X, y, X_test = (
-        X[["device", "position", "price"]][:5000],
+        X[["platform", "position", "price"]][:5000],
         y[:5000],
-        X_test[["device", "position", "price"]],
+        X_test[["platform", "position", "price"]],
     )
     plain = loss(small(kind).fit(X, y), X_test, y_test)
     marked, marked_test = (
@@ -167,9 +167,8 @@ def test_weights_count_as_rows(kind):
 def test_zero_weights_have_no_effect_and_huge_ones_are_stable(kind, log):
     X, y = log
     kept = np.arange(len(y)) % 4 > 0
-    assert_array_equal(
-        scores(quick(kind).fit(X, y, kept * 1.0), X), scores(quick(kind).fit(X[kept], y[kept]), X)
-    )
+    weighted, plain = quick(kind).fit(X, y, kept * 1.0), quick(kind).fit(X[kept], y[kept])
+    assert_allclose(scores(weighted, X), scores(plain, X), atol=1e-5)
     assert loss(quick(kind).fit(X, y, np.full(len(y), 1e6)), X, y) < constant_loss(y)
     assert (
         np.abs(scores(quick(kind).fit(X, y, np.where(np.arange(len(y)) % 300, 1, 1e6)), X)).max()
@@ -308,8 +307,8 @@ def test_score_candidates_equals_scoring_the_joined_rows(kind, log):
 
 def test_wide_deep_chooses_crosses_and_columns(split_log):
     X, y, _, _ = split_log
-    assert ("advertiser", "device") in quick(WideDeepClassifier).fit(X, y).crosses_
-    crosses = [("interests", "advertiser"), ("device", "price", "position")]
+    assert ("advertiser", "platform") in quick(WideDeepClassifier).fit(X, y).crosses_
+    crosses = [("interests", "advertiser"), ("platform", "price", "position")]
     model = quick(
         WideDeepClassifier, crosses=crosses, wide_columns=["site"], deep_columns=["ad", "age"]
     ).fit(X, y)

@@ -102,7 +102,7 @@ def test_dssm_learns_from_one_labelled_pair_a_query(searches):
 
 
 def test_dssm_mixes_kinds_of_column_and_gives_unit_vectors(log):
-    X = log[0].assign(title=log[0]["device"] + " offer", code=log[0]["ad"].map("{:08x}".format))
+    X = log[0].assign(title=log[0]["platform"] + " offer", code=log[0]["ad"].map("{:08x}".format))
     query, document = ["user", "interests", "time"], ["ad", "title", "code", "price"]
     model = quick(DSSMRanker, query=query, document=document).fit(X)
     assert [model.encoder_.kinds_[name] for name in document] == ["ids", "text", "ids", "bins"]

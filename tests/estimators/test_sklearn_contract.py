@@ -57,7 +57,7 @@ def test_a_parallel_search_over_the_encoder_equals_a_serial_one(log):
 @over([FFMClassifier, skctr.DeepFMClassifier])
 def test_one_hot_columns_form_one_field_each(kind, threshold, log):
     encoder = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), ["device", "advertiser"]),
+        (OneHotEncoder(handle_unknown="ignore"), ["platform", "advertiser"]),
         (KBinsDiscretizer(4, strategy="uniform"), ["position"]),
         sparse_threshold=threshold,
     )

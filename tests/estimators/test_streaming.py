@@ -90,7 +90,7 @@ def test_ids_survive_read_csv_changing_its_mind():
 
 def test_each_chunk_is_scored_before_it_is_learned(log):
     X, y = log
-    X = X[["device", "position"]]
+    X = X[["platform", "position"]]
     model = quick(FMClassifier).fit(X[:1000], y[:1000])
     expected = loss(model, X[1000:], y[1000:])
     assert model.partial_fit(X[1000:], y[1000:]).history_["validation_loss"][-1] == pytest.approx(

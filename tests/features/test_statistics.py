@@ -53,7 +53,7 @@ def test_noise_does_not_leak_into_the_next_model(split_log):
 def test_pairs_give_lr_the_planted_interactions(split_log):
     X, y, X_test, y_test = split_log
     model = make_pipeline(StatisticsEncoder(random_state=0), small(LRClassifier)).fit(X, y)
-    assert ("advertiser", "device") in model[0].groups_
+    assert ("advertiser", "platform") in model[0].groups_
     assert loss(model, X_test, y_test) < loss(small(LRClassifier).fit(X, y), X_test, y_test) - 0.01
 
 
