@@ -67,7 +67,8 @@ def fit_times():
         row = {"data": name}
         for label in LABELS:
             make_model(label, 500).fit(X[:500], y[:500])  # compiles
-            row[label] = timed(partial(make_model(label, len(X)).fit, X, y))[0]
+            row[label], model = timed(partial(make_model(label, len(X)).fit, X, y))
+        row["kaggle.py's loss"] = log_loss(y_test, model.predict_proba(X_test))
         ids = [column for column in X if column not in QUANTITIES.get(name, ())]
         X, X_test = (
             rows.astype(dict.fromkeys(ids, str)).fillna(dict.fromkeys(ids, ""))

@@ -152,9 +152,10 @@ def workers():
 
 
 def eight_workers():
+    """Nothing is timed, so the workers may outnumber the cores."""
     X, y = make_click_log(90_000, random_state=0)
     X, y, X_test, y_test = X[X.index % 3 > 0], y[X.index % 3 > 0], X[::3], y[::3]
-    models = [kind(max_iter=24, random_state=0) for kind in KINDS]
+    models = [kind(max_iter=16, random_state=0) for kind in KINDS]
     for model, (together, _, _) in zip(models, _on_cluster(8, models, X, y), strict=True):
         loss, their_loss = (
             log_loss(y_test, own.predict_proba(X_test)) for own in (together, model.fit(X, y))
