@@ -80,7 +80,7 @@ class FMRegressor(_FM, Regressor):
 
     def __init__(
         self,
-        n_factors: int = 16,
+        n_factors: int = 10,
         *,
         solver: str = "adagrad",
         learning_rate: float | str = "auto",

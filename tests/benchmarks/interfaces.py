@@ -79,7 +79,7 @@ def serving():
 
 def search():
     X, _ = make_click_log(20_000, random_state=0)
-    model = DSSMRanker(max_iter=1, random_state=0).fit(X[["user", "ad"]])
+    model = DSSMRanker(n_factors=256, max_iter=1, random_state=0).fit(X[["user", "ad"]])
     catalogue = np.random.default_rng(0).standard_normal((100_000, model.n_factors), np.float32)
     queries = X["user"].unique()[:2000].tolist()
     left, out = model.embed_queries(queries), np.empty((len(queries), len(catalogue)), np.float32)

@@ -157,7 +157,7 @@ def towers():
             batch_size=BATCH, max_iter=1, early_stopping=False, random_state=0, **params
         ).fit(X)
         sides = [model.encoder_.transform(X.assign(**{other: ""})) for other in ("title", "query")]
-        width, n_towers = model.n_factors, 2 - model.shared
+        width, n_towers = model._heads[0].n_factors, 2 - model.shared
         tables = nn.ModuleList(
             nn.EmbeddingBag(sides[0].shape[1], width, mode="sum", sparse=True)
             for _ in range(n_towers)

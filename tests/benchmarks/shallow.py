@@ -9,6 +9,7 @@ from harness import main, race, timed, versus
 from real_data import read
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import OneHotEncoder
 from xlearn_peer import XLearn
 
@@ -45,6 +46,14 @@ def plain(kind, **params):
     return kind(alpha=1e-4, max_iter=EPOCHS, early_stopping=False, random_state=0, **params)
 
 
+def tuned(model, X, y):
+    """Choose the penalty and the rate on the last tenth of the training rows."""
+    grid = {"alpha": [1e-4, 3e-4, 1e-3], "learning_rate": [0.01, 0.025, 0.06]}
+    split = [np.split(np.arange(len(y)), [len(y) * 9 // 10])]
+    search = GridSearchCV(model, grid, scoring="neg_log_loss", cv=split, refit=False).fit(X, y)
+    return model.set_params(**search.best_params_)
+
+
 def epochs():
     X, y, X_test, y_test, fields = data = encoded_log(500_000)
 
@@ -73,6 +82,7 @@ def epochs():
         for name, kind, k in ("fm", FMClassifier, 16), ("ffm", FFMClassifier, 4):
             their_loss = peer.train(name, k=k, epoch=EPOCHS)[1].min()
             model = plain(kind, n_factors=k, fields=fields)
+            model = tuned(model, X, y) if name == "fm" else model
             theirs, (seconds, loss) = peer.train(name, False, k=k, epoch=3)[0].min(), ours(model)
             memory = (
                 sum(array.nbytes for array in (*model._heads[0].arrays(), model._heads[0].visits))
