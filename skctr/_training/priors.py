@@ -26,13 +26,23 @@ from .._kernels.rows import Rows
 from .._kernels.vectors import aligned_zeros, padded
 from .weights import Weights
 
-# The Gaussian approximation overstates how well clicks pin a weight down, and left alone the
-# evidence rule prunes too much. These three were chosen on held-out rows of several data sets.
-_TEMPERATURE = 0.7  # of the draws, for classification
-_LINEAR_SLACK = 0.5  # the share of a weight's estimated precision that is applied
-_FACTOR_EVIDENCE = 0.7  # the share of the factors' evidence that counts
 _HEAD_START = (0.05, 0.2)  # epochs' worth of AdaGrad's sums, for weights and factors
 _MOST_NOISE = 1.5  # the variance that products of two draws may add to a score
+
+
+class _Trust(NamedTuple):
+    """How far the Gaussian approximation is believed.
+
+    It overstates how well the data pins a weight down, most of all for clicks, and left alone the
+    evidence rule prunes too much. The values were chosen on held-out rows of several data sets.
+    """
+
+    temperature: float  # of the draws
+    linear: float  # the share of a weight's estimated precision that is applied
+    factors: float  # the share of the factors' evidence that counts
+
+
+_IN_CLASSES, _IN_QUANTITIES = _Trust(0.7, 0.5, 0.7), _Trust(1.0, 1.0, 0.85)
 
 
 def set_decays(weights: Weights, features: Any, penalties: Any) -> None:
@@ -117,8 +127,7 @@ class LearnedPriors:
         self.weights, self.families, self.heft, self.warm_up = weights, families, heft, warm_up
         self.fields, self.used = (families // 2).astype(np.uint32), slice(len(families))
         self.regression, self.first = regression, precision
-        self.temperature = 1.0 if regression else _TEMPERATURE
-        self.slack = 1.0 if regression else _LINEAR_SLACK
+        self.temperature, self.slack, self.evidence = _IN_QUANTITIES if regression else _IN_CLASSES
         self.linear = np.full(2 * weights.n_fields, 1.5 * energy / self.slack)
         shape = weights.n_fields, weights.factors.shape[1]
         self.precisions, self.pulls = (
@@ -221,7 +230,7 @@ class LearnedPriors:
             )
         precisions = by_vector(self.precisions)
         if self.n_epochs > self.warm_up or self.warm_up == 1:
-            estimate = (_FACTOR_EVIDENCE * determined + 1) / (squares + 1 / self.typical)
+            estimate = (self.evidence * determined + 1) / (squares + 1 / self.typical)
             precisions[:] = np.maximum(np.sqrt(precisions * estimate), 0.3)
         noise = (
             (variances * self._partners(variances)).sum()

@@ -1,7 +1,9 @@
 """LR, FM and FFM beside SGDClassifier, xLearn and myFM."""
 
+import io
 import tempfile
-from functools import cache
+from contextlib import redirect_stderr
+from functools import cache, partial
 from unittest.mock import patch
 
 import numpy as np
@@ -48,7 +50,7 @@ def plain(kind, **params):
 
 def tuned(model, X, y):
     """Choose the penalty and the rate on the last tenth of the training rows."""
-    grid = {"alpha": [1e-4, 3e-4, 1e-3], "learning_rate": [0.01, 0.025, 0.06]}
+    grid = {"alpha": [3e-4, 5e-4, 1e-3], "learning_rate": [0.003, 0.006, 0.012]}
     split = [np.split(np.arange(len(y)), [len(y) * 9 // 10])]
     search = GridSearchCV(model, grid, scoring="neg_log_loss", cv=split, refit=False).fit(X, y)
     return model.set_params(**search.best_params_)
@@ -145,18 +147,17 @@ def ratings():
     X, y, X_test = train[["user", "item"]], train["rating"].to_numpy(float), test[["user", "item"]]
     encoder = OneHotEncoder(handle_unknown="ignore").fit(X)
     groups = list(map(len, encoder.categories_))
-    peer, model = myfm.MyFMRegressor(rank=10), FMRegressor(random_state=0)
-    seconds, theirs = race(
-        lambda: model.fit(X, y),
-        lambda: peer.fit(
-            encoder.transform(X), y, n_iter=200, n_kept_samples=195, group_shapes=groups
-        ),
-        repeats=2,
-    )
-    loss, their_loss = (
-        root_mean_squared_error(test["rating"], own)
-        for own in (model.predict(X_test), peer.predict(encoder.transform(X_test)))
-    )
+    runs = []
+    for seed in range(3):
+        peer, model = myfm.MyFMRegressor(rank=10, random_seed=seed), FMRegressor(random_state=seed)
+        fit_peer = partial(peer.fit, n_iter=200, n_kept_samples=195, group_shapes=groups)
+        with redirect_stderr(io.StringIO()):  # its progress bar
+            times = race(
+                partial(model.fit, X, y), partial(fit_peer, encoder.transform(X), y), repeats=2
+            )
+        outputs = model.predict(X_test), peer.predict(encoder.transform(X_test))
+        runs.append([*times, *(root_mean_squared_error(test["rating"], own) for own in outputs)])
+    seconds, theirs, loss, their_loss = np.mean(runs, axis=0)
     yield versus(
         "FMRegressor on MovieLens 100K", seconds, "myFM", theirs, loss=loss, their_loss=their_loss
     )
