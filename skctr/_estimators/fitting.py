@@ -69,7 +69,9 @@ class Fitting(Model):
         if self.solver == "sgd":
             recipe = replace(recipe, adaptive=False, rate=0.2 / energy, factor_rate=0.2 / energy)
         elif precision:  # a step in the factors is in proportion to their expected size
-            factor_rate = (0.36 if self._task.loss == SQUARED else 0.6) / precision**0.5
+            # Unbounded slopes call for shorter steps, the more so as more fields move at once.
+            stride = max(0.36, 0.85 / energy**0.5) if self._task.loss == SQUARED else 0.6
+            factor_rate = stride / precision**0.5
             grace = min(12, self._n_epochs(summary) // 2)
             recipe = replace(
                 recipe,
