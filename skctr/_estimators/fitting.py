@@ -96,12 +96,16 @@ class Fitting(Model):
         work: Workload,
         touched: np.ndarray,
         rng: np.random.Generator,
-        laxity: float = 1.0,
+        loose: bool = False,
         **manner: Any,
     ) -> list[Trainer]:
-        """Prepare the touched features for training under an L2 penalty."""
+        """Prepare the touched features for training under an L2 penalty.
+
+        `loose` factors start large and are hardly penalised, so that they can memorise pairs.
+        """
         energy = work.summary.energy
-        auto = np.array([energy**0.5, 1.5 * energy / laxity])
+        auto = np.array([energy**0.5, (0.03 if loose else 1.5) * energy])
+        spread = (1.5 if loose else 1.0) * min(0.1, 0.7 / energy)
         heft: Any = 1.0
         if work.weighted:
             heft = (work.visits(work.chosen).counts / work.visits(work.chosen, 0).counts)[:, None]
@@ -112,7 +116,7 @@ class Fitting(Model):
                 if weights.n_factors
                 else touched[:0]
             )
-            scatter_factors(weights, untrained, min(0.1, 0.7 / energy), rng)
+            scatter_factors(weights, untrained, spread, rng)
             penalties = auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen
             set_decays(weights, touched, heft * penalties)
         return work.trainers(self._heads, replace(self._recipe(work.summary), **manner), rng)
@@ -194,7 +198,11 @@ class Fitting(Model):
         def start(units: np.ndarray) -> list[Trainer]:
             self._start(work.summary, rng)
             touched = self._add_visits(work.visits(units))
-            return self._plain_trainers(work, touched, rng, laxity=15, cools=True, averages=True)
+            rates = {"factor_rate": self._recipe(work.summary).factor_rate / 2}
+            rates |= self._stated_rates()
+            return self._plain_trainers(
+                work, touched, rng, loose=True, cools=True, averages=True, **rates
+            )
 
         learned, trainers = self._heads, start(work.chosen)
         epochs, _ = self._run(work, self._heads, trainers)
