@@ -46,27 +46,19 @@ def partitioned(X, y):
     return dd.from_delayed([dask.delayed(part, traverse=False) for part in parts], frame[:0])
 
 
-@over(CLASSIFIERS[:-1])
+@over(CLASSIFIERS)
 def test_two_workers_match_one_machine(kind, client):
     X, y = make_click_log(90_000, random_state=0)
     X, y, X_test, y_test = X[X.index % 3 > 0], y[X.index % 3 > 0], X[::3], y[::3]
-    alone = small(kind, max_iter=10).fit(X, y)
-    together = (
-        DaskEstimator(small(kind, max_iter=10), client).fit(partitioned(X, y), "click").estimator_
-    )
-    assert loss(together, X_test, y_test) < loss(alone, X_test, y_test) + 0.003
+    gaps = []
+    for seed in range(3 if kind is DeepFMClassifier else 1):  # its loss varies by 0.003 with that
+        alone = small(kind, max_iter=10, random_state=seed).fit(X, y)
+        together = DaskEstimator(alone, client).fit(partitioned(X, y), "click").estimator_
+        gaps.append(loss(together, X_test, y_test) - loss(alone, X_test, y_test))
+    assert np.mean(gaps) < 0.003
     assert set(together.encoder_.get_feature_names_out()) == set(
         alone.encoder_.get_feature_names_out()
     )
-
-
-def test_deepfm_on_two_workers_matches_one_machine(client, split_log):
-    """Without the long-tailed ids, with which its loss varies by 0.003 from seed to seed."""
-    X, y, X_test, y_test = split_log
-    X, X_test = (rows.drop(columns=["user", "site", "ad"]) for rows in (X, X_test))
-    model = small(DeepFMClassifier, max_iter=16)
-    together = DaskEstimator(model, client).fit(partitioned(X, y), "click").estimator_
-    assert loss(together, X_test, y_test) < loss(model.fit(X, y), X_test, y_test) + 0.003
 
 
 def test_predictions_are_lazy_and_the_model_is_ordinary(client, split_log):

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._estimators.pointwise import Pointwise
 from .._estimators.workload import PROBE_ROWS, Summary, Visits, Workload
-from .._training.merging import merge, merge_networks
+from .._training.merging import Merger, merge_networks
 from .._training.recipe import Recipe
 from .._training.threads import Team
 from .._training.trainers import Trainer
@@ -176,7 +176,7 @@ class _RoundTrainer(Trainer):
         rng: np.random.Generator,
     ) -> None:
         super().__init__(weights, 0, recipe, rng)
-        self.work, self.head = work, head
+        self.work, self.head, self.merger = work, head, Merger(*weights.factors.shape)
 
     def _run(self, order: np.ndarray, team: Team) -> float:
         return sum(self._round(self.work.rounds[unit]) for unit in order)
@@ -201,13 +201,8 @@ class _RoundTrainer(Trainer):
                 )
             ]
         )
-        merge(
-            weights.bias,
-            weights.records,
-            weights.factors,
-            [lesson.change for lesson in lessons],
-            self.merging_rates(),
-        )
+        changes = [lesson.change for lesson in lessons]
+        self.merger.merge(weights.bias, weights.records, weights.factors, changes)
         if weights.network:
             merge_networks(
                 weights.network,

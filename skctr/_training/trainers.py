@@ -14,7 +14,7 @@ from .._kernels.pooling import pool, unpool
 from .._kernels.posteriors import Noise
 from .._kernels.rows import UNWEIGHTED, Rows, tally
 from .._kernels.sweep import Targets, add_scores, sweep
-from .merging import Change, merge
+from .merging import Change, Merger
 from .network import Pass
 from .priors import LearnedPriors, Sampler
 from .recipe import Recipe
@@ -46,10 +46,6 @@ class Trainer:
     def rates(self, factor_rate: float | None = None) -> tuple[float, float]:
         pace = self.pace * self.heat
         return pace * self.recipe.rate, pace * (factor_rate or self.recipe.factor_rate)
-
-    def merging_rates(self) -> tuple[float, float]:
-        """Plain SGD's sums say nothing of how far it goes, so it is taken to go all the way."""
-        return self.rates() if self.recipe.adaptive else (1e9, 1e9)
 
     def optimiser(self, factor_rate: float | None = None) -> Optimiser:
         return Optimiser.build(
@@ -149,7 +145,7 @@ class ParallelTrainer(RowTrainer):
 
     def __init__(self, *arguments: Any, hot: np.ndarray) -> None:
         super().__init__(*arguments)
-        self.hot = hot
+        self.hot, self.merger = hot, Merger(len(hot), self.weights.factors.shape[1])
 
     def _run(self, order: np.ndarray, team: Team) -> float:
         weights, hot, n_threads = self.weights, self.hot, team.size
@@ -189,13 +185,7 @@ class ParallelTrainer(RowTrainer):
             results = team.run(
                 [partial(work, thread, part, noise) for thread, part in enumerate(parts)]
             )
-            merge(
-                weights.bias,
-                records,
-                factors,
-                [change for _, change in results],
-                self.merging_rates(),
-            )
+            self.merger.merge(weights.bias, records, factors, [change for _, change in results])
             summed += sum(loss for loss, _ in results)
         weights.records[hot], weights.factors[hot] = records, factors
         return summed

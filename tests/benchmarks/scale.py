@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster
 from harness import main, race, timed, versus
+from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 from skctr import DeepFMClassifier, FFMClassifier, FieldEncoder, FMClassifier, LRClassifier
-from skctr._cluster import workload
+from skctr._training.merging import Merger
 from skctr.dask import DaskEstimator
 from skctr.datasets import make_click_log
 
@@ -115,20 +116,19 @@ def _on_cluster(n_workers, models, X, y):
         ) as cluster,
         Client(cluster),
     ):
-        frame, merge = dd.from_pandas(X.assign(click=y), 8).persist(), workload.merge
+        frame, merge = dd.from_pandas(X.assign(click=y), 8).persist(), Merger.merge
         for model in models:
             moved = []
 
-            def counting(bias, records, factors, changes, rates, moved=moved):
+            def counting(merger, bias, records, factors, changes, moved=moved):
                 for change in changes:
                     sent = len(change.features) * (records[0].nbytes + factors[0].nbytes + 4)
                     moved.append(sent + sum(part.nbytes for part in change))
-                merge(bias, records, factors, changes, rates)
+                merge(merger, bias, records, factors, changes)
 
-            DaskEstimator(model).fit(
-                dd.from_pandas(X[:4000].assign(click=y[:4000]), 8), "click"
-            )  # compiles
-            with patch.object(workload, "merge", counting):
+            few = dd.from_pandas(X[:4000].assign(click=y[:4000]), 8)
+            DaskEstimator(clone(model).set_params(max_iter=1)).fit(few, "click")  # compiles
+            with patch.object(Merger, "merge", counting):
                 seconds, fitted = timed(
                     lambda model=model: DaskEstimator(model).fit(frame, "click")
                 )
