@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from .._kernels.keys import distinct
-from .._kernels.rows import Rows
 from .cells import read_cells
 from .columns import blame
 from .table import Table, objects, read
@@ -18,11 +17,6 @@ def _row_digests(offsets: np.ndarray, keys: np.ndarray, values: np.ndarray | Non
     if values is not None:
         tags *= tags_of(1, values.astype(float))
     return np.diff(np.append(np.uint64(0), np.cumsum(tags))[offsets])
-
-
-def row_groups(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Return a code for each encoded row, and one row with each code."""
-    return distinct(_row_digests(rows.offsets, rows.features.astype(float), rows.values))
 
 
 def table_groups(X: Any, positions: list[int]) -> np.ndarray:

@@ -14,15 +14,6 @@ def blend(target: np.ndarray, source: np.ndarray, share: float32) -> None:
 
 
 @kernel
-def row_squares(table: np.ndarray, squares: np.ndarray) -> None:
-    for row in range(len(table)):
-        summed = float32(0)
-        for column in range(table.shape[1]):
-            summed += table[row, column] * table[row, column]
-        squares[row] = summed
-
-
-@kernel
 def add_bias(values: np.ndarray, bias: np.ndarray, floor: float32) -> None:
     """Add `bias` to each row. A `floor` of 0 makes this ReLU too."""
     for row in range(len(values)):

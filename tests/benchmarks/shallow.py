@@ -16,6 +16,7 @@ from sklearn.preprocessing import OneHotEncoder
 from xlearn_peer import XLearn
 
 from skctr import FFMClassifier, FieldEncoder, FMClassifier, FMRegressor, LRClassifier
+from skctr._training import trainers
 from skctr._training.epochs import Epochs
 from skctr.datasets import make_click_log
 
@@ -102,7 +103,14 @@ def epochs():
 
 
 def threads():
+    """Also with no copies of frequent features, and with copies of all, which would repeat."""
     X, y, X_test, y_test, fields = encoded_log(500_000)
+
+    def with_copies(model, n_hot):
+        every = patch.object(trainers, "tally", lambda rows, _: np.full(rows.n_features, np.inf))
+        with every, patch.object(trainers, "N_HOT", n_hot):
+            return min(epoch_seconds(model, X, y) for _ in range(2))
+
     for kind in LRClassifier, FMClassifier, FFMClassifier:
         models = [plain(kind, fields=fields, n_jobs=n) for n in (2, 1)]
         two, one = np.min(
@@ -116,6 +124,8 @@ def threads():
             one,
             loss=loss,
             their_loss=their_loss,
+            no_copies=one / with_copies(models[0], 0),
+            all_copied=one / with_copies(models[0], X.shape[1]),
         )
 
 
