@@ -153,6 +153,14 @@ def test_a_pickle_in_the_file_is_not_run(path):
         load(path)
 
 
+def test_a_file_that_puts_a_columns_features_in_a_cross_is_refused(path):
+    model = load(next(file for file in GOLDEN if file.stem == "WideDeepRegressor"))
+    model.encoder_._vocabulary.fields[:] = model.encoder_._vocabulary.fields[::-1]
+    save(model, path)
+    with pytest.raises(ValueError, match="damaged"):
+        load(path)
+
+
 def slots_of(tree):
     for key in (
         range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ()

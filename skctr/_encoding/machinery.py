@@ -299,7 +299,8 @@ class Machinery(BaseEstimator):
                 field.check(self.n_features_in_, len(self._vocabulary))
         else:
             self._layout.check()
-        n_plain = self._n_fields - len(self._crosses)
+        n_plain, vocabulary = self._n_fields - len(self._crosses), self._vocabulary
+        require(((vocabulary.fields < n_plain) == (vocabulary.groups < n_plain)).all(), "crosses")
         for index, cross in enumerate(self._crosses):
             cross.check(n_plain, len(self._vocabulary))
             require(cross.group == n_plain + index, "crosses")

@@ -16,8 +16,9 @@ def pick_strongest(rows: Rows, sizes: np.ndarray, codes: np.ndarray) -> None:
             sizes[field] = 0
         for entry in entries(rows, row):
             feature, size = rows.features[entry], abs(value(rows, entry))
-            if size >= sizes[rows.fields[feature]]:
-                sizes[rows.fields[feature]], codes[rows.fields[feature], row] = size, feature
+            field = rows.fields[feature]
+            if field < len(sizes) and size >= sizes[field]:  # a forged file can lead to a cross
+                sizes[field], codes[field, row] = size, feature
 
 
 @kernel
