@@ -10,7 +10,7 @@ import numpy as np
 from .._kernels.losses import HINGE, SQUARED
 from .._kernels.optimisers import FACTOR_SUM, FIRST_SUM, WEIGHT
 from .._training.calibration import Correction
-from .._training.epochs import Epochs, new_history
+from .._training.epochs import Epochs, History, new_history
 from .._training.growth import discount_sums, draw_factors, fill_unknowns, scatter_factors
 from .._training.priors import Heft, LearnedPriors, first_precision, set_decays
 from .._training.recipe import Recipe
@@ -22,6 +22,7 @@ from .workload import Summary, Visits, Workload
 
 ENTRY_BUDGET = 3.2e8  # max_iter="auto" allows as many epochs as visit this many entries
 RIVAL_ROWS = range(10_000, 300_000)  # enough to compare two fits, and few enough to afford both
+RIVAL_HANDICAP = 1.01  # a smaller lead on the held-out rows is likely to be chance
 MOST_CHECKS = 8  # in an epoch
 
 
@@ -153,71 +154,77 @@ class Fitting(Model):
         return trainers
 
     def _train(self, work: Workload, rng: np.random.Generator) -> None:
-        touched = self._add_visits(work.visits(work.chosen), afresh=True)
         if self.alpha != "auto" or self._task.loss == HINGE or self.solver == "sgd":
+            touched = self._add_visits(work.visits(work.chosen), afresh=True)
             epochs, _ = self._run(work, self._heads, self._plain_trainers(work, touched, rng))
-            return self._adopt(epochs)
-        trainers, afresh = self._trainers_with_priors(work, touched, rng), not self.n_iter_
-        if work.validation and afresh:
+            self._adopt(epochs)
+            return
+        rival = self._try_rival(work, rng)
+        to_beat = min(rival["validation_loss"], default=np.inf) * RIVAL_HANDICAP
+        if not self._train_with_priors(work, to_beat, rng):
+            self._refit_rival(work, rival, rng)
+
+    def _train_with_priors(self, work: Workload, to_beat: float, rng: np.random.Generator) -> bool:
+        """Return whether the fit was completed. It is dropped if it validates above `to_beat`."""
+        touched = self._add_visits(work.visits(work.chosen), afresh=True)
+        trainers = self._trainers_with_priors(work, touched, rng)
+        if work.validation and not self.n_iter_:
             self._pretrain(work, trainers)
         epochs, corrections = self._run(work, self._heads, trainers)
-        all_priors = [trainer.priors for trainer in trainers if trainer.priors]
-        doubtful = self._block != "linear" and all(priors.pruned for priors in all_priors)
-        affordable = work.summary.n_rows in RIVAL_ROWS and not self._heads[0].network
-        if (
-            doubtful
-            and affordable
-            and afresh
-            and work.validation
-            and self._plain_fit_wins(work, epochs.best_loss, rng)
-        ):
-            return None
+        if epochs.best_loss > to_beat:
+            return False
         if len(work.held):
             corrections = self._give_back(work, epochs, corrections)
         elif not work.validation:
-            samplers, seed = [priors.sampler() for priors in all_priors], int(rng.integers(2**53))
+            samplers = [trainer.priors.sampler() for trainer in trainers if trainer.priors]
+            seed = int(rng.integers(2**53))
             corrections = work.on_probe(self._task.from_posterior, epochs.best, samplers, seed)
         self._adopt(epochs)
         for weights, correction in zip(self._heads, corrections, strict=True):
             weights.rescale(correction.scale, correction.shift)
             discount_sums(weights, 1 / epochs.n_epochs)  # so that a later partial_fit still moves
-        return None
+        return True
 
     def _adopt(self, epochs: Epochs) -> None:
         self._heads, self.history_ = epochs.finish(), epochs.history
         self.n_iter_ = math.ceil(epochs.history["epoch"][-1])
         self._fill_unknowns()
 
-    def _plain_fit_wins(self, work: Workload, best_loss: float, rng: np.random.Generator) -> bool:
-        """Try a weak L2 penalty with early stopping, and keep that fit if it validates better.
-
-        Learned priors prune every factor where the interactions lie in pairs of rare ids, which
-        plain training can still memorise.
-        """
-
-        def start(units: np.ndarray) -> list[Trainer]:
-            self._start(work.summary, rng)
-            touched = self._add_visits(work.visits(units))
-            rates = {"factor_rate": self._recipe(work.summary).factor_rate / 2}
-            rates |= self._stated_rates()
-            return self._plain_trainers(
-                work, touched, rng, loose=True, cools=True, averages=True, **rates
-            )
-
-        learned, trainers = self._heads, start(work.chosen)
-        epochs, _ = self._run(work, self._heads, trainers)
-        if epochs.best_loss >= best_loss:
-            self._heads = learned
-            return False
-        history, every = epochs.history, np.append(work.chosen, work.held)
-        trainers = start(every)
-        epochs = Epochs(self._heads, trainers, rng)
-        epochs.run(
-            every, self._heads[0].n_seen, int(np.argmin(history["validation_loss"])) + 1, None
+    def _rival_trainers(
+        self, work: Workload, units: np.ndarray, rng: np.random.Generator
+    ) -> list[Trainer]:
+        touched = self._add_visits(work.visits(units))
+        rates = {"factor_rate": self._recipe(work.summary).factor_rate / 2} | self._stated_rates()
+        return self._plain_trainers(
+            work, touched, rng, loose=True, cools=True, averages=True, **rates
         )
+
+    def _try_rival(self, work: Workload, rng: np.random.Generator) -> History:
+        """Try a weak L2 penalty with early stopping, where that is worth it, and return its course.
+
+        Learned priors prune the factors where the interactions lie in pairs of rare ids, which
+        plain training can still memorise. The weights are not kept, to save their memory.
+        """
+        has_pairs = self._block != "linear" and not self._heads[0].network
+        if (
+            not (has_pairs and work.validation and work.summary.n_rows in RIVAL_ROWS)
+            or self.n_iter_
+        ):
+            return new_history()
+        history = self._run(work, self._heads, self._rival_trainers(work, work.chosen, rng))[
+            0
+        ].history
+        self._start(work.summary, rng)
+        return history
+
+    def _refit_rival(self, work: Workload, history: History, rng: np.random.Generator) -> None:
+        """Train the rival on all the rows, for as many epochs as validated best."""
+        self._start(work.summary, rng)
+        every, best = np.append(work.chosen, work.held), np.argmin(history["validation_loss"])
+        epochs = Epochs(self._heads, self._rival_trainers(work, every, rng), rng)
+        epochs.run(every, self._heads[0].n_seen, int(best) + 1, None)
         epochs.history = history
         self._adopt(epochs)
-        return True
 
     def _run(
         self, work: Workload, heads: list[Weights], trainers: list[Trainer]
