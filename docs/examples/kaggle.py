@@ -63,7 +63,7 @@ def make_entry(n_rows, seed=0):
         floats = FunctionTransformer(pd.DataFrame.astype, kw_args={"dtype": "float32"})
         return make_pipeline(make_column_transformer((floats, numbers)), trees)
 
-    large = n_rows >= 100_000
+    large = n_rows >= 50_000
     boosted = HistGradientBoostingClassifier(
         learning_rate=0.08 if large else 0.04,
         max_leaf_nodes=63 if large else 31,
@@ -77,7 +77,7 @@ def make_entry(n_rows, seed=0):
         random_state=seed,
     )
     forest = RandomForestClassifier(
-        60, min_samples_leaf=5, max_samples=min(40_000, n_rows), random_state=seed
+        60, min_samples_leaf=5, max_samples=min(25_000, n_rows), random_state=seed
     )
     members = [
         ("fm", FMClassifier(random_state=seed)),
@@ -89,7 +89,9 @@ def make_entry(n_rows, seed=0):
         StatisticsEncoder(cv=10 if large else 5, random_state=seed),
         Blend(members, voting="soft", weights=[2, 4, 1]),
     )
-    leaves = make_pipeline(TreeLeafEncoder(random_state=seed), FMClassifier(random_state=seed))
+    leaves = make_pipeline(
+        TreeLeafEncoder(random_state=seed), FMClassifier(max_iter=20, random_state=seed)
+    )
     return Blend([("statistics", statistics), ("leaves", leaves)], voting="soft", weights=[14, 1])
 
 

@@ -82,10 +82,10 @@ def fit_times():
 
 
 def calibration():
-    """The mean prediction over the mean true probability."""
-    for rate in 0.2, 0.005:
+    """The mean prediction over the mean true probability. Rare clicks take more rows to tell."""
+    for rate, n_rows in (0.2, 200_000), (0.005, 1_200_000):
         X, y, truth = skctr.datasets.make_click_log(
-            300_000, click_rate=rate, return_probabilities=True, random_state=0
+            n_rows, click_rate=rate, return_probabilities=True, random_state=0
         )
         test = np.arange(len(y)) % 4 == 0
         row = {"click rate": rate, "the training clicks": y[~test].mean() / truth[~test].mean()}
