@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .._encoding.numbers import spaced
 from .._kernels.rows import UNWEIGHTED, Rows, take, tally
@@ -30,7 +31,7 @@ class Sample(NamedTuple):
 
     def compact(self) -> tuple[np.ndarray, "Sample"]:
         """Return the features that occur, and the rows with those numbered from 0."""
-        features, local = np.unique(self.rows.features, return_inverse=True)
+        local, features = pd.factorize(self.rows.features, sort=True)  # quicker than np.unique
         rows = self.rows._replace(
             features=local.astype(np.uint32), fields=self.rows.fields[features]
         )

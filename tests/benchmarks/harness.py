@@ -4,10 +4,14 @@ import json
 import os
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
+
+from skctr._training.epochs import Epochs
 
 RESULTS = Path(os.environ.get("SKCTR_RESULTS", "benchmark-results"))
 
@@ -16,6 +20,14 @@ def timed(call):
     start = time.perf_counter()
     result = call()
     return time.perf_counter() - start, result
+
+
+@contextmanager
+def timing_epochs():
+    """Yield a list that gets the seconds of each run of epochs in a fit."""
+    run, spent = Epochs.run, []
+    with patch.object(Epochs, "run", lambda *given: spent.append(timed(lambda: run(*given))[0])):
+        yield spent
 
 
 def race(*calls, repeats=3):

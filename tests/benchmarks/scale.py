@@ -2,13 +2,15 @@
 
 import resource
 import tracemalloc
+from functools import partial
+from typing import NamedTuple
 from unittest.mock import patch
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster
-from harness import main, race, timed, versus
+from harness import main, race, timed, timing_epochs, versus
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 
@@ -104,8 +106,14 @@ def growth():
         yield {"step": step, "time": ratios[0], "memory": ratios[1]}
 
 
+class Run(NamedTuple):
+    model: object
+    seconds: float
+    epoch_seconds: float
+    bytes_moved: float  # of weights, by one worker in one round
+
+
 def _on_cluster(n_workers, models, X, y):
-    """Yield each fitted model, its seconds, and the bytes of weights a worker moves in a round."""
     with (
         LocalCluster(
             n_workers=n_workers,
@@ -128,26 +136,26 @@ def _on_cluster(n_workers, models, X, y):
 
             few = dd.from_pandas(X[:4000].assign(click=y[:4000]), 8)
             DaskEstimator(clone(model).set_params(max_iter=1)).fit(few, "click")  # compiles
-            with patch.object(Merger, "merge", counting):
-                seconds, fitted = timed(
-                    lambda model=model: DaskEstimator(model).fit(frame, "click")
-                )
-            yield fitted.estimator_, seconds, np.mean(moved)
+            with patch.object(Merger, "merge", counting), timing_epochs() as spent:
+                seconds, fitted = timed(partial(DaskEstimator(model).fit, frame, "click"))
+            fitted = fitted.estimator_
+            yield Run(fitted, seconds, spent[0] / fitted.n_iter_, np.mean(moved))
 
 
 def workers():
     X, y, loss = criteo_like(1_200_000)
     models = [kind(max_iter=2, random_state=0) for kind in (FMClassifier, FFMClassifier)]
-    one, two = (list(_on_cluster(n, models, X, y)) for n in (1, 2))
-    for (alone, theirs, _), (model, seconds, moved) in zip(one, two, strict=True):
+    for one, two in zip(*(list(_on_cluster(n, models, X, y)) for n in (1, 2)), strict=True):
         yield versus(
-            f"{type(model).__name__} on two workers",
-            seconds,
+            f"{type(two.model).__name__} on two workers",
+            two.seconds,
             "one worker",
-            theirs,
-            loss=loss(model),
-            their_loss=loss(alone),
-            megabytes=moved / 1e6,
+            one.seconds,
+            epoch=two.epoch_seconds,
+            their_epoch=one.epoch_seconds,
+            loss=loss(two.model),
+            their_loss=loss(one.model),
+            megabytes=two.bytes_moved / 1e6,
         )
 
 
@@ -156,7 +164,7 @@ def eight_workers():
     X, y = make_click_log(90_000, random_state=0)
     X, y, X_test, y_test = X[X.index % 3 > 0], y[X.index % 3 > 0], X[::3], y[::3]
     models = [kind(max_iter=16, random_state=0) for kind in KINDS]
-    for model, (together, _, _) in zip(models, _on_cluster(8, models, X, y), strict=True):
+    for model, (together, *_) in zip(models, _on_cluster(8, models, X, y), strict=True):
         loss, their_loss = (
             log_loss(y_test, own.predict_proba(X_test)) for own in (together, model.fit(X, y))
         )

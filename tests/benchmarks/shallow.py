@@ -7,7 +7,7 @@ from functools import cache, partial
 from unittest.mock import patch
 
 import numpy as np
-from harness import main, race, timed, versus
+from harness import main, race, timed, timing_epochs, versus
 from real_data import read
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import log_loss, root_mean_squared_error
@@ -17,7 +17,6 @@ from xlearn_peer import XLearn
 
 from skctr import FFMClassifier, FieldEncoder, FMClassifier, FMRegressor, LRClassifier
 from skctr._training import trainers
-from skctr._training.epochs import Epochs
 from skctr.datasets import make_click_log
 
 EPOCHS = 4
@@ -37,10 +36,7 @@ def encoded_log(n_rows):
 
 def epoch_seconds(model, X, y):
     """Fit, and return the time of an epoch: shuffling and learning, without reading `X`."""
-    run, spent = Epochs.run, []
-    with patch.object(
-        Epochs, "run", lambda *arguments: spent.append(timed(lambda: run(*arguments))[0])
-    ):
+    with timing_epochs() as spent:
         model.fit(X, y)
     return spent[0] / model.n_iter_
 
