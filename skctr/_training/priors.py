@@ -42,7 +42,9 @@ class _Trust(NamedTuple):
     factors: float  # the share of the factors' evidence that counts
 
 
-_IN_CLASSES, _IN_QUANTITIES = _Trust(0.7, 0.5, 0.7), _Trust(1.0, 1.0, 0.85)
+_IN_QUANTITIES = _Trust(1.0, 1.0, 0.85)
+_IN_CLASSES = _Trust(0.7, 0.5, 0.7)
+_IN_FFM_CLASSES = _Trust(0.7, 0.5, 0.85)  # with a prior for each pair of fields, it overfits sooner
 
 
 def set_decays(weights: Weights, features: Any, penalties: Any) -> None:
@@ -127,7 +129,8 @@ class LearnedPriors:
         self.weights, self.families, self.heft, self.warm_up = weights, families, heft, warm_up
         self.fields, self.used = (families // 2).astype(np.uint32), slice(len(families))
         self.regression, self.first = regression, precision
-        self.temperature, self.slack, self.evidence = _IN_QUANTITIES if regression else _IN_CLASSES
+        in_classes = _IN_FFM_CLASSES if weights.block == "ffm" else _IN_CLASSES
+        self.temperature, self.slack, self.evidence = _IN_QUANTITIES if regression else in_classes
         self.linear = np.full(2 * weights.n_fields, 1.5 * energy / self.slack)
         shape = weights.n_fields, weights.factors.shape[1]
         self.precisions, self.pulls = (
