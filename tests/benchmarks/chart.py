@@ -32,17 +32,19 @@ figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3.8), layout="constraine
 bars = left.barh(speeds.index + "\nvs " + speeds["peer"], speeds["ratio"], color=OURS)
 left.bar_label(bars, fmt="%.1f×", padding=3)
 left.axvline(1, color="black", linewidth=0.8)
-left.set(title="Speed, as a multiple of the peer's", xlim=(0, 1.12 * speeds["ratio"].max()))
-labels = [f"skctr {name}" if is_ours[name] else name for name in medians.index]
+left.set(title="Speed, as a multiple of the peer's", xlim=(0, 1.18 * speeds["ratio"].max()))
+labels = [
+    f"skctr {name}".replace("WideD", "Wide&D") if is_ours[name] else name for name in medians.index
+]
 bars = right.barh(
     labels, medians, color=[OURS if is_ours[name] else THEIRS for name in medians.index]
 )
 right.bar_label(bars, fmt="%+.1f%%", padding=3)
 right.axvline(0, color="black", linewidth=0.8)
-right.margins(x=0.15)
+right.margins(x=0.2)
 right.set(
-    title="Test log loss against CatBoost's, median of six sets",
-    xlabel="Lower is better. skctr uses its defaults.",
+    title="Test log loss against CatBoost's",
+    xlabel="Median of six sets. Lower is better.",
 )
 for ax in left, right:
     ax.invert_yaxis()
