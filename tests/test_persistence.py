@@ -153,9 +153,18 @@ def test_a_pickle_in_the_file_is_not_run(path):
         load(path)
 
 
-def test_a_file_that_puts_a_columns_features_in_a_cross_is_refused(path):
-    model = load(next(file for file in GOLDEN if file.stem == "WideDeepRegressor"))
-    model.encoder_._vocabulary.fields[:] = model.encoder_._vocabulary.fields[::-1]
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda model: model.encoder_._vocabulary.fields.put(0, model.encoder_._crosses[0].group),
+        lambda model: setattr(model.encoder_._layout, "n_buckets", -1),
+        lambda model: setattr(model.encoder_._layout.fields[1], "group", 0),
+        lambda model: setattr(model.encoder_._crosses[0], "sources", [True, 3]),
+        lambda model: setattr(model._heads[0].network, "n_steps", -1),
+    ],
+)
+def test_inconsistencies_that_fuzzing_found_are_refused(spoil, path):
+    spoil(model := load(next(file for file in GOLDEN if file.stem == "WideDeepRegressor")))
     save(model, path)
     with pytest.raises(ValueError, match="damaged"):
         load(path)

@@ -56,7 +56,8 @@ class Field:
 
     def check(self, n_sources: int, n_features: int) -> None:
         require_array(self.knots, np.float64, (None,), "knots")
-        require(self.sources and all(0 <= source < n_sources for source in self.sources), "sources")
+        require(set(map(type, self.sources)) == {int}, "sources")
+        require(all(0 <= source < n_sources for source in self.sources), "sources")
         require(0 <= self.unknown < n_features - self.n_reserved, "reserved features")
         require(len(self.knots) <= self.n_reserved and (np.diff(self.knots) > 0).all(), "knots")
         require(0 <= self.group < 2**31 and (self.kind != "text" or self.n_reserved), "groups")

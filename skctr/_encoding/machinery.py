@@ -295,8 +295,10 @@ class Machinery(BaseEstimator):
         self._vocabulary.check(self._n_fields)
         if isinstance(self._layout, DenseLayout):
             require(self._layout.fields and len(self._names) == self.n_features_in_, "columns")
-            for field in self._layout.fields:
+            require(_RULES["n_buckets"].accepts(self._layout.n_buckets), "n_buckets")
+            for index, field in enumerate(self._layout.fields):
                 field.check(self.n_features_in_, len(self._vocabulary))
+                require(field.group == index or field.kind == "text", "groups")
         else:
             self._layout.check()
         n_plain, vocabulary = self._n_fields - len(self._crosses), self._vocabulary

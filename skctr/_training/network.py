@@ -77,6 +77,7 @@ class Network:
         require_array(self.statistics, np.float32, (2, n_units), "network statistics")
         require_array(self.moments, np.float32, (2, None), "network moments")
         require(self.moments.shape[1] in (0, len(self.parameters)), "network moments")
+        require(self.n_steps >= 0, "network steps")
 
     def layers(self, flat: np.ndarray) -> list[Layer]:
         layers, start = [], 0
