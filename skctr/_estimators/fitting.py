@@ -206,14 +206,11 @@ class Fitting(Model):
         plain training can still memorise. The weights are not kept, to save their memory.
         """
         has_pairs = self._block != "linear" and not self._heads[0].network
-        if (
-            not (has_pairs and work.validation and work.summary.n_rows in RIVAL_ROWS)
-            or self.n_iter_
-        ):
+        comparable = work.validation and work.summary.n_rows in RIVAL_ROWS and not self.n_iter_
+        if not (has_pairs and comparable):
             return new_history()
-        history = self._run(work, self._heads, self._rival_trainers(work, work.chosen, rng))[
-            0
-        ].history
+        trainers = self._rival_trainers(work, work.chosen, rng)
+        history = self._run(work, self._heads, trainers)[0].history
         self._start(work.summary, rng)
         return history
 
