@@ -1,15 +1,18 @@
 """How kernels are compiled, cached and composed."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
 import numpy as np
 from numba import config
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import overload, register_jitable
@@ -24,27 +27,49 @@ _OPTIONS = {
 # Full fastmath would assume that NaN never occurs.
 _FAST = {"fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}}
 _INLINE = {**_OPTIONS, **_FAST, "forceinline": True, "no_cpython_wrapper": True}
+_IMPLEMENTED: set[tuple[str, str]] = set()  # a class's name, and a module with code for it
 
 
 @cache
-def _sources() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+def _sources(module: str) -> frozenset[str]:
+    """Return the text of a kernel module and of those that it imports."""
+    text = Path(__file__).with_name(f"{module.rpartition('.')[2]}.py").read_text(encoding="utf-8")
+    return frozenset([text]).union(*map(_sources, re.findall(r"^from \.(\w+) import", text, re.M)))
+
+
+class _Cache(FunctionCache):
+    """The cache only saves time, so a damaged file or a full disk means compiling again."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a cut file can raise nearly anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):
+            super().save_overload(sig, data)
 
 
 class _Kernel(CPUDispatcher):
-    """A dispatcher that gives every specialisation a cache file of its own.
+    """A dispatcher that gives every specialisation, on every processor, a cache file of its own.
 
     numba keys its cache on the kernel's file alone, so it would run stale code after a change to a
-    callee, and two processes that compile different signatures can corrupt a shared index.
+    callee. And two processes that add different entries to one index can corrupt it.
     """
 
     def compile(self, sig: Any) -> Any:
-        identity = _sources() + f"{sig} {config.BOUNDSCHECK} {numba.__version__}".encode()
+        used = [module for name, module in _IMPLEMENTED if f"{name}(" in str(sig)]
+        sources = sorted(_sources(self.py_func.__module__).union(*map(_sources, used)))
         with global_compiler_lock:
-            digest = hashlib.sha256(identity).hexdigest()[:16]
+            processor = self.targetctx.codegen().magic_tuple()
+            identity = f"{sources} {sig} {processor} {config.BOUNDSCHECK} {numba.__version__}"
+            digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
             self.py_func.__qualname__ = f"{self.py_func.__name__}_{digest}"
             with suppress(RuntimeError):  # no writable folder: compile in every process
-                self.enable_caching()
+                self._cache = _Cache(self.py_func)
             return super().compile(sig)
 
 
@@ -68,16 +93,18 @@ def exact_inline(function: Function) -> Function:
     return register_jitable(**{**_INLINE, "fastmath": False})(function)
 
 
-def implements(generic: Function, block: type) -> Callable[[Function], Function]:
-    """Use the decorated function for `generic` where its first argument is a `block`.
+def implements(generic: Function, kind: type) -> Callable[[Function], Function]:
+    """Use the decorated function for `generic` where its first argument is a `kind`.
 
     The choice is made at compile time, so one loop serves every model as a fused kernel.
     """
 
     def register(function: Function) -> Function:
+        _IMPLEMENTED.add((kind.__name__, function.__module__))
+
         @overload(generic, jit_options=_INLINE, strict=False)
         def choose(*arguments: Any) -> Function | None:
-            return function if arguments[0].instance_class is block else None
+            return function if arguments[0].instance_class is kind else None
 
         return function
 
