@@ -5,13 +5,20 @@ from pathlib import Path
 
 import pandas as pd
 
-CLICK_SETS = ["criteo", "avazu", "amazon", "adult", "ml100k", "frappe"]
+RANDOM_SPLITS = ["criteo", "avazu", "amazon", "adult", "ml100k", "frappe", "anime", "airline"]
+CLICK_SETS = [*RANDOM_SPLITS, "kuairand", "kick", "talkingdata", "coupons", "assistments"]
 
-# Only the peers are told which columns hold quantities.
+# Only the peers are told which columns hold quantities. Each is a pattern of column names.
 QUANTITIES = {
-    "criteo": [f"I{i}" for i in range(1, 14)],
-    "adult": ["age", "fnlwgt", "education_num", "capital_gain", "capital_loss", "hours_per_week"],
-    "ml100k": ["age", "year"],
+    "criteo": r"I\d+",
+    "adult": "age|fnlwgt|education_num|capital_gain|capital_loss|hours_per_week",
+    "ml100k": "age|year",
+    "anime": "episodes",
+    "airline": "distance",
+    "kuairand": r"hourmin|video_duration|server_\w+|\w+_user_num|register_days",
+    "kick": r"VehYear|VehicleAge|VehOdo|MMR\w+|VehBCost|WarrantyCost",
+    "coupons": "income_bracket",
+    "assistments": "step",
 }
 
 
@@ -38,3 +45,15 @@ def click_task(name, splits=("train", "test")):
         else:
             parts += [frame.drop(columns="label"), frame["label"].to_numpy()]
     return parts
+
+
+def for_trees(name, X):
+    """Return `X` with ids as text and times as seconds, hour and weekday, and the ids' names."""
+    times = X.select_dtypes("datetime")
+    ids = X.drop(columns=times.columns).columns
+    ids = ids[~ids.str.fullmatch(QUANTITIES.get(name, ""))].tolist()
+    X = X.drop(columns=times.columns).astype(dict.fromkeys(ids, str)).fillna(dict.fromkeys(ids, ""))
+    for column, time in times.items():
+        X[f"{column} seconds"] = (time - pd.Timestamp(0)).dt.total_seconds()
+        X[f"{column} hour"], X[f"{column} weekday"] = time.dt.hour, time.dt.weekday
+    return X, ids
