@@ -12,7 +12,7 @@ from .._kernels.rows import stack
 from .._training.merging import Change, change_between
 from .._training.network import Network
 from .._training.recipe import Recipe
-from .._training.threads import Team, one_blas_thread
+from .._training.threads import ThreadPool, one_blas_thread
 from .._training.trainers import build_trainers
 from .._training.weights import Weights
 from .agreement import Partition
@@ -88,8 +88,8 @@ def learn(
     weights, sample, rng = start.copy(), block.sample, np.random.default_rng(seed)
     (trainer,) = build_trainers([weights], sample.rows, [task.targets(sample)[head]], recipe, rng)
     vars(trainer).update(state)
-    with Team(recipe.n_threads) as team, one_blas_thread(), np.errstate(all="ignore"):
-        loss = trainer._run(rng.permutation(len(sample.y)), team)
+    with ThreadPool(recipe.n_threads) as threads, one_blas_thread(), np.errstate(all="ignore"):
+        loss = trainer._run(rng.permutation(len(sample.y)), threads)
     return Lesson(
         loss, len(sample.y), change_between(start, weights, block.features), weights.network
     )

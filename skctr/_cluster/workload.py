@@ -11,7 +11,7 @@ from .._estimators.pointwise import Pointwise
 from .._estimators.workload import PROBE_ROWS, Summary, Visits, Workload
 from .._training.merging import Merger, merge_networks
 from .._training.recipe import Recipe
-from .._training.threads import Team
+from .._training.threads import ThreadPool
 from .._training.trainers import Trainer
 from .._training.weights import Weights
 from . import blocks
@@ -178,7 +178,7 @@ class _RoundTrainer(Trainer):
         super().__init__(weights, 0, recipe, rng)
         self.work, self.head, self.merger = work, head, Merger(*weights.factors.shape)
 
-    def _run(self, order: np.ndarray, team: Team) -> float:
+    def _run(self, order: np.ndarray, threads: ThreadPool) -> float:
         return sum(self._round(self.work.rounds[unit]) for unit in order)
 
     def _round(self, placed: list[Placed]) -> float:

@@ -64,7 +64,7 @@ class Field:
 
 
 @contextmanager
-def blame(name: str) -> Iterator[None]:
+def error_context(name: str) -> Iterator[None]:
     """Name the column in any complaint about its cells."""
     try:
         yield
@@ -146,7 +146,7 @@ def _one_hot_cells(field: Field, table: Table) -> Cells:
     """Return the columns that are on in each row as a list, keyed by position."""
     rows, weights = [], []
     for source in field.sources:
-        with blame(table.names[source]):
+        with error_context(table.names[source]):
             keys = read_cells(table.columns[source]).keys
             if len(keys) != table.n_rows or is_name(keys).any():
                 raise TypeError("it should hold 0 and 1")
@@ -190,7 +190,7 @@ def field_cells(field: Field, table: Table, n_buckets: int | None) -> Cells:
                 "its long ids were rounded to floats; read it as Int64, UInt64 or text"
             )
     except (ValueError, ArithmeticError, TypeError):
-        with blame(field.name):  # entered late, as it is slow beside reading one row
+        with error_context(field.name):  # entered late, as it is slow beside reading one row
             raise
     if n_buckets and field.kind in ("ids", "list"):
         buckets = (tags_of(0, cells.keys) >> 1) % n_buckets
@@ -295,7 +295,7 @@ def _one_hot_runs(table: Table, settings: Settings) -> list[list[int]]:
     taken = None
     judge = not settings.streaming or table.n_rows >= SETTLED
     for position, column in enumerate(table.columns):
-        with blame(table.names[position]):
+        with error_context(table.names[position]):
             on = _indicator(column) if judge and position not in settings.kinds else None
         if on is not None and taken is not None and not (on & taken).any():
             runs[-1].append(position)
@@ -313,6 +313,6 @@ def plan_fields(table: Table, signal: np.ndarray | None, settings: Settings) -> 
         if len(run) > 1:
             fields.append(Field(f"{name}..{table.names[run[-1]]}", "one-hot", run))
         else:
-            with blame(name):
+            with error_context(name):
                 fields.append(_plan_column(name, run[0], table.columns[run[0]], signal, settings))
     return fields

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._kernels.keys import distinct
 from .cells import read_cells
-from .columns import blame
+from .columns import error_context
 from .table import Table, objects, read
 from .vocabulary import tags_of
 
@@ -26,7 +26,7 @@ def table_groups(X: Any, positions: list[int]) -> np.ndarray:
         return distinct(_row_digests(part.indptr, part.indices.astype(float), part.data))[0]
     digests = np.zeros(X.n_rows, np.uint64)
     for position in positions:
-        with blame(X.names[position]):
+        with error_context(X.names[position]):
             cells = read_cells(X.columns[position])
         digests *= np.uint64(0x9E3779B97F4A7C15)
         if cells.offsets is None:

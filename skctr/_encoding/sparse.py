@@ -15,7 +15,7 @@ from .._kernels.keys import NOT_FOUND
 from .._kernels.rows import Rows, keep_entries
 from .._validation import require, require_array
 from .cells import is_number, read_cells
-from .columns import blame
+from .columns import error_context
 from .numbers import raw_scales
 from .table import Table
 from .vocabulary import Census, Vocabulary
@@ -48,7 +48,7 @@ def as_matrix(X: Any) -> Any:
 
 
 def _numbers(table: Table, position: int) -> np.ndarray:
-    with blame(table.names[position]):
+    with error_context(table.names[position]):
         cells = read_cells(table.columns[position])
         if cells.offsets is not None or not is_number(cells.keys).all():
             raise ValueError(

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from .._encoding.cells import read_cells
-from .._encoding.columns import Field, blame
+from .._encoding.columns import Field, error_context
 from .._encoding.dense import DenseLayout, encode_keys
 from .._encoding.encoder import FieldEncoder
 from .._encoding.table import Table, align, first_row, objects, read
@@ -81,7 +81,7 @@ def _encode_sides(encoder: FieldEncoder, record: dict[str, Any], table: Table) -
             raise ValueError(f"The one-hot columns {field.name} must all be on one side.")
     parts = []
     if simple := fields["simple"]:  # read as one column, which is many times quicker
-        with blame("context"):
+        with error_context("context"):
             keys = read_cells(
                 objects([shared.columns[field.sources[0]][0] for field in simple])
             ).keys

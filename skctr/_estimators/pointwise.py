@@ -8,7 +8,7 @@ from .._encoding.table import read
 from .._kernels.orders import shuffled
 from .._kernels.rows import UNWEIGHTED, Rows
 from .._training.epochs import check_finite
-from .._training.threads import Team, one_blas_thread
+from .._training.threads import ThreadPool, one_blas_thread
 from .base import read_sample_weight
 from .candidates import candidate_scores
 from .fitting import Fitting
@@ -161,8 +161,8 @@ class Pointwise(Fitting):
             work, self._add_visits(visits), rng, cools=self.alpha == "auto"
         )
         order = shuffled(work.chosen, rng)
-        with Team(self._n_threads) as team, one_blas_thread(), np.errstate(all="ignore"):
-            summed = float(np.mean([trainer.run(order, team) for trainer in trainers]))
+        with ThreadPool(self._n_threads) as threads, one_blas_thread(), np.errstate(all="ignore"):
+            summed = float(np.mean([trainer.run(order, threads) for trainer in trainers]))
         check_finite(summed)
         if len(rows.features) >= rows.n_features // 8:  # else it would outweigh the chunk's work
             self._fill_unknowns()

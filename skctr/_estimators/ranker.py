@@ -15,7 +15,7 @@ from .._training import retrieval
 from .._training.epochs import Epochs, check_finite
 from .._training.pairs import Pairs
 from .._training.recipe import Recipe
-from .._training.threads import Team, one_blas_thread
+from .._training.threads import ThreadPool, one_blas_thread
 from .._training.trainers import Trainer
 from .._training.weights import Weights
 from .._validation import NONE, Rule, integer, require
@@ -178,8 +178,8 @@ class Ranker(PairReading):
             if pairs.gains().any():
                 loss_before = 1 - model._quality(model._heads, pairs, None)
                 trainer, examples = model._trainer(pairs, rng)
-                with Team(model._n_threads) as team, one_blas_thread():
-                    train_loss = trainer.run(rng.permutation(examples), team) / len(examples)
+                with ThreadPool(model._n_threads) as threads, one_blas_thread():
+                    train_loss = trainer.run(rng.permutation(examples), threads) / len(examples)
                 check_finite(train_loss)
                 model._fill_unknowns()
             model._record_chunk(train_loss, loss_before)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._encoding.cells import is_name, is_number, read_cells
-from .._encoding.columns import blame, text_kind
+from .._encoding.columns import error_context, text_kind
 from .._encoding.numbers import spaced
 from .._encoding.table import Table, align, locate, objects, read, take_cells
 from .._encoding.words import looks_like_text
@@ -47,7 +47,7 @@ def choose_sides(X: Any, query: Any, document: Any, has_qid: bool) -> tuple[list
 
 def column_kind(table: Table, position: int) -> str | None:
     """Return "text" for words, "ids" for whole numbers of an integer type, and otherwise None."""
-    with blame(table.names[position]):
+    with error_context(table.names[position]):
         column = take_cells(table.columns[position], spaced(table.n_rows, 1000))
         cells = read_cells(column)
         if cells.offsets is not None:

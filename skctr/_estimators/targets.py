@@ -53,7 +53,7 @@ class Task:
             losses = logsumexp(logs, axis=0) - logs[sample.y, np.arange(len(sample.y))]
             return float(np.average(losses, weights=sample.row_weights))
         pairs = zip(scores, self.targets(sample), strict=True)
-        summed = np.mean([apply_loss(self.loss, own, *targets[1:])[0] for own, targets in pairs])
+        summed = np.mean([apply_loss(self.loss, own, *targets[1:3])[0] for own, targets in pairs])
         return self.report(float(summed / (sample.weights.sum(dtype=float) or len(sample.y))))
 
     def _scores(self, sample: Sample, heads: list[Weights]) -> np.ndarray:

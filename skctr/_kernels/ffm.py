@@ -14,7 +14,7 @@ from numpy import float32
 from .jit import implements, inline
 from .linear import Linear, linear_term
 from .optimisers import Optimiser, update
-from .posteriors import Noise, drawn, stepped
+from .posteriors import Noise, sample_factors, updated_factors
 from .rows import Rows, coming_feature, entries, value
 from .sweep import backward, forward
 from .vectors import (
@@ -102,7 +102,9 @@ def _gather(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) ->
             _prefetch_factors(model, coming, length)
             own = np.intp(field) * width_of(lanes)
             inside += (
-                x * drawn(model, rows, feature, entry, own, lanes, noise) * load(before, own, lanes)
+                x
+                * sample_factors(model, rows, feature, entry, own, lanes, noise)
+                * load(before, own, lanes)
             )
         model.counts[field] += 1
         if before == nothing and x == 1 and noise is None:
@@ -113,7 +115,8 @@ def _gather(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) ->
             store(
                 strip,
                 at,
-                x * drawn(model, rows, feature, entry, at, wide, noise) + load(before, at, wide),
+                x * sample_factors(model, rows, feature, entry, at, wide, noise)
+                + load(before, at, wide),
             )
     return total(inside)
 
@@ -131,8 +134,8 @@ def _forward(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) -
         coming = coming_feature(rows, entry, lead)
         prefetch(model.records, coming * model.records.shape[1])
         prefetch(rows.fields, coming)
-        term, doubt = linear_term(model, rows, entry, noise)
-        score, variance = score + term, variance + doubt
+        term, term_variance = linear_term(model, rows, entry, noise)
+        score, variance = score + term, variance + term_variance
     pairs, selves = zeros(wide), zeros(lanes)
     for first in range(0, len(model.strips), len(model.group)):
         others, at = items_from(model.strips, first, model.group), first * width
@@ -166,11 +169,11 @@ def _backward(
     row: int,
     noise: Noise | None,
     optimiser: Optimiser,
-    slope: float32,
-    energy: float32,
+    gradient: float32,
+    increment: float32,
 ) -> None:
     lanes, wide, length = model.lanes, model.wide, model.factors.shape[1]
-    scale = pair(energy, energy * model.share)
+    scale = pair(increment, increment * model.share)
     for entry in entries(rows, row):
         feature, x = rows.features[entry], value(rows, entry)
         field = rows.fields[feature]
@@ -180,18 +183,20 @@ def _backward(
         )
         norms = load(model.norms, own, lanes)
         if model.counts[field] > 1:
-            neighbours = load(model.strips[field], own, lanes) - x * drawn(
+            neighbours = load(model.strips[field], own, lanes) - x * sample_factors(
                 model, rows, feature, entry, own, lanes, noise
             )
             store(partners, own, neighbours)
             norms += neighbours * neighbours
-        energies = x * x * scale * pair(1, abs(total(norms)))
-        pace = update(optimiser, model.records, feature, energies, slope * x, optimiser.l1)
+        increments = x * x * scale * pair(1, abs(total(norms)))
+        step = update(optimiser, model.records, feature, increments, gradient * x, optimiser.l1)
         target = address(model.factors, np.intp(feature) * length, length)
         for at in range(0, length, width_of(wide)):
-            gradient = load(partners, at, wide)
+            direction = load(partners, at, wide)
             store(
                 target,
                 at,
-                stepped(model, rows, feature, at, wide, noise, pace, slope * x, gradient),
+                updated_factors(
+                    model, rows, feature, at, wide, noise, step, gradient * x, direction
+                ),
             )

@@ -8,7 +8,7 @@ from numpy import float32
 from .jit import implements, inline
 from .linear import Linear, linear_term
 from .optimisers import Optimiser, update
-from .posteriors import Noise, drawn, stepped
+from .posteriors import Noise, sample_factors, updated_factors
 from .rows import Rows, coming_feature, entries, first_feature, next_feature, value
 from .sweep import backward, forward
 from .vectors import (
@@ -61,9 +61,9 @@ def _forward(model: FM, rows: Rows, row: int, lead: int, noise: Noise | None) ->
     score = variance = float32(0)
     for entry in entries(rows, row):
         prefetch_feature(model, coming_feature(rows, entry, lead))
-        term, doubt = linear_term(model, rows, entry, noise)
-        score, variance = score + term, variance + doubt
-        vector = value(rows, entry) * drawn(
+        term, term_variance = linear_term(model, rows, entry, noise)
+        score, variance = score + term, variance + term_variance
+        vector = value(rows, entry) * sample_factors(
             model, rows, rows.features[entry], entry, 0, model.lanes, noise
         )
         if noise is not None:
@@ -83,23 +83,25 @@ def _backward(
     row: int,
     noise: Noise | None,
     optimiser: Optimiser,
-    slope: float32,
-    energy: float32,
+    gradient: float32,
+    increment: float32,
 ) -> None:
     width, lanes = width_of(model.lanes), model.lanes
     summed = load(model.sums, 0, lanes)
-    scale = pair(energy, energy * model.share)
+    scale = pair(increment, increment * model.share)
     # For a step size, the whole row's norm can stand in for that of each feature's partners.
-    energies = scale * pair(1, total(summed * summed))
+    increments = scale * pair(1, total(summed * summed))
     following, slot = first_feature(rows, row), 0
     for entry in entries(rows, row):
         feature, following, x = following, next_feature(rows, entry), value(rows, entry)
         if noise is None:
-            others = summed - x * drawn(model, rows, feature, entry, 0, lanes, None)
+            others = summed - x * sample_factors(model, rows, feature, entry, 0, lanes, None)
         else:  # learned priors need the true curvature
             slot += width
             others = summed - load(model.sums, slot, lanes)
-            energies = scale * pair(1, total(others * others))
-        pace = update(optimiser, model.records, feature, x * x * energies, slope * x, optimiser.l1)
-        moved = stepped(model, rows, feature, 0, lanes, noise, pace, slope * x, others)
+            increments = scale * pair(1, total(others * others))
+        step = update(
+            optimiser, model.records, feature, x * x * increments, gradient * x, optimiser.l1
+        )
+        moved = updated_factors(model, rows, feature, 0, lanes, noise, step, gradient * x, others)
         store(model.factors, np.intp(feature) * width, moved)

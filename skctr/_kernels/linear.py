@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32
 
 from .jit import implements, inline
-from .optimisers import LINEAR_SPREAD, WEIGHT, Optimiser, update
+from .optimisers import LINEAR_STD, WEIGHT, Optimiser, update
 from .posteriors import Noise
 from .rows import Rows, coming_feature, entries, first_feature, next_feature, value
 from .sweep import backward, forward
@@ -31,8 +31,8 @@ class Linear(NamedTuple):
 def linear_term(model: Any, rows: Rows, entry: int, noise: Noise | None) -> tuple[float32, float32]:
     """Return `w_i x_i` and its variance under noise."""
     feature, x = rows.features[entry], value(rows, entry)
-    spread = float32(0) if noise is None else x * model.records[feature, LINEAR_SPREAD]
-    return x * model.records[feature, WEIGHT], spread * spread
+    std = float32(0) if noise is None else x * model.records[feature, LINEAR_STD]
+    return x * model.records[feature, WEIGHT], std * std
 
 
 @implements(forward, Linear)
@@ -40,8 +40,8 @@ def _forward(model: Linear, rows: Rows, row: int, lead: int, noise: Noise | None
     score = variance = float32(0)
     for entry in entries(rows, row):
         prefetch(model.records, coming_feature(rows, entry, lead) * model.records.shape[1])
-        term, doubt = linear_term(model, rows, entry, noise)
-        score, variance = score + term, variance + doubt
+        term, term_variance = linear_term(model, rows, entry, noise)
+        score, variance = score + term, variance + term_variance
     return score, variance
 
 
@@ -52,11 +52,11 @@ def _backward(
     row: int,
     noise: Noise | None,
     optimiser: Optimiser,
-    slope: float32,
-    energy: float32,
+    gradient: float32,
+    increment: float32,
 ) -> None:
-    energies = pair(energy, 0)
+    increments = pair(increment, 0)
     following = first_feature(rows, row)
     for entry in entries(rows, row):
         feature, following, x = following, next_feature(rows, entry), value(rows, entry)
-        update(optimiser, model.records, feature, x * x * energies, slope * x, optimiser.l1)
+        update(optimiser, model.records, feature, x * x * increments, gradient * x, optimiser.l1)

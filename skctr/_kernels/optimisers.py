@@ -27,7 +27,7 @@ from .vectors import (
 
 # The columns of a feature's record. Eight floats, so that a record never spans two cache lines.
 WEIGHT, RESERVE, LINEAR_SUM, FACTOR_SUM = range(4)
-LINEAR_DECAY, FACTOR_DECAY, LINEAR_SPREAD, FACTOR_CURVATURE = range(4, 8)
+LINEAR_DECAY, FACTOR_DECAY, LINEAR_STD, FACTOR_CURVATURE = range(4, 8)
 RECORD = 8
 SUMS = slice(LINEAR_SUM, FACTOR_SUM + 1)
 DECAYS = slice(LINEAR_DECAY, FACTOR_DECAY + 1)
@@ -54,16 +54,16 @@ class Optimiser(NamedTuple):
         return Optimiser(none, none, linear, factor, float32(l1))
 
 
-class Pace(NamedTuple):
-    """How one visit moves a feature's factors."""
+class Step(NamedTuple):
+    """How one row moves a feature's factors."""
 
-    step: float32
+    size: float32
     decay: float32
-    inertia: float32  # r^2
+    preconditioner: float32  # r^2
 
 
 @inline
-def braced(optimiser: Optimiser, weight: float32) -> Optimiser:
+def with_clipped_step(optimiser: Optimiser, weight: float32) -> Optimiser:
     """Keep the first steps on a heavy row as short as those on a row of weight 1."""
     extra = float32(FIRST_SUM) * (weight * weight - float32(1)) if weight > 1 else float32(0)
     linear, factor, linear_base, factor_base, l1 = optimiser
@@ -72,7 +72,7 @@ def braced(optimiser: Optimiser, weight: float32) -> Optimiser:
 
 @inline
 def accumulate(
-    optimiser: Optimiser, records: np.ndarray, feature: int, energies: Vector
+    optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector
 ) -> tuple[Vector, Vector, Vector]:
     """Add to AdaGrad's sums for a feature's weight and, one for them all, its factors.
 
@@ -80,14 +80,14 @@ def accumulate(
     """
     at = np.intp(feature) * RECORD
     sums, decays = (
-        load(records, at + LINEAR_SUM, PAIR) + energies,
+        load(records, at + LINEAR_SUM, PAIR) + increments,
         load(records, at + LINEAR_DECAY, PAIR),
     )
     store(records, at + LINEAR_SUM, sums)
-    inertias = pair(optimiser.linear_growth, optimiser.factor_growth) * sums + pair(
+    preconditioners = pair(optimiser.linear_growth, optimiser.factor_growth) * sums + pair(
         optimiser.linear_base, optimiser.factor_base
     )
-    return rough_inverse_root(inertias + decays * decays), decays, inertias
+    return rough_inverse_root(preconditioners + decays * decays), decays, preconditioners
 
 
 @inline
@@ -95,12 +95,12 @@ def update(
     optimiser: Optimiser,
     records: np.ndarray,
     feature: int,
-    energies: Vector,
+    increments: Vector,
     gradient: float32,
     l1: float32,
-) -> Pace:
-    """Update a feature's sums and its linear weight, and return the pace of its factors."""
-    steps, decays, inertias = accumulate(optimiser, records, feature, energies)
+) -> Step:
+    """Update a feature's sums and its linear weight, and return the step for its factors."""
+    steps, decays, preconditioners = accumulate(optimiser, records, feature, increments)
     step, weight = item(steps, 0), records[feature, WEIGHT]
     weight -= step * (gradient + item(decays, 0) * weight)
     if l1 > 0:
@@ -109,4 +109,4 @@ def update(
         records[feature, RESERVE] = reserve
         weight = float32(0) if wanted == reserve or step < 1e-15 else step * (wanted - reserve)
     records[feature, WEIGHT] = weight
-    return Pace(item(steps, 1), item(decays, 1), item(inertias, 1))
+    return Step(item(steps, 1), item(decays, 1), item(preconditioners, 1))

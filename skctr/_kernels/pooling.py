@@ -7,8 +7,8 @@ from numpy import float32
 
 from .fm import FM, prefetch_feature
 from .jit import kernel
-from .optimisers import Optimiser, Pace, accumulate
-from .posteriors import Noise, drawn, stepped
+from .optimisers import Optimiser, Step, accumulate
+from .posteriors import Noise, sample_factors, updated_factors
 from .rows import Rows, coming_feature, entries, value
 from .sweep import look_ahead
 from .vectors import item, load, pair, store, total, width_of
@@ -35,7 +35,7 @@ def pool(
             if place < 0:
                 continue
             at = position * out.shape[1] + place
-            term = x * drawn(table, rows, feature, entry, 0, table.lanes, noise)
+            term = x * sample_factors(table, rows, feature, entry, 0, table.lanes, noise)
             store(out, at, load(out, at, table.lanes) + term)
             if feature < len(wiring.levels) and wiring.level_places[feature] >= 0:
                 out[position, wiring.level_places[feature]] += x * wiring.levels[feature]
@@ -64,8 +64,10 @@ def unpool(
             if place < 0:
                 continue
             gradient = load(gradients, position * gradients.shape[1] + place, lanes)
-            energies = pair(0, table.share * x * x * total(gradient * gradient))
-            steps, decays, inertias = accumulate(optimiser, table.records, feature, energies)
-            pace = Pace(item(steps, 1), item(decays, 1) * float32(decay), item(inertias, 1))
-            moved = stepped(table, rows, feature, 0, lanes, noise, pace, x, gradient)
+            increments = pair(0, table.share * x * x * total(gradient * gradient))
+            steps, decays, preconditioners = accumulate(
+                optimiser, table.records, feature, increments
+            )
+            step = Step(item(steps, 1), item(decays, 1) * float32(decay), item(preconditioners, 1))
+            moved = updated_factors(table, rows, feature, 0, lanes, noise, step, x, gradient)
             store(table.factors, np.intp(feature) * width_of(lanes), moved)

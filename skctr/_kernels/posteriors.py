@@ -10,7 +10,7 @@ import numpy as np
 from numpy import float32, uint64
 
 from .jit import inline, kernel
-from .optimisers import FACTOR_CURVATURE, Pace
+from .optimisers import FACTOR_CURVATURE, Step
 from .rows import Rows
 from .vectors import Lanes, Vector, load, rough_inverse_root
 
@@ -21,7 +21,7 @@ class Noise(NamedTuple):
     draws: np.ndarray  # float32 (N_DRAWS or more, width): normal, and zero past n_factors
     seed: int  # odd, and as wide as an int64 allows
     precisions: np.ndarray  # float32 (n_fields, row_length)
-    pulls: np.ndarray  # the same shape, and 1 on average
+    curvature_shares: np.ndarray  # the same shape, and 1 on average
 
 
 @inline
@@ -31,7 +31,7 @@ def pick_draw(noise: Noise, position: int) -> Any:
 
 
 @inline
-def drawn(
+def sample_factors(
     model: Any, rows: Rows, feature: int, entry: int, at: int, lanes: Lanes, noise: Noise | None
 ) -> Vector:
     """Return a feature's factors from `at` on, drawn from their posterior if there is noise."""
@@ -39,22 +39,24 @@ def drawn(
     vector = load(model.factors, np.intp(feature) * length + at, lanes)
     if noise is not None:
         place = np.intp(rows.fields[feature]) * length + at
-        curvatures = model.records[feature, FACTOR_CURVATURE] * load(noise.pulls, place, lanes)
-        spreads = rough_inverse_root(load(noise.precisions, place, lanes) + curvatures)
+        curvatures = model.records[feature, FACTOR_CURVATURE] * load(
+            noise.curvature_shares, place, lanes
+        )
+        stds = rough_inverse_root(load(noise.precisions, place, lanes) + curvatures)
         draw = load(noise.draws, pick_draw(noise, entry) * noise.draws.shape[1] + at, lanes)
-        vector += spreads * draw
+        vector += stds * draw
     return vector
 
 
 @inline
-def stepped(
+def updated_factors(
     model: Any,
     rows: Rows,
     feature: int,
     at: int,
     lanes: Lanes,
     noise: Noise | None,
-    pace: Pace,
+    step: Step,
     scale: float32,
     direction: Vector,
 ) -> Vector:
@@ -62,9 +64,9 @@ def stepped(
     length = model.factors.shape[1]
     vector = load(model.factors, np.intp(feature) * length + at, lanes)
     if noise is None:
-        return (float32(1) - pace.step * pace.decay) * vector - (pace.step * scale) * direction
-    decays = pace.decay * load(noise.precisions, np.intp(rows.fields[feature]) * length + at, lanes)
-    return vector - rough_inverse_root(pace.inertia + decays * decays) * (
+        return (float32(1) - step.size * step.decay) * vector - (step.size * scale) * direction
+    decays = step.decay * load(noise.precisions, np.intp(rows.fields[feature]) * length + at, lanes)
+    return vector - rough_inverse_root(step.preconditioner + decays * decays) * (
         scale * direction + decays * vector
     )
 
@@ -74,20 +76,20 @@ def sum_evidence(
     factors: np.ndarray,
     fields: np.ndarray,
     curvatures: np.ndarray,
-    visits: np.ndarray,
+    counts: np.ndarray,
     precisions: np.ndarray,
-    pulls: np.ndarray,
+    curvature_shares: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     """Sum four things by field and factor, over the features.
 
     They are the share that the data determines, the square, and the square and the posterior
-    variance weighted by `visits`.
+    variance weighted by `counts`.
     """
     for feature in range(len(fields)):
-        field, curvature, weight = fields[feature], curvatures[feature], visits[feature]
+        field, curvature, weight = fields[feature], curvatures[feature], counts[feature]
         for at in range(factors.shape[1]):
-            met = curvature * pulls[field, at]
+            met = curvature * curvature_shares[field, at]
             variance = float32(1) / (precisions[field, at] + met)
             square = factors[feature, at] * factors[feature, at]
             sums[0, field, at] += met * variance

@@ -11,16 +11,19 @@ from numpy import float32
 
 from .jit import inline, kernel
 from .losses import evaluate
-from .optimisers import WEIGHT, Optimiser, braced, update
+from .optimisers import WEIGHT, Optimiser, update, with_clipped_step
 from .posteriors import Noise, pick_draw
 from .rows import Rows
 from .vectors import LINE, pair, prefetch
+
+NO_OFFSETS = np.empty(0, np.float32)
 
 
 class Targets(NamedTuple):
     loss: int
     values: np.ndarray  # float32 (n_rows,)
     weights: np.ndarray  # float32 (n_rows,), or empty when every weight is 1
+    offsets: np.ndarray = NO_OFFSETS  # float32 (n_rows,): added to the scores; empty for none
 
 
 def forward(
@@ -39,8 +42,8 @@ def backward(
     row: int,
     noise: Noise | None,
     optimiser: Optimiser,
-    slope: float32,
-    energy: float32,
+    gradient: float32,
+    increment: float32,
 ) -> None:
     """Update the weights of the row that `forward` saw last."""
     raise TypeError("Only kernels call this.")
@@ -104,14 +107,20 @@ def sweep(
         score = score_at(model, rows, order, position, noise)
         if len(other_scores):
             score += other_scores[position]
-        cost, slope, curvature = evaluate(targets.loss, np.float64(score), target)
-        energy = slope * slope
+        if len(targets.offsets):
+            score += targets.offsets[row]
+        cost, gradient, curvature = evaluate(targets.loss, np.float64(score), target)
+        increment = gradient * gradient
         if noise is not None:
-            # Learned priors read curvature off the accumulators. The slope still bounds the step.
-            energy = curvature if 25 * curvature > energy else energy / 25
+            # Learned priors read curvature off the accumulators.
+            # A large gradient still bounds the step.
+            increment = curvature if 25 * curvature > increment else increment / 25
         summed += weight * cost
-        weighted_slope, weighted_energy = float32(weight * slope), float32(weight * weight * energy)
-        own = braced(optimiser, weight)
-        update(own, model.bias, 0, pair(weighted_energy, 0), weighted_slope, float32(0))
-        backward(model, rows, row, noise, own, weighted_slope, weighted_energy)
+        weighted_gradient, weighted_increment = (
+            float32(weight * gradient),
+            float32(weight * weight * increment),
+        )
+        own = with_clipped_step(optimiser, weight)
+        update(own, model.bias, 0, pair(weighted_increment, 0), weighted_gradient, float32(0))
+        backward(model, rows, row, noise, own, weighted_gradient, weighted_increment)
     return summed

@@ -37,7 +37,7 @@ def solve(
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         coef = point * units
-        loss, slopes, curvatures = apply_loss(targets.loss, matrix @ coef, *targets[1:])
+        loss, slopes, curvatures = apply_loss(targets.loss, matrix @ coef, *targets[1:3])
         last.update(point=point.copy(), curvatures=curvatures)
         return (loss + penalties @ coef**2 / 2) / total, (
             matrix.T @ slopes + penalties * coef

@@ -39,7 +39,7 @@ def fit_correction(
         np.array([1e30 if scale else _SCALE_PRECISION * variance, 1e-2]),
     )
     for _ in range(20):
-        _, slopes, curvatures = apply_loss(targets.loss, found @ basis, *targets[1:])
+        _, slopes, curvatures = apply_loss(targets.loss, found @ basis, *targets[1:3])
         gradient = basis @ slopes + precisions * (found - start)
         step = np.linalg.solve((basis * curvatures) @ basis.T + np.diag(precisions), gradient)
         found -= step / max(1, 2 * np.abs(step).max())

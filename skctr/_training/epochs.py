@@ -9,7 +9,7 @@ from tqdm import tqdm
 from .._kernels.dense import blend
 from .._kernels.optimisers import WEIGHT
 from .._kernels.orders import shuffled
-from .threads import Team, one_blas_thread
+from .threads import ThreadPool, one_blas_thread
 from .trainers import Trainer
 from .weights import Weights
 
@@ -73,10 +73,14 @@ class Epochs:
             self.best = [weights.copy() for weights in self.live]
         bar = tqdm(total=n_epochs * n_parts, unit="check") if self.recipe.verbose else None
         try:
-            with Team(self.recipe.n_threads) as team, one_blas_thread(), np.errstate(all="ignore"):
+            with (
+                ThreadPool(self.recipe.n_threads) as threads,
+                one_blas_thread(),
+                np.errstate(all="ignore"),
+            ):
                 for _ in range(n_epochs):
                     parts = np.array_split(shuffled(chosen, self.rng), n_parts)
-                    if not self._run_epoch(parts, total_weight, validate, team, bar):
+                    if not self._run_epoch(parts, total_weight, validate, threads, bar):
                         break
         finally:
             if bar is not None:
@@ -87,7 +91,7 @@ class Epochs:
         parts: list[np.ndarray],
         total_weight: float,
         validate: Validator | None,
-        team: Team,
+        threads: ThreadPool,
         bar: tqdm | None,
     ) -> bool:
         """Return whether to go on."""
@@ -95,7 +99,7 @@ class Epochs:
         means = np.zeros(len(self.trainers))
         for index, order in enumerate(parts, 1):
             losses = (
-                np.array([trainer.run(order, team) for trainer in self.trainers]) / total_weight
+                np.array([trainer.run(order, threads) for trainer in self.trainers]) / total_weight
             )
             check_finite(*losses)
             means += losses

@@ -8,7 +8,7 @@ from .._kernels.lists import sweep_lists
 from .._kernels.rows import owners_of
 from .pairs import Pairs
 from .recipe import Recipe
-from .threads import Team
+from .threads import ThreadPool
 from .trainers import Trainer
 from .weights import Weights
 
@@ -36,7 +36,7 @@ class ListTrainer(Trainer):
         # Where no query has two grades, the only contrast is between queries.
         self.groups = pairs.queries * bool((lowest < highest).any())
 
-    def _run(self, order: np.ndarray, team: Team) -> float:
+    def _run(self, order: np.ndarray, threads: ThreadPool) -> float:
         rows_per_call = self.weights.rows_per_call(
             self.pairs.rows(self.pairs.queries[:64], self.pairs.documents[:64])
         )
@@ -45,12 +45,14 @@ class ListTrainer(Trainer):
             starts = range(0, len(order), step)
             seeded = zip(starts, self.rng.spawn(len(starts)), strict=True)
             return sum(
-                team.run([partial(self._sampled, order[at : at + step], rng) for at, rng in seeded])
+                threads.run(
+                    [partial(self._sampled, order[at : at + step], rng) for at, rng in seeded]
+                )
             )
         order, ends = self._lists(order)
         step = rows_per_call // LONGEST_LIST + 1
         return sum(
-            team.run(
+            threads.run(
                 [
                     partial(self._labelled, order, ends[at : at + step + 1])
                     for at in range(0, len(ends) - 1, step)

@@ -16,7 +16,7 @@ from .._kernels.optimisers import (
     FACTOR_DECAY,
     FROZEN,
     LINEAR_DECAY,
-    LINEAR_SPREAD,
+    LINEAR_STD,
     LINEAR_SUM,
     SUMS,
     WEIGHT,
@@ -175,7 +175,7 @@ class LearnedPriors:
         per_visit = variance * self.heft.mean / np.maximum(self.weights.visits[self.used], 1e-3)
         records[:, LINEAR_DECAY], records[:, FACTOR_DECAY] = linear * per_visit, per_visit
         exists = records[:, LINEAR_SUM] < FROZEN
-        records[:, LINEAR_SPREAD] = exists / np.sqrt(linear + self.curvatures[:, 0] / variance)
+        records[:, LINEAR_STD] = exists / np.sqrt(linear + self.curvatures[:, 0] / variance)
         records[:, FACTOR_CURVATURE] = self.curvatures[:, 1] / variance
         self.sums = records[:, SUMS].copy()
 

@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 Task = Callable[[], Any]
 
 
-class Team:
+class ThreadPool:
     """The calling thread and `size - 1` others, which end with the `with` block.
 
     No thread outlives its work, so a process can fork at any time between calls.
@@ -23,7 +23,7 @@ class Team:
         self.size = size
         self._pool = ThreadPoolExecutor(size - 1) if size > 1 else None
 
-    def __enter__(self) -> "Team":
+    def __enter__(self) -> "ThreadPool":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -48,8 +48,8 @@ def warm_blas(n_threads: int) -> None:
     never touched is so slow that small products run at a third of their speed.
     """
     square = np.ones((640, 640), np.float32)
-    with Team(n_threads) as team:
-        team.run([lambda: square @ square] * n_threads)
+    with ThreadPool(n_threads) as threads:
+        threads.run([lambda: square @ square] * n_threads)
 
 
 @cache

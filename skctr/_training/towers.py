@@ -13,7 +13,7 @@ from .._kernels.rows import Rows
 from .network import Pass
 from .pairs import Pairs
 from .recipe import Recipe
-from .threads import Team, warm_blas
+from .threads import ThreadPool, warm_blas
 from .trainers import Trainer
 from .weights import Weights
 
@@ -54,8 +54,8 @@ class Tower(NamedTuple):
             raw[:, 0] += ~raw.any(axis=1)
             np.divide(raw, _lengths(raw), out=vectors[start : start + 256])
 
-        with Team(min(n_threads, rows.n_rows // 1024 + 1)) as team:
-            team.run([partial(fill, start) for start in range(0, rows.n_rows, 256)])
+        with ThreadPool(min(n_threads, rows.n_rows // 1024 + 1)) as threads:
+            threads.run([partial(fill, start) for start in range(0, rows.n_rows, 256)])
         return vectors
 
 
@@ -129,9 +129,9 @@ class TowerTrainer(Trainer):
         self.shares = pairs.counts()[1] / len(pairs.documents)
         self.columns = np.full(len(self.shares), -1)
 
-    def _run(self, order: np.ndarray, team: Team) -> float:
+    def _run(self, order: np.ndarray, threads: ThreadPool) -> float:
         recipe, pairs = self.recipe, self.pairs
-        warm_blas(team.size)
+        warm_blas(threads.size)
         size = min(recipe.batch_size, len(order))
         sides = [
             TowerPass(self.towers[0], pairs.query_rows, size, recipe.dropout),
@@ -144,9 +144,9 @@ class TowerTrainer(Trainer):
         ]
         optimiser, summed = self.optimiser(recipe.embedding_rate), 0.0
         for batch in np.array_split(order, -(-len(order) // size)):
-            loss, gradients = self.differentiate(batch, sides, team)
+            loss, gradients = self.differentiate(batch, sides, threads)
             summed += loss
-            team.run(
+            threads.run(
                 [
                     partial(self._update_tables, sides, gradients, optimiser),
                     partial(self._update_layers, sides),
@@ -177,7 +177,7 @@ class TowerTrainer(Trainer):
             group[0].network.update(group, recipe.dense_solver, self.pace * recipe.dense_rate)
 
     def differentiate(
-        self, batch: np.ndarray, sides: list[TowerPass], team: Team
+        self, batch: np.ndarray, sides: list[TowerPass], threads: ThreadPool
     ) -> tuple[float, list[np.ndarray]]:
         """Return a batch's loss, and for each side the gradient by its sums of embeddings."""
         pairs, rng = self.pairs, self.rng
@@ -196,7 +196,9 @@ class TowerTrainer(Trainer):
             rng.integers(2**31, size=2).tolist(),
             strict=True,
         )
-        left, right = team.run([partial(side.forward, order, seed) for side, order, seed in orders])
+        left, right = threads.run(
+            [partial(side.forward, order, seed) for side, order, seed in orders]
+        )
 
         rows = np.arange(len(batch))
         logits = (self.gamma * left) @ right.T
@@ -218,7 +220,7 @@ class TowerTrainer(Trainer):
             lambda: sides[0].backward(slopes @ right),
             lambda: sides[1].backward(slopes.T @ left),
         ]
-        return loss, team.run(tasks)
+        return loss, threads.run(tasks)
 
     def _softmax(
         self, batch: np.ndarray, documents: np.ndarray, own: np.ndarray, logits: np.ndarray

@@ -18,7 +18,7 @@ from .merging import Change, Merger
 from .network import Pass
 from .priors import LearnedPriors, Sampler
 from .recipe import Recipe
-from .threads import Team
+from .threads import ThreadPool
 from .weights import Weights, aligned_copy
 
 N_HOT = 2048  # features of which each thread has a copy
@@ -55,7 +55,7 @@ class Trainer:
     def noise(self) -> Noise | None:
         return self.sampler(self.rng) if self.sampler else None
 
-    def run(self, order: np.ndarray, team: Team) -> float:
+    def run(self, order: np.ndarray, threads: ThreadPool) -> float:
         """Learn from the rows in `order`, and return their summed loss."""
         summed, start = 0.0, 0
         self.sampler = self.priors.sampler() if self.priors else None
@@ -63,7 +63,7 @@ class Trainer:
         for share, heat in COOLING if cools else [(1.0, 1.0)]:
             self.heat = heat
             end = round(share * len(order))
-            summed += self._run(order[start:end], team)
+            summed += self._run(order[start:end], threads)
             start = end
         return summed
 
@@ -72,7 +72,7 @@ class Trainer:
         if self.priors:
             self.priors.update(average, mean_loss)
 
-    def _run(self, order: np.ndarray, team: Team) -> float:
+    def _run(self, order: np.ndarray, threads: ThreadPool) -> float:
         raise NotImplementedError
 
 
@@ -90,7 +90,7 @@ class RowTrainer(Trainer):
         super().__init__(weights, rows.longest, recipe, rng)
         self.rows, self.targets = rows, targets
 
-    def _run(self, order: np.ndarray, team: Team) -> float:
+    def _run(self, order: np.ndarray, threads: ThreadPool) -> float:
         model, optimiser = self.weights.model(self.longest), self.optimiser()
         step = self.weights.rows_per_call(self.rows)
         return sum(
@@ -147,10 +147,10 @@ class ParallelTrainer(RowTrainer):
         super().__init__(*arguments)
         self.hot, self.merger = hot, Merger(len(hot), self.weights.factors.shape[1])
 
-    def _run(self, order: np.ndarray, team: Team) -> float:
-        weights, hot, n_threads = self.weights, self.hot, team.size
+    def _run(self, order: np.ndarray, threads: ThreadPool) -> float:
+        weights, hot, n_threads = self.weights, self.hot, threads.size
         ends = _share_ends(self.rows, n_threads)
-        shares = team.run(
+        shares = threads.run(
             [partial(_share_of, order, *bounds) for bounds in pairwise(ends.tolist())]
         )
         n_rounds = max(
@@ -182,7 +182,7 @@ class ParallelTrainer(RowTrainer):
 
         for parts in zip(*(np.array_split(share, n_rounds) for share in shares), strict=True):
             noise = self.noise()
-            results = team.run(
+            results = threads.run(
                 [partial(work, thread, part, noise) for thread, part in enumerate(parts)]
             )
             self.merger.merge(weights.bias, records, factors, [change for _, change in results])
@@ -198,18 +198,18 @@ class NetworkTrainer(RowTrainer):
     updates the network, so the result does not depend on their timing.
     """
 
-    def _run(self, order: np.ndarray, team: Team) -> float:
+    def _run(self, order: np.ndarray, threads: ThreadPool) -> float:
         weights, recipe = self.weights, self.recipe
         network = weights.network
         assert network
         n_batches = -(-len(order) // recipe.batch_size)  # of even size, so never a last lone row
-        n_shards = int(np.clip(len(order) // n_batches // 32, 1, team.size))
+        n_shards = int(np.clip(len(order) // n_batches // 32, 1, threads.size))
         capacity = len(order) // (n_batches * n_shards) + 2
         passes = [Pass(network, capacity, recipe.dropout) for _ in range(n_shards)]
         models = [weights.model(self.longest) for _ in passes]
         table = weights.model(block="fm")
         optimiser, embedding_optimiser = self.optimiser(), self.optimiser(recipe.embedding_rate)
-        loss, all_targets, all_weights = self.targets
+        loss, all_targets, all_weights, _ = self.targets
 
         def differentiate(shard: int, batch: np.ndarray, noise: Noise | None, seed: int) -> tuple:
             pool(table, weights.wiring, self.rows, batch, noise, passes[shard].inputs(len(batch)))
@@ -246,7 +246,7 @@ class NetworkTrainer(RowTrainer):
         for step, first in enumerate(range(0, n_batches * n_shards, n_shards)):
             if step % 16 == 0:
                 noise = self.noise()
-            results = team.run(
+            results = threads.run(
                 [
                     partial(
                         differentiate, at - first, order[ends[at] : ends[at + 1]], noise, seeds[at]
@@ -254,7 +254,7 @@ class NetworkTrainer(RowTrainer):
                     for at in range(first, first + n_shards)
                 ]
             )
-            summed += team.run([partial(update_tables, results, noise), update_network])[0]
+            summed += threads.run([partial(update_tables, results, noise), update_network])[0]
         return summed
 
 

@@ -19,7 +19,7 @@ from .._kernels.sweep import add_scores
 from .._kernels.vectors import aligned_zeros, padded
 from .._validation import require, require_array
 from .network import Network
-from .threads import Team
+from .threads import ThreadPool
 
 BLOCKS: dict[str, Any] = {"linear": Linear, "fm": FM, "ffm": FFM}
 MOST_FACTORS = 512
@@ -225,8 +225,8 @@ class Weights:
             partial(self._score_slice, rows, start, scores[start : start + step])
             for start in starts
         ]
-        with Team(min(n_threads, len(tasks))) as team:
-            team.run(tasks)
+        with ThreadPool(min(n_threads, len(tasks))) as threads:
+            threads.run(tasks)
         return scores
 
     def _score_slice(self, rows: Rows, start: int, scores: np.ndarray) -> None:

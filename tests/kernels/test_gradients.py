@@ -17,7 +17,7 @@ from skctr._kernels.rows import UNWEIGHTED
 from skctr._kernels.sweep import Targets
 from skctr._training.network import Network, Pass
 from skctr._training.recipe import Recipe
-from skctr._training.threads import Team
+from skctr._training.threads import ThreadPool
 from skctr._training.towers import TowerPass
 from skctr._training.trainers import NetworkTrainer
 
@@ -81,7 +81,7 @@ def test_tables_get_the_whole_scores_gradient(kind, log):
     moved = weights.copy()
     NetworkTrainer(
         moved, rows, Targets(SQUARED, target, UNWEIGHTED), recipe, np.random.default_rng(0)
-    ).run(np.arange(1), Team(1))
+    ).run(np.arange(1), ThreadPool(1))
 
     def cost():
         return float(weights.scores(rows)[0] - target[0]) ** 2 / 2
@@ -134,7 +134,7 @@ def test_towers(params, labels):
 
     def differentiate():
         trainer.rng = np.random.default_rng(0)
-        return trainer.differentiate(batch, sides, Team(1))
+        return trainer.differentiate(batch, sides, ThreadPool(1))
 
     by_bags = [own.copy() for own in differentiate()[1]]
     by_layers = [side.layers and side.layers.gradients.copy() for side in sides]
