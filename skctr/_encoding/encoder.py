@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._kernels.rows import Rows
 from .dense import DenseLayout
+from .encoding import Encoding
 from .machinery import Machinery
 from .sparse import SparseLayout
 
@@ -130,6 +131,12 @@ class FieldEncoder(TransformerMixin, Machinery):
         return np.array([*given, *spelled[vocabulary.groups > 0]], object)
 
     @property
+    def encoding_(self) -> Encoding:
+        if not self.__sklearn_is_fitted__():
+            raise AttributeError("encoding_")
+        return Encoding(self)
+
+    @property
     def field_names_(self) -> list[str]:
         return [field.name for field in self._all_fields()]
 
@@ -174,3 +181,8 @@ class FieldEncoder(TransformerMixin, Machinery):
         spread = np.full((width, *by_feature.shape[1:]), fill, by_feature.dtype)
         spread[columns] = by_feature
         return spread
+
+
+def fitted_encoder(template: FieldEncoder, encoding: Encoding) -> FieldEncoder:
+    """Return an encoder with the parameters of `template` around a fitted encoding."""
+    return encoding.engine

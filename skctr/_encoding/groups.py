@@ -7,7 +7,7 @@ import numpy as np
 from .._kernels.keys import distinct
 from .cells import read_cells
 from .columns import error_context
-from .table import Table, objects, read
+from .table import Table, objects, read, take_cells
 from .vocabulary import tags_of
 
 
@@ -19,6 +19,27 @@ def _row_digests(offsets: np.ndarray, keys: np.ndarray, values: np.ndarray | Non
     return np.diff(np.append(np.uint64(0), np.cumsum(tags))[offsets])
 
 
+def column_digests(X: Table, position: int) -> np.ndarray:
+    """Return a hash of each cell of one column."""
+    with error_context(X.names[position]):
+        cells = read_cells(X.columns[position])
+    if cells.offsets is None:
+        return tags_of(0, cells.keys)
+    return _row_digests(cells.offsets, cells.keys, cells.weights)
+
+
+def time_order(X: Any) -> np.ndarray | None:
+    """Return the times of a column that the rows are nearly sorted by, if there is one."""
+    for column in X.columns if isinstance(X, Table) else ():
+        if read_cells(take_cells(column, slice(8))).family == "date":
+            times = read_cells(column).keys
+            steps = np.diff(times[:: len(times) // 200 + 1])
+            rises, falls = (steps > 0).sum(), (steps < 0).sum()
+            if min(rises, falls) < 0.1 * max(rises, falls):
+                return times
+    return None
+
+
 def table_groups(X: Any, positions: list[int]) -> np.ndarray:
     """Return a code for each row of a table or a sparse matrix, from its cells at `positions`."""
     if not isinstance(X, Table):
@@ -26,13 +47,8 @@ def table_groups(X: Any, positions: list[int]) -> np.ndarray:
         return distinct(_row_digests(part.indptr, part.indices.astype(float), part.data))[0]
     digests = np.zeros(X.n_rows, np.uint64)
     for position in positions:
-        with error_context(X.names[position]):
-            cells = read_cells(X.columns[position])
         digests *= np.uint64(0x9E3779B97F4A7C15)
-        if cells.offsets is None:
-            digests += tags_of(0, cells.keys)
-        else:
-            digests += _row_digests(cells.offsets, cells.keys, cells.weights)
+        digests += column_digests(X, position)
     return distinct(digests)[0]
 
 
