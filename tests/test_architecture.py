@@ -10,7 +10,7 @@ import skctr
 PACKAGE = Path(skctr.__file__).parent
 # A part may import only from the lines above its own.
 LAYERS = [
-    {"_kernels", "_validation", "_files", "_ranks"},
+    {"_kernels", "_validation", "_files", "_memory", "_ranks", "_threads"},
     {"_encoding", "_training"},
     {"_estimators", "_features"},
     {"_cluster", "_persistence"},

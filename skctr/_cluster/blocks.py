@@ -9,10 +9,10 @@ from .._estimators.pointwise import Pointwise
 from .._estimators.targets import Task
 from .._estimators.workload import Sample, Summary, Visits, count_visits, summarise
 from .._kernels.rows import stack
+from .._threads import ThreadPool, one_blas_thread
 from .._training.merging import Change, change_between
 from .._training.network import Network
 from .._training.recipe import Recipe
-from .._training.threads import ThreadPool, one_blas_thread
 from .._training.trainers import build_trainers
 from .._training.weights import Weights
 from .agreement import Partition

@@ -9,9 +9,9 @@ import numpy as np
 
 from .._estimators.pointwise import Pointwise
 from .._estimators.workload import PROBE_ROWS, Summary, Visits, Workload
+from .._threads import ThreadPool
 from .._training.merging import Merger, merge_networks
 from .._training.recipe import Recipe
-from .._training.threads import ThreadPool
 from .._training.trainers import Trainer
 from .._training.weights import Weights
 from . import blocks

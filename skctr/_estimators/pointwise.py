@@ -7,8 +7,8 @@ import numpy as np
 from .._encoding.table import read
 from .._kernels.orders import shuffled
 from .._kernels.rows import UNWEIGHTED, Rows
+from .._threads import ThreadPool, one_blas_thread
 from .._training.epochs import check_finite
-from .._training.threads import ThreadPool, one_blas_thread
 from .base import read_sample_weight
 from .candidates import candidate_scores
 from .fitting import Fitting

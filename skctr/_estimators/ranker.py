@@ -11,11 +11,11 @@ from .. import _ranks
 from .._encoding.table import Table
 from .._kernels.keys import distinct
 from .._kernels.rows import Rows, take, tally
+from .._threads import ThreadPool, one_blas_thread
 from .._training import retrieval
 from .._training.epochs import Epochs, check_finite
 from .._training.pairs import Pairs
 from .._training.recipe import Recipe
-from .._training.threads import ThreadPool, one_blas_thread
 from .._training.trainers import Trainer
 from .._training.weights import Weights
 from .._validation import NONE, Rule, integer, require

@@ -11,7 +11,7 @@ from .._kernels.losses import apply_loss
 from .._kernels.optimisers import WEIGHT
 from .._kernels.rows import Rows
 from .._kernels.sweep import Targets
-from .threads import one_blas_thread
+from .._threads import one_blas_thread
 from .weights import Weights
 
 

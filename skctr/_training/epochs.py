@@ -9,7 +9,7 @@ from tqdm import tqdm
 from .._kernels.dense import blend
 from .._kernels.optimisers import WEIGHT
 from .._kernels.orders import shuffled
-from .threads import ThreadPool, one_blas_thread
+from .._threads import ThreadPool, one_blas_thread
 from .trainers import Trainer
 from .weights import Weights
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from .._kernels.lists import sweep_lists
 from .._kernels.rows import owners_of
+from .._threads import ThreadPool
 from .pairs import Pairs
 from .recipe import Recipe
-from .threads import ThreadPool
 from .trainers import Trainer
 from .weights import Weights
 

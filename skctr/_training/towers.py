@@ -10,10 +10,10 @@ from scipy.special import expit
 from .._kernels.lists import mask_positives
 from .._kernels.pooling import pool, unpool
 from .._kernels.rows import Rows
+from .._threads import ThreadPool, warm_blas
 from .network import Pass
 from .pairs import Pairs
 from .recipe import Recipe
-from .threads import ThreadPool, warm_blas
 from .trainers import Trainer
 from .weights import Weights
 

@@ -14,11 +14,11 @@ from .._kernels.pooling import pool, unpool
 from .._kernels.posteriors import Noise
 from .._kernels.rows import UNWEIGHTED, Rows, tally
 from .._kernels.sweep import Targets, add_scores, sweep
+from .._threads import ThreadPool
 from .merging import Change, Merger
 from .network import Pass
 from .priors import LearnedPriors, Sampler
 from .recipe import Recipe
-from .threads import ThreadPool
 from .weights import Weights, aligned_copy
 
 N_HOT = 2048  # features of which each thread has a copy

@@ -17,9 +17,9 @@ from .._kernels.pooling import Wiring, pool
 from .._kernels.rows import Rows, keep_entries
 from .._kernels.sweep import add_scores
 from .._kernels.vectors import aligned_zeros, padded
+from .._threads import ThreadPool
 from .._validation import require, require_array
 from .network import Network
-from .threads import ThreadPool
 
 BLOCKS: dict[str, Any] = {"linear": Linear, "fm": FM, "ffm": FFM}
 MOST_FACTORS = 512

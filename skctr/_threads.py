@@ -1,0 +1,155 @@
+"""Run GIL-free work on threads, share a model between threads, and keep BLAS to one thread."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+Task = Callable[[], Any]
+
+
+def resolve_n_jobs(n_jobs: int | None) -> int:
+    """Return the number of threads: None is one, -1 is every processor and -2 is all but one.
+
+    joblib's `effective_n_jobs` counts the workers of its current back end, which is another thing.
+    """
+    if n_jobs is None:
+        return 1
+    return int(n_jobs) if n_jobs > 0 else max(1, _n_processors() + 1 + int(n_jobs))
+
+
+@cache
+def _n_processors() -> int:
+    return cpu_count()  # reads the container's files, which is too slow for every request
+
+
+class ThreadPool:
+    """The calling thread and `size - 1` others, which end with the `with` block.
+
+    No thread outlives its work, so a process can fork at any time between calls.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._pool = ThreadPoolExecutor(size - 1) if size > 1 else None
+
+    def __enter__(self) -> "ThreadPool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+    def run(self, tasks: Sequence[Task]) -> list[Any]:
+        """Return the results in order. Tasks start in waves of `size`, so Ctrl-C gets through."""
+        if self._pool is None:
+            return [task() for task in tasks]
+        results = []
+        for start in range(0, len(tasks), self.size):
+            others = tasks[start + 1 : start + self.size]
+            futures = [self._pool.submit(_with_one_blas_thread, task) for task in others]
+            results += [tasks[start](), *(future.result() for future in futures)]
+        return results
+
+
+def _with_one_blas_thread(task: Task) -> Any:
+    with one_blas_thread():  # under MKL, the caller's limit does not reach other threads
+        return task()
+
+
+@cache
+def warm_blas(n_threads: int) -> None:
+    """Touch BLAS's packing buffers with one large product on each thread.
+
+    OpenBLAS prefetches past the part in use. On a virtual machine, a prefetch of a page that was
+    never touched is so slow that small products run at a third of their speed.
+    """
+    square = np.ones((640, 640), np.float32)
+    with ThreadPool(n_threads) as threads:
+        threads.run([lambda: square @ square] * n_threads)
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+_limiting = threading.Lock()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread.
+
+    The limit belongs to the thread under MKL, and to the process under most builds of OpenBLAS.
+    A call undoes only the changes that it made itself, which leaves no trace in either case.
+    """
+    with ExitStack() as limits:
+        if _threaded_libraries():
+            with _limiting:
+                threaded = _controller().select(filepath=_threaded_libraries())
+                limits.enter_context(threaded.limit(limits=1))
+        yield
+
+
+def _threaded_libraries() -> list[str]:
+    return [blas.filepath for blas in _controller().lib_controllers if blas.num_threads != 1]
+
+
+@dataclass(eq=False, slots=True)
+class _Turn:
+    process: int
+    thread: int
+    writes: bool
+    unfinished: threading.Lock
+
+
+class ReadWriteLock:
+    """Admit many readers at once, or one writer, in the order of their arrival.
+
+    Each caller joins a queue, holds a lock of its own until it is done, and waits for the locks of
+    the earlier callers that it conflicts with. There is no count for Ctrl-C to leave wrong.
+    A copy, pickled or deep, is a new lock.
+    """
+
+    def __init__(self) -> None:
+        self._queue: list[_Turn] = []
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+    def reading(self) -> AbstractContextManager[None]:
+        return self._take_turn(writes=False)
+
+    def writing(self) -> AbstractContextManager[None]:
+        return self._take_turn(writes=True)
+
+    @contextmanager
+    def _take_turn(self, writes: bool) -> Iterator[None]:
+        turn = _Turn(os.getpid(), threading.get_ident(), writes, threading.Lock())
+        for outer in self._queue.copy():
+            if outer.thread == turn.thread and outer.unfinished.locked():
+                if writes and not outer.writes:
+                    raise RuntimeError("A thread cannot change a model while it is reading it.")
+                yield
+                return
+        with turn.unfinished:
+            self._queue.append(turn)
+            try:
+                queue = self._queue.copy()
+                for earlier in queue[: queue.index(turn)]:
+                    # A fork copies the turns of other threads, and not the threads that end them.
+                    if (writes or earlier.writes) and earlier.process == turn.process:
+                        with earlier.unfinished:
+                            pass
+                yield
+            finally:
+                self._queue.remove(turn)
