@@ -17,6 +17,7 @@ from .._kernels.dense import (
 from .._kernels.products import PANEL, multiply
 from .._kernels.vectors import aligned_zeros, padded
 from .._validation import require, require_array
+from .term import DenseTerm
 
 _EPSILON = float32(1e-5)
 _NO_FLOOR = float32(-np.inf)
@@ -31,7 +32,8 @@ class Layer(NamedTuple):
 
 
 @dataclass
-class Network:
+class MLP(DenseTerm):
+    name = "mlp"
     sizes: list[int]  # of the input, each hidden layer and the output, which has no activation
     activation: str
     batch_norm: bool
@@ -56,7 +58,7 @@ class Network:
         batch_norm: bool,
         live: np.ndarray,
         rng: np.random.Generator,
-    ) -> "Network":
+    ) -> "MLP":
         """Draw the first weights. `live` marks the inputs that are not padding."""
         statistics = np.zeros((2, sum(n_out for _, n_out in cls.shapes(sizes))), np.float32)
         statistics[1] = 1
@@ -145,7 +147,7 @@ class Network:
 class Pass:
     """One thread's buffers for going forward and backward over up to `capacity` rows."""
 
-    def __init__(self, network: Network, capacity: int, dropout: float) -> None:
+    def __init__(self, network: MLP, capacity: int, dropout: float) -> None:
         self.network, self.dropout, self.n_rows = network, dropout, 0
         self.gradients = aligned_zeros(len(network.parameters))
         self.statistics = network.statistics.copy()

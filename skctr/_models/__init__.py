@@ -1,0 +1,1 @@
+"""A model is a sum of terms over one table of parameters."""

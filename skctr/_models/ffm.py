@@ -1,0 +1,48 @@
+"""The field-aware term, `sum_{i<j} <v[i, F(j)], v[j, F(i)]> x_i x_j` (Juan et al., 2016)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._kernels import ffm
+from .._kernels.candidates import add_ffm_candidates
+from .._kernels.rows import Rows
+from .linear import Linear
+from .table import ParameterTable
+from .term import RowTerm
+
+
+@dataclass
+class FFM(RowTerm):
+    name = "ffm"
+    has_pairs = works_by_field = True
+
+    def n_vectors(self, n_fields: int) -> int:
+        return n_fields
+
+    def row_length(self, n_fields: int, n_factors: int) -> int:
+        return ffm.FFM.row_length(n_fields, n_factors)
+
+    def work(self, table: ParameterTable, n_entries: float) -> float:
+        return (n_entries + table.n_fields) * table.factors.shape[1]
+
+    def kernel(self, table: ParameterTable, longest: int = 0) -> ffm.FFM:
+        linear = Linear().kernel(table)
+        return ffm.FFM.build(linear, table.factors, table.n_factors, table.n_fields, longest)
+
+    def candidate_scores(
+        self, table: ParameterTable, context: Rows, candidates: Rows
+    ) -> np.ndarray:
+        in_field = np.arange(table.n_fields)[:, None] == context.fields[context.features]
+        by_field = (in_field * context.full_values) @ table.factors[context.features]
+        partners = np.zeros_like(by_field)
+        table.by_vector(partners)[:] = table.by_vector(by_field).transpose(1, 0, 2)
+        scores = np.full(candidates.n_rows, self.scores(table, context)[0])
+        add_ffm_candidates(self.kernel(table), partners, candidates, scores)
+        return scores
+
+    def n_partners(self, n_entries: float) -> float:
+        return 1.0
+
+    def partner_sums(self, by_field: np.ndarray, single: np.ndarray) -> np.ndarray:
+        return by_field.transpose(1, 0, 2) * (1 - np.diag(single)[..., None])

@@ -1,0 +1,34 @@
+"""The pairwise term of a factorization machine, `sum_{i<j} <v_i, v_j> x_i x_j` (Rendle, 2010)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._kernels import fm
+from .._kernels.optimisers import WEIGHT
+from .._kernels.rows import Rows
+from .linear import Linear
+from .table import ParameterTable
+from .term import RowTerm
+
+
+@dataclass
+class FM(RowTerm):
+    name = "fm"
+    has_pairs = True
+
+    def work(self, table: ParameterTable, n_entries: float) -> float:
+        return n_entries * table.factors.shape[1]
+
+    def kernel(self, table: ParameterTable, longest: int = 0) -> fm.FM:
+        linear = Linear().kernel(table)
+        return fm.FM.build(linear, table.factors, table.n_factors, table.n_fields, longest)
+
+    def candidate_scores(
+        self, table: ParameterTable, context: Rows, candidates: Rows
+    ) -> np.ndarray:
+        context_sum = context.full_values @ table.factors[context.features]
+        by_entry = table.factors.take(candidates.features, axis=0) @ context_sum
+        running = np.append(0, np.cumsum(by_entry * candidates.full_values, dtype=float))
+        shared = self.scores(table, context) - table.bias[0, WEIGHT]
+        return self.scores(table, candidates) + shared + np.diff(running[candidates.offsets])

@@ -1,0 +1,81 @@
+"""Give first values to features: at the start, if never trained, or when new to a stream."""
+
+import numpy as np
+
+from .._encoding.encoding import N_PRIOR_GROUPS, FeatureSpace
+from .._kernels.optimisers import FIRST_SUM, RECORD, SUMS, WEIGHT
+from .._kernels.vectors import aligned_zeros
+from .model import Model
+from .table import ParameterTable
+
+Untrained = list[tuple[int, np.ndarray]]
+
+
+def draw_factors(
+    table: ParameterTable, features: np.ndarray, std: float, rng: np.random.Generator
+) -> None:
+    """Give random factors to those of `features` that have none yet."""
+    if table.n_factors:
+        perturb_factors(table, features[table.factors[features, 0] == 0], std, rng)
+
+
+def perturb_factors(
+    table: ParameterTable, features: np.ndarray, std: float, rng: np.random.Generator
+) -> None:
+    """Add uniform noise to the features' factors."""
+    vectors, step = table.vectors, 2**18 // max(table.factors.shape[1], 1) + 1
+    for start in range(0, len(features), step):
+        chosen = features[start : start + step]
+        uniform = rng.random((len(chosen), *vectors.shape[1:]), np.float32)
+        vectors[chosen] += (uniform - np.float32(0.5)) * np.float32(std * 12**0.5)
+
+
+def untrained_unknowns(table: ParameterTable, space: FeatureSpace) -> Untrained:
+    """Pair each unknown feature that no row held with the trained features of its prior group."""
+    groups, idle = space.prior_groups, space.unknowns >= 0
+    idle[idle] = table.counts[space.unknowns[idle]] == 0
+    wanted = space.unknown_groups[idle]
+    members = np.flatnonzero(np.isin(groups, wanted) & (table.counts[: len(groups)] > 0))
+    members = members[np.argsort(groups[members], kind="stable")]
+    starts, ends = (np.searchsorted(groups[members], wanted, side) for side in ("left", "right"))
+    return [
+        (unknown, members[start : end : (end - start) // 5000 + 1])
+        for unknown, start, end in zip(space.unknowns[idle].tolist(), starts, ends, strict=True)
+        if end > start
+    ]
+
+
+def fill_unknowns(models: list[Model], untrained: Untrained) -> None:
+    """Make each such feature its group's mean, so that an unseen id scores as a typical one."""
+    for table in (model.table for model in models):
+        for unknown, members in untrained:
+            shares = (table.counts[members] + 1e-9) / (table.counts[members] + 1e-9).sum()
+            table.weights[unknown] = np.einsum("i,i", shares, table.weights[members])
+            table.factors[unknown] = np.einsum("i,ij", shares, table.factors[members])
+
+
+def _add_fields(model: Model, n_fields: int) -> None:
+    table, layout = model.table, model.row_term
+    factors = aligned_zeros(len(table.factors), layout.row_length(n_fields, table.n_factors))
+    factors[:, : table.factors.shape[1]] = table.factors
+    table.factors, table.n_fields, table.n_vectors = factors, n_fields, layout.n_vectors(n_fields)
+    if model.pooling:
+        model.pooling.add_fields(n_fields)
+    if model.priors:
+        model.priors.add_fields(N_PRIOR_GROUPS * n_fields, n_fields, factors.shape[1])
+
+
+def grow(model: Model, space: FeatureSpace, admitted: np.ndarray) -> None:
+    """Start new features as copies of their fields' unknown ones, so that no score changes."""
+    if space.n_fields > model.table.n_fields:
+        _add_fields(model, space.n_fields)
+    model.reserve(space.n_features)
+    table, fields = model.table, space.fields[admitted]
+    parents = space.unknowns[fields]
+    inherits = (parents >= 0).astype(np.float32)
+    records = np.zeros((len(admitted), RECORD), np.float32)
+    records[:, SUMS], records[:, WEIGHT] = FIRST_SUM, table.weights[parents] * inherits
+    table.factors[admitted] = table.factors[parents] * inherits[:, None]
+    table.records[admitted], table.counts[admitted] = records, 0
+    for term in model.terms:
+        term.admit(table, admitted, fields)

@@ -1,0 +1,120 @@
+"""One score: `scale * (the sum of the terms) + shift`."""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._kernels.optimisers import RECORD
+from .._kernels.rows import Rows
+from .._kernels.sweep import add_scores
+from .._memory import check_memory
+from .._threads import ThreadPool
+from .pooling import Pooling
+from .priors import Priors
+from .table import ParameterTable
+from .term import DenseTerm, RowTerm, Term
+
+WORK_PER_CALL = 3e7  # multiplications between chances for Ctrl-C
+_DENSE_ROWS = 192  # few enough to stay in cache
+
+
+@dataclass
+class Model:
+    table: ParameterTable
+    terms: list[Term]  # the row terms, then the dense ones
+    pooling: Pooling | None = None
+    priors: Priors | None = None
+    scale: float = 1.0  # these two calibrate the score, and training ignores them
+    shift: float = 0.0
+
+    @classmethod
+    def zeros(
+        cls,
+        terms: list[Term],
+        fields: np.ndarray,
+        n_fields: int,
+        n_factors: int,
+        pooling: Pooling | None = None,
+        n_alike: int = 1,
+    ) -> "Model":
+        """Return a model of features with these fields, unless `n_alike` would not fit in memory."""
+        layout = [term for term in terms if isinstance(term, RowTerm)][-1]
+        length, n_vectors = layout.row_length(n_fields, n_factors), layout.n_vectors(n_fields)
+        n_dense = sum(len(term.parameters) for term in terms if isinstance(term, DenseTerm))
+        check_memory(
+            8 * n_alike * (len(fields) * (length + RECORD) + 3 * n_dense),  # live and best copies
+            f"The model has {len(fields):,} features in {n_fields:,} fields: lower n_factors, or "
+            "pass encoder=FieldEncoder(max_features=...) or a higher min_count.",
+        )
+        table = ParameterTable.zeros(len(fields), n_fields, n_vectors, n_factors, length)
+        for term in terms:
+            term.admit(table, np.arange(len(fields)), fields)
+        return cls(table, terms, pooling)
+
+    @property
+    def row_term(self) -> RowTerm:
+        """The term that lays out the factors, and whose kernel covers all the row terms."""
+        return [term for term in self.terms if isinstance(term, RowTerm)][-1]
+
+    @property
+    def dense_terms(self) -> list[DenseTerm]:
+        return [term for term in self.terms if isinstance(term, DenseTerm)]
+
+    def kernel(self, longest: int = 0) -> Any:
+        return self.row_term.kernel(self.table, longest)
+
+    def arrays(self) -> list[np.ndarray]:
+        """Return the arrays that training changes, and that an average of models averages."""
+        dense = [own for term in self.dense_terms for own in (term.parameters, term.statistics)]
+        return [self.table.bias, self.table.records, self.table.factors, *dense]
+
+    def copy(self) -> "Model":
+        terms, pooling, priors = copy.deepcopy((self.terms, self.pooling, self.priors))
+        return Model(self.table.copy(), terms, pooling, priors, self.scale, self.shift)
+
+    def take(self, features: np.ndarray) -> "Model":
+        """Return a model of only these rising features, numbered from 0."""
+        pooling = self.pooling and self.pooling.take(features)
+        return replace(self, table=self.table.take(features), pooling=pooling)
+
+    def reserve(self, capacity: int) -> None:
+        """Make the arrays writable, with room for this many features."""
+        self.table.reserve(capacity)
+        if not all(array.flags.writeable for array in self.arrays()):
+            self.terms = copy.deepcopy(self.terms)
+
+    def rows_per_call(self, rows: Rows) -> int:
+        n_entries = len(rows.features) / max(rows.n_rows, 1)
+        return int(WORK_PER_CALL / sum(term.work(self.table, n_entries) for term in self.terms)) + 1
+
+    def scores(self, rows: Rows, n_threads: int = 1) -> np.ndarray:
+        return self.calibrated(self.raw_scores(rows, n_threads))
+
+    def calibrated(self, raw_scores: np.ndarray) -> np.ndarray:
+        return self.scale * raw_scores.astype(float) + self.shift
+
+    def raw_scores(
+        self, rows: Rows, n_threads: int = 1, order: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the sum of the terms for each row, or for those in `order`."""
+        order = np.arange(rows.n_rows) if order is None else order
+        scores = np.zeros(len(order), np.float32)
+        step = min(self.rows_per_call(rows), max(len(order) // n_threads + 1, 2048))
+        tasks = [
+            partial(self._add_scores, rows, order[at : at + step], scores[at : at + step])
+            for at in range(0, len(order), step)
+        ]
+        with ThreadPool(min(n_threads, len(tasks))) as threads:
+            threads.run(tasks)
+        return scores
+
+    def _add_scores(self, rows: Rows, order: np.ndarray, scores: np.ndarray) -> None:
+        add_scores(self.kernel(), rows, order, None, scores)
+        if self.pooling and (terms := self.dense_terms):
+            for at in range(0, len(order), _DENSE_ROWS):
+                inputs = self.pooling.inputs(self.table, rows, order[at : at + _DENSE_ROWS])
+                for term in terms:
+                    scores[at : at + _DENSE_ROWS] += term.predict(inputs)[:, 0]
