@@ -1,4 +1,7 @@
-"""Losses of single rows. Targets are from 0 to 1 for the logistic and hinge losses."""
+"""Losses of single rows. All but the hinge are half a deviance.
+
+Targets are from 0 to 1 for the logistic loss, and 0 or 1 for the hinge.
+"""
 
 import math
 
@@ -17,32 +20,33 @@ def evaluate(loss: int, score: float, target: float) -> tuple[float, float, floa
         likelier = 1 / (1 + tail)
         probability = likelier if score > 0 else tail * likelier
         cost = (score if score > 0 else 0.0) - score * target - math.log(likelier)
+        if 0 < target < 1:  # less the entropy, so that a perfect rate costs nothing
+            cost += target * math.log(target) + (1 - target) * math.log(1 - target)
         return cost, probability - target, tail * likelier * likelier
     if loss == HINGE:
         sign = 2 * target - 1
         return (0.0, 0.0, 0.0) if sign * score >= 1 else (1 - sign * score, -sign, 0.0)
-    if loss == POISSON:  # half the deviance, less the terms without the score
+    if loss == POISSON:
         mean = math.exp(score if score < 30 else 30.0)
-        return mean - target * score, mean - target, mean
+        saturated = target * math.log(target) - target if target > 0 else 0.0
+        return mean - target * score + saturated, mean - target, mean
     return (score - target) ** 2 / 2, score - target, 1.0
 
 
 @kernel
 def _apply(
     loss: int, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray, out: np.ndarray
-) -> float:
-    summed = 0.0
+) -> None:
     for row in range(len(scores)):
         weight = weights[row] if len(weights) else 1.0
         cost, gradient, curvature = evaluate(loss, scores[row], np.float64(targets[row]))
-        summed += weight * cost
-        out[0, row], out[1, row] = weight * gradient, weight * curvature
-    return summed
+        out[0, row], out[1, row], out[2, row] = weight * cost, weight * gradient, weight * curvature
 
 
 def apply_loss(
     loss: int, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """Return the weighted sum of the losses, and each row's weighted gradient and curvature."""
-    out = np.empty((2, len(scores)))
-    return _apply(loss, np.asarray(scores, np.float64), targets, weights, out), out[0], out[1]
+) -> np.ndarray:
+    """Return each row's weighted loss, gradient and curvature, as (3, n_rows)."""
+    out = np.empty((3, len(scores)))
+    _apply(loss, np.ascontiguousarray(scores, np.float64), targets, weights, out)
+    return out

@@ -1,0 +1,54 @@
+"""The tuned constants, each with its reason. They were chosen on held-out training rows.
+
+`m` is the mean of a row's squared values, which is about its number of fields.
+"""
+
+# Reading a log.
+MAX_HELD_ROWS = 100_000  # more would not change a decision
+MAX_COPY_DISAGREEMENT = 0.06  # as a share of chance's; even rates of 5% and 95% give three times it
+MAX_TYPICAL_COPIES = 8  # where most rows recur more often, the log has few distinct rows
+PIECES_PER_ROW = 4  # a table of counts is cut into this many pieces a row,
+MIN_PIECES = 50_000  # or this many in all, so that a small table still gets enough steps
+
+# Epochs.
+ENTRY_BUDGET = 3.2e8  # max_iter="auto" allows as many epochs as visit this many entries,
+AUTO_EPOCHS = 4, 100  # within these bounds
+MIN_UPDATES = 20_000  # rows to learn from before a stall counts: a tiny epoch changes little
+SMALL_VALIDATION = 30  # on n rows, a loss must be worse by this / n more standard errors to count
+# Up to each share of a pass, steps have this size. Ending small settles the frequent features.
+ANNEALING = (0.6, 1.0), (0.8, 0.5), (0.92, 0.2), (1.0, 0.05)
+AVERAGED_SHARE = 3  # the k-th check takes this / (k + 2) of the running average
+
+# A fixed L2 penalty. Rates fall with m, since all of a row's features move its score at once.
+L2_LINEAR_RATE = 0.6  # over sqrt(m)
+L2_FACTOR_RATE = 0.15  # and at most 1 / m
+SGD_RATE = 0.2  # over m
+L2_FACTOR_PENALTY = 1.5  # times m, on the summed loss, where priors cannot be learned
+L2_FACTOR_STD = 0.1  # of the first factors, and at most 0.7 / m
+
+# The first stage of a default fit, whose factors are free to memorise pairs.
+WEAK_FACTOR_PENALTY = 0.03  # times m
+WEAK_FACTOR_STD = 1.5  # times the usual: larger first factors give each pair a direction of its own
+WEAK_FACTOR_RATE = 0.5  # times the usual
+
+# Learned priors.
+LINEAR_RATE = 1.2  # over sqrt(m), and at most
+MAX_LINEAR_RATE = 0.4
+FACTOR_RATE = 0.6  # times the factors' first prior standard deviation
+REGRESSION_FACTOR_RATE = (
+    0.36,
+    0.85,
+)  # the larger of this, and this over sqrt(m): errors are unbounded
+HEAD_START = 0.05, 0.2  # epochs of AdaGrad's sums, or frequent features' first steps overshoot
+MAX_NOISE_VARIANCE = 1.5  # that products of two draws may add to a score, or nothing is learned
+# The diagonal Gaussian posterior overstates what clicks pin down, so the plain rule over-prunes.
+CLASS_TEMPERATURE = 0.7  # multiplies the variance of the draws
+CLASS_LINEAR_SHARE = 0.5  # of a weight's estimated precision, that is applied
+FACTOR_EVIDENCE = 0.85  # the share of the factors' effective parameters that counts,
+SHARED_CLASS_FACTOR_EVIDENCE = 0.7  # and for clicks, where one vector serves every partner
+POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
+SCALE_PRECISION = 8.0  # keeps the calibration's scale near its expected value on few rows
+REFIT_SHARE = 0.5  # epochs on all the rows, as a share of those that validated
+WARM_UP = 4
+WEAK, WEAK_TOL, RESTART, FRESH, STD, GRACE, REFIT_LESS = True, 1e-3, 0, False, 0.5, 2, 2
+STREAM_STD, STREAM_TEMPERATURE, STREAM_RATE, STREAM_FACTORS = 0.2, 0.3, 0.6, False

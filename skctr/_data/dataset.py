@@ -1,0 +1,125 @@
+"""The encoded rows of a fit, behind the few questions that a solver asks of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._encoding.encoding import FeatureSpace
+from .._encoding.numbers import spaced
+from .._kernels.rows import UNWEIGHTED, Rows, tally
+from .._models.model import Model
+from .._training.losses import Loss
+from .._training.sample import Sample
+from .._training.steps import Trainer
+from .._training.trainers import sample_trainer
+
+MAX_SCORES = 2**23  # rows times classes, in a validation sample or a probe
+PROBE_ROWS = 30_000
+
+
+class Summary(NamedTuple):
+    n_rows: int
+    n_entries: int
+    squared_norm: float  # the mean of a row's `sum_i x_i^2`, and at least 2
+    total_weight: float
+    means: np.ndarray  # of each model's targets
+    mean_offset: float
+
+
+class FeatureCounts(NamedTuple):
+    features: np.ndarray  # those that occur
+    counts: np.ndarray
+    n_rows: int
+    total_weight: float
+
+
+def squared_norm(rows: Rows) -> float:
+    values = rows.values
+    if values is None:
+        return max(len(rows.features) / rows.n_rows, 2.0)
+    mean_square = np.square(values[spaced(len(values), 100_000)], dtype=float).mean()
+    return max(float(mean_square) * len(values) / rows.n_rows, 2.0) if len(values) else 2.0
+
+
+def summarise(sample: Sample, loss: Loss) -> Summary:
+    rows, weights = sample.rows, sample.full_weights
+    total = float(weights.sum())
+    means = [weights @ loss.targets(sample.y, index) / total for index in range(loss.n_models)]
+    offset = float(weights @ sample.offsets / total) if len(sample.offsets) else 0.0
+    norm = squared_norm(rows)
+    return Summary(rows.n_rows, len(rows.features), norm, total, np.array(means), offset)
+
+
+def count_features(sample: Sample, chosen: np.ndarray, power: int = 0) -> FeatureCounts:
+    """Sum, for each feature, this power of the weights of the chosen rows that hold it."""
+    features, weights = None, sample.weights
+    if len(sample.rows.features) < sample.rows.n_features // 8:
+        features, sample = sample.compact()  # so that a small chunk does not cost the whole table
+    counts = tally(sample.rows, chosen, weights**power if power else UNWEIGHTED)
+    seen = np.flatnonzero(counts)
+    total = float(weights[chosen].sum(dtype=float)) if len(weights) else len(chosen)
+    found = seen if features is None else features[seen]
+    return FeatureCounts(found, counts[seen], len(chosen), total)
+
+
+class Dataset(ABC):
+    """A solver trains on *units*, which it may shuffle: rows in memory, or rounds on a cluster."""
+
+    space: FeatureSpace
+    loss: Loss
+    summary: Summary
+    train: np.ndarray  # units
+    held: np.ndarray  # the units that validate first, and that the refit then learns from
+    validates: bool  # on the held units, or on rows that are never learned from
+    weighted: bool
+    novelty = 1.0  # the share of the rows that the models have not learned from before
+
+    @abstractmethod
+    def feature_counts(self, units: np.ndarray, power: int = 0) -> FeatureCounts:
+        """Return `count_features` over the rows of these units."""
+
+    @abstractmethod
+    def trainer(self, models: list[Model], n_threads: int, rng: np.random.Generator) -> Trainer:
+        """Return what takes these models through units, in place."""
+
+    @abstractmethod
+    def on_validation(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
+        """Return `function(the validation sample, models, *extra)`."""
+
+    @abstractmethod
+    def on_probe(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
+        """Return `function(a fixed sample of the training rows, models, *extra)`."""
+
+
+class MemoryDataset(Dataset):
+    def __init__(
+        self,
+        sample: Sample,
+        space: FeatureSpace,
+        loss: Loss,
+        held: np.ndarray | None = None,
+        validation: Sample | None = None,
+        novelty: float = 1.0,
+    ) -> None:
+        """`held` is a mask of rows. Give it or `validation`, or neither."""
+        held = np.zeros(len(sample.y), bool) if held is None else held
+        self.sample, self.space, self.loss, self.novelty = sample, space, loss, novelty
+        self.summary, self.weighted = summarise(sample, loss), bool(len(sample.weights))
+        self.train, self.held = np.flatnonzero(~held), np.flatnonzero(held)
+        self.validation = sample.take(self.held) if len(self.held) else validation
+        self.validates = self.validation is not None
+
+    def feature_counts(self, units: np.ndarray, power: int = 0) -> FeatureCounts:
+        return count_features(self.sample, units, power)
+
+    def trainer(self, models: list[Model], n_threads: int, rng: np.random.Generator) -> Trainer:
+        return sample_trainer(models, self.sample, self.loss, n_threads, rng)
+
+    def on_validation(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
+        return function(self.validation, models, *extra)
+
+    def on_probe(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
+        chosen = spaced(len(self.train), min(PROBE_ROWS, MAX_SCORES // len(models)))
+        return function(self.sample.take(self.train[chosen]), models, *extra)

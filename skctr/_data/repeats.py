@@ -1,0 +1,125 @@
+"""Rows that share all their cells: impressions of their own, copies, or a table of counts.
+
+The labels tell these apart. Impressions with the same cells disagree now and then. Copies never
+disagree. In a table of clicks and misses, a row's only twin has the other label.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _constants as constants
+from .._encoding.groups import column_digests
+from .._encoding.numbers import spaced
+from .._encoding.table import Table
+from .._kernels.digests import hash_rows
+from .._kernels.jit import read_only
+from .._kernels.keys import distinct
+from .log import Log
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    return distinct(values)[0]
+
+
+def row_digests(X: Any) -> np.ndarray:
+    """Return a hash of all the cells of each row."""
+    digests = np.zeros(X.shape[0], np.uint64)
+    if isinstance(X, Table):
+        for position in range(X.shape[1]):
+            digests = digests * _ODD + column_digests(X, position)
+    else:
+        hash_rows(*map(read_only, (X.indptr, X.indices, X.data)), digests)
+    return digests
+
+
+def _recurring(X: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows whose cells recur in another row, and a code of those cells."""
+    parts, rows = [X], np.arange(X.shape[0])
+    if isinstance(X, Table):  # a row drops out once it is unique, so varied columns go first
+        few = X[spaced(X.n_rows, 256)]
+        variety = [len(np.unique(column_digests(few, at))) for at in range(X.shape[1])]
+        order = np.argsort(np.negative(variety), kind="stable")
+        parts = [X.select(own) for own in np.split(order, [2, 4, 8, 16]) if len(own)]
+    digests = np.zeros(len(rows), np.uint64)
+    for part in parts:
+        digests = digests * _ODD + row_digests(part if len(rows) == X.shape[0] else part[rows])
+        codes = _codes(digests)
+        kept = np.bincount(codes)[codes] > 1
+        rows, digests = rows[kept], digests[kept]
+        if not len(rows):
+            break
+    return rows, _codes(digests)
+
+
+def _log_chances(X: Any) -> np.ndarray:
+    """Return the log probability of each row, were its columns independent."""
+
+    def log_shares(values: np.ndarray) -> np.ndarray:
+        codes = _codes(values)
+        return np.log(np.bincount(codes) / X.shape[0])[codes]
+
+    if isinstance(X, Table):
+        return np.sum([log_shares(column_digests(X, at)) for at in range(X.shape[1])], axis=0)
+    by_entry = log_shares(X.indices * np.pi + X.data)
+    return np.diff(np.append(0, np.cumsum(by_entry))[X.indptr])
+
+
+def expected_disagreement(labels: np.ndarray, sizes: np.ndarray) -> float:
+    """Return how many groups of these sizes would hold two labels, if labels were independent."""
+    shares = np.sort(np.bincount(labels))[-20:] / len(labels)
+    sizes, counts = np.unique(sizes, return_counts=True)
+    return float(counts @ (1 - (shares ** sizes[:, None]).sum(axis=1)))
+
+
+def _copies(log: Log, rows: np.ndarray, cells: np.ndarray, mixed: np.ndarray) -> np.ndarray | None:
+    """Return which of the recurring rows are copies, if their labels agree too well for chance."""
+    sizes, n_unique = np.bincount(cells), len(log.y) - len(rows)
+    if 2 * (sizes > constants.MAX_TYPICAL_COPIES).sum() > len(sizes) + n_unique:
+        return None
+    log_chances = _log_chances(log.X[rows])[distinct(cells)[1]]
+    improbable = np.exp(log_chances) * len(rows) < sizes / 4
+    if not improbable.any():
+        return None
+    # Real repeats gather among the commonest rows, so the rarer half makes the cleanest test.
+    tested = improbable & (log_chances <= np.median(log_chances[improbable]))
+    expected = expected_disagreement(_codes(log.y), sizes[tested])
+    agree = expected >= 3 and mixed[tested].sum() < constants.MAX_COPY_DISAGREEMENT * expected
+    return improbable[cells] if agree else None
+
+
+def _merge(log: Log, rows: np.ndarray, twins: np.ndarray, at_most: int) -> Log:
+    """Merge each run of up to `at_most` twins into its first row, which gets their weight."""
+    order = np.argsort(twins, kind="stable")
+    rows, twins = rows[order], twins[order]
+    places = np.arange(len(rows))
+    leaders = np.arange(len(log.y))
+    leaders[rows] = rows[places - (places - np.searchsorted(twins, twins)) % at_most]
+    weights = np.bincount(leaders, log.weights, len(leaders)).astype(float)
+    return log._replace(weights=weights).take(np.flatnonzero(weights))
+
+
+def resolve_repeats(log: Log, classes: bool) -> Log:
+    """Merge copies into one weighted row, and mark a table of counts as `counted`.
+
+    The weighted loss stays what it was. What changes is how much evidence the rows are.
+    """
+    rows, cells = _recurring(log.X)
+    if not len(rows):
+        return log
+    labels = _codes(log.y[rows] if log.offsets is None else log.y[rows] + np.pi * log.offsets[rows])
+    twins, examples = distinct(cells * len(rows) + labels)
+    mixed, copies = np.bincount(cells[examples]) > 1, np.bincount(twins)
+    if classes and log.weights is not None and np.ptp(log.weights):
+        n_minority = len(log.y) - np.bincount(log.y).max()
+        if len(rows) - len(copies) <= mixed.sum() / 10 and mixed.sum() >= min(10, n_minority / 2):
+            return log._replace(counted=True)
+    loads = int(np.gcd.reduce(copies)) if len(rows) == len(log.y) else 1
+    if 1 < loads <= constants.MAX_TYPICAL_COPIES and len(copies) >= 50 and np.ptp(copies):
+        return resolve_repeats(_merge(log, rows, twins, loads), classes)  # loaded several times
+    if (copied := _copies(log, rows, cells, mixed)) is None:
+        return log
+    typical = np.median(copies[np.unique(twins[copied])])
+    return _merge(log, rows[copied], twins[copied], int(4 * typical))
