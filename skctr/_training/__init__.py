@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: weights, epochs, stopping, priors and threads."""
+"""One pass over some rows: the losses, the step sizes and the trainers."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from .._kernels.merging import Debts, Means, add_steps, take_steps
 from .._kernels.optimisers import FACTOR_SUM
-from .network import Network
-from .weights import Weights
+from .._models.table import ParameterTable
+from .._models.term import DenseTerm
 
 LEARNED = slice(FACTOR_SUM + 1)  # the columns of a record that a sweep changes
 
@@ -21,7 +21,7 @@ class Change(NamedTuple):
     factors: np.ndarray
 
 
-def change_between(start: Weights, end: Weights, features: np.ndarray) -> Change:
+def change_between(start: ParameterTable, end: ParameterTable, features: np.ndarray) -> Change:
     """Compare two copies of the part of the weights that holds these features."""
     used = slice(len(features))
     return Change(
@@ -66,7 +66,7 @@ class Merger:
         _merge_rows(bias, nothing, [(first, own.bias, nothing) for own in changes], self.bias_debts)
 
 
-def merge_networks(network: Network, copies: list[Network], n_rows: list[int]) -> None:
+def merge_networks(network: DenseTerm, copies: list[DenseTerm], n_rows: list[int]) -> None:
     """Take the copies' mean, weighted by their rows."""
     shares = (np.array(n_rows) / sum(n_rows)).astype(np.float32)
     for name in ("parameters", "statistics", "moments"):

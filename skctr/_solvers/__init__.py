@@ -1,0 +1,1 @@
+"""`solver.fit(models, dataset, monitor, rng)`: regularisation, stopping, refitting, calibration."""

@@ -1,0 +1,44 @@
+"""Keep what earlier fits learned while a warm start goes over new rows many times."""
+
+import numpy as np
+
+from .._data.dataset import FeatureCounts
+from .._kernels.optimisers import WEIGHT
+from .._models.model import Model
+from .._training.steps import Sampler
+from .epochs import Regulariser
+
+
+class Anchor:
+    """After each epoch, pull every parameter back by the earlier rows' share of its evidence.
+
+    The earlier rows are not there to pull for themselves. A feature that they never held is free.
+    """
+
+    def __init__(self, live: list[Model], counts: FeatureCounts) -> None:
+        """`counts` are the new rows', which the models have already added to their own."""
+        table = live[0].table
+        self.live, self.earlier = live, [model.copy() for model in live]
+        self.features = counts.features
+        self.inner: Regulariser | None = None
+        self.shares = (1 - counts.counts / table.counts[counts.features]).astype(np.float32)
+        self.share = np.float32(1 - counts.n_rows / table.n_rows)
+
+    def around(self, inner: Regulariser | None) -> "Anchor":
+        self.inner = inner
+        return self
+
+    def samplers(self) -> tuple[Sampler | None, ...]:
+        return self.inner.samplers() if self.inner else ()
+
+    def end_epoch(self, estimates: list[Model], mean_loss: float) -> None:
+        if self.inner:
+            self.inner.end_epoch(estimates, mean_loss)
+        at, shares = self.features, self.shares
+        for model, earlier in zip(self.live, self.earlier, strict=True):
+            now, then = model.table, earlier.table
+            now.weights[at] += shares * (then.weights[at] - now.weights[at])
+            now.factors[at] += shares[:, None] * (then.factors[at] - now.factors[at])
+            now.bias[:, WEIGHT] += self.share * (then.bias[:, WEIGHT] - now.bias[:, WEIGHT])
+            for ours, theirs in zip(model.dense_terms, earlier.dense_terms, strict=True):
+                ours.parameters += self.share * (theirs.parameters - ours.parameters)

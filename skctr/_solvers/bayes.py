@@ -1,0 +1,190 @@
+"""The default solver, which learns its own regularisation."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .. import _constants as constants
+from .._data.dataset import Dataset, FeatureCounts
+from .._kernels.optimisers import FIRST_SUM, SUMS
+from .._models.growth import draw_factors
+from .._models.model import Model
+from .._training.steps import Steps
+from .calibration import match_means, mean_predictions, posterior_scale
+from .epochs import EpochLoop, Stage
+from .pretraining import factorization_machines, hand_over
+from .prior_learner import (
+    PriorLearner,
+    accumulated_curvatures,
+    dispersion_of,
+    guess_curvatures,
+    mean_curvatures,
+    start_priors,
+    starting_precision,
+    update_priors,
+)
+from .priors import apply_priors, sampler_of, uniform_priors
+from .stochastic import Fit, StochasticSolver, l2_factor_std, start_factors
+
+
+class BayesianSolver(StochasticSolver):
+    """Trains under a weak penalty until that overfits, and then under learned priors."""
+
+    def train(self, models: list[Model], fit: Fit) -> EpochLoop:
+        data = fit.data
+        fit.scale_prior = self._scale_prior(models, fit)
+        if fit.anchor:
+            loop, stage, learner = self._go_on(models, fit)
+        elif models[0].dense_terms and data.validates and fit.progress.epochs_left > 1:
+            loop, stage, learner = self._train_pretrained(models, fit)
+        else:
+            loop, stage, learner = self._train_cold(models, fit, fit.progress.epochs_left)
+        if fit.progress.interrupted:
+            return loop
+        if len(data.held):
+            self._refit(loop, stage, learner, fit)
+        elif not data.validates:
+            seed = int(fit.rng.integers(2**53))
+            samplers = learner.samplers()
+            scale = data.on_probe(posterior_scale, loop.best, data.loss, samplers, seed)
+            for model in loop.best:
+                model.scale = scale
+            if not fit.anchor:
+                data.on_probe(match_means, loop.best, data.loss, data.summary.means).store(
+                    loop.best
+                )
+        return loop
+
+    def _scale_prior(self, models: list[Model], fit: Fit) -> tuple[float, float]:
+        precision = constants.SCALE_PRECISION + 0.01 * fit.n_earlier_rows
+        # Rows that were learned from before would reward confidence.
+        return models[0].scale, precision / max(fit.data.novelty, 1e-6) ** 2
+
+    def _steps(self, models: list[Model], data: Dataset) -> Steps:
+        if (priors := models[0].priors) and not priors.temperature:
+            return self.l2_steps(data.summary, constants.WEAK_FACTOR_RATE)
+        root = data.summary.squared_norm**0.5
+        least, over_root = constants.REGRESSION_FACTOR_RATE
+        rate = max(least, over_root / root) if data.loss.dispersion_ratio else constants.FACTOR_RATE
+        linear_rate = min(constants.MAX_LINEAR_RATE, constants.LINEAR_RATE / root)
+        return self.steps(data.summary, linear_rate, rate / starting_precision(models, data) ** 0.5)
+
+    def _stage(self, models: list[Model], fit: Fit, learner: PriorLearner) -> Stage:
+        steps, regulariser = self._steps(models, fit.data), fit.anchored(learner)
+        return Stage(steps, tolerance=1.0, anneals=True, averages=True, regulariser=regulariser)
+
+    def _weak_priors(self, models: list[Model], fit: Fit) -> PriorLearner:
+        norm = fit.data.summary.squared_norm
+        for model in models:
+            model.priors = uniform_priors(model, norm**0.5, constants.WEAK_FACTOR_PENALTY * norm, 0)
+        learner = PriorLearner(models, fit.data, fit.counts, 0, cold=True)
+        learner.frozen = True
+        return learner
+
+    def _train_cold(
+        self, models: list[Model], fit: Fit, max_epochs: int
+    ) -> tuple[EpochLoop, Stage, PriorLearner]:
+        data, loop, features = fit.data, fit.loop(models), fit.counts.features
+        end = fit.progress.n_epochs + max_epochs
+        memorises = (
+            models[0].row_term.has_pairs and data.validates and max_epochs > 2 and constants.WEAK
+        )
+        precision = starting_precision(models, data)
+        if memorises:
+            std = constants.WEAK_FACTOR_STD * l2_factor_std(data.summary)
+            start_factors(models, features, std, fit.rng)
+            weak = self._stage(models, fit, self._weak_priors(models, fit))
+            fit.run(
+                loop, replace(weak, patience=1, tol=constants.WEAK_TOL, tolerance=0), max_epochs - 2
+            )
+            loop.n_averaged = constants.RESTART
+            if constants.FRESH:
+                for model in models:
+                    model.table.factors[:] = model.table.weights[:] = 0
+            for model in models:
+                np.copyto(sums := model.table.records[:, SUMS], FIRST_SUM, where=sums < 1e30)
+        warm_up = int(np.clip(max_epochs // 4, 1, constants.WARM_UP))
+        start_priors(models, data, precision)
+        learner = PriorLearner(models, data, fit.counts, warm_up, cold=True)
+        for model, curvatures in zip(models, learner.curvatures, strict=True):
+            draw_factors(model.table, features, constants.STD / precision**0.5, fit.rng)
+            model.table.records[learner.used, SUMS] += curvatures * np.float32(constants.HEAD_START)
+        learner.apply()
+        stage = replace(self._stage(models, fit, learner), warm_up=warm_up + constants.GRACE)
+        fit.run(loop, self.stopping(stage, data.summary), end - fit.progress.n_epochs)
+        if memorises and loop.earlier_share > 0.5:
+            loop.restart_from_best()
+            learner = self._weak_priors(models, fit)
+            stage = self._stage(models, fit, learner)
+        return loop, stage, learner
+
+    def _train_pretrained(
+        self, models: list[Model], fit: Fit
+    ) -> tuple[EpochLoop, Stage, PriorLearner]:
+        shallow = replace(self, network=None, learning_rate=None, l1=0.0)
+        machines, budget = factorization_machines(models), fit.progress.epochs_left // 2
+        loop, _, learner = shallow._train_cold(machines, fit, budget)
+        loop.restart_from_best()
+        hand_over(machines, models, starting_precision(models, fit.data), fit.rng)
+        learner.models = models
+        learner.apply()
+        loop, stage = fit.loop(models), replace(self._stage(models, fit, learner), warm_up=3)
+        fit.run(loop, self.stopping(replace(stage, tolerance=0), fit.data.summary))
+        return loop, stage, learner
+
+    def _go_on(self, models: list[Model], fit: Fit) -> tuple[EpochLoop, Stage, PriorLearner]:
+        self._prepare_priors(models, fit.data, fit.counts, fit.rng)
+        learner = PriorLearner(models, fit.data, fit.counts, 0, cold=False)
+        loop, stage = fit.loop(models), self._stage(models, fit, learner)
+        fit.run(loop, self.stopping(stage, fit.data.summary))
+        return loop, stage, learner
+
+    def _refit(self, loop: EpochLoop, stage: Stage, learner: PriorLearner, fit: Fit) -> None:
+        """Learn from the held rows too, and carry their calibration over to the new parameters."""
+        data, loss, summary = fit.data, fit.data.loss, fit.data.summary
+        validated = data.on_probe(mean_predictions, loop.best, loss)
+        fit.add_held_rows(loop)
+        learner.frozen = True
+        learner.apply()
+        n_epochs = int(constants.REFIT_SHARE * loop.n_averaged) - constants.REFIT_LESS
+        fit.refit(loop, stage, max(n_epochs, 0))
+        # The held rows' level is noisy and the training rows' may be stale, so the first is used
+        # as far as it clearly differs from the second.
+        gaps = validated - summary.means
+        n_held = summary.total_weight - fit.counts.total_weight
+        variances = mean_curvatures(data) * (1 / n_held + fit.n_earlier_rows / summary.n_rows**2)
+        means = summary.means + gaps**3 / (gaps**2 + 4 * variances)
+        if not fit.anchor or fit.n_earlier_rows < summary.n_rows:
+            data.on_probe(match_means, loop.best, loss, means).store(loop.best)
+
+    def _prepare_priors(
+        self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
+    ) -> None:
+        precision = starting_precision(models, data)
+        if not models[0].priors:
+            start_priors(models, data, precision)
+        start_factors(models, counts.features, constants.STREAM_STD / precision**0.5, rng)
+
+    def prepare_chunk(
+        self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
+    ) -> Stage:
+        self._prepare_priors(models, data, counts, rng)
+        features, groups = counts.features, data.space.prior_groups[counts.features]
+        for model, coming in zip(
+            models, guess_curvatures(models, data, counts.counts), strict=True
+        ):
+            earlier = accumulated_curvatures(model, features)
+            apply_priors(model, features, groups, earlier + coming)
+            head_start = np.maximum(coming * np.float32(constants.HEAD_START) - earlier, 0)
+            model.table.records[features, SUMS] += head_start
+        samplers = tuple(sampler_of(model, constants.STREAM_TEMPERATURE) for model in models)
+        steps = self._steps(models, data).scaled(constants.STREAM_RATE)
+        return Stage(replace(steps, samplers=samplers), anneals=True)
+
+    def end_chunk(self, models: list[Model], data: Dataset, mean_loss: float) -> None:
+        for model in models:
+            if (priors := model.priors) and priors.temperature:
+                priors.dispersion = (priors.dispersion + dispersion_of(data, mean_loss)) / 2
+                curvatures = accumulated_curvatures(model, slice(data.space.n_features))
+                update_priors(model, model, data, curvatures, factors=constants.STREAM_FACTORS)
+        super().end_chunk(models, data, mean_loss)

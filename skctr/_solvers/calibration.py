@@ -1,0 +1,110 @@
+"""Find the scale and the shifts that make the mean parameters' scores into good predictions.
+
+Training under noise leaves the noiseless scores too confident. One correction for all rows mends
+that, and keeps the model a plain LR, FM or FFM. The functions that take a sample run where it is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _constants as constants
+from .._encoding.numbers import spaced
+from .._kernels.sweep import add_scores
+from .._models.model import Model
+from .._training.losses import Loss
+from .._training.sample import Sample
+from .._training.steps import Sampler
+from .epochs import Evaluation, check_finite
+
+_SHIFT_PRECISION = 1e-2  # keeps a shift finite where the rows have one label
+
+
+class Calibration(NamedTuple):
+    scale: float
+    shifts: np.ndarray  # one for each model
+
+    @classmethod
+    def of(cls, models: list[Model]) -> "Calibration":
+        return cls(models[0].scale, np.array([model.shift for model in models]))
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return self.scale * scores + self.shifts[:, None]
+
+    def store(self, models: list[Model]) -> None:
+        for model, shift in zip(models, self.shifts.tolist(), strict=True):
+            model.scale, model.shift = self.scale, shift
+
+
+def calibrate(
+    scores: np.ndarray,
+    targets: np.ndarray,
+    sample: Sample,
+    loss: Loss,
+    scale: float,
+    precision: float,
+) -> Calibration:
+    """Minimise the loss by Newton's method, under the prior N(scale, 1 / precision)."""
+    weights, expected = sample.full_weights, scale
+    shifts = (1 - scale) * scores.mean(axis=1)
+    for _ in range(25):
+        means = loss.mean(sample.with_offsets(scale * scores + shifts[:, None]))
+        gradients, curvatures = weights * (means - targets), weights * loss.curvature(means)
+        totals = curvatures.sum(axis=1) + _SHIFT_PRECISION
+        # Around these centres, the steps in the scale and in the shifts are independent.
+        centres = np.einsum("ij,ij->i", curvatures, scores) / totals
+        centred = scores - centres[:, None]
+        gradient = np.vdot(gradients, centred) / precision + scale - expected
+        step = gradient / (np.vdot(curvatures * centred, centred) / precision + 1)
+        step = float(np.clip(step, -0.5, min(0.5, scale - 0.02)))
+        shift_steps = (gradients.sum(axis=1) / totals).clip(-1, 1) * (1 - loss.joint / len(scores))
+        scale, shifts = scale - step, shifts - shift_steps + step * centres
+        if not max(abs(step), np.abs(shift_steps).max()) > 2e-3:
+            break
+    return Calibration(scale, shifts)
+
+
+def validate(
+    sample: Sample,
+    models: list[Model],
+    loss: Loss,
+    prior: tuple[float, float] | None,
+    n_threads: int,
+) -> tuple[Evaluation, Calibration]:
+    """Return the loss, and the calibration under which it holds.
+
+    `prior` is the scale's mean and precision. With None, the models keep their calibration.
+    """
+    scores, calibration = sample.raw_scores(models, n_threads), Calibration.of(models)
+    check_finite(scores.sum())
+    if prior:
+        calibration = calibrate(scores, loss.all_targets(sample.y), sample, loss, *prior)
+    losses = loss.row_losses(sample.with_offsets(calibration(scores)), sample.y)
+    shares = losses * sample.full_weights / sample.full_weights.sum()
+    return Evaluation(float(shares.sum()), shares), calibration
+
+
+def posterior_scale(
+    sample: Sample, models: list[Model], loss: Loss, samplers: tuple[Sampler | None, ...], seed: int
+) -> float:
+    """Return the scale at which the mean parameters predict what their draws do on average."""
+    sample, rng = sample.take(spaced(len(sample.y), 2000)), np.random.default_rng(seed)
+    rows, order, scores = sample.rows, np.arange(len(sample.y)), sample.raw_scores(models)
+    others = scores - [model.row_term.scores(model.table, rows) for model in models]
+    n_draws, expected = min(6000 // len(order) + 1, 30), np.zeros_like(scores)
+    for _ in range(n_draws):
+        drawn = np.zeros(scores.shape, np.float32)
+        for model, sampler, own in zip(models, samplers, drawn, strict=True):
+            add_scores(model.kernel(rows.longest), rows, order, sampler and sampler(rng), own)
+        expected += loss.mean(sample.with_offsets(others + drawn)) / n_draws
+    return calibrate(scores, expected, sample, loss, 1.0, constants.SCALE_PRECISION / n_draws).scale
+
+
+def mean_predictions(sample: Sample, models: list[Model], loss: Loss) -> np.ndarray:
+    means = loss.mean(sample.with_offsets(Calibration.of(models)(sample.raw_scores(models))))
+    return np.average(means, axis=1, weights=sample.full_weights)
+
+
+def match_means(sample: Sample, models: list[Model], loss: Loss, means: np.ndarray) -> Calibration:
+    """Keep the scale, and find the shifts under which the mean predictions are these."""
+    return calibrate(sample.raw_scores(models), means[:, None], sample, loss, models[0].scale, 1e30)

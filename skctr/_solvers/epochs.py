@@ -1,0 +1,219 @@
+"""The loop over epochs that every fit shares, with its averaging and its stopping rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .. import _constants as constants
+from .._kernels.dense import blend
+from .._kernels.optimisers import WEIGHT
+from .._kernels.orders import shuffled
+from .._models.model import Model
+from .._threads import ThreadPool, one_blas_thread
+from .._training.steps import Sampler, Steps, Trainer
+from .progress import Progress
+
+
+def check_finite(*values: Any) -> None:
+    if not all(np.isfinite(value) for value in values):
+        raise ValueError("Training diverged. Lower learning_rate, or use an adaptive solver.")
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    # Each held row's or query's share of `loss`, for the standard error of a difference.
+    shares: np.ndarray
+
+    def standard_error(self, other: "Evaluation") -> float:
+        return float((self.shares - other.shares).std() * len(self.shares) ** 0.5)
+
+
+class Regulariser(Protocol):
+    """What a stage does between passes."""
+
+    def samplers(self) -> tuple[Sampler | None, ...]:
+        """Return each model's noise for the next pass."""
+
+    def end_epoch(self, estimates: list[Model], mean_loss: float) -> None:
+        """Learn from the best estimates so far, and change the live models for the next epoch."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    steps: Steps
+    patience: float = np.inf  # stalls in a row after which to stop
+    tol: float = 0.0  # a check that gains less than this share of the loss is a stall
+    warm_up: float = 0  # checks before a stall counts
+    # A check that is worse than the best by fewer standard errors than this is still taken in.
+    tolerance: float = 0.0
+    decay: float = 1.0  # multiplies the learning rates at a stall
+    anneals: bool = False
+    averages: bool = False
+    checks_per_epoch: int = 1
+    regulariser: Regulariser | None = None
+
+
+def run_pass(
+    trainer: Trainer, order: np.ndarray, steps: Steps, anneals: bool, threads: ThreadPool
+) -> float:
+    """Learn from the units in `order`, and return their summed loss."""
+    summed, start = 0.0, 0
+    with one_blas_thread(), np.errstate(all="ignore"):
+        for share, rate_scale in constants.ANNEALING if anneals else [(1.0, 1.0)]:
+            if (end := round(share * len(order))) > start:
+                summed += trainer.run(order[start:end], steps.scaled(rate_scale), threads)
+            start = end
+    check_finite(summed)
+    return summed
+
+
+def move(targets: list[Model], sources: list[Model], share: float) -> None:
+    """Move the targets' parameters this share of the way to the sources'."""
+    for target, source in zip(targets, sources, strict=True):
+        for ours, theirs in zip(target.arrays(), source.arrays(), strict=True):
+            if share == 1:
+                ours[:] = theirs
+            else:
+                blend(ours.reshape(-1), theirs.reshape(-1), np.float32(share))
+
+
+class EpochLoop:
+    """Trains the `live` models through stages, and holds one copy of the `best` so far.
+
+    In a stage that averages, that copy is a running average of the live models (Polyak and
+    Juditsky, 1992). It takes in a check unless validation says that this made it worse.
+    """
+
+    def __init__(
+        self,
+        live: list[Model],
+        trainer: Trainer,
+        progress: Progress,
+        rng: np.random.Generator,
+        evaluate: Callable[[list[Model]], Evaluation] | None = None,
+        n_threads: int = 1,
+        reported: Callable[[float], float] = float,
+    ) -> None:
+        """`evaluate` may set the calibration of the models that it is given."""
+        self.best = self.live = live
+        self.trainer, self.progress, self.rng, self.evaluate = trainer, progress, rng, evaluate
+        self.n_threads, self.reported = n_threads, reported
+        self.lowest: Evaluation | None = None
+        self.n_averaged = 0
+        self.rate_scale = 1.0  # where the decay on plateaus has got to
+        self.n_passes = 0
+        self.earlier_share = 1.0  # of the best models, from before the latest stage
+
+    def keep_start(self) -> None:
+        """Make the models as they are now the ones to beat."""
+        self.best = [model.copy() for model in self.live]
+        if self.evaluate:
+            self.lowest, _ = self._evaluate(self.best)
+
+    def restart_from_best(self) -> None:
+        """Give the live models the best ones' parameters. They keep their own optimiser state."""
+        for live, best in zip(self.live, self.best, strict=True):
+            state = live.table.records[:, WEIGHT + 1 :].copy()
+            move([live], [best], 1)
+            live.table.records[:, WEIGHT + 1 :] = state
+
+    def run(
+        self,
+        stage: Stage,
+        units: np.ndarray,
+        total_weight: float,
+        max_epochs: float = np.inf,
+        validates: bool = True,
+    ) -> int:
+        """Go through the units until the stage stalls. Return how many checks it took in."""
+        validates = validates and self.evaluate is not None
+        if self.best is self.live and (validates or stage.averages):
+            self.best = [model.copy() for model in self.live]
+        n_parts = min(stage.checks_per_epoch, len(units)) if validates else 1
+        n_checks = n_stalls = n_taken = 0
+        self.earlier_share = 1.0
+        with ThreadPool(self.n_threads) as threads:
+            for _ in range(int(min(max_epochs, self.progress.epochs_left))):
+                self.progress.n_epochs += 1
+                self.n_passes += 1
+                mean_loss = 0.0
+                for part, order in enumerate(np.array_split(shuffled(units, self.rng), n_parts), 1):
+                    loss = self.learn(stage, order, threads) / total_weight
+                    taken, gained, record = self.check(stage, validates)
+                    n_checks, n_taken, mean_loss = n_checks + 1, n_taken + taken, mean_loss + loss
+                    n_stalls = 0 if gained or n_checks <= stage.warm_up else n_stalls + 1
+                    self.rate_scale *= stage.decay if n_stalls else 1
+                    epoch = self.progress.n_epochs - 1 + part / n_parts
+                    train_loss = self.reported(loss * n_parts)
+                    self.progress.report(
+                        {"epoch": epoch, "train_loss": train_loss, **record}, self.best
+                    )
+                    if n_stalls >= stage.patience or self.progress.interrupted:
+                        return n_taken
+                if stage.regulariser:  # an average that has stopped moving would mislead it
+                    stage.regulariser.end_epoch(self.best if taken else self.live, mean_loss)
+        return n_taken
+
+    def learn(self, stage: Stage, order: np.ndarray, threads: ThreadPool) -> float:
+        samplers = stage.regulariser.samplers() if stage.regulariser else ()
+        steps = stage.steps.scaled(self.rate_scale, self.rate_scale)
+        # L1 acts on the sum over all passes, so it grows with them.
+        steps = replace(steps, samplers=samplers, l1=steps.l1 * max(self.n_passes, 1))
+        return run_pass(self.trainer, order, steps, stage.anneals, threads)
+
+    def check(self, stage: Stage, validates: bool) -> tuple[bool, bool, dict[str, float]]:
+        """Offer the live models to the best. Return whether they were taken, and gained enough."""
+        self.n_averaged += 1
+        share = min(constants.AVERAGED_SHARE / (self.n_averaged + 2), 1) if stage.averages else 1
+        if share < 1:
+            move(self.best, self.live, share)
+        candidates = self.best if share < 1 else self.live
+        calibrations = [(model.scale, model.shift) for model in self.best]
+        taken, gained, record = True, True, {"validation_loss": np.nan}
+        if validates:
+            evaluation, record = self._evaluate(candidates)
+            taken, gained = self._judge(evaluation, stage)
+            if taken:
+                calibrations = [(model.scale, model.shift) for model in candidates]
+        if share == 1 and taken and self.best is not self.live:
+            move(self.best, self.live, 1)
+        elif share < 1 and not taken:
+            move(self.best, self.live, -share / (1 - share))  # back to where it was
+        self.earlier_share *= 1 - share * taken
+        for model, calibration in zip(self.best, calibrations, strict=True):
+            model.scale, model.shift = calibration
+        return taken, gained, record
+
+    def _evaluate(self, models: list[Model]) -> tuple[Evaluation, dict[str, float]]:
+        assert self.evaluate
+        evaluation = self.evaluate(models)
+        check_finite(evaluation.loss)
+        record = {"validation_loss": self.reported(evaluation.loss)}
+        if scorer := self.progress.monitor.scorer:
+            record["validation_score"] = score = float(scorer(models))
+            evaluation = Evaluation(-score if score == score else np.inf, np.zeros(1))
+        return evaluation, record
+
+    def _judge(self, evaluation: Evaluation, stage: Stage) -> tuple[bool, bool]:
+        lowest = self.lowest
+        if lowest is None or evaluation.loss < lowest.loss:
+            self.lowest = evaluation
+        if lowest is None:
+            return True, True
+        gain = lowest.loss - evaluation.loss
+        tolerance = stage.tolerance + constants.SMALL_VALIDATION / len(evaluation.shares)
+        taken = gain >= -tolerance * evaluation.standard_error(lowest)
+        return taken, gain > stage.tol * abs(evaluation.loss)
+
+    def finish(self) -> list[Model]:
+        """Return the best models, with the live ones' training state."""
+        for best, live in zip(self.best, self.live, strict=True):
+            table, counted = best.table, live.table
+            table.counts, table.n_rows = counted.counts, counted.n_rows
+            table.total_weight, best.priors = counted.total_weight, live.priors
+            for ours, theirs in zip(best.dense_terms, live.dense_terms, strict=True):
+                ours.moments, ours.n_steps = theirs.moments, theirs.n_steps
+            check_finite(*(array.sum(dtype=float) for array in best.arrays()))
+        return self.best

@@ -1,0 +1,47 @@
+"""Stochastic training under a fixed L2 penalty."""
+
+import numpy as np
+
+from .. import _constants as constants
+from .._data.dataset import Dataset, FeatureCounts
+from .._kernels.optimisers import DECAYS
+from .._models.model import Model
+from .._models.table import ParameterTable
+from .epochs import EpochLoop, Stage
+from .stochastic import Fit, StochasticSolver, l2_factor_std, start_factors
+
+
+def set_decays(table: ParameterTable, features: np.ndarray, penalties: np.ndarray | float) -> None:
+    """Spread each feature's penalty over its rows, so that an epoch applies it once."""
+    table.records[features, DECAYS] = penalties / np.maximum(table.counts[features], 1e-3)[:, None]
+
+
+class L2Solver(StochasticSolver):
+    """Minimises `mean loss + alpha / 2 * |parameters|^2`, stops early, and refits."""
+
+    def train(self, models: list[Model], fit: Fit) -> EpochLoop:
+        data = fit.data
+        stage = self.prepare_chunk(models, data, fit.counts, fit.rng)
+        stage = Stage(stage.steps, regulariser=fit.anchored(None))
+        loop = fit.loop(models)
+        fit.run(loop, self.stopping(stage, data.summary))
+        if len(data.held) and not fit.progress.interrupted:
+            fit.add_held_rows(loop)
+            self._penalise(models, data, np.flatnonzero(models[0].table.counts))
+            fit.refit(loop, Stage(stage.steps, anneals=True), n_epochs=0)
+        return loop
+
+    def prepare_chunk(
+        self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
+    ) -> Stage:
+        start_factors(models, counts.features, l2_factor_std(data.summary), rng)
+        self._penalise(models, data, counts.features)
+        return Stage(self.l2_steps(data.summary), anneals=self.alpha is None)
+
+    def _penalise(self, models: list[Model], data: Dataset, features: np.ndarray) -> None:
+        norm = data.summary.squared_norm
+        for model in models:
+            penalties = np.array([norm**0.5, constants.L2_FACTOR_PENALTY * norm])
+            if self.alpha is not None:
+                penalties[:] = self.alpha * model.table.total_weight * data.loss.penalty_scale
+            set_decays(model.table, features, penalties)

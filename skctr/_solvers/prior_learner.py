@@ -1,0 +1,128 @@
+"""Keep the models' priors and posteriors up to date, from epoch to epoch or from chunk to chunk."""
+
+import numpy as np
+
+from .. import _constants as constants
+from .._data.dataset import Dataset, FeatureCounts
+from .._kernels.optimisers import FIRST_SUM, SUMS
+from .._models.model import Model
+from .._training.steps import Sampler
+from .priors import (
+    apply_priors,
+    first_precision,
+    linear_precisions,
+    sampler_of,
+    uniform_priors,
+    update_factor_priors,
+)
+
+
+def mean_curvatures(data: Dataset) -> np.ndarray:
+    """Return each model's curvature on one row, when it predicts the mean."""
+    return np.maximum(data.loss.curvature(data.summary.means), 1 / (data.summary.n_rows + 4))
+
+
+def starting_precision(models: list[Model], data: Dataset) -> float:
+    curvature, regression = float(mean_curvatures(data).min()), bool(data.loss.dispersion_ratio)
+    return first_precision(models[0], data.summary.squared_norm, curvature, regression)
+
+
+def start_priors(models: list[Model], data: Dataset, precision: float) -> None:
+    temperature = 1.0 if data.loss.dispersion_ratio else constants.CLASS_TEMPERATURE
+    for model in models:
+        model.priors = uniform_priors(
+            model, 1.5 * data.summary.squared_norm, precision, temperature
+        )
+
+
+def accumulated_curvatures(model: Model, features: slice | np.ndarray) -> np.ndarray:
+    """Read the curvature of one pass over all the rows so far off AdaGrad's sums."""
+    return np.clip(model.table.records[features, SUMS] - np.float32(FIRST_SUM), 0, 1e30)
+
+
+def guess_curvatures(models: list[Model], data: Dataset, counts: np.ndarray) -> list[np.ndarray]:
+    """Return the curvatures that this many rows would give, with partners of a typical size."""
+    n_partners = models[0].row_term.n_partners(data.summary.squared_norm)
+    per_row = np.array([1, n_partners / starting_precision(models, data)])
+    per_row *= data.summary.total_weight / data.summary.n_rows
+    return [np.outer(counts, own * per_row).astype(np.float32) for own in mean_curvatures(data)]
+
+
+def update_priors(
+    model: Model, estimate: Model, data: Dataset, curvatures: np.ndarray, factors: bool
+) -> None:
+    """Re-estimate the weights' priors, and perhaps the factors'."""
+    priors, space, regression = model.priors, data.space, bool(data.loss.dispersion_ratio)
+    assert priors
+    by_weight, by_factor = curvatures.T / np.float32(priors.dispersion)
+    share = 1.0 if regression else constants.CLASS_LINEAR_SHARE
+    means = estimate.table.weights[: space.n_features]
+    priors.linear = linear_precisions(means, by_weight, space.prior_groups, priors.linear, share)
+    if model.row_term.has_pairs and not model.dense_terms:
+        shared = not regression and model.table.n_vectors == 1
+        evidence = constants.SHARED_CLASS_FACTOR_EVIDENCE if shared else constants.FACTOR_EVIDENCE
+        by_factor, norm = np.ascontiguousarray(by_factor), data.summary.squared_norm
+        update_factor_priors(
+            model, estimate, space, by_factor, norm, evidence * factors, regression
+        )
+
+
+def dispersion_of(data: Dataset, mean_loss: float) -> float:
+    """Estimate the residuals' variance from the mean deviance."""
+    ratio = data.loss.dispersion_ratio
+    return float(np.clip(2 * ratio * mean_loss, 1e-3, 1)) if ratio else 1.0
+
+
+class PriorLearner:
+    """The regulariser of a stage with learned priors.
+
+    For `warm_up` epochs the noise rises and the factors' priors wait, or they would prune factors
+    that have had no time to learn.
+    """
+
+    def __init__(
+        self, models: list[Model], data: Dataset, counts: FeatureCounts, warm_up: int, cold: bool
+    ) -> None:
+        self.models, self.data, self.warm_up = models, data, warm_up
+        self.n_epochs, self.frozen = 0, False
+        self.used = slice(data.space.n_features)
+        by_feature = np.zeros(data.space.n_features, np.float32)
+        by_feature[counts.features] = counts.counts
+        self.curvatures = guess_curvatures(models, data, by_feature)
+        self.earlier = [  # those of the rows of earlier fits
+            0 if cold else np.float32(data.novelty) * accumulated_curvatures(model, self.used)
+            for model in models
+        ]
+        # AdaGrad sums squared sample weights, and a curvature sums plain ones.
+        self.per_increment = np.ones((data.space.n_features, 1), np.float32)
+        if data.weighted:
+            plain, squared = (data.feature_counts(data.train, power) for power in (1, 2))
+            self.per_increment[squared.features, 0] = (
+                plain.counts[np.searchsorted(plain.features, squared.features)] / squared.counts
+            )
+        self.apply()
+
+    def samplers(self) -> tuple[Sampler | None, ...]:
+        risen = min(1, (self.n_epochs + 1) / max(self.warm_up, 1))
+        return tuple(sampler_of(model, risen) for model in self.models)
+
+    def apply(self) -> None:
+        for model, own, earlier in zip(self.models, self.curvatures, self.earlier, strict=True):
+            apply_priors(model, self.used, self.data.space.prior_groups, own + earlier)
+        self.sums = [model.table.records[self.used, SUMS].copy() for model in self.models]
+
+    def end_epoch(self, estimates: list[Model], mean_loss: float) -> None:
+        if self.frozen:
+            return
+        self.n_epochs += 1
+        for model, estimate, curvatures, earlier, sums in zip(
+            self.models, estimates, self.curvatures, self.earlier, self.sums, strict=True
+        ):
+            assert model.priors
+            curvatures += (model.table.records[self.used, SUMS] - sums) * self.per_increment
+            curvatures /= 2
+            model.priors.dispersion = dispersion_of(self.data, mean_loss)
+            if model.priors.temperature:
+                warm = self.n_epochs >= self.warm_up
+                update_priors(model, estimate, self.data, curvatures + earlier, warm)
+        self.apply()

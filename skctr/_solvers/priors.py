@@ -1,0 +1,135 @@
+"""Learn Gaussian priors during training. docs/priors.md derives the equations.
+
+Parameter `i` has the prior N(0, 1 / a), where `a` is shared by a group: the weights of a field's
+ids, say, or one factor of one field. Its posterior is taken to be N(m_i, 1 / (a + h_i)), where `h_i`
+is the curvature of the loss that it meets in an epoch. Training draws from the posteriors, which
+finds the means `m` (Graves, 2011). Between epochs the evidence rule re-estimates each `a`:
+
+    gamma = sum_i h_i / (a + h_i)        a <- gamma / sum_i m_i^2        (MacKay, 1992)
+"""
+
+import numpy as np
+
+from .. import _constants as constants
+from .._encoding.encoding import N_PRIOR_GROUPS, FeatureSpace
+from .._kernels.optimisers import (
+    FACTOR_CURVATURE,
+    FACTOR_DECAY,
+    FROZEN,
+    LINEAR_DECAY,
+    LINEAR_STD,
+    LINEAR_SUM,
+)
+from .._kernels.posteriors import sum_evidence
+from .._models.model import Model
+from .._models.priors import Priors
+from .._training.steps import Sampler
+
+
+def first_precision(model: Model, squared_norm: float, curvature: float, regression: bool) -> float:
+    """Return the weakest prior under which noise in the factors adds less than 1 to the variance.
+
+    So few rows or many rare ids start with small factors, and well-observed ids with large ones.
+    """
+    table = model.table
+    counts = table.counts[:: len(table.counts) // 4000 + 1] + 1e-9
+    entries = counts / counts.sum() * squared_norm
+    n_partners = model.row_term.n_partners(squared_norm)
+    n_products = max(table.n_factors, 1) / 2 * (1 - 1 / squared_norm) * (4 if regression else 1)
+    precision = max(0.3 * squared_norm, 2.0)
+    while True:
+        curvatures = counts * curvature * min(n_partners / precision, 0.1)
+        if not n_products * (entries @ (1 / (precision + curvatures))) ** 2 > 1:
+            return precision
+        precision *= 1.1
+
+
+def uniform_priors(model: Model, linear: float, factors: float, temperature: float) -> Priors:
+    shape = model.table.n_fields, model.table.factors.shape[1]
+    by_group = np.full(N_PRIOR_GROUPS * model.table.n_fields, linear)
+    shares = np.ones(shape, np.float32)
+    return Priors(by_group, factors * shares, shares, 1.0, temperature)
+
+
+def sampler_of(model: Model, temperature_scale: float = 1.0) -> Sampler | None:
+    if not (priors := model.priors) or not priors.temperature:
+        return None
+    temperature = priors.temperature * temperature_scale
+    return Sampler(model.table.n_factors, temperature, priors.factors, priors.curvature_shares)
+
+
+def apply_priors(
+    model: Model, features: slice | np.ndarray, groups: np.ndarray, curvatures: np.ndarray
+) -> None:
+    """Write the penalties and the posterior variances of some features into their records.
+
+    `curvatures` is (n_features, 2): `h` of each one's weight, and the mean `h` of its factors.
+    """
+    table, priors = model.table, model.priors
+    assert priors
+    records, dispersion = table.records, np.float32(priors.dispersion)
+    linear = priors.linear.astype(np.float32)[groups]
+    # A row applies its share of the penalty, so that an epoch applies it once.
+    per_row = dispersion / np.maximum(table.counts[features], 1e-3)
+    records[features, LINEAR_DECAY] = linear * per_row
+    # Under noise the kernels multiply this by each factor's own precision.
+    records[features, FACTOR_DECAY] = per_row * (
+        1 if priors.temperature else priors.factors.flat[0]
+    )
+    exists = records[features, LINEAR_SUM] < FROZEN
+    records[features, LINEAR_STD] = exists / np.sqrt(linear + curvatures[:, 0] / dispersion)
+    records[features, FACTOR_CURVATURE] = curvatures[:, 1] / dispersion
+
+
+def linear_precisions(
+    means: np.ndarray, curvatures: np.ndarray, groups: np.ndarray, applied: np.ndarray, share: float
+) -> np.ndarray:
+    """Apply the evidence rule to weights that were trained under `applied = share * a`."""
+    a, h = (applied / share)[groups], curvatures
+    means = means * (share * a + h) / (a + h)  # what they would be under the whole prior
+    gamma = np.bincount(groups, h / (a + h), len(applied))
+    squares = np.bincount(groups, means**2, len(applied))
+    # Each group leans on the pooled variance, so that where nothing matters they all shrink.
+    pooled = (squares.sum() + 0.01) / (gamma.sum() + 5)
+    leaning = constants.POOLED_PARAMETERS
+    return share * (gamma + leaning) / (squares + leaning * pooled)
+
+
+def update_factor_priors(
+    model: Model,
+    estimate: Model,
+    space: FeatureSpace,
+    curvatures: np.ndarray,
+    squared_norm: float,
+    evidence: float,
+    regression: bool,
+) -> None:
+    """Apply the evidence rule to each factor of each field, counting this share of `gamma`.
+
+    With a share of 0, only the spread of the curvature over the factors is brought up to date.
+    """
+    table, priors, term = model.table, model.priors, model.row_term
+    assert priors
+    sums = np.zeros((4, *priors.factors.shape), np.float32)
+    state = table.counts, priors.factors, priors.curvature_shares
+    sum_evidence(estimate.table.factors, space.fields, curvatures, *state, sums)
+    gamma, squares, row_squares, row_variances = (table.by_vector(s).astype(float) for s in sums)
+    row_squares, row_variances = row_squares / table.n_rows, row_variances / table.n_rows
+    entries = np.bincount(space.fields, table.counts[: space.n_features], space.n_fields)
+    single = np.clip(2 - entries / table.n_rows, 0, 1)
+
+    # A factor's curvature is in proportion to the mean square of the factors that it multiplies.
+    if not model.dense_terms:
+        partners = term.partner_sums(row_squares + row_variances / 2, single)
+        n_trained = table.n_factors * max(table.n_vectors - 1, 1)
+        totals = partners.sum(axis=(1, 2), keepdims=True) + 1e-20
+        table.by_vector(priors.curvature_shares)[:] = partners * n_trained / totals
+
+    precisions = table.by_vector(priors.factors)
+    if evidence:  # one imagined factor, of a size that gives the pairs unit variance, steadies it
+        typical = np.sqrt(2 * table.n_factors * squared_norm * (squared_norm - 1))
+        estimates = (evidence * gamma + 1) / (squares + 1 / typical)
+        precisions[:] = np.maximum(np.sqrt(precisions * estimates), 0.3)  # half way, in logs
+    noise = (row_variances * term.partner_sums(row_variances, single)).sum() / 2
+    noise *= 4 / priors.dispersion if regression else 1
+    precisions *= max(noise / constants.MAX_NOISE_VARIANCE, 1) ** 0.5

@@ -1,0 +1,58 @@
+"""What a fit tells its caller: the history, the progress bar and the callback."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from tqdm import tqdm
+
+from .._models.model import Model
+
+History = dict[str, list[float]]
+
+
+def new_history() -> History:
+    return {"epoch": [], "train_loss": [], "validation_loss": []}
+
+
+@dataclass(frozen=True)
+class Monitor:
+    label: str | None = None  # of the progress bar, if one is wanted
+    scorer: Callable[[list[Model]], float] | None = None  # higher is better; it decides stopping
+    callback: Callable[[dict[str, float], list[Model]], object] | None = None  # true means stop
+
+
+class Progress:
+    """Counts the epochs of all the stages of one fit against one budget."""
+
+    def __init__(self, max_epochs: int, monitor: Monitor) -> None:
+        self.max_epochs, self.monitor, self.history = max_epochs, monitor, new_history()
+        self.n_epochs, self.interrupted = 0, False
+        self._bar: tqdm | None = None
+
+    def __enter__(self) -> Self:
+        if self.monitor.label:
+            self._bar = tqdm(desc=self.monitor.label, total=self.max_epochs, unit="epoch")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.total = self._bar.n
+            self._bar.close()
+
+    @property
+    def epochs_left(self) -> int:
+        return 0 if self.interrupted else self.max_epochs - self.n_epochs
+
+    def report(self, record: dict[str, float], best: list[Model]) -> None:
+        """Add a check to the history, and ask the callback whether to go on."""
+        n_checks = len(self.history["epoch"])
+        for name in self.history | record:
+            self.history.setdefault(name, [np.nan] * n_checks).append(record.get(name, np.nan))
+        if self._bar is not None:
+            shown = {name: own for name, own in record.items() if own == own and name != "epoch"}
+            self._bar.set_postfix(shown, refresh=False)
+            self._bar.update(self.n_epochs - self._bar.n)
+        if self.monitor.callback and self.monitor.callback(record, best):
+            self.interrupted = True

@@ -1,0 +1,190 @@
+"""What the stochastic solvers share: the course of a fit, and one pass over a chunk."""
+
+from abc import abstractmethod
+from dataclasses import replace
+
+import numpy as np
+
+from .. import _constants as constants
+from .._data.dataset import Dataset, FeatureCounts, Summary
+from .._encoding.numbers import spaced
+from .._kernels.optimisers import FACTOR_SUM, FIRST_SUM, SUMS
+from .._kernels.orders import shuffled
+from .._models.growth import fill_unknowns, perturb_factors, untrained_unknowns
+from .._models.model import Model
+from .._threads import ThreadPool
+from .._training.losses import Loss
+from .._training.sample import Sample
+from .._training.steps import Steps
+from .anchor import Anchor
+from .calibration import Calibration, validate
+from .epochs import EpochLoop, Evaluation, Regulariser, Stage, run_pass
+from .progress import Monitor, Progress
+from .solver import Result, Solver, add_counts, start_at_mean
+
+
+class Fit:
+    """The working state of one fit."""
+
+    def __init__(
+        self,
+        models: list[Model],
+        data: Dataset,
+        progress: Progress,
+        n_threads: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.data, self.progress, self.n_threads, self.rng = data, progress, n_threads, rng
+        self.n_earlier_rows = models[0].table.n_rows
+        start_at_mean(models, data)
+        self.counts = data.feature_counts(data.train)
+        add_counts(models, self.counts, data.novelty)
+        self.untrained = untrained_unknowns(models[0].table, data.space)
+        self.anchor = Anchor(models, self.counts) if self.n_earlier_rows else None
+        self.scale_prior: tuple[float, float] | None = None  # see `validate`
+
+    def loop(self, models: list[Model]) -> EpochLoop:
+        data, rng = self.data, self.rng
+        trainer = data.trainer(models, self.n_threads, rng)
+        evaluate, reported = self._evaluate if data.validates else None, data.loss.reported
+        loop = EpochLoop(models, trainer, self.progress, rng, evaluate, self.n_threads, reported)
+        if self.anchor:
+            loop.keep_start()
+        return loop
+
+    def _evaluate(self, models: list[Model]) -> Evaluation:
+        fill_unknowns(models, self.untrained)
+        extra = self.data.loss, self.scale_prior, self.n_threads
+        evaluation, calibration = self.data.on_validation(validate, models, *extra)
+        calibration.store(models)
+        return evaluation
+
+    def anchored(self, regulariser: Regulariser | None) -> Regulariser | None:
+        return self.anchor.around(regulariser) if self.anchor else regulariser
+
+    def run(self, loop: EpochLoop, stage: Stage, max_epochs: float = np.inf) -> int:
+        return loop.run(stage, self.data.train, self.counts.total_weight, max_epochs)
+
+    def add_held_rows(self, loop: EpochLoop) -> None:
+        held = self.data.feature_counts(self.data.held)
+        add_counts(loop.live, held, self.data.novelty)
+
+    def refit(self, loop: EpochLoop, stage: Stage, n_epochs: int) -> None:
+        """Go on from the best models with the held rows given back, as epochs are left."""
+        data, n_epochs = self.data, min(n_epochs, self.progress.epochs_left)
+        # Without enough new epochs in it, the average would not follow them.
+        loop.n_averaged = min(loop.n_averaged, n_epochs)
+        if n_epochs:
+            units = np.append(data.train, data.held)
+            loop.run(stage, units, data.summary.total_weight, n_epochs, validates=False)
+        else:
+            loop.restart_from_best()
+            with ThreadPool(self.n_threads) as threads:
+                loop.learn(stage, shuffled(data.held, self.rng), threads)
+            loop.check(stage, validates=False)
+
+
+class StochasticSolver(Solver):
+    @abstractmethod
+    def train(self, models: list[Model], fit: Fit) -> EpochLoop:
+        """Run the stages of a fit, and return the loop that holds its best models."""
+
+    @abstractmethod
+    def prepare_chunk(
+        self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
+    ) -> Stage:
+        """Set the penalties of a chunk's features, and return how to learn from it."""
+
+    def end_chunk(self, models: list[Model], data: Dataset, mean_loss: float) -> None:
+        """Do the work on whole tables that a stream needs now and then."""
+        fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
+
+    def fit(
+        self, models: list[Model], data: Dataset, monitor: Monitor, rng: np.random.Generator
+    ) -> Result:
+        with Progress(self.epoch_budget(data.summary), monitor) as progress:
+            fit = Fit(models, data, progress, self.n_threads, rng)
+            loop = self.train(models, fit)
+        models = loop.finish()
+        if (
+            self.learning_rate
+            and data.on_probe(_excess_loss, models, data.loss, data.summary) > 1.2
+        ):
+            raise ValueError(
+                "Training diverged, and ended worse than a constant. Lower learning_rate."
+            )
+        for index, (model, live) in enumerate(zip(models, loop.live, strict=True)):
+            if self.l1 and model is not live:  # an average is seldom exactly zero
+                model.table.weights[live.table.weights == 0] = 0
+            # Leave in AdaGrad's sums one pass over the rows, so that later chunks still move them.
+            earlier = fit.anchor.earlier[index].table.records[:, SUMS] if fit.anchor else FIRST_SUM
+            n_rows = len(earlier) if fit.anchor else None
+            _discount(model, slice(n_rows), earlier, data.novelty / max(progress.n_epochs, 1))
+        fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
+        return Result(models, progress.history, progress.n_epochs)
+
+    def update(self, models: list[Model], data: Dataset, rng: np.random.Generator) -> float:
+        """Learn from a chunk once, in place, and return its training loss."""
+        start_at_mean(models, data)
+        counts = data.feature_counts(data.train)
+        features = add_counts(models, counts, data.novelty)
+        stage = self.prepare_chunk(models, data, counts, rng)
+        earlier = [model.table.records[features, SUMS] for model in models]
+        trainer, order = data.trainer(models, self.n_threads, rng), shuffled(data.train, rng)
+        with ThreadPool(self.n_threads) as threads:
+            mean_loss = run_pass(trainer, order, stage.steps, stage.anneals, threads)
+        mean_loss /= counts.total_weight
+        for model, sums in zip(models, earlier, strict=True):
+            _discount(model, features, sums, max(data.novelty, 0.1))
+        if 8 * data.summary.n_entries >= rng.random() * data.space.n_features:
+            self.end_chunk(models, data, mean_loss)
+        return data.loss.reported(mean_loss)
+
+    def stopping(self, stage: Stage, summary: Summary) -> Stage:
+        """Add the user's stopping rule to a stage."""
+        warm_up = max(stage.warm_up, constants.MIN_UPDATES / summary.n_rows - self.patience)
+        patience = self.patience if self.can_stop else np.inf
+        stage = replace(stage, patience=patience, tol=self.tol, warm_up=warm_up)
+        if not self.network:
+            return stage
+        # A network can collapse within an epoch.
+        return replace(stage, decay=0.8, checks_per_epoch=min(summary.n_rows // 250_000 + 1, 8))
+
+    def l2_steps(self, summary: Summary, factor_scale: float = 1.0) -> Steps:
+        norm = summary.squared_norm
+        if self.optimiser == "sgd":
+            return self.steps(summary, constants.SGD_RATE / norm, constants.SGD_RATE / norm)
+        factor_rate = factor_scale * min(constants.L2_FACTOR_RATE, 1 / norm)
+        return self.steps(summary, constants.L2_LINEAR_RATE / norm**0.5, factor_rate)
+
+
+def l2_factor_std(summary: Summary) -> float:
+    return min(constants.L2_FACTOR_STD, 0.7 / summary.squared_norm)
+
+
+def start_factors(
+    models: list[Model], features: np.ndarray, std: float, rng: np.random.Generator
+) -> None:
+    """Set untrained factors apart: a stream's new ids start as copies, and would learn alike."""
+    for table in (model.table for model in models if model.table.n_factors):
+        perturb_factors(table, features[table.records[features, FACTOR_SUM] == FIRST_SUM], std, rng)
+
+
+def _discount(
+    model: Model, features: slice | np.ndarray, earlier: np.ndarray | float, kept: float
+) -> None:
+    sums = model.table.records[features, SUMS]
+    frozen = sums > 1e30
+    model.table.records[features, SUMS] = np.where(frozen, sums, earlier + kept * (sums - earlier))
+
+
+def _excess_loss(sample: Sample, models: list[Model], loss: Loss, summary: Summary) -> float:
+    """Return the models' loss over that of the mean target, on rows that they have learned from."""
+    sample = sample.take(spaced(len(sample.y), 2000))
+    intercepts = loss.link(summary.means) - summary.mean_offset
+    scores = Calibration.of(models)(sample.raw_scores(models))
+    fitted, constant = (
+        sample.full_weights @ loss.row_losses(sample.with_offsets(own), sample.y)
+        for own in (scores, np.broadcast_to(intercepts[:, None], scores.shape))
+    )
+    return fitted / (constant + 5 * sample.full_weights.mean())

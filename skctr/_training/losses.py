@@ -1,0 +1,181 @@
+"""Losses: what each model of a fit is trained toward, and what its scores mean.
+
+A classifier of more than two classes has a model for each class. Everything else has one.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import expit, log_expit, logit, logsumexp, softmax
+
+from .._kernels.losses import HINGE, LOGISTIC, POISSON, SQUARED, apply_loss
+from .._kernels.rows import UNWEIGHTED
+
+_TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Scores and targets have the shape (n_models, n_rows), in the units of training.
+
+    The user sees `center + scale * prediction`, so that no setting depends on the units of `y`.
+    """
+
+    name: ClassVar[str]  # in model files
+    by_name: ClassVar[dict[str, type["Loss"]]] = {}
+    kernel: ClassVar[int]
+    smooth: ClassVar[bool] = True  # so that it is a likelihood, and priors can be learned
+    joint: ClassVar[bool] = False  # each model's loss depends on the others' scores
+
+    n_classes: int = 0  # none for a regression
+    center: float = 0.0
+    scale: float = 1.0
+    # A constant's Pearson chi-squared over its deviance, or 0 where the dispersion is 1.
+    dispersion_ratio: float = 0.0
+
+    def __init_subclass__(cls) -> None:
+        Loss.by_name[cls.name] = cls
+
+    @property
+    def n_models(self) -> int:
+        return self.n_classes if self.n_classes > 2 else 1
+
+    @property
+    def score_units(self) -> tuple[float, float]:
+        """The factor and the origin that turn a score into the linear predictor of `y` itself."""
+        return self.scale, self.center
+
+    @property
+    def penalty_scale(self) -> float:
+        """What turns the user's L2 penalty into the units of training."""
+        return 1.0
+
+    def targets(self, y: np.ndarray, index: int) -> np.ndarray:
+        """Return one model's targets, as float32."""
+        if self.n_classes:
+            return (y == (index if self.n_classes > 2 else 1)).astype(np.float32)
+        return ((y - self.center) / self.scale).astype(np.float32)
+
+    def all_targets(self, y: np.ndarray) -> np.ndarray:
+        return np.array([self.targets(y, index) for index in range(self.n_models)])
+
+    def mean(self, scores: np.ndarray) -> np.ndarray:
+        """Return the expected targets."""
+        return scores
+
+    def link(self, means: np.ndarray) -> np.ndarray:
+        """Invert `mean`."""
+        return means
+
+    def curvature(self, means: np.ndarray) -> np.ndarray:
+        """Return the loss's second derivative by the score."""
+        return np.ones_like(means)
+
+    def offsets(self, given: np.ndarray) -> np.ndarray:
+        """Turn the user's offsets into the units of training."""
+        return given
+
+    def row_losses(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        by_model = [
+            apply_loss(self.kernel, own, self.targets(y, index), UNWEIGHTED)[0]
+            for index, own in enumerate(scores)
+        ]
+        return np.mean(by_model, axis=0)
+
+    def reported(self, loss: float) -> float:
+        """Turn a mean of `row_losses` into scikit-learn's units."""
+        return loss
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        return self.center + self.scale * self.mean(scores)
+
+
+class Logistic(Loss):
+    """For two classes, or for rates."""
+
+    name, kernel = "logistic", LOGISTIC
+
+    def mean(self, scores: np.ndarray) -> np.ndarray:
+        return expit(scores)
+
+    def link(self, means: np.ndarray) -> np.ndarray:
+        return np.where((means > 0) & (means < 1), logit(means.clip(_TINY, 1 - _TINY)), 0)
+
+    def curvature(self, means: np.ndarray) -> np.ndarray:
+        return means * (1 - means)
+
+
+class OneVsRest(Logistic):
+    """Each class against the others, with the sigmoids scaled to sum to 1."""
+
+    name = "one_vs_rest"
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        return softmax(log_expit(scores), axis=0)
+
+
+class Multinomial(Logistic):
+    """`p = softmax(scores)`.
+
+    With the others held fixed, a class's loss is the logistic one of `s_k - log sum_{j != k}
+    exp(s_j)`. So the models take turns on the logistic kernel, which is block coordinate descent.
+    """
+
+    name, joint = "multinomial", True
+
+    def mean(self, scores: np.ndarray) -> np.ndarray:
+        return softmax(scores, axis=0)
+
+    def link(self, means: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(means * len(means), 1e-3))
+
+    def row_losses(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return logsumexp(scores, axis=0) - scores[y, np.arange(len(y))]
+
+
+class Hinge(Loss):
+    name, kernel, smooth = "hinge", HINGE, False
+
+    def link(self, means: np.ndarray) -> np.ndarray:
+        return np.zeros_like(means)
+
+
+class SquaredError(Loss):
+    """For numbers, or for classes as -1 and 1."""
+
+    name, kernel = "squared_error", SQUARED
+
+    def targets(self, y: np.ndarray, index: int) -> np.ndarray:
+        targets = super().targets(y, index)
+        return 2 * targets - 1 if self.n_classes else targets
+
+    def offsets(self, given: np.ndarray) -> np.ndarray:
+        return given / self.scale
+
+    def reported(self, loss: float) -> float:
+        return 2 * loss * self.scale**2
+
+
+class Poisson(Loss):
+    name, kernel = "poisson", POISSON
+
+    @property
+    def score_units(self) -> tuple[float, float]:
+        return 1.0, float(np.log(self.scale))
+
+    @property
+    def penalty_scale(self) -> float:
+        return 1 / self.scale
+
+    def mean(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(scores, 300))
+
+    def link(self, means: np.ndarray) -> np.ndarray:
+        return np.log(np.where(means > 0, means, 1))
+
+    def curvature(self, means: np.ndarray) -> np.ndarray:
+        return means
+
+    def reported(self, loss: float) -> float:
+        return 2 * loss * self.scale

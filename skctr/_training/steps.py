@@ -1,0 +1,79 @@
+"""How one pass moves the parameters."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .._kernels.optimisers import Optimiser
+from .._kernels.posteriors import N_DRAWS, Noise
+from .._kernels.vectors import aligned_zeros, padded
+from .._threads import ThreadPool
+
+
+def noise_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**62)) * 2 + 1
+
+
+class Sampler(NamedTuple):
+    """Makes the noise with which a kernel draws parameters from their posteriors."""
+
+    n_factors: int
+    temperature: float
+    precisions: np.ndarray
+    curvature_shares: np.ndarray
+
+    def __call__(self, rng: np.random.Generator) -> Noise:
+        n_factors = max(self.n_factors, 1)
+        width = padded(n_factors)
+        draws = aligned_zeros(N_DRAWS + self.precisions.shape[1] // width, width)
+        normal = rng.standard_normal((len(draws), n_factors), np.float32)
+        draws[:, :n_factors] = (normal - normal.mean(axis=0)) * self.temperature**0.5
+        return Noise(draws, noise_seed(rng), self.precisions, self.curvature_shares)
+
+
+@dataclass(frozen=True)
+class DenseSteps:
+    """The mini-batches of the dense terms."""
+
+    batch_size: int
+    rate: float
+    embedding_rate: float
+    optimiser: str = "adam"
+    dropout: float = 0.0
+
+
+@dataclass(frozen=True)
+class Steps:
+    linear_rate: float
+    factor_rate: float
+    adaptive: bool = True  # false for plain SGD
+    l1: float = 0.0
+    dense: DenseSteps | None = None
+    samplers: tuple[Sampler | None, ...] = ()  # one for each model, or none to train without noise
+
+    def scaled(self, tables: float, dense: float = 1.0) -> "Steps":
+        """Multiply the learning rates of the table's parameters, and those of the dense terms."""
+        own = self.dense and replace(
+            self.dense,
+            rate=dense * self.dense.rate,
+            embedding_rate=tables * self.dense.embedding_rate,
+        )
+        linear, factor = tables * self.linear_rate, tables * self.factor_rate
+        return replace(self, linear_rate=linear, factor_rate=factor, dense=own)
+
+    def of_model(self, index: int) -> "Steps":
+        return replace(self, samplers=self.samplers[index : index + 1])
+
+    def optimiser(self, factor_rate: float | None = None) -> Optimiser:
+        rates = self.linear_rate, factor_rate or self.factor_rate
+        return Optimiser.build(rates, self.adaptive, self.l1)
+
+    def noise(self, rng: np.random.Generator) -> Noise | None:
+        """Return fresh noise for the first model."""
+        return sampler(rng) if self.samplers and (sampler := self.samplers[0]) else None
+
+
+class Trainer(Protocol):
+    def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
+        """Learn from the units in `order`, such as rows, and return their summed loss."""
