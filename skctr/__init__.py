@@ -1,28 +1,22 @@
 """Click-through-rate models as scikit-learn estimators."""
 
-from . import datasets, inspection, io, metrics
+from . import datasets, io, metrics
 from ._encoding.encoder import FieldEncoder
 from ._encoding.words import WordHasher
 from ._estimators.deepfm import DeepFMClassifier, DeepFMRegressor
-from ._estimators.dssm import DSSMRanker
 from ._estimators.ffm import FFMClassifier, FFMRegressor
 from ._estimators.fm import FMClassifier, FMRegressor
-from ._estimators.fm_ranker import FFMRanker, FMRanker
 from ._estimators.lr import LRClassifier, LRRegressor
 from ._estimators.wide_deep import WideDeepClassifier, WideDeepRegressor
 from ._features.leaves import TreeLeafEncoder
 from ._features.statistics import StatisticsEncoder
-from ._persistence import load, save
 
 __all__ = [
-    "DSSMRanker",
     "DeepFMClassifier",
     "DeepFMRegressor",
     "FFMClassifier",
-    "FFMRanker",
     "FFMRegressor",
     "FMClassifier",
-    "FMRanker",
     "FMRegressor",
     "FieldEncoder",
     "LRClassifier",
@@ -33,9 +27,6 @@ __all__ = [
     "WideDeepRegressor",
     "WordHasher",
     "datasets",
-    "inspection",
     "io",
-    "load",
     "metrics",
-    "save",
 ]

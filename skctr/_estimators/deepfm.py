@@ -2,15 +2,25 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._encoding.encoder import FieldEncoder
+from .._encoding.encoding import Encoding
+from .._models.fm import FM
+from .._models.linear import Linear
+from .._models.pooling import Pooling
+from .._models.term import Term
+from .classifier import Classifier
 from .docstrings import NETWORK_PARAMETERS, documented
-from .fm import _FM
 from .networks import WithNetwork
-from .tasks import Classifier, Regressor
+from .regressor import Regressor
 
 
-class _DeepFM(_FM, WithNetwork):
-    """An FM gives `linear + pairwise`, and the network reads the FM's own vectors."""
+class _DeepFM(WithNetwork):
+    def _terms(self, encoding: Encoding, rng: np.random.Generator) -> tuple[list[Term], Pooling]:
+        n_fields = encoding.space.n_fields
+        embeddings = Pooling.side_by_side(n_fields, self.n_factors, list(range(n_fields)), [])
+        return [Linear(), FM(), self._mlp(embeddings, rng)], embeddings
 
 
 @documented(**NETWORK_PARAMETERS)
@@ -45,11 +55,13 @@ class DeepFMClassifier(_DeepFM, Classifier):
         max_iter: int | str = "auto",
         tol: float = 1e-4,
         early_stopping: bool | str = "auto",
+        scoring: Any = None,
         validation_fraction: float = 0.1,
-        validation_split: str = "random",
+        validation_split: str = "auto",
         n_iter_no_change: int = 5,
         class_weight: dict | str | None = None,
         negative_rate: float = 1.0,
+        offset: str | int | None = None,
         half_life: float | None = None,
         warm_start: bool = False,
         encoder: FieldEncoder | None = None,
@@ -58,7 +70,7 @@ class DeepFMClassifier(_DeepFM, Classifier):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())
 
 
 @documented(**NETWORK_PARAMETERS)
@@ -81,6 +93,7 @@ class DeepFMRegressor(_DeepFM, Regressor):
         self,
         n_factors: int = 16,
         *,
+        loss: str = "squared_error",
         hidden_layer_sizes: tuple[int, ...] = (128, 64),
         activation: str = "relu",
         dropout: float = 0.0,
@@ -92,9 +105,11 @@ class DeepFMRegressor(_DeepFM, Regressor):
         max_iter: int | str = "auto",
         tol: float = 1e-4,
         early_stopping: bool | str = "auto",
+        scoring: Any = None,
         validation_fraction: float = 0.1,
-        validation_split: str = "random",
+        validation_split: str = "auto",
         n_iter_no_change: int = 5,
+        offset: str | int | None = None,
         half_life: float | None = None,
         warm_start: bool = False,
         encoder: FieldEncoder | None = None,
@@ -103,4 +118,4 @@ class DeepFMRegressor(_DeepFM, Regressor):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())

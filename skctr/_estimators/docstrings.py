@@ -42,8 +42,19 @@ _PARAMETERS = {
     ),
     "validation_fraction": ("float", "Share of the rows to hold out, up to 100,000 rows."),
     "validation_split": (
-        '{"random", "last"}',
-        'Which rows to hold out. "last" suits a log in time order.',
+        '{"auto", "random", "last"}',
+        'Which rows to hold out. "auto" takes the newest rows where a time column is in order, and '
+        "random rows otherwise.",
+    ),
+    "scoring": (
+        "str or callable",
+        "A scikit-learn scorer that decides early stopping in place of the loss. Its values are in "
+        '`history_["validation_score"]`.',
+    ),
+    "offset": (
+        "str or int",
+        "A column of `X` that is added to the score and not learned from, such as the log of an "
+        "exposure or another model's log odds.",
     ),
     "n_iter_no_change": ("int", "Stalls in a row after which to stop."),
     "class_weight": ('dict or "balanced"', "Multiplies the weight of each class's rows."),

@@ -5,10 +5,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._encoding.encoder import FieldEncoder
+from .._encoding.encoding import Encoding, FeatureSpace
+from .._models.ffm import FFM
+from .._models.linear import Linear
+from .._models.term import Term
 from .._validation import AUTO, Rule
-from .base import RULES, Model
+from .base import Estimator
+from .classifier import Classifier
 from .docstrings import documented
-from .tasks import Classifier, Regressor
+from .regressor import Regressor
+from .rules import RULES
 
 _N_FACTORS = (
     'int or "auto"',
@@ -16,13 +22,16 @@ _N_FACTORS = (
 )
 
 
-class _FFM(Model):
-    _block = "ffm"
-    _works_by_field = True
+class _FFM(Estimator):
     _rules: ClassVar[dict[str, Rule]] = {"n_factors": AUTO | RULES["n_factors"]}
 
-    def _auto_factors(self) -> int:
-        return 8 if self.encoder_._n_fields <= 20 else 4  # a feature has a vector for each field
+    def _terms(self, encoding: Encoding, rng: np.random.Generator) -> tuple[list[Term], None]:
+        return [Linear(), FFM()], None
+
+    def _n_factors(self, space: FeatureSpace) -> int:
+        if getattr(self, "n_factors", None) != "auto":
+            return super()._n_factors(space)
+        return 8 if space.n_fields <= 20 else 4  # a feature has a vector for each field
 
     @property
     def factors_(self) -> np.ndarray:
@@ -53,15 +62,17 @@ class FFMClassifier(_FFM, Classifier):
         solver: str = "adagrad",
         learning_rate: float | str = "auto",
         alpha: float | str = "auto",
-        l1: float = 1.0,
+        l1: float | str = "auto",
         max_iter: int | str = "auto",
         tol: float = 1e-4,
         early_stopping: bool | str = "auto",
+        scoring: Any = None,
         validation_fraction: float = 0.1,
-        validation_split: str = "random",
+        validation_split: str = "auto",
         n_iter_no_change: int = 5,
         class_weight: dict | str | None = None,
         negative_rate: float = 1.0,
+        offset: str | int | None = None,
         half_life: float | None = None,
         warm_start: bool = False,
         encoder: FieldEncoder | None = None,
@@ -70,7 +81,7 @@ class FFMClassifier(_FFM, Classifier):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())
 
 
 @documented(n_factors=_N_FACTORS)
@@ -93,16 +104,19 @@ class FFMRegressor(_FFM, Regressor):
         self,
         n_factors: int | str = "auto",
         *,
+        loss: str = "squared_error",
         solver: str = "adagrad",
         learning_rate: float | str = "auto",
         alpha: float | str = "auto",
-        l1: float = 1.0,
+        l1: float | str = "auto",
         max_iter: int | str = "auto",
         tol: float = 1e-4,
         early_stopping: bool | str = "auto",
+        scoring: Any = None,
         validation_fraction: float = 0.1,
-        validation_split: str = "random",
+        validation_split: str = "auto",
         n_iter_no_change: int = 5,
+        offset: str | int | None = None,
         half_life: float | None = None,
         warm_start: bool = False,
         encoder: FieldEncoder | None = None,
@@ -111,4 +125,4 @@ class FFMRegressor(_FFM, Regressor):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())

@@ -5,13 +5,19 @@ from typing import Any
 import numpy as np
 
 from .._encoding.encoder import FieldEncoder
-from .base import Model
+from .._encoding.encoding import Encoding
+from .._models.fm import FM
+from .._models.linear import Linear
+from .._models.term import Term
+from .base import Estimator
+from .classifier import Classifier
 from .docstrings import documented
-from .tasks import Classifier, Regressor
+from .regressor import Regressor
 
 
-class _FM(Model):
-    _block = "fm"
+class _FM(Estimator):
+    def _terms(self, encoding: Encoding, rng: np.random.Generator) -> tuple[list[Term], None]:
+        return [Linear(), FM()], None
 
     @property
     def factors_(self) -> np.ndarray:
@@ -42,15 +48,17 @@ class FMClassifier(_FM, Classifier):
         solver: str = "adagrad",
         learning_rate: float | str = "auto",
         alpha: float | str = "auto",
-        l1: float = 1.0,
+        l1: float | str = "auto",
         max_iter: int | str = "auto",
         tol: float = 1e-4,
         early_stopping: bool | str = "auto",
+        scoring: Any = None,
         validation_fraction: float = 0.1,
-        validation_split: str = "random",
+        validation_split: str = "auto",
         n_iter_no_change: int = 5,
         class_weight: dict | str | None = None,
         negative_rate: float = 1.0,
+        offset: str | int | None = None,
         half_life: float | None = None,
         warm_start: bool = False,
         encoder: FieldEncoder | None = None,
@@ -59,7 +67,7 @@ class FMClassifier(_FM, Classifier):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())
 
 
 @documented()
@@ -82,16 +90,19 @@ class FMRegressor(_FM, Regressor):
         self,
         n_factors: int = 10,
         *,
+        loss: str = "squared_error",
         solver: str = "adagrad",
         learning_rate: float | str = "auto",
         alpha: float | str = "auto",
-        l1: float = 1.0,
+        l1: float | str = "auto",
         max_iter: int | str = "auto",
         tol: float = 1e-4,
         early_stopping: bool | str = "auto",
+        scoring: Any = None,
         validation_fraction: float = 0.1,
-        validation_split: str = "random",
+        validation_split: str = "auto",
         n_iter_no_change: int = 5,
+        offset: str | int | None = None,
         half_life: float | None = None,
         warm_start: bool = False,
         encoder: FieldEncoder | None = None,
@@ -100,4 +111,4 @@ class FMRegressor(_FM, Regressor):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())

@@ -1,97 +1,121 @@
-"""What a task makes of `y`: each head's targets, the reported loss, and calibrated scores."""
+"""What a fit makes of `y`: its classes or its units, its loss, and the worth of its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-from scipy.special import log_expit, logsumexp
+import pandas as pd
+from sklearn.utils import assert_all_finite
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
 
-from .._kernels.losses import LOGISTIC, SQUARED, apply_loss
-from .._kernels.sweep import Targets
-from .._training.calibration import (
-    Correction,
-    carry_over,
-    fit_correction,
-    from_posterior,
-    predictions,
-)
-from .._training.epochs import check_finite
-from .._training.priors import Sampler
-from .._training.weights import Weights
-from .workload import Sample
+from .._data.log import Log
+from .._data.weighting import Weighting
+from .._encoding.table import listed
+from .._kernels.rows import Rows
+from .._kernels.sweep import NO_OFFSETS
+from .._training.losses import Hinge, Logistic, Loss, Multinomial, Poisson, SquaredError
+from .._training.sample import Sample
+
+MAX_CLASSES = 1000
+CLASS_LOSSES = {"log_loss": Logistic, "hinge": Hinge, "squared_error": SquaredError}
+REGRESSION_LOSSES = {"squared_error": SquaredError, "log_loss": Logistic, "poisson": Poisson}
 
 
 @dataclass(frozen=True)
-class Task:
-    loss: int
-    n_classes: int = 0  # none for a regression, which trains on standardised targets
-    centre: float = 0.0
-    spread: float = 1.0
-    n_threads: int = 1
+class Target:
+    loss: Loss
+    classes: np.ndarray | None = None
+    weighting: Weighting = field(default_factory=Weighting)
 
-    def targets(self, sample: Sample) -> list[Targets]:
-        if not self.n_classes:
-            values = [((sample.y - self.centre) / self.spread).astype(np.float32)]
-        else:
-            low, positives = (
-                -(self.loss == SQUARED),
-                range(self.n_classes) if self.n_classes > 2 else [1],
-            )
-            values = [
-                np.where(sample.y == positive, np.float32(1), np.float32(low))
-                for positive in positives
-            ]
-        return [Targets(self.loss, own, sample.weights) for own in values]
+    def sample(self, rows: Rows, log: Log, class_weights: np.ndarray | None) -> Sample:
+        offsets = NO_OFFSETS if log.offsets is None else self.loss.offsets(log.offsets)
+        weights = self.weighting.apply(log, class_weights)
+        return Sample(rows, log.y, weights, offsets.astype(np.float32))
 
-    def report(self, mean_loss: float) -> float:
-        """Turn the kernels' loss into scikit-learn's units."""
-        return 2 * mean_loss * self.spread**2 if self.loss == SQUARED else mean_loss
+    def scores(self, calibrated: np.ndarray, offsets: np.ndarray | None) -> np.ndarray:
+        """Return whole scores from the models' own, both (n_models, n_rows)."""
+        if not np.isfinite(calibrated).all():
+            raise ValueError("A score overflowed: X holds huge raw values, or training diverged.")
+        if self.weighting.class_factors:
+            calibrated = calibrated + self.weighting.log_factors()
+        return calibrated if offsets is None else calibrated + self.loss.offsets(offsets)
 
-    def metric(self, scores: np.ndarray, sample: Sample) -> float:
-        """Return the loss to report, from raw scores of shape (n_heads, n_rows)."""
-        if len(scores) > 1 and self.loss == LOGISTIC:
-            logs = log_expit(scores.astype(float))
-            losses = logsumexp(logs, axis=0) - logs[sample.y, np.arange(len(sample.y))]
-            return float(np.average(losses, weights=sample.row_weights))
-        pairs = zip(scores, self.targets(sample), strict=True)
-        summed = np.mean([apply_loss(self.loss, own, *targets[1:3])[0] for own, targets in pairs])
-        return self.report(float(summed / (sample.weights.sum(dtype=float) or len(sample.y))))
 
-    def _scores(self, sample: Sample, heads: list[Weights]) -> np.ndarray:
-        scores = np.array([weights.scores(sample.rows, self.n_threads) for weights in heads])
-        check_finite(scores.sum(dtype=float))
-        return scores
+def find_classes(labels: np.ndarray) -> np.ndarray:
+    labels = pd.unique(labels).astype(labels.dtype)
+    assert_all_finite(labels, input_name="y")
+    if labels.dtype.kind not in "biu":
+        check_classification_targets(np.repeat(labels, 3))  # it warns where most are distinct
+    classes = np.unique(labels)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two.")
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
+    return classes
 
-    def validate(
-        self, sample: Sample, heads: list[Weights], variances: list[float]
-    ) -> tuple[float, list[Correction]]:
-        """Return the loss and the corrections under which it holds; with no `variances`, none."""
-        scores, found = self._scores(sample, heads), [Correction()] * len(heads)
-        if variances:
-            found = list(map(fit_correction, scores, self.targets(sample), variances))
-        return self.metric(
-            np.array([correct(own) for correct, own in zip(found, scores, strict=True)]), sample
-        ), found
 
-    def mean_predictions(
-        self, sample: Sample, heads: list[Weights], corrections: list[Correction]
-    ) -> list[float]:
-        pairs = zip(corrections, self._scores(sample, heads), strict=True)
-        return [
-            float(np.average(predictions(self.loss, correct(own)), weights=sample.row_weights))
-            for correct, own in pairs
-        ]
+def class_numbers(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    codes, present = pd.factorize(labels)
+    present = present.astype(labels.dtype).tolist()
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    if unknown := [label for label in present if label not in places]:
+        raise ValueError(f"y holds {listed(unknown)}, but the classes are {listed(list(places))}.")
+    return np.array([places[label] for label in present], np.int16)[codes]
 
-    def carry_over(self, sample: Sample, heads: list[Weights], *by_head: list) -> list[Correction]:
-        return list(map(carry_over, self._scores(sample, heads), self.targets(sample), *by_head))
 
-    def from_posterior(
-        self, sample: Sample, heads: list[Weights], samplers: list[Sampler], seed: int
-    ) -> list[Correction]:
-        rng, parts = (
-            np.random.default_rng(seed),
-            zip(heads, samplers, self.targets(sample), strict=True),
-        )
-        return [
-            from_posterior(weights, sampler, sample.rows, targets, rng)
-            for weights, sampler, targets in parts
-        ]
+def class_weights_of(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Return each class's weight, given the total weight of its rows."""
+    if class_weight == "balanced":
+        return totals.mean() / np.where(totals > 0, totals, 1)
+    by_class = compute_class_weight(class_weight, classes=classes, y=classes)
+    if not (np.isfinite(by_class).all() and by_class.min() >= 0 and by_class.any()):
+        raise ValueError("class_weight must hold finite weights of at least 0, not all zero.")
+    return by_class
+
+
+def class_loss(name: str, n_classes: int) -> Loss:
+    return (Multinomial if name == "log_loss" and n_classes > 2 else CLASS_LOSSES[name])(n_classes)
+
+
+def regression_targets(labels: np.ndarray, loss: str) -> np.ndarray:
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    y = labels.astype(float)
+    if not (np.abs(y) < 1e150).all():
+        raise ValueError("Input y contains infinity or a value too large.")
+    if loss != "squared_error" and (y.min() < 0 or (loss == "log_loss" and y.max() > 1)):
+        span = "from 0 to 1" if loss == "log_loss" else "of at least 0"
+        raise ValueError(f"loss={loss!r} needs targets {span}; y is from {y.min()} to {y.max()}.")
+    return y
+
+
+def regression_loss(name: str, log: Log) -> Loss:
+    """Return the loss in units in which the targets have a dispersion of at most 1."""
+    y, weights, loss = log.y, log.full_weights, REGRESSION_LOSSES[name]()
+    if isinstance(loss, SquaredError):
+        return restandardised(replace(loss, scale=0.0, dispersion_ratio=1.0), log, 1.0)
+    if isinstance(loss, Logistic) and np.isin(y, (0, 1)).all():
+        return loss
+    mean = np.average(y, weights=weights)
+    scores = np.zeros((1, len(y))) if log.offsets is None else log.offsets[None]
+    scores = scores + loss.link(np.array(mean))
+    scores -= loss.link(np.average(loss.mean(scores), 1, weights)) - loss.link(np.array(mean))
+    means = loss.mean(scores)[0]
+    pearson = weights @ (y - means) ** 2 / max(weights @ loss.curvature(means), 1e-300)
+    deviance = 2 * np.average(loss.row_losses(scores, y), weights=weights)
+    scale = max(float(pearson), 1e-30) if isinstance(loss, Poisson) and mean else 1.0
+    return replace(
+        loss, scale=scale, dispersion_ratio=float((pearson + 1e-30) / (deviance + 1e-30))
+    )
+
+
+def restandardised(loss: Loss, log: Log, share: float) -> Loss:
+    """Let these rows make up this share of a squared error's mean and variance."""
+    y = log.y if log.offsets is None else log.y - log.offsets
+    mean = share * np.average(y, weights=log.weights) + (1 - share) * loss.center
+    variance = share * np.average((y - mean) ** 2, weights=log.weights)
+    variance += (1 - share) * (loss.scale**2 + (loss.center - mean) ** 2)
+    return replace(
+        loss, center=float(mean), scale=float(max(variance**0.5, 1e-12 * abs(mean), 1e-150))
+    )

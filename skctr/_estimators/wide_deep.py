@@ -1,19 +1,18 @@
 """Wide&Deep: `score = linear(x, crosses) + network(embeddings, quantiles)` (Cheng et al., 2016)."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from .._encoding.encoder import FieldEncoder
-from .._kernels.optimisers import FROZEN, LINEAR_SUM
-from .._training.recipe import Recipe
-from .._training.weights import Weights
+from .._encoding.encoding import Encoding
+from .._models.linear import Linear
+from .._models.pooling import Pooling
+from .._models.term import Term
+from .classifier import Classifier
 from .docstrings import NETWORK_PARAMETERS, documented
 from .networks import WithNetwork
-from .tasks import Classifier, Regressor
-from .workload import Summary
+from .regressor import Regressor
 
 _PARAMETERS = NETWORK_PARAMETERS | {
     "crosses": (
@@ -26,50 +25,32 @@ _PARAMETERS = NETWORK_PARAMETERS | {
 
 
 class _WideDeep(WithNetwork):
-    _block = "linear"
     crosses: Any
     wide_columns: Any
     deep_columns: Any
 
+    def _terms(self, encoding: Encoding, rng: np.random.Generator) -> tuple[list[Term], Pooling]:
+        space = encoding.space
+        wide, deep = (self._fields_of(encoding, part) for part in ("wide_columns", "deep_columns"))
+        if not deep:
+            raise ValueError("deep_columns needs a column. For no network, use LRClassifier.")
+        quantiles = [own for own in map(space.quantile_inputs, deep) if len(own[0])]
+        embeddings = Pooling.side_by_side(space.n_fields, self.n_factors, deep, quantiles)
+        linear = Linear([field for field in range(space.n_plain_fields) if field not in wide])
+        return [linear, self._mlp(embeddings, rng)], embeddings
+
+    def _fields_of(self, encoding: Encoding, parameter: str) -> list[int]:
+        if (columns := getattr(self, parameter)) is None:
+            return list(range(encoding.space.n_plain_fields))
+        return encoding.locate_fields(columns, parameter)
+
     def _new_encoder(self) -> FieldEncoder:
         encoder = super()._new_encoder()
-        encoder.crosses = encoder.crosses or self.crosses
-        return encoder
-
-    def _chosen_fields(self, parameter: str) -> list[int]:
-        if (columns := getattr(self, parameter)) is None:
-            return list(range(len(self.encoder_._plain_fields())))
-        return self.encoder_._locate_fields(columns, parameter)
-
-    def _embedded_fields(self) -> list[int]:
-        if not (fields := self._chosen_fields("deep_columns")):
-            raise ValueError("deep_columns needs a column. For no network, use LRClassifier.")
-        return fields
-
-    def _scaled_fields(self) -> list[int]:
-        fields = self.encoder_._plain_fields()
-        return [at for at in self._embedded_fields() if fields[at].kind in ("bins", "both")]
-
-    def _silence(self, heads: list[Weights], features: np.ndarray) -> None:
-        if self.wide_columns is not None:
-            unused = np.arange(self.encoder_._n_fields) < len(self.encoder_._plain_fields())
-            unused[self._chosen_fields("wide_columns")] = False
-            for weights in heads:
-                weights.records[
-                    features[unused[self.encoder_._vocabulary.fields[features]]], LINEAR_SUM
-                ] = FROZEN
-
-    def _recipe(self, summary: Summary, precision: float | None = None) -> Recipe:
-        return replace(super()._recipe(summary, precision), l1=float(self.l1))
+        return encoder.set_params(crosses=encoder.crosses or self.crosses)
 
     @property
     def crosses_(self) -> list[tuple[str, ...]]:
-        check_is_fitted(self)
         return self.encoder_.crosses_
-
-    @property
-    def factors_(self) -> np.ndarray:
-        return self._factors()[..., 0, :]
 
 
 @documented(**_PARAMETERS)
@@ -110,11 +91,13 @@ class WideDeepClassifier(_WideDeep, Classifier):
         max_iter: int | str = "auto",
         tol: float = 1e-4,
         early_stopping: bool | str = "auto",
+        scoring: Any = None,
         validation_fraction: float = 0.1,
-        validation_split: str = "random",
+        validation_split: str = "auto",
         n_iter_no_change: int = 5,
         class_weight: dict | str | None = None,
         negative_rate: float = 1.0,
+        offset: str | int | None = None,
         half_life: float | None = None,
         warm_start: bool = False,
         encoder: FieldEncoder | None = None,
@@ -123,7 +106,7 @@ class WideDeepClassifier(_WideDeep, Classifier):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())
 
 
 @documented(**_PARAMETERS)
@@ -148,6 +131,7 @@ class WideDeepRegressor(_WideDeep, Regressor):
         self,
         n_factors: int = 16,
         *,
+        loss: str = "squared_error",
         crosses: Any = "auto",
         wide_columns: Any = None,
         deep_columns: Any = None,
@@ -163,9 +147,11 @@ class WideDeepRegressor(_WideDeep, Regressor):
         max_iter: int | str = "auto",
         tol: float = 1e-4,
         early_stopping: bool | str = "auto",
+        scoring: Any = None,
         validation_fraction: float = 0.1,
-        validation_split: str = "random",
+        validation_split: str = "auto",
         n_iter_no_change: int = 5,
+        offset: str | int | None = None,
         half_life: float | None = None,
         warm_start: bool = False,
         encoder: FieldEncoder | None = None,
@@ -174,4 +160,4 @@ class WideDeepRegressor(_WideDeep, Regressor):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())

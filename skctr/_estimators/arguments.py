@@ -1,0 +1,67 @@
+"""Check what `fit` is given beside `X`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array, column_or_1d
+
+from .._encoding.cells import is_number, read_cells
+from .._encoding.groups import column_groups
+from .._encoding.table import Table, locate
+
+
+def read_sample_weight(
+    sample_weight: Any, n_rows: int, name: str = "sample_weight"
+) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name=name)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"{name} has shape {weights.shape}; expected ({n_rows},).")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError(f"{name} must not be negative, and must not be all zero weights.")
+    return weights
+
+
+def read_labels(y: Any) -> np.ndarray:
+    y = np.asarray(y)
+    y = column_or_1d(y.astype(object) if y.dtype.kind == "T" else y, warn=True)
+    if pd.isna(y).any():
+        raise ValueError("Input y contains NaN, or another missing value.")
+    if y.dtype == object and pd.api.types.infer_dtype(y) in ("boolean", "integer"):
+        return np.array(y.tolist())
+    return y
+
+
+def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    codes = None if groups is None else column_groups(groups)
+    if codes is not None and len(codes) != n_rows:
+        raise ValueError(f"groups has {len(codes)} items, but X has {n_rows} rows.")
+    return codes
+
+
+def locate_offset(X: Any, offset: str | int | None) -> int | None:
+    if offset is None:
+        return None
+    if isinstance(X, Table):
+        return locate(X.names, [offset], "offset")[0]
+    if isinstance(offset, str) or offset >= X.shape[1]:
+        raise ValueError(f"For sparse X, offset takes a column position below {X.shape[1]}.")
+    return int(offset)
+
+
+def take_offsets(X: Any, position: int) -> tuple[Any, np.ndarray]:
+    """Return `X` without the column at this position, and that column's numbers."""
+    others = np.delete(np.arange(X.shape[1]), position)
+    if isinstance(X, Table):
+        X, name, offsets = X.select(others), X.names[position], read_cells(X.columns[position]).keys
+        n_rows = X.n_rows
+    else:
+        X, name, offsets = X[:, others], str(position), X[:, [position]].toarray()[:, 0]
+        n_rows = X.shape[0]
+    if len(offsets) != n_rows or not is_number(offsets).all():
+        raise ValueError(f"The offset, column {name!r}, must hold a finite number in every row.")
+    return X, offsets.astype(float)

@@ -1,0 +1,118 @@
+"""The contract of a classifier."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+
+from .._kernels.optimisers import WEIGHT
+from .._validation import NONE, Rule, instance, one_of
+from .arguments import read_labels
+from .supervised import BATCH_SOLVERS, Supervised
+from .targets import CLASS_LOSSES
+
+
+class Classifier(ClassifierMixin, Supervised):
+    _rules: ClassVar[dict[str, Rule]] = {
+        "loss": one_of(*CLASS_LOSSES),
+        "class_weight": NONE | one_of("balanced") | instance("a dict", dict),
+    }
+    class_weight: Any
+    negative_rate: float
+
+    @available_if(lambda self: self.solver not in BATCH_SOLVERS)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Score a chunk for `history_`, admit its new ids, and learn from it once.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+        classes : array-like, default=None
+            Needed only where the first chunk lacks a class and the labels are not 0 and 1.
+
+        Returns
+        -------
+        self : estimator
+        """
+        if self.class_weight == "balanced":
+            raise ValueError(
+                'partial_fit cannot tell what "balanced" is: pass class_weight a dict.'
+            )
+        if self.__sklearn_is_fitted__():
+            if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+                raise ValueError(f"classes differs from the fitted ones, {self.classes_.tolist()}.")
+            return self._partial_fit(X, y, sample_weight, self.classes_)
+        if classes is None and y is not None and len(seen := pd.unique(read_labels(y))) == 1:
+            if seen.dtype.kind not in "biuf" or seen[0] not in (-1, 0, 1):
+                raise ValueError("The first chunk has only one class, so pass classes.")
+            classes = np.array([min(seen[0], 0), 1], seen.dtype)
+        self._check_parameters()
+        classes = self._specification().classes(y if classes is None else classes)
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def _outputs(self, scores: np.ndarray) -> np.ndarray:
+        return scores[0] + np.log(self.negative_rate) if len(scores) == 1 else scores.T
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return each row's score: the log odds, under the default loss.
+
+        Parameters
+        ----------
+        X : DataFrame, array, sparse matrix, or a dict for one row
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,), or (n_samples, n_classes) for more than two
+        """
+        return self._scores(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's likeliest class.
+
+        Parameters
+        ----------
+        X : DataFrame, array, sparse matrix, or a dict for one row
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
+        scores = self._scores(X)
+        return self.classes_[
+            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        ]
+
+    @available_if(lambda self: self.loss == "log_loss")
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each class.
+
+        Parameters
+        ----------
+        X : DataFrame, array, sparse matrix, or a dict for one row
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+        """
+        scores = self._scores(X)
+        if scores.ndim == 1:
+            return expit(np.multiply.outer(scores, (-1.0, 1.0)))
+        return self.state_.target.loss.predictions(scores.T).T
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._state.target.classes
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._coefficients()
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        state = self._state
+        biases = np.array([model.calibrated(model.table.bias[:, WEIGHT]) for model in state.models])
+        return self._outputs(state.target.scores(biases, None)).ravel()

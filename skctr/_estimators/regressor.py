@@ -1,0 +1,80 @@
+"""The contract of a regressor."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from .._data.log import Log
+from .._kernels.optimisers import WEIGHT
+from .._training.losses import SquaredError
+from .._validation import Rule, one_of
+from .state import SupervisedState
+from .supervised import BATCH_SOLVERS, Supervised
+from .targets import REGRESSION_LOSSES, restandardised
+
+_SETTLED_ROWS = 2000  # after which a stream knows its targets' units
+
+
+class Regressor(RegressorMixin, Supervised):
+    _rules: ClassVar[dict[str, Rule]] = {"loss": one_of(*REGRESSION_LOSSES)}
+
+    @available_if(lambda self: self.solver not in BATCH_SOLVERS)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Score a chunk for `history_`, admit its new ids, and learn from it once.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        self : estimator
+        """
+        return self._partial_fit(X, y, sample_weight, None)
+
+    def _follow_targets(self, state: SupervisedState, log: Log) -> None:
+        loss, n_rows = state.target.loss, state.models[0].table.n_rows
+        if isinstance(loss, SquaredError):
+            y = log.y if log.offsets is None else log.y - log.offsets
+            if n_rows < _SETTLED_ROWS or np.abs(y - loss.center).mean() > 10 * loss.scale:
+                loss = restandardised(loss, log, len(y) / (n_rows + len(y)))
+                state.target = replace(state.target, loss=loss)
+
+    def _outputs(self, scores: np.ndarray) -> np.ndarray:
+        return self.state_.target.loss.predictions(scores)[0]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's expected target.
+
+        Parameters
+        ----------
+        X : DataFrame, array, sparse matrix, or a dict for one row
+
+        Returns
+        -------
+        predictions : ndarray of shape (n_samples,)
+        """
+        return self._scores(X)
+
+    @property
+    def _score_unit(self) -> float:
+        return self._state.target.loss.score_units[0]
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._coefficients()[0]
+
+    @property
+    def intercept_(self) -> float:
+        (model,), (unit, origin) = self._state.models, self._state.target.loss.score_units
+        return float(origin + unit * model.calibrated(model.table.bias[0, WEIGHT]))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss != "squared_error"
+        return tags

@@ -1,0 +1,194 @@
+"""The steps of a classifier's or a regressor's fit, for rows in memory or anywhere else."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._data.dataset import MAX_SCORES
+from .._data.log import Log
+from .._data.repeats import resolve_repeats
+from .._data.split import HoldOut
+from .._data.weighting import Weighting, rates_as_counts
+from .._encoding.encoder import FieldEncoder, fitted_encoder
+from .._encoding.encoding import Encoding
+from .._encoding.table import Table, locate, read
+from .._kernels.rows import Rows
+from .._models.growth import grow
+from .._models.model import Model
+from .._solvers.batch import BatchSolver
+from .._solvers.bayes import BayesianSolver
+from .._solvers.solver import Solver
+from .._training.sample import Sample
+from .arguments import locate_offset, read_groups, read_labels, read_sample_weight, take_offsets
+from .state import SupervisedState
+from .targets import (
+    Target,
+    class_loss,
+    class_numbers,
+    class_weights_of,
+    find_classes,
+    regression_loss,
+    regression_targets,
+)
+
+
+@dataclass(frozen=True)
+class Specification:
+    """What an estimator's parameters ask for."""
+
+    name: str  # of the estimator, for messages
+    classifies: bool
+    loss: str
+    class_weight: Any
+    negative_rate: float
+    offset: str | int | None
+    hold_out: HoldOut
+    encoder: FieldEncoder  # not fitted
+    new_models: Callable[[Encoding, int, np.random.Generator], list[Model]]
+    solver: Solver
+
+    def classes(self, y: Any) -> np.ndarray | None:
+        """Return the classes among some labels, or None for a regressor."""
+        if y is None:
+            raise ValueError(f"{self.name} requires y to be passed, but the target y is None.")
+        if not self.classifies:
+            return None
+        classes = find_classes(read_labels(y))
+        if self.negative_rate != 1 and (len(classes) > 2 or self.loss != "log_loss"):
+            raise ValueError("negative_rate needs two classes and loss='log_loss'.")
+        if self.offset is not None and len(classes) > 2:
+            raise ValueError("offset needs two classes.")
+        return classes
+
+    def read(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        classes: np.ndarray | None,
+        state: SupervisedState | None = None,
+    ) -> Log:
+        """Check the arguments of a fit, and leave out the rows that weigh nothing."""
+        if y is None:
+            raise ValueError(f"{self.name} requires y to be passed, but the target y is None.")
+        X, y, offsets = read(X), read_labels(y), None
+        if state:
+            X, offsets = split_offsets(X, state, self.name)
+        elif (position := locate_offset(X, self.offset)) is not None:
+            X, offsets = take_offsets(X, position)
+        if len(y) != (n_rows := X.shape[0]):
+            raise ValueError(
+                f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}."
+            )
+        y = regression_targets(y, self.loss) if classes is None else class_numbers(y, classes)
+        weights = read_sample_weight(sample_weight, n_rows)
+        log = Log(X, y, weights, offsets, read_groups(groups, n_rows), np.arange(n_rows))
+        kept = log.full_weights > 0
+        if classes is not None and isinstance(self.class_weight, dict):
+            kept &= self.class_weights(log, classes)[y] > 0
+        if not kept.any():
+            raise ValueError("class_weight leaves no rows to learn from.")
+        return log if kept.all() else log.take(np.flatnonzero(kept))
+
+    def class_weights(self, log: Log, classes: np.ndarray | None) -> Any:
+        if classes is None or self.class_weight is None:
+            return None
+        totals = np.bincount(log.y, log.weights, len(classes))
+        return class_weights_of(self.class_weight, classes, totals)
+
+    def as_evidence(self, log: Log) -> Log:
+        """Merge copied rows, and find out whether the weights are counts."""
+        if isinstance(self.solver, BatchSolver):  # it needs the objective alone
+            return log
+        rates = not self.classifies and self.loss == "log_loss" and not np.isin(log.y, (0, 1)).all()
+        if rates and log.full_weights.mean() > 2:
+            return rates_as_counts(log)
+        return resolve_repeats(log, self.classifies)
+
+    def split(self, log: Log, rng: np.random.Generator) -> tuple[Log, np.ndarray]:
+        """Return the rows to encode, and a mask of the held ones."""
+        n_scores = int(log.y.max()) + 1 if self.classifies else 1
+        hold_out = replace(
+            self.hold_out, max_rows=min(self.hold_out.max_rows, MAX_SCORES // n_scores)
+        )
+        return hold_out.split(self.as_evidence(log), self.classifies, rng)
+
+    def target(self, log: Log, classes: np.ndarray | None) -> Target:
+        n_classes = 0 if classes is None else len(classes)
+        loss = class_loss(self.loss, n_classes) if n_classes else regression_loss(self.loss, log)
+        if isinstance(self.solver, BatchSolver):
+            return Target(loss, classes)
+        by_class = bool(n_classes) and self.loss == "log_loss"
+        by_class &= isinstance(self.solver, BayesianSolver)
+        weighting = Weighting.of(log, self.class_weights(log, classes), n_classes, by_class)
+        return Target(loss, classes, weighting)
+
+    def plan(
+        self, log: Log, target: Target, train: np.ndarray | None, streaming: bool = False
+    ) -> Encoding:
+        """Decide how to read each column, from the labels of the `train` rows alone."""
+        shown: Any = {"n_classes": target.loss.n_classes, "rows": train, "streaming": streaming}
+        return Encoding.plan(self.encoder.get_params(), log.X, log.y, **shown)
+
+    def start(
+        self, X: Any, encoding: Encoding, target: Target, seed: int, rng: np.random.Generator
+    ) -> SupervisedState:
+        """Return the state of untrained models over a filled encoding. `X` gives the columns."""
+        X = read(X)
+        return SupervisedState(
+            encoder=fitted_encoder(self.encoder, encoding),
+            models=self.new_models(encoding, target.loss.n_models, rng),
+            n_columns=X.shape[1],
+            column_names=X.names if isinstance(X, Table) and X.named else None,
+            seed=seed,
+            target=target,
+            offset=locate_offset(X, self.offset),
+        )
+
+    def encode(
+        self,
+        X: Any,
+        log: Log,
+        classes: np.ndarray | None,
+        state: SupervisedState | None,
+        train: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> tuple[SupervisedState, Sample]:
+        """Admit the log's values, and give them parameters. With no `train`, it is a chunk."""
+        streaming = train is None
+        target = state.target if state else self.target(log, classes)
+        encoding = state.encoding if state else self.plan(log, target, train, streaming)
+        with encoding.transaction():  # the vocabulary must never outgrow the tables
+            rows, admitted = encoding.update(
+                log.X,
+                log.y,
+                n_classes=target.loss.n_classes,
+                rows=train,
+                streaming=streaming,
+                fields=self.encoder.fields,
+                n_threads=self.solver.n_threads,
+            )
+            for model in state.models if state else ():
+                grow(model, encoding.space, admitted)
+        state = state or self.start(X, encoding, target, 0, rng)
+        return state, self.sample(rows, log, target)
+
+    def sample(self, rows: Rows, log: Log, target: Target) -> Sample:
+        return target.sample(rows, log, self.class_weights(log, target.classes))
+
+
+def split_offsets(X: Any, state: SupervisedState, owner: str) -> tuple[Any, np.ndarray | None]:
+    """Return a fitted model's columns of `X`, and its offsets if it has any."""
+    offsets, position = None, state.offset
+    if position is not None:
+        X = read(X)
+        if state.column_names and isinstance(X, Table) and X.named:
+            (position,) = locate(X.names, [state.column_names[position]], "offset")
+        elif X.shape[1] != state.n_columns:
+            counts = f"X has {X.shape[1]} features, but {owner} is expecting {state.n_columns}"
+            raise ValueError(f"{counts} features as input.")
+        X, offsets = take_offsets(X, position)
+    return state.encoding.conform(X, owner), offsets

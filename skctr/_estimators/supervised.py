@@ -1,0 +1,278 @@
+"""What classifiers and regressors share: from raw `X` and `y` to a fit, and to scores."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import check_scoring
+
+from .._data.dataset import MemoryDataset
+from .._data.log import Log
+from .._data.repeats import resolve_repeats
+from .._data.split import HoldOut
+from .._encoding.table import read
+from .._kernels.rows import join
+from .._memory import check_memory
+from .._models.model import Model
+from .._solvers.batch import BatchSolver
+from .._solvers.bayes import BayesianSolver
+from .._solvers.calibration import validate
+from .._solvers.l2 import L2Solver
+from .._solvers.progress import Monitor
+from .._solvers.solver import NetworkSettings, Solver, start_at_mean
+from .._solvers.stochastic import StochasticSolver
+from .arguments import take_offsets
+from .base import Estimator
+from .monitoring import original_rows, reporting
+from .specification import Specification, split_offsets
+from .state import SupervisedState
+
+BATCH_SOLVERS = ("lbfgs", "trust-region")
+
+
+def stated(value: Any, kind: type = float) -> Any:
+    return None if value == "auto" else kind(value)
+
+
+class Supervised(Estimator):
+    alpha: float | str
+    loss: str
+    offset: str | int | None
+    scoring: Any
+    solver: str
+    validation_split: str
+
+    def _outputs(self, scores: np.ndarray) -> np.ndarray:
+        """Turn whole scores of shape (n_models, n_rows) into what the user sees."""
+        raise NotImplementedError
+
+    def _network_settings(self) -> NetworkSettings | None:
+        return None
+
+    def _solver(self) -> Solver:
+        kind: type[Solver] = L2Solver
+        if self.solver in BATCH_SOLVERS:
+            kind = BatchSolver
+        elif self.alpha == "auto" and self.loss != "hinge" and self.solver != "sgd":
+            kind = BayesianSolver
+        network, l1 = self._network_settings(), stated(getattr(self, "l1", 0))
+        return kind(
+            "adagrad" if network else self.solver,
+            None if network else stated(self.learning_rate),
+            stated(self.alpha),
+            float(self.solver == "ftrl") if l1 is None else l1,
+            stated(self.max_iter, int),
+            self.tol,
+            self.n_iter_no_change,
+            self.early_stopping is not False,
+            self._n_threads,
+            network,
+        )
+
+    def _specification(self, holds_out: bool = True) -> Specification:
+        holds_out &= bool(self.early_stopping) and self.solver not in BATCH_SOLVERS
+        return Specification(
+            type(self).__name__,
+            is_classifier(self),
+            self.loss,
+            getattr(self, "class_weight", None),
+            getattr(self, "negative_rate", 1.0),
+            self.offset,
+            HoldOut(self.validation_fraction * holds_out, self.validation_split),
+            self._new_encoder(),
+            self._new_models,
+            self._solver(),
+        )
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        callback: Callable[..., object] | None = None,
+    ) -> Self:
+        """Fit the encoder and the model. If that fails or is interrupted, nothing changes.
+
+        Parameters
+        ----------
+        X : DataFrame, array or sparse matrix of shape (n_samples, n_columns)
+            Raw rows: pandas, polars and Arrow frames need no preprocessing.
+        y : array-like of shape (n_samples,)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row matters, or in a table of clicks and misses, how often it occurred.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group, such as a user, are all held out or all trained on.
+        X_val, y_val, sample_weight_val : default=None
+            Rows to stop early on, in place of rows held out of `X`. They are never trained on.
+        callback : callable, default=None
+            Called with a `Checkpoint` at each check. A true result ends the fit, which keeps the
+            best parameters so far.
+
+        Returns
+        -------
+        self : estimator
+        """
+        # Check.
+        if (X_val is None) != (y_val is None):
+            raise ValueError("Pass both X_val and y_val, or neither.")
+        state, spec = self._warm_state(), self._specification(holds_out=X_val is None)
+        classes = state.target.classes if state else spec.classes(y)
+        rng, seed = self._generator(state)
+        log = spec.read(X, y, sample_weight, groups, classes, state)
+        if not state and classes is not None and not np.ptp(log.y):
+            raise ValueError("The weights leave only one class; a classifier needs two.")
+
+        # Split, and encode.
+        log, held = spec.split(log, rng)
+        state, sample = spec.encode(X, log, classes, state, np.flatnonzero(~held), rng)
+        novelty, state.seen = state.seen.observe(log, rng)
+        validation, scored = None, None
+        if X_val is not None:
+            validation_log = spec.read(X_val, y_val, sample_weight_val, None, classes, state)
+            validation = _validation_sample(validation_log, spec, state)
+            scored = X_val, y_val, sample_weight_val
+        elif self.scoring is not None and held.any():
+            scored = original_rows(X, log.take(np.flatnonzero(held)), classes)
+
+        # Solve, and store.
+        space, loss = state.encoding.space, state.target.loss
+        data = MemoryDataset(sample, space, loss, held, validation, novelty)
+        monitor = monitor_of(self, state, scored, callback)
+        state.models, state.history, state.n_epochs = spec.solver.fit(
+            state.models, data, monitor, rng
+        )
+        state.seed = seed
+        return self._store(state)
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None) -> Self:
+        """`classes` are those of the first chunk."""
+        with self._lock.writing():
+            state, spec = self._state_to_train(), self._specification(holds_out=False)
+            assert isinstance(spec.solver, StochasticSolver)
+            classes = state.target.classes if state else classes
+            X, (rng, seed) = read(X), self._generator(state)
+            log, _ = spec.split(spec.read(X, y, sample_weight, None, classes, state), rng)
+            state, sample = spec.encode(X, log, classes, state, None, rng)
+            novelty, state.seen = state.seen.observe(log, rng)
+
+            loss, space = state.target.loss, state.encoding.space
+            start_at_mean(state.models, MemoryDataset(sample, space, loss))
+            before, _ = validate(sample, state.models, loss, None, self._n_threads)
+            self._follow_targets(state, log)
+            if self.half_life is not None:
+                state.forget(0.5 ** (len(log.y) / self.half_life))
+            sample = spec.sample(sample.rows, log, state.target)
+            data = MemoryDataset(sample, space, state.target.loss, novelty=novelty)
+            state.record_chunk(
+                spec.solver.update(state.models, data, rng), loss.reported(before.loss)
+            )
+            state.seed, self.state_ = seed, state
+        return self
+
+    def _follow_targets(self, state: SupervisedState, log: Log) -> None:
+        """Let a chunk correct what a small first chunk suggested about the targets."""
+
+    def _scores(self, X: Any) -> np.ndarray:
+        with self._lock.reading():
+            state, n_threads = self._state, self._n_threads
+            X, offsets = split_offsets(X, state, type(self).__name__)
+            if len(state.models) > 2:
+                check_memory(32 * len(state.models) * X.shape[0], "Pass fewer rows.", "Predicting")
+            rows = state.encoding.encode(X, n_threads=n_threads)
+            scores = np.array([model.scores(rows, n_threads) for model in state.models])
+            return self._outputs(state.target.scores(scores, offsets))
+
+    def score_candidates(self, context: Any, candidates: Any) -> np.ndarray:
+        """Score one request against many candidates, working out the shared columns once.
+
+        Parameters
+        ----------
+        context : dict, Series or frame of one row
+            The columns that the candidates share.
+        candidates : DataFrame or dict of arrays
+            The other columns, with a row for each candidate.
+
+        Returns
+        -------
+        scores : ndarray
+            What `decision_function`, or a regressor's `predict`, gives for the joined rows.
+        """
+        with self._lock.reading():
+            state = self._state
+            encoding, models = state.encoding, state.models
+            shared, own = encoding.encode_request(context, candidates)
+            if encoding.space.crosses or models[0].dense_terms:
+                rows = join([shared, own], [np.zeros(own.n_rows, int), np.arange(own.n_rows)])
+                rows = encoding.add_crosses(rows)
+                raw = [model.raw_scores(rows, self._n_threads) for model in models]
+            else:
+                raw = [
+                    model.row_term.candidate_scores(model.table, shared, own) for model in models
+                ]
+            scores = np.array(list(map(Model.calibrated, models, raw)))
+            return self._outputs(state.target.scores(scores, _offsets(state, context, candidates)))
+
+
+def _offsets(state: SupervisedState, context: Any, candidates: Any) -> np.ndarray | None:
+    if state.offset is None:
+        return None
+    name = (state.column_names or [])[state.offset]
+    for side in candidates, context:
+        if name in getattr(side, "column_names", getattr(side, "columns", side)):
+            return take_offsets(read(np.reshape(np.asarray(side[name]), (-1, 1))), 0)[1]
+    raise ValueError(f"Neither the context nor the candidates have the offset, {name!r}.")
+
+
+def _validation_sample(log: Log, spec: Specification, state: SupervisedState) -> Any:
+    sample = spec.sample(
+        state.encoding.encode(log.X, n_threads=spec.solver.n_threads), log, state.target
+    )
+    if len(sample.weights):  # their scale may be another than the training rows'
+        weights = sample.full_weights
+        unit = (
+            1
+            if resolve_repeats(log, spec.classifies).counted
+            else weights @ weights / weights.sum()
+        )
+        sample = sample._replace(weights=(weights / unit).astype(np.float32))
+    return sample
+
+
+def specification_of(estimator: Supervised) -> Specification:
+    """Check an estimator's parameters, and return what they ask for."""
+    estimator = clone(estimator)
+    estimator._check_parameters()
+    return estimator._specification()
+
+
+def with_state(estimator: Estimator, state: Any) -> Any:
+    """Return a fitted estimator with these parameters and this state."""
+    estimator._check_parameters()
+    return estimator._with_state(state)
+
+
+def monitor_of(
+    estimator: Supervised,
+    state: SupervisedState,
+    validation: tuple[Any, np.ndarray, np.ndarray | None] | None,
+    callback: Callable[..., object] | None,
+) -> Monitor:
+    """Return how a fit reports to its caller. `scoring` sees the `validation` X, y and weights."""
+    monitor = reporting(estimator, state, callback)
+    if estimator.scoring in (None, "loss") or validation is None:
+        return monitor
+    scorer, (X, y, weights) = check_scoring(estimator, estimator.scoring), validation
+    options = {} if weights is None else {"sample_weight": weights}
+
+    def score(models: list[Model]) -> float:
+        return scorer(estimator._with_state(replace(state, models=models)), X, y, **options)
+
+    return replace(monitor, scorer=score)
