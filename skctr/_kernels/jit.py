@@ -1,9 +1,10 @@
 """How kernels are compiled, cached and composed."""
 
+import gc
 import hashlib
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from pickle import UnpicklingError
@@ -15,9 +16,8 @@ from numba import config
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
-from numba.extending import overload, register_jitable
 
-Function = Callable[..., Any]
+from .compiler import Function, KernelCompiler, register_helper
 
 _OPTIONS = {
     "error_model": "numpy",  # loops with a division vectorise only without the zero check
@@ -27,7 +27,7 @@ _OPTIONS = {
 # Full fastmath would assume that NaN never occurs.
 _FAST = {"fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}}
 _INLINE = {**_OPTIONS, **_FAST, "forceinline": True, "no_cpython_wrapper": True}
-_IMPLEMENTED: set[tuple[str, str]] = set()  # a class's name, and a module with code for it
+_IMPLEMENTATIONS: dict[Function, dict[type, Function]] = {}  # of each generic function, by model
 
 
 @cache
@@ -53,6 +53,18 @@ class _Cache(FunctionCache):
             super().save_overload(sig, data)
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Compiling makes so many objects that Python would search the whole heap again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _Kernel(CPUDispatcher):
     """A dispatcher that gives every specialisation, on every processor, a cache file of its own.
 
@@ -61,9 +73,14 @@ class _Kernel(CPUDispatcher):
     """
 
     def compile(self, sig: Any) -> Any:
-        used = [module for name, module in _IMPLEMENTED if f"{name}(" in str(sig)]
+        used = [
+            function.__module__
+            for by_kind in _IMPLEMENTATIONS.values()
+            for kind, function in by_kind.items()
+            if f"{kind.__name__}(" in str(sig)
+        ]
         sources = sorted(_sources(self.py_func.__module__).union(*map(_sources, used)))
-        with global_compiler_lock:
+        with global_compiler_lock, _without_garbage_collection():
             processor = self.targetctx.codegen().magic_tuple()
             identity = f"{sources} {sig} {processor} {config.BOUNDSCHECK} {numba.__version__}"
             digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
@@ -75,7 +92,8 @@ class _Kernel(CPUDispatcher):
 
 def exact_kernel(function: Function, **options: Any) -> Function:
     """Compile a cached, GIL-free entry point that keeps to IEEE arithmetic."""
-    return _Kernel(function, targetoptions={"nopython": True, "nogil": True, **_OPTIONS, **options})
+    options = {"nopython": True, "nogil": True, **_OPTIONS, **options}
+    return _Kernel(function, targetoptions=options, pipeline_class=KernelCompiler)
 
 
 def kernel(function: Function) -> Function:
@@ -85,12 +103,14 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Make a function callable from kernels, at no cost per call."""
-    return register_jitable(**_INLINE)(function)
+    register_helper(function, _INLINE, lambda _: function)
+    return function
 
 
 def exact_inline(function: Function) -> Function:
     """Like `inline`, keeping to IEEE arithmetic."""
-    return register_jitable(**{**_INLINE, "fastmath": False})(function)
+    register_helper(function, {**_INLINE, "fastmath": False}, lambda _: function)
+    return function
 
 
 def implements(generic: Function, kind: type) -> Callable[[Function], Function]:
@@ -99,13 +119,12 @@ def implements(generic: Function, kind: type) -> Callable[[Function], Function]:
     The choice is made at compile time, so one loop serves every model as a fused kernel.
     """
 
+    if generic not in _IMPLEMENTATIONS:
+        by_kind = _IMPLEMENTATIONS[generic] = {}
+        register_helper(generic, _INLINE, lambda arguments: by_kind[arguments[0].instance_class])
+
     def register(function: Function) -> Function:
-        _IMPLEMENTED.add((kind.__name__, function.__module__))
-
-        @overload(generic, jit_options=_INLINE, strict=False)
-        def choose(*arguments: Any) -> Function | None:
-            return function if arguments[0].instance_class is kind else None
-
+        _IMPLEMENTATIONS[generic][kind] = function
         return function
 
     return register

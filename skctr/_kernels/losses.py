@@ -30,7 +30,8 @@ def evaluate(loss: int, score: float, target: float) -> tuple[float, float, floa
         mean = math.exp(score if score < 30 else 30.0)
         saturated = target * math.log(target) - target if target > 0 else 0.0
         return mean - target * score + saturated, mean - target, mean
-    return (score - target) ** 2 / 2, score - target, 1.0
+    error = score - target
+    return error * error / 2, error, 1.0
 
 
 @kernel
