@@ -15,9 +15,9 @@ from skctr._kernels.losses import HINGE, LOGISTIC, SOFTMAX, SQUARED
 from skctr._kernels.optimisers import DECAYS
 from skctr._kernels.rows import UNWEIGHTED
 from skctr._kernels.sweep import Targets
+from skctr._threads import ThreadPool
 from skctr._training.network import Network, Pass
 from skctr._training.recipe import Recipe
-from skctr._training.threads import ThreadPool
 from skctr._training.towers import TowerPass
 from skctr._training.trainers import NetworkTrainer
 

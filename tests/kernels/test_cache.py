@@ -1,0 +1,98 @@
+"""The kernel cache saves time, and nothing that happens to it may change a result."""
+
+import errno
+import shutil
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+from numba.core.caching import IndexDataCacheFile
+from numba.core.codegen import CPUCodegen
+from support import output_of, run_python, start_python
+
+import skctr
+from skctr._kernels.jit import exact_kernel
+from skctr._kernels.orders import select_range
+
+SHUFFLE = """
+    import numpy as np
+    from skctr._kernels.orders import _shuffle
+    items = np.arange(20, dtype="{}")
+    _shuffle(items, 0)
+    print(items, "from the cache" if _shuffle.stats.cache_hits else "compiled")
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    return tmp_path
+
+
+def is_cached():
+    """Run a kernel as a new process would, and say whether the cache supplied it."""
+    kernel, out = exact_kernel(select_range.py_func), np.zeros(3, np.int64)
+    assert kernel(np.arange(9), 4, 6, out) == 2
+    assert out[:2].tolist() == [4, 5]
+    return bool(kernel.stats.cache_hits)
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_cut_file_is_replaced(folder, suffix, kept):
+    assert not is_cached()
+    (file,) = folder.rglob(f"*.{suffix}")
+    file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
+    assert [is_cached(), is_cached()] == [False, True]
+
+
+def test_a_full_disk_only_means_compiling_again(folder, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(IndexDataCacheFile, "_save_data", fail)  # the index is written first
+        assert [is_cached(), is_cached()] == [False, False]
+    assert [is_cached(), is_cached()] == [False, True]
+
+
+def test_different_processors_share_no_file(folder, monkeypatch):
+    is_cached()
+    before = {file: file.read_bytes() for file in folder.rglob("*.nb?")}
+    monkeypatch.setattr(CPUCodegen, "magic_tuple", lambda _: ("another", "processor", ""))
+    assert [is_cached(), is_cached()] == [False, True]
+    assert len(list(folder.rglob("*.nb?"))) == 2 * len(before)
+    assert all(file.read_bytes() == content for file, content in before.items())
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """A copy of the kernels alone, which is quick to import."""
+    kernels = Path(skctr.__file__).with_name("_kernels")
+    shutil.copytree(kernels, tmp_path / "skctr/_kernels", ignore=shutil.ignore_patterns("__py*"))
+    (tmp_path / "skctr/__init__.py").touch()
+    return tmp_path
+
+
+def test_racing_processes_fill_the_cache_and_an_edited_helper_empties_it(installed):
+    programs = [SHUFFLE.format(dtype) for dtype in ("int64", "int32")]
+    env = {"cwd": installed, "NUMBA_CACHE_DIR": installed / "cache"}
+    racing = [start_python(code, **env, PYTHONHASHSEED=seed) for seed, code in enumerate(programs)]
+    (compiled,) = set(map(output_of, racing))
+    assert compiled.endswith("compiled")
+    for code in programs:
+        assert run_python(code, **env) == compiled.replace("compiled", "from the cache")
+    with (installed / "skctr/_kernels/keys.py").open("a") as helpers:
+        helpers.write("\n\n@exact_inline\ndef mix(bits):\n    return bits\n")
+    edited = run_python(programs[0], **env)
+    assert edited.endswith("compiled")
+    assert edited != compiled
+
+
+def test_an_install_with_nowhere_to_write(installed):
+    blocked = installed / "skctr/_kernels/__pycache__"
+    blocked.touch()  # a file in a folder's place refuses even the superuser
+    env = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), blocked / "nowhere")
+    assert run_python(SHUFFLE.format("int64"), installed, **env).endswith("compiled")
+    assert not list(installed.rglob("*.nbc"))
