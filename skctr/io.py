@@ -5,6 +5,7 @@ import codecs
 import gzip
 import lzma
 import os
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
@@ -13,11 +14,11 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from ._encoding.sparse import as_matrix, stated_fields
 from ._files import replacing
-from ._kernels.parsing import COLON, NEWLINE, parse_lines
+from ._kernels.parsing import COLON, NEWLINE, NO_QUERY, parse_lines
 
 __all__ = ["dump_libffm", "iter_libffm", "load_libffm"]
 
@@ -27,18 +28,19 @@ _BLOCK = 2**20
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 FilePath = str | os.PathLike[str]
-Loaded = tuple[sparse.csr_matrix, np.ndarray, np.ndarray | dict[int, int] | None]
+Loaded = tuple[Any, ...]  # X, y, fields and perhaps qid
 
 
 class _Lines(NamedTuple):
-    labels: np.ndarray
+    labels: np.ndarray  # NaN in a file without labels
+    queries: np.ndarray
     lengths: np.ndarray
     fields: np.ndarray  # empty for libsvm
     features: np.ndarray
     values: np.ndarray
 
     def split(self, n_rows: int) -> tuple["_Lines", "_Lines"]:
-        cuts = [n_rows] * 2 + [self.lengths[:n_rows].sum()] * 3
+        cuts = [n_rows] * 3 + [self.lengths[:n_rows].sum()] * 3
         pairs = list(zip(self, cuts, strict=True))
         return _Lines(*(a[:cut] for a, cut in pairs)), _Lines(*(a[cut:] for a, cut in pairs))
 
@@ -64,7 +66,7 @@ def _narrowed(indices: np.ndarray) -> np.ndarray:
 
 
 def _parse(path: FilePath) -> Iterator[_Lines]:
-    line, n_parts = 1, 0
+    line, n_parts, has_labels = 1, 0, None
     for block in _blocks(path):
         if len(block) >= _BLOCK + LONGEST_LINE - 3 and not block.endswith(b"\n"):
             line += block.count(b"\n")
@@ -74,26 +76,29 @@ def _parse(path: FilePath) -> Iterator[_Lines]:
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         block += b"\n" * (not block.endswith(b"\n"))
+        if has_labels is None and (first := re.search(rb"^[^\S\n]*([^\s#]+)", block, re.M)):
+            has_labels = b":" not in first[1]
         text = np.frombuffer(block, np.uint8)
         n_lines, room = np.count_nonzero(text == NEWLINE), np.count_nonzero(text == COLON)
-        labels, offsets = np.empty(n_lines), np.zeros(n_lines + 1, np.int64)
+        labels, queries = np.full(n_lines, np.nan), np.full(n_lines, NO_QUERY, np.int64)
+        offsets = np.zeros(n_lines + 1, np.int64)
         (fields, features), values = np.empty((2, room), np.int64), np.empty(room, np.float32)
         n_rows, size, n_parts, bad = parse_lines(
-            text, n_parts, labels, offsets, fields, features, values
+            text, n_parts, bool(has_labels), labels, queries, offsets, fields, features, values
         )
         if bad >= 0:
             line += block.count(b"\n", 0, bad)
             token = block[bad : bad + 40].split()[0]
             raise ValueError(
-                f"{path}, line {line}: cannot read {repr(token)[1:]}. Expected UTF-8 lines of a "
-                "label and then feature:value entries, or field:feature:value ones throughout."
+                f"{path}, line {line}: cannot read {repr(token)[1:]}. Expected UTF-8 lines "
+                "that all have a label or all have none, and then feature:value entries, or "
+                "field:feature:value ones throughout."
             )
         line += int(n_lines)
         fields, features = fields[: size * (n_parts == 3)], features[:size]
         lengths = np.diff(offsets[: n_rows + 1])
-        yield _Lines(
-            labels[:n_rows], lengths, _narrowed(fields), _narrowed(features), values[:size]
-        )
+        entries = _narrowed(fields), _narrowed(features), values[:size]
+        yield _Lines(labels[:n_rows], queries[:n_rows], lengths, *entries)
 
 
 def _matrix(lines: _Lines, width: int) -> sparse.csr_matrix:
@@ -110,7 +115,12 @@ def _matrix(lines: _Lines, width: int) -> sparse.csr_matrix:
     return X
 
 
-def _loaded(lines: _Lines, width: int) -> Loaded:
+def _loaded(lines: _Lines, width: int, query_id: bool) -> Loaded:
+    if query_id and (lines.queries == NO_QUERY).any():
+        raise ValueError(
+            "query_id=True needs a qid: on every line. For a separate file of group sizes, use "
+            "qid = numpy.repeat(numpy.arange(len(sizes)), sizes)."
+        )
     if not 0 < width <= LARGEST_INDEX:
         raise ValueError(
             f"Feature indices must stay below {LARGEST_INDEX:,}, and n_features above 0."
@@ -125,14 +135,27 @@ def _loaded(lines: _Lines, width: int) -> Loaded:
     elif len(owners):
         columns, first = np.unique(lines.features, return_index=True)
         fields = dict(zip(columns.tolist(), lines.fields[first].tolist(), strict=True))
-    return _matrix(lines, width), lines.labels, fields
+    y = None if np.isnan(lines.labels[0]) else lines.labels
+    return _matrix(lines, width), y, fields, *[lines.queries] * query_id
 
 
-def load_libffm(path: FilePath, *, n_features: int | None = None) -> Loaded:
+def _from_zero(path: FilePath, zero_based: bool) -> Iterator[_Lines]:
+    for lines in _parse(path):
+        if not zero_based and not lines.features.all():
+            raise ValueError(f"{path} has a feature 0, so it cannot be read with zero_based=False.")
+        yield lines if zero_based else lines._replace(features=lines.features - 1)
+
+
+def load_libffm(
+    path: FilePath,
+    *,
+    n_features: int | None = None,
+    zero_based: bool = True,
+    query_id: bool = False,
+) -> Loaded:
     """Read a libffm, libsvm or libFM file, which may end in .gz, .bz2 or .xz.
 
-    Feature `j` becomes column `j`, and repeats in a row are summed. Comments and `qid:` are
-    skipped.
+    Repeats of a feature in a row are summed, and comments are skipped.
 
     Parameters
     ----------
@@ -140,30 +163,41 @@ def load_libffm(path: FilePath, *, n_features: int | None = None) -> Loaded:
     n_features : int, default=None
         The width of `X`. For a test file, pass that of the training matrix: features past it, which
         the model has never seen, are left out.
+    zero_based : bool, default=True
+        Feature `j` becomes column `j`. If false, it becomes column `j - 1`.
+    query_id : bool, default=False
+        Also return each line's `qid:`.
 
     Returns
     -------
     X : scipy.sparse.csr_matrix of float32
-    y : ndarray of float64
+    y : ndarray of float64 or None
+        None for a file without labels.
     fields : ndarray, dict or None
         `fields[j]` is the field of column `j`, ready for an estimator's `fields=`. It is a dict of
         the features seen where their indices are spread too thinly for an array, and None for a
         file without fields.
+    qid : ndarray of int64
+        Only with `query_id`. It is ready for a ranker's `qid=`.
     """
-    parts = list(_parse(path))
+    parts = list(_from_zero(path, zero_based))
     if not sum(len(part.labels) for part in parts):
         raise ValueError(f"{path} has no rows.")
     lines = _joined(parts)
     del parts
-    return _loaded(
-        lines, int(lines.features.max(initial=0)) + 1 if n_features is None else n_features
-    )
+    width = int(lines.features.max(initial=0)) + 1 if n_features is None else n_features
+    return _loaded(lines, width, query_id)
 
 
 def iter_libffm(
-    path: FilePath, chunk_size: int = 100_000, *, n_features: int = LARGEST_INDEX
+    path: FilePath,
+    chunk_size: int = 100_000,
+    *,
+    n_features: int = LARGEST_INDEX,
+    zero_based: bool = True,
+    query_id: bool = False,
 ) -> Iterator[Loaded]:
-    """Read a file like `load_libffm`, but yield `X, y, fields` for `chunk_size` rows at a time.
+    """Read a file like `load_libffm`, but yield its results for `chunk_size` rows at a time.
 
     Every chunk has `n_features` columns. The default covers any index, and costs the estimators
     nothing, as they keep only the features that occur. `fields` covers the chunk's own features.
@@ -171,59 +205,86 @@ def iter_libffm(
     if chunk_size < 1:
         raise ValueError(f"chunk_size must be at least 1; got {chunk_size}.")
     parts, n_rows = [], 0
-    for part in _parse(path):
+    for part in _from_zero(path, zero_based):
         parts.append(part)
         n_rows += len(part.labels)
         if n_rows >= chunk_size:
             rest = _joined(parts)
             while len(rest.labels) >= chunk_size:
                 chunk, rest = rest.split(chunk_size)
-                yield _loaded(chunk, n_features)
+                yield _loaded(chunk, n_features, query_id)
             parts, n_rows = [rest], len(rest.labels)
     if n_rows:
-        yield _loaded(_joined(parts), n_features)
+        yield _loaded(_joined(parts), n_features, query_id)
 
 
 def _plain(number: Any) -> str:
     return str(number).removesuffix(".0")
 
 
-def _write_lines(file: IO[bytes], X: Any, y: np.ndarray, fields: Any) -> None:
+def _write_lines(file: IO[bytes], X: Any, heads: list[str], fields: Any, first: int) -> None:
     """Spell each distinct column and value once, and then only join the pieces."""
     columns, column_codes = np.unique(X.indices, return_inverse=True)
     values, value_codes = np.unique(X.data, return_inverse=True)
     if fields is None:
-        starts = [f" {column}:" for column in columns.tolist()]
+        starts = [f" {column + first}:" for column in columns.tolist()]
     else:
         pairs = zip(
             stated_fields(fields, columns, X.shape[1]).tolist(), columns.tolist(), strict=True
         )
-        starts = [f" {field}:{column}:" for field, column in pairs]
+        starts = [f" {field}:{column + first}:" for field, column in pairs]
     pieces = np.empty((X.nnz, 2), object)
     pieces[:, 0] = np.array(starts, object)[column_codes]
     pieces[:, 1] = np.array(list(map(_plain, values)), object)[value_codes]
     flat, ends = pieces.ravel().tolist(), (2 * X.indptr.astype(np.int64)).tolist()
-    rows = zip(map(_plain, y.tolist()), ends, ends[1:], strict=False)
+    rows = zip(heads, ends, ends[1:], strict=False)
     file.write(
         "".join(f"{label}{''.join(flat[start:end])}\n" for label, start, end in rows).encode()
     )
 
 
-def dump_libffm(X: Any, y: Any, path: FilePath, fields: Mapping[int, int] | Any = None) -> None:
+def dump_libffm(
+    X: Any,
+    y: Any,
+    path: FilePath,
+    fields: Mapping[int, int] | Any = None,
+    *,
+    zero_based: bool = True,
+    qid: Any = None,
+) -> None:
     """Write a matrix as a libffm file, or without `fields` as a libsvm one.
 
     For a raw frame, pass `encoder.transform(frame)` and `encoder.fields_`. A name that ends in .gz,
     .bz2 or .xz is compressed. If writing fails, an older file of that name stays as it was.
+
+    Parameters
+    ----------
+    X : array or sparse matrix
+    y : array-like
+    path : str or path
+    fields : array-like or dict, default=None
+        The field of each column.
+    zero_based : bool, default=True
+        If false, features are numbered from 1, as liblinear, libsvm and SVMrank require. Read such
+        a file back with `zero_based=False`.
+    qid : array-like of int, default=None
+        Each row's query, written as `qid:`.
     """
     X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32])
     X, y = (
         as_matrix(sparse.csr_matrix(X)),
         check_array(y, ensure_2d=False, dtype=float, input_name="y"),
     )
-    check_consistent_length(X, y)
+    check_consistent_length(X, y, qid)
     if y.ndim != 1:
         raise ValueError("y must have one label a row.")
+    if qid is not None and ((qid := column_or_1d(qid)).dtype.kind not in "iu" or qid.min() < 0):
+        raise ValueError("qid must hold integers that are not negative.")
     compress = _OPENERS.get(Path(path).suffix.lower(), lambda file, mode: nullcontext(file))
     with replacing(path) as raw, compress(raw, "wb") as file:
         for start in range(0, len(y), 50_000):
-            _write_lines(file, X[start : start + 50_000], y[start : start + 50_000], fields)
+            part = slice(start, start + 50_000)
+            heads = list(map(_plain, y[part].tolist()))
+            if qid is not None:
+                heads = list(map("{} qid:{}".format, heads, qid[part].tolist()))
+            _write_lines(file, X[part], heads, fields, int(not zero_based))

@@ -2,13 +2,16 @@
 
 The ranking metrics take one row for each pair of a query and a document, in any order. They average
 over the queries that have a relevant row, and give tied scores the mean over all their orders.
+With `sample_weight`, a query counts by the mean weight of its rows.
 """
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
+from sklearn.base import is_classifier
 from sklearn.metrics import log_loss
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
@@ -82,7 +85,20 @@ def _depth(k: int | None) -> float:
     return np.inf if k is None else k
 
 
-def ndcg(y_true: Any, y_score: Any, qid: Any, *, k: int | None = None) -> float:
+def _mean(values: np.ndarray, qid: Any, sample_weight: Any, by_row: bool = False) -> float:
+    """Average over the queries, each weighted by the mean weight of its rows, or by their sum."""
+    if sample_weight is None and not by_row:
+        return _ranks.mean_over_groups(values)
+    groups = column_groups(qid)
+    weights = None if sample_weight is None else _numbers(sample_weight, "sample_weight")
+    check_consistent_length(groups, weights)
+    totals = np.bincount(groups, weights)
+    return _ranks.mean_over_groups(values, totals if by_row else totals / np.bincount(groups))
+
+
+def ndcg(
+    y_true: Any, y_score: Any, qid: Any, *, k: int | None = None, sample_weight: Any = None
+) -> float:
     """Return the mean NDCG of the top `k`, with `y_true` as the gain.
 
     Examples
@@ -90,52 +106,68 @@ def ndcg(y_true: Any, y_score: Any, qid: Any, *, k: int | None = None) -> float:
     >>> round(ndcg([1, 0, 0, 1], [0.9, 0.1, 0.8, 0.2], qid=["a", "a", "b", "b"]), 3)
     0.815
     """
-    return _ranks.mean_over_groups(_ranks.ndcg(_ranking(y_true, y_score, qid), _depth(k)))
+    return _mean(_ranks.ndcg(_ranking(y_true, y_score, qid), _depth(k)), qid, sample_weight)
 
 
-def mean_reciprocal_rank(y_true: Any, y_score: Any, qid: Any, *, k: int | None = None) -> float:
+def mean_reciprocal_rank(
+    y_true: Any, y_score: Any, qid: Any, *, k: int | None = None, sample_weight: Any = None
+) -> float:
     """Return the mean of one over the rank of a query's first relevant row, or 0 past `k`."""
-    return _ranks.mean_over_groups(
-        _ranks.reciprocal_rank(_ranking(y_true, y_score, qid), _depth(k))
-    )
+    values = _ranks.reciprocal_rank(_ranking(y_true, y_score, qid), _depth(k))
+    return _mean(values, qid, sample_weight)
 
 
-def recall_at_k(y_true: Any, y_score: Any, qid: Any, *, k: int = 10) -> float:
+def recall_at_k(
+    y_true: Any, y_score: Any, qid: Any, *, k: int = 10, sample_weight: Any = None
+) -> float:
     """Return the mean share of a query's relevant rows that are in its top `k`."""
-    return _ranks.mean_over_groups(_ranks.recall(_ranking(y_true, y_score, qid), _depth(k)))
+    return _mean(_ranks.recall(_ranking(y_true, y_score, qid), _depth(k)), qid, sample_weight)
 
 
-def group_auc(y_true: Any, y_score: Any, qid: Any) -> float:
+def group_auc(y_true: Any, y_score: Any, qid: Any, *, sample_weight: Any = None) -> float:
     """Return the mean of each query's AUC, weighted by its rows, over those with both classes."""
-    ranking = _ranking(y_true, y_score, qid)
-    return _ranks.mean_over_groups(_ranks.auc(ranking), np.bincount(ranking.groups))
+    return _mean(_ranks.auc(_ranking(y_true, y_score, qid)), qid, sample_weight, by_row=True)
+
+
+def _scores(estimator: Any, X: Any) -> np.ndarray:
+    """Return what a model orders rows by. With several classes, that is the expected grade."""
+    if not is_classifier(estimator):
+        return estimator.predict(X)
+    classes = np.asarray(estimator.classes_)
+    if len(classes) == 2 and hasattr(estimator, "decision_function"):
+        return estimator.decision_function(X)
+    if not hasattr(estimator, "predict_proba"):
+        raise ValueError(f"{type(estimator).__name__} has no predict_proba to rank by.")
+    return estimator.predict_proba(X) @ ([0, 1] if len(classes) == 2 else classes.astype(float))
+
+
+def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """Return the ranker at the end of a pipeline, and its input."""
+    while isinstance(estimator, Pipeline):
+        X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
+    if not hasattr(estimator, "top_k"):
+        raise ValueError(
+            f"{type(estimator).__name__} is no ranker, so the scorer needs query= and y."
+        )
+    return estimator, X
 
 
 class _RankingScorer:
     def __init__(self, metric: Callable[..., float], query: Any, options: dict[str, Any]) -> None:
         self.metric, self.query, self.options = metric, query, options
 
-    def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
-        if y is None:
-            raise ValueError(
-                "A ranking scorer needs y. For clicked pairs alone, use the ranker's score."
-            )
-        scores = getattr(estimator, "decision_function", estimator.predict)(X)
+    def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         if self.query is not None:
             table = read(X)
             groups = table_groups(table, locate(table.names, self.query, "query"))
         else:
-            while isinstance(estimator, Pipeline):
-                X, estimator = (
-                    estimator[:-1].transform(X) if len(estimator) > 1 else X,
-                    estimator[-1],
-                )
-            if not hasattr(estimator, "_query_groups"):
-                raise ValueError(
-                    f"{type(estimator).__name__} is no ranker, so the scorer needs query=."
-                )
+            estimator, X = _last_step(estimator, X)
             groups = estimator._query_groups(X)
-        return self.metric(y, scores, groups, **self.options)
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self.metric(y, _scores(estimator, X), groups, **self.options, **weights)
+
+    def _accept_sample_weight(self) -> bool:  # scikit-learn's searches ask this of every scorer
+        return "sample_weight" in signature(self.metric).parameters
 
 
 def make_ranking_scorer(

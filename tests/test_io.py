@@ -112,6 +112,33 @@ def test_libsvm_matches_scikit_learns_reader(tmp_path):
     assert (sparse.vstack([chunk for chunk, _, _ in chunks]) != X).nnz == 0
 
 
+def test_queries_and_one_based_indices_agree_with_scikit_learn(tmp_path):
+    X, y, qid = (
+        sparse.random(30, 9, 0.5, random_state=0),
+        np.arange(30),
+        np.arange(30) // 4 * 10**17,
+    )
+    dump_libffm(X, y, path := str(tmp_path / "rows"), zero_based=False, qid=qid)
+    theirs, _, their_qid = load_svmlight_file(path, zero_based=False, query_id=True)
+    ours, _, _, our_qid = load_libffm(path, zero_based=False, query_id=True)
+    assert_allclose([theirs.toarray(), ours.toarray()], [X.toarray()] * 2, rtol=1e-6)
+    chunks = [chunk[3] for chunk in iter_libffm(path, 7, query_id=True)]
+    assert_array_equal([their_qid, our_qid, np.concatenate(chunks)], [qid] * 3)
+
+
+def test_a_file_without_labels(read):
+    X, y, fields, qid = read(b"# new\nqid:3 0:1:2\n\n qid:9223372036854775807 1:0:1", query_id=True)
+    assert (X.toarray().tolist(), y, fields.tolist()) == ([[0, 2], [1, 0]], None, [1, 0])
+    assert qid.tolist() == [3, 2**63 - 1]
+    for text, options, message in [
+        (b"1:2\n0 1:2", {}, "line 2: cannot read"),
+        (CLEAN, {"query_id": True}, "qid: on every line"),
+        (b"1 0:1", {"zero_based": False}, "has a feature 0"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read(text, **options)
+
+
 @given(
     X=arrays(
         np.float32, (5, 4), elements=st.floats(-(2.0**100), 2.0**100, width=32) | st.just(0.0)
@@ -139,5 +166,5 @@ def test_any_bytes_load_or_get_a_clear_error(text, read):
     except ValueError as error:
         assert any(cause in str(error) for cause in ("line", "no rows", "indices must"))
     else:
-        assert X.shape[0] == len(y)
+        assert y is None or X.shape[0] == len(y)
         assert np.isfinite(X.data).all()

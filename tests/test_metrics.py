@@ -6,11 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from support import constant_loss
 
 from skctr.metrics import (
     calibration_ratio,
     group_auc,
+    make_ranking_scorer,
     mean_reciprocal_rank,
     ndcg,
     normalized_entropy,
@@ -88,3 +91,16 @@ def test_probability_metrics(rows):
 def test_no_relevant_rows_is_an_error():
     with pytest.raises(ValueError, match="No query"):
         ndcg([0, 0], [1, 2], [0, 0])
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_weighted_search_ranks_a_classifier_by_its_probabilities(rows, n_classes):
+    X = pd.DataFrame({"user": np.arange(600) // 30, "x": np.sin(np.arange(600)) + rows["gain"]})
+    y, weights, every = rows["gain"].clip(0, n_classes - 1), X["user"] + 1.0, np.arange(600)
+    scoring = {"ndcg": make_ranking_scorer(ndcg, query="user", k=20), "accuracy": "accuracy"}
+    search = GridSearchCV(GaussianNB(), {}, scoring=scoring, refit="ndcg", cv=[(every, every)])
+    grades = search.fit(X, y, sample_weight=weights).predict_proba(X) @ np.arange(n_classes)
+    by_user = y.to_numpy().reshape(20, 30), grades.reshape(20, 30)
+    assert search.best_score_ == pytest.approx(
+        ndcg_score(*by_user, k=20, sample_weight=weights[::30])
+    )

@@ -1,4 +1,4 @@
-"""Parse lines of `label [qid:n] [field:]feature:value ...`."""
+"""Parse lines of `[label] [qid:n] [field:]feature:value ...`."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from .jit import exact_inline, exact_kernel
 from .keys import MINUS, PLUS, POINT, POWERS_OF_TEN, ZERO
 
 NEWLINE, BLANK, HASH, COLON, LOWER_E, LOWER_Q = b"\n #:eq"
-_BAD = -1
+NO_QUERY = _BAD = -1
 _TOO_LONG = 10**17
 
 
@@ -60,7 +60,9 @@ def _ends_token(symbol: int) -> bool:
 def parse_lines(
     text: np.ndarray,
     n_parts: int,
+    has_labels: bool,
     labels: np.ndarray,
+    queries: np.ndarray,
     offsets: np.ndarray,
     fields: np.ndarray,
     features: np.ndarray,
@@ -72,7 +74,7 @@ def parse_lines(
     of rows, entries and parts, and where the first bad token starts, or -1.
     """
     at = n_rows = n_entries = 0
-    labelled = False
+    in_row = False
     while at < len(text):
         symbol, token = text[np.uint64(at)], at
         if symbol == HASH:
@@ -80,17 +82,21 @@ def parse_lines(
                 at += 1
             continue
         if _ends_token(symbol):
-            if symbol == NEWLINE and labelled:
+            if symbol == NEWLINE and in_row:
                 n_rows += 1
-                offsets[n_rows], labelled = n_entries, False
+                offsets[n_rows], in_row = n_entries, False
             at += 1
             continue
+        labelled, in_row = in_row or not has_labels, True
         if labelled and symbol == LOWER_Q:
             if not (text[at + 1] == 105 and text[at + 2] == 100 and text[at + 3] == COLON):  # qid:
                 return n_rows, n_entries, n_parts, token
-            at, _, _ = _digits(text, at + 4, 0)
+            at, query, dropped = _digits(text, at + 4, 0)
             if at == token + 4 or not _ends_token(text[at]):
                 return n_rows, n_entries, n_parts, token
+            for digit in range(at - dropped, at):  # wraps, so that all 64-bit ids stay distinct
+                query = 10 * query + (np.intp(text[digit]) - ZERO)
+            queries[n_rows] = query
             continue
         field, feature, parts = 0, 0, 2
         if labelled:
@@ -105,7 +111,7 @@ def parse_lines(
         if at == _BAD or not _ends_token(text[at]):
             return n_rows, n_entries, n_parts, token
         if not labelled:
-            labels[n_rows], labelled = number, True
+            labels[n_rows] = number
         elif n_parts and parts != n_parts:
             return n_rows, n_entries, n_parts, token
         else:
