@@ -1,5 +1,6 @@
 """Cross-products of fields, and the choice of useful ones."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,16 @@ import numpy as np
 from .._kernels.keys import NOT_FOUND
 from .._kernels.pairs import pair_gains, pick_strongest
 from .._kernels.rows import Rows, keep_entries, keep_fields, owners_of, take
+from .._memory import check_memory
 from .cells import Cells
 from .numbers import spaced
-from .vocabulary import Vocabulary, tags_of
+from .space import FeatureSpace
+from .vocabulary import Vocabulary, name_keys, tags_of
 
 SAMPLE = 100_000
 MOST_CANDIDATES = 48  # fields, so about a thousand pairs
 MOST_ENTRIES = 100_000  # of one cross in one row
+_BYTES_PER_ENTRY = 120  # at the peak of counting a cross, with its hash table
 
 
 def strongest_features(rows: Rows, n_fields: int) -> np.ndarray:
@@ -55,6 +59,8 @@ def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells
     if lengths.prod(axis=0, dtype=float).max() > MOST_ENTRIES:
         raise ValueError(f"The cross {name!r} has over {MOST_ENTRIES:,} combinations in one row.")
     offsets = np.concatenate([[0], np.cumsum(lengths.prod(axis=0))])
+    advice = "Shorten its lists, or train in chunks with partial_fit."
+    check_memory(_BYTES_PER_ENTRY * float(offsets[-1]), advice, f"The cross {name!r}")
     single = (lengths == 1).all()
     owners = offsets[:-1] if single else owners_of(offsets)
     remaining = 0 if single else np.arange(len(owners)) - offsets[owners]
@@ -70,26 +76,39 @@ def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells
         if member.values is not None:
             weights *= member.values[entries]
         picks.append(features)
-    keys = (digests >> 4 | np.uint64(6 << 60)).view(np.float64)
+    keys = name_keys(digests)
 
     def texts(positions: np.ndarray) -> list[str]:
         spelled = [vocabulary.spell(features[positions]) for features in picks]
         return list(map(" & ".join, zip(*spelled, strict=True)))
 
-    return Cells("category", keys, texts, offsets, weights)
+    return Cells("text", keys, texts, offsets, weights)
 
 
-def members_of(
-    rows: Rows, n_fields: int, multi_valued: list[bool], used: set[int]
-) -> dict[int, Rows]:
-    """Return the entries that each used field brings to a cross: all for a list, else one."""
-    members, codes = {}, strongest_features(rows, n_fields)
-    for field in used:
-        if multi_valued[field]:
-            members[field] = keep_fields(rows, np.arange(n_fields) == field)
+def all_cross_cells(
+    rows: Rows, space: FeatureSpace, vocabulary: Vocabulary
+) -> Iterator[tuple[int, Cells]]:
+    """Yield each cross's field and cells. A member brings all the items of a list, or one entry."""
+    n_plain, rows = space.n_plain_fields, space.without_lines(rows)
+    members, codes = {}, strongest_features(rows, n_plain)
+    for field in {member for cross in space.crosses for member in cross}:
+        if space.layout.fields[field].multi_valued:
+            members[field] = keep_fields(rows, np.arange(space.n_fields + 1) == field)
         else:
             members[field] = Rows(np.arange(rows.n_rows + 1), codes[field], None, rows.fields)
-    return members
+    for field, cross in enumerate(space.crosses, n_plain):
+        yield field, cross_cells(space.names[field], [members[at] for at in cross], vocabulary)
+
+
+def choose_crosses(rows: Rows, space: FeatureSpace, signal: np.ndarray) -> list[list[int]]:
+    """Return the crosses for `crosses="auto"`. `signal` is NaN in the rows that are held out."""
+    if np.isnan(signal).any():
+        rows, signal = take(rows, np.flatnonzero(~np.isnan(signal))), signal[~np.isnan(signal)]
+    n_fields, rows = space.n_plain_fields, space.without_lines(rows)
+    chosen = useful_pairs(rows, n_fields, signal, most=12)
+    entries = np.bincount(rows.fields[rows.features[: 10**6]], minlength=n_fields + 1)
+    lengths = entries / entries.sum() * len(rows.features) / rows.n_rows
+    return [sorted(pair) for pair in chosen if lengths[pair].prod() <= 32]
 
 
 def encode_cross(field: int, cells: Cells, vocabulary: Vocabulary) -> Rows:

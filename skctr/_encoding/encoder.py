@@ -5,31 +5,29 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._kernels.rows import Rows
-from .dense import DenseLayout
 from .encoding import Encoding
-from .machinery import Machinery
-from .sparse import SparseLayout
-
-WIDEST_OUTPUT = 2**28
+from .settings import Settings
 
 
-class FieldEncoder(TransformerMixin, Machinery):
+class FieldEncoder(TransformerMixin, BaseEstimator):
     """Turn a raw frame, array or sparse matrix into features grouped in fields.
 
     Parameters
     ----------
     numeric : {"auto", "bins", "ids", "raw"}, default="auto"
-        How to read number columns. "bins" splits each number between its two nearest knots, "ids"
-        gives each value a feature, and "raw" keeps the number as the value of one feature. "auto"
-        chooses for each column among bins, ids and both.
+        How to read number columns. "bins" gives a straight line and knots at which it can bend,
+        "ids" gives each value a feature, and "raw" keeps the number as the value of one feature.
+        "auto" chooses for each column among bins, ids, both and times.
     kinds : dict, default=None
-        How to read particular columns, by name or position: "ids", "bins", "both", "raw", "date"
-        or "text" (letter n-grams).
+        How to read particular columns, by name or position: "ids", "boolean", "bins", "both",
+        "raw", "number" (any of ids, bins and both), "date", "list", "one-hot", "text" or "vector".
+        A colon adds how text is spelled: the format in "date:%d/%m/%Y" or "date:ms", the decimal
+        mark in "number:,", and the separator in "list:|" or "vector:;".
     min_count : int, default=2
         Values seen less often share the field's `<other>` feature, as do unseen ones.
     n_bins : int or "auto", default="auto"
@@ -54,6 +52,11 @@ class FieldEncoder(TransformerMixin, Machinery):
         The field of each output column.
     crosses_ : list of tuples
         The names of the fields in each cross.
+
+    See Also
+    --------
+    skctr.inspection.column_summary : How each column was read, and why.
+    WordHasher : Letter n-grams of one column of text, without any state.
 
     Examples
     --------
@@ -86,34 +89,37 @@ class FieldEncoder(TransformerMixin, Machinery):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Decide how to read each column, and learn its values. `y` is optional but helps."""
-        self._fit_afresh(X, y)
+        encoding = Encoding.plan(self.get_params(), X, y)
+        (encoding.update if self.crosses else encoding.learn)(X, y)  # crosses are counted in rows
+        self.encoding_ = encoding
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> sparse.csr_matrix:
         """Fit and transform, reading each column once."""
-        return self._as_matrix(self._fit_afresh(X, y))
-
-    def _fit_afresh(self, X: Any, y: Any) -> Rows:
-        fresh = type(self)(**self.get_params())
-        rows, _ = fresh._learn(X, y)
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(vars(fresh))
-        return rows
+        encoding = Encoding.plan(self.get_params(), X, y)
+        rows, _ = encoding.update(X, y)
+        self.encoding_ = encoding
+        return self._as_matrix(rows)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Admit the new values of one more chunk. Earlier features keep their columns."""
-        self._learn(X, y, streaming=True)
+        params = self.get_params()
+        encoding = getattr(self, "encoding_", None) or Encoding.plan(params, X, y, streaming=True)
+        with encoding.transaction():
+            encoding.settings = Settings.from_params(params)
+            encoding.update(X, y, streaming=True, fields=self.fields)
+        self.encoding_ = encoding
         return self
 
     def transform(self, X: Any) -> sparse.csr_matrix:
         """Return a float32 matrix with a column for each feature."""
         check_is_fitted(self)
-        return self._as_matrix(self._encode(X))
+        return self._as_matrix(self.encoding_.encode(X))
 
     def _as_matrix(self, rows: Rows) -> sparse.csr_matrix:
-        columns, width = self._output_columns()
+        columns, width = self.encoding_.output_columns()
         values = rows.full_values
-        if (scales := self._scales()) is not None:
+        if (scales := self.encoding_.space.scales) is not None:
             values = (values / scales[rows.features]).astype(np.float32)
         indices = rows.features.view(np.int32) if columns is None else columns[rows.features]
         return sparse.csr_matrix((values, indices, rows.offsets), (rows.n_rows, width))
@@ -121,41 +127,34 @@ class FieldEncoder(TransformerMixin, Machinery):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return `column=value` for each output column."""
         check_is_fitted(self)
-        given = self._input_names(input_features)
-        vocabulary, names = self._vocabulary, self.field_names_
-        values = vocabulary.spell(np.arange(len(vocabulary)))
-        pairs = zip(vocabulary.fields.tolist(), values, strict=True)
-        spelled = np.array([f"{names[field]}={value}" for field, value in pairs], object)
-        if isinstance(self._layout, DenseLayout):
-            return spelled
-        return np.array([*given, *spelled[vocabulary.groups > 0]], object)
+        return self.encoding_.output_names(input_features)
 
     @property
-    def encoding_(self) -> Encoding:
-        if not self.__sklearn_is_fitted__():
-            raise AttributeError("encoding_")
-        return Encoding(self)
+    def n_features_in_(self) -> int:
+        return self.encoding_.n_columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self.encoding_.named:
+            raise AttributeError("The encoder was not fitted on a frame.")
+        return np.array(self.encoding_.column_names, object)
 
     @property
     def field_names_(self) -> list[str]:
-        return [field.name for field in self._all_fields()]
+        return list(self.encoding_.space.names)
 
     @property
     def kinds_(self) -> dict[str, str]:
-        return {field.name: field.kind for field in self._all_fields()}
+        return dict(zip(self.field_names_, self.encoding_.space.kinds, strict=True))
 
     @property
     def crosses_(self) -> list[tuple[str, ...]]:
         names = self.field_names_
-        return [tuple(names[member] for member in cross.sources) for cross in self._crosses]
+        return [tuple(names[member] for member in cross) for cross in self.encoding_.crosses]
 
     @property
     def fields_(self) -> np.ndarray:
-        fields = self._by_output(self._vocabulary.fields.astype(np.int64), fill=-1)
-        if isinstance(self._layout, SparseLayout) and not isinstance(self.fields, Mapping):
-            width = self.n_features_in_
-            fields[:width] = self._layout.fields_of(np.arange(width), self.fields, width)
-        return fields
+        return self.encoding_.output_fields()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -163,26 +162,9 @@ class FieldEncoder(TransformerMixin, Machinery):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _output_columns(self) -> tuple[np.ndarray | None, int]:
-        """Return each feature's public column, or None where they are the same, and the width."""
-        vocabulary = self._vocabulary
-        if isinstance(self._layout, DenseLayout):
-            return None, len(vocabulary)
-        crossed = vocabulary.groups > 0
-        columns = np.where(crossed, self.n_features_in_ + np.cumsum(crossed) - 1, vocabulary.keys)
-        return columns.astype(np.int64), self.n_features_in_ + int(crossed.sum())
-
-    def _by_output(self, by_feature: np.ndarray, fill: int = 0) -> np.ndarray:
-        columns, width = self._output_columns()
-        if columns is None:
-            return by_feature
-        if width > WIDEST_OUTPUT:
-            raise AttributeError(f"X has {width:,} columns: too many for an array over them all.")
-        spread = np.full((width, *by_feature.shape[1:]), fill, by_feature.dtype)
-        spread[columns] = by_feature
-        return spread
-
 
 def fitted_encoder(template: FieldEncoder, encoding: Encoding) -> FieldEncoder:
     """Return an encoder with the parameters of `template` around a fitted encoding."""
-    return encoding.engine
+    encoder = clone(template)
+    encoder.encoding_ = encoding
+    return encoder

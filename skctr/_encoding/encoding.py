@@ -1,185 +1,338 @@
-"""The fitted engine that turns raw input into rows of features."""
+"""The fitted engine that turns raw input into rows of features. Other packages use only this."""
 
 import copy
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from .._kernels.keys import distinct
-from .._kernels.rows import Rows
-from .columns import QUANTITIES
-from .vocabulary import RESERVED, Census
+from .._kernels.rows import Rows, join
+from .._threads import ThreadPool
+from .._validation import require
+from .counts import Counts, count_values, merge_counts
+from .crosses import SAMPLE, all_cross_cells, choose_crosses, encode_cross
+from .curve import SETTLED
+from .frames import FrameLayout
+from .matrices import MatrixLayout
+from .numbers import Target, read_target
+from .settings import MOST_FEATURES, Settings
+from .space import N_PRIOR_GROUPS, FeatureSpace
+from .table import Table, align, listed, read
+from .vocabulary import Vocabulary
 
-N_PRIOR_GROUPS = 2
+__all__ = ["N_PRIOR_GROUPS", "Counts", "Encoding", "FeatureSpace", "merge_counts"]
 
-
-@dataclass(frozen=True)
-class FeatureSpace:
-    n_features: int
-    n_fields: int
-    n_plain_fields: int
-    inferred: bool
-    fields: np.ndarray
-    prior_groups: np.ndarray
-    unknowns: np.ndarray
-    unknown_groups: np.ndarray
-    scales: np.ndarray | None
-    counts: np.ndarray
-    is_level: np.ndarray
-    names: list[str]
-    kinds: list[str]
-    crosses: list[list[int]]
-    _n_knots: list[int]
-
-    def quantile_inputs(self, field: int) -> tuple[np.ndarray, np.ndarray]:
-        n_knots = self._n_knots[field]
-        return self.unknowns[field] + 1 + np.arange(n_knots), np.linspace(1, 0, n_knots)[::-1] - 0.5
+WIDEST_OUTPUT = 2**28
+_LAYOUTS: dict[str, Any] = {"frame": FrameLayout, "matrix": MatrixLayout}
 
 
-class Counts(NamedTuple):
-    censuses: list[Census]
-    n_rows: float
-    n_texts: float
-
-
-def merge_counts(parts: list[Counts], last: bool) -> Counts:
-    """Add up counts. The last merge keeps only the total of the rare values."""
-    merged = []
-    for censuses in zip(*(part.censuses for part in parts), strict=True):
-        columns = ((c.keys, c.counts, c.fields, c.labels(slice(None))) for c in censuses)
-        keys, counts, fields, labels = map(np.concatenate, zip(*columns, strict=True))
-        codes, examples = distinct(keys)
-        counts, first = np.bincount(codes, counts), censuses[0]
-        kept = counts >= first.min_count * last
-        examples = examples[kept]
-        spell, n_rare = labels[examples].__getitem__, float(counts[~kept].sum())
-        own = keys[examples], counts[kept], fields[examples]
-        merged.append(Census(first.group, *own, spell, first.min_count, n_rare))
-    return Counts(merged, sum(p.n_rows for p in parts), sum(p.n_texts for p in parts))
-
-
-def _visible(y: Any, n_classes: int, rows: np.ndarray | None) -> Any:
-    if y is None:
-        return None
-    y = np.asarray(y == 0 if n_classes > 2 else y, float)
-    if rows is None:
-        return y
-    shown = np.full(len(y), y[rows].mean())
-    shown[rows] = y[rows]
-    return shown
-
-
+@dataclass(eq=False)
 class Encoding:
-    def __init__(self, engine: Any) -> None:
-        self.engine = engine
+    settings: Settings
+    n_columns: int
+    column_names: list[str]  # empty after a sparse fit
+    named: bool  # the names are the user's
+    layout: FrameLayout | MatrixLayout  # all that differs between tables and sparse matrices
+    vocabulary: Vocabulary
+    crosses: list[list[int]] = field(default_factory=list)  # the member fields of each
 
     @classmethod
     def plan(
-        cls, params, X, y=None, *, n_classes=0, rows=None, streaming=False, share_text=False
+        cls,
+        params: Mapping[str, Any],
+        X: Any,
+        y: Any = None,
+        *,
+        n_classes: int = 0,
+        rows: np.ndarray | None = None,
+        streaming: bool = False,
+        share_text: bool = False,
+        n_threads: int = 1,
     ) -> Self:
-        from .encoder import FieldEncoder
+        """Decide how to read each column, looking only at `y[rows]`. No value is counted yet."""
+        settings, X, vocabulary = Settings.from_params(params), read(X), Vocabulary()
+        if not isinstance(X, Table):
+            return cls(settings, X.shape[1], [], False, MatrixLayout(params["fields"]), vocabulary)
+        layout: FrameLayout | MatrixLayout = MatrixLayout(params["fields"])
+        if params["fields"] is None:
+            target, kinds = read_target(y, X.n_rows, n_classes, rows), params["kinds"] or {}
+            with ThreadPool(n_threads) as threads:
+                layout = FrameLayout.plan(
+                    X,
+                    target,
+                    vocabulary,
+                    settings,
+                    kinds,
+                    threads,
+                    streaming=streaming,
+                    share_text=share_text,
+                )
+        return cls(settings, X.shape[1], X.names, X.named, layout, vocabulary)
 
-        engine = FieldEncoder(**params)
-        engine._plan(X, _visible(y, n_classes, rows), streaming, share_text)
-        return cls(engine)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "space"}
 
-    def conform(self, X, owner="FieldEncoder"):
-        return self.engine._conform(X, owner)
+    @cached_property
+    def space(self) -> FeatureSpace:
+        return FeatureSpace(self.layout, copy.copy(self.vocabulary), self.crosses)
 
-    def update(
-        self, X, y=None, *, n_classes=0, rows=None, streaming=False, fields=None, n_threads=1
-    ):
-        if fields is not None:
-            self.engine.fields = fields
-        return self.engine._learn(X, _visible(y, n_classes, rows), streaming)
+    def conform(self, X: Any, owner: str = "FieldEncoder") -> Any:
+        """Return `X` in the form and column order of fit, without any columns that fit lacked."""
+        X = read(X)
+        if self.named and isinstance(X, Table) and X.named:
+            X = align(X, self.column_names, allow_extra=True)
+        elif X.shape[1] != self.n_columns:
+            counts = f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns}"
+            raise ValueError(f"{counts} features as input.")
+        return self.layout.conform(X)
 
-    def encode(self, X, *, crosses=True, n_threads=1) -> Rows:
-        rows = self.engine._encode_fields(self.conform(X))
+    def encode(self, X: Any, *, crosses: bool = True, n_threads: int = 1) -> Rows:
+        with ThreadPool(n_threads) as threads:
+            rows = self.layout.encode(self.conform(X), self.vocabulary, threads)
         return self.add_crosses(rows) if crosses else rows
 
     def add_crosses(self, rows: Rows) -> Rows:
-        return self.engine._with_crosses(rows)
+        if not self.crosses:
+            return rows
+        cells = all_cross_cells(rows, self.space, self.vocabulary)
+        return join([rows, *(encode_cross(at, own, self.vocabulary) for at, own in cells)])
 
-    def encode_columns(self, X, columns, chosen=None) -> Rows:
-        return self.engine._encode_columns(X, columns, chosen)
+    def encode_columns(self, X: Any, columns: list[int], chosen: np.ndarray | None = None) -> Rows:
+        """Encode only some columns of conformed input, and perhaps only the chosen rows."""
+        return self.layout.encode_columns(X, columns, chosen, self.vocabulary)
 
-    def encode_request(self, context, candidates) -> tuple[Rows, Rows]:
-        from .request import encode_request
+    def encode_request(self, context: Any, candidates: Any) -> tuple[Rows, Rows]:
+        """Return the one row that the candidates share, and a row of its own for each."""
+        return self.layout.encode_request(context, candidates, self.column_names, self.vocabulary)
 
-        return encode_request(self.engine, context, candidates)
+    def numbers(self, X: Any, field: int) -> np.ndarray | None:
+        """Return a quantity's numbers, a time's seconds or a matrix of vectors, with NaN for gaps."""
+        own = self.layout.fields[field]
+        return own.numbers(own.read(X)) if own.sources else None
 
-    def count(self, X) -> Counts:
-        """Count the values of the fields or, once there are crosses, of those."""
-        engine, X = copy.deepcopy(self.engine), self.conform(X)
-        before = getattr(engine._layout, "n_texts", 0.0)
-        found = (
-            engine._cross_censuses(engine._encode_fields(X))
-            if engine._crosses
-            else engine._censuses(X)
-        )
-        spelled = [c._replace(labels=c.labels(np.arange(len(c.keys))).__getitem__) for c in found]
-        n_texts = getattr(engine._layout, "n_texts", 0.0) - before
-        return Counts(spelled, 0 if engine._crosses else X.shape[0], n_texts)
+    def update(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        n_classes: int = 0,
+        rows: np.ndarray | None = None,
+        streaming: bool = False,
+        fields: Any = None,
+        n_threads: int = 1,
+    ) -> tuple[Rows, np.ndarray]:
+        """Count the values, admit the frequent ones, and return the rows and the new features."""
+        X, n_before = self.conform(X), self.vocabulary.n_rows
+        target = read_target(y, X.shape[0], n_classes, rows) if self._needs_target else None
+        with ThreadPool(n_threads) as threads:
+            admitted, kept = self._learn(X, target, streaming, fields, threads)
+            encoded = self.layout.encode(X, self.vocabulary, threads, kept)
+        # A first chunk can be too small to choose crosses from.
+        if not n_before or (n_before < SAMPLE and X.shape[0] >= SETTLED):
+            self._plan_crosses(encoded, target)
+        if not self.crosses:
+            return encoded, admitted
+        crossed = self.admit(self._count_crosses(encoded), streaming, pinned=encoded.features)
+        encoded = encoded._replace(fields=self.vocabulary.fields)
+        return self.add_crosses(encoded), np.append(admitted, crossed)
 
-    def admit(self, counts: Counts, streaming=False, fields=None) -> np.ndarray:
-        engine = self.engine
-        if hasattr(engine._layout, "n_rows"):
-            engine._layout.n_rows += counts.n_rows
-            engine._layout.n_texts += counts.n_texts
-        return engine._admit(counts.censuses, streaming)
+    def learn(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        n_classes: int = 0,
+        rows: np.ndarray | None = None,
+        streaming: bool = False,
+        fields: Any = None,
+        n_threads: int = 1,
+    ) -> np.ndarray:
+        """Do what `update` does for the plain fields, without encoding the rows."""
+        X = self.conform(X)
+        target = read_target(y, X.shape[0], n_classes, rows) if self._needs_target else None
+        with ThreadPool(n_threads) as threads:
+            return self._learn(X, target, streaming, fields, threads)[0]
 
-    def plan_crosses(self, X, y, n_classes=0) -> None:
-        if self.engine.crosses and not self.engine._crosses:
-            self.engine._plan_crosses(self.encode(X), _visible(y, n_classes, None))
+    @property
+    def _needs_target(self) -> bool:
+        changing = any(own.undecided or own.curve.moving for own in self.layout.fields)
+        return changing or (self.settings.crosses == "auto" and not self.crosses)
 
-    def transaction(self):
-        return self.engine._all_or_nothing()
+    def _learn(
+        self, X: Any, target: Target | None, streaming: bool, fields: Any, threads: ThreadPool
+    ) -> tuple[np.ndarray, dict[int, Any]]:
+        layout, n_features = self.layout, len(self.vocabulary)
+        layout = layout if fields is None else layout.with_stated_fields(fields)
+        self.layout, counts, kept = layout.learn(X, target, self.vocabulary, self.settings, threads)
+        reserved = np.arange(n_features, len(self.vocabulary))
+        return np.append(reserved, self.admit(counts, streaming)), kept
+
+    def count(self, X: Any) -> Counts:
+        """Count the values of the plain fields or, once there are crosses, of those."""
+        if self.crosses:
+            counts = self._count_crosses(self.encode(X, crosses=False))
+        else:
+            counts = self.layout.count(self.conform(X), self.vocabulary, self.settings)
+        return counts._replace(values=[own.spelled() for own in counts.values])
+
+    def _count_crosses(self, rows: Rows) -> Counts:
+        cells = all_cross_cells(rows, self.space, self.vocabulary)
+        return Counts([count_values(at, own, self.settings.min_count) for at, own in cells])
+
+    def admit(
+        self, counts: Counts, streaming: bool = False, *, pinned: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Give features to the values that have been seen often enough, and return those."""
+        vocabulary, most = self.vocabulary, self.settings.max_features or MOST_FEATURES
+        first = not vocabulary.n_rows
+        admitted = vocabulary.admit(counts.values, most, streaming, pinned)
+        vocabulary.n_rows += counts.n_rows
+        vocabulary.n_texts += counts.n_texts
+        self.__dict__.pop("space", None)
+        if first and not streaming:
+            self._warn_of_empty_fields(counts)
+        return admitted
+
+    def _warn_of_empty_fields(self, counts: Counts) -> None:
+        """Name the columns whose values are nearly all too rare for a feature."""
+        names = []
+        for values in counts.values:
+            own, total = (
+                self.layout.fields[values.group],
+                values.n_rare + values.counts[~np.isnan(values.keys)].sum(),
+            )
+            if (
+                own.kind in ("ids", "list")
+                and 0 < 0.95 * total < self.vocabulary.counts[own.unknown]
+                and total >= 200
+            ):
+                names.append(own.name)
+        if names:
+            warnings.warn(
+                f"Almost no value recurs in the column{'s' * (len(names) > 1)} {listed(names)}, so the "
+                "model learns nothing there. Drop such a column or, if it holds numbers, dates, "
+                "lists or text, say so with FieldEncoder(kinds=).",
+                stacklevel=2,
+            )
+
+    def plan_crosses(self, X: Any, y: Any, n_classes: int = 0) -> None:
+        if self.settings.crosses and not self.crosses:
+            rows = self.encode(X)
+            self._plan_crosses(rows, read_target(y, rows.n_rows, n_classes))
+
+    def _plan_crosses(self, rows: Rows, target: Target | None) -> None:
+        if self.crosses or not (wanted := self.settings.crosses):
+            return
+        if wanted != "auto":
+            crosses = [self.locate_fields(cross, "crosses") for cross in wanted]
+            if min(map(len, crosses)) < 2:
+                raise ValueError("Each item of crosses must be a tuple of two or more columns.")
+        elif target is None:
+            raise ValueError('crosses="auto" needs y.')
+        else:
+            crosses = choose_crosses(rows, self.space, target.signal)
+        self.crosses = crosses
+        self.__dict__.pop("space", None)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Take back the features admitted in a block that fails."""
+        before = self.__getstate__() | {"vocabulary": copy.copy(self.vocabulary)}
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def forget(self, kept: float) -> None:
-        self.engine._vocabulary.counts *= kept
+        """Shrink the counts, so that under `max_features` old values give way to new ones."""
+        self.vocabulary.counts *= kept
 
-    def by_output(self, by_feature: np.ndarray) -> np.ndarray:
-        return self.engine._by_output(by_feature)
+    def locate_fields(self, columns: Any, parameter: str) -> list[int]:
+        """Return the fields of columns given by name or position; for a matrix, by field number."""
+        return self.layout.locate_fields(self.column_names, columns, parameter)
 
-    def locate_fields(self, columns, parameter) -> list[int]:
-        return self.engine._locate_fields(columns, parameter)
+    def fields_of(self, columns: list[int]) -> np.ndarray:
+        """Return the fields that the columns at these positions belong to."""
+        return self.layout.fields_of(columns, self.vocabulary)
 
-    def fields_of(self, column_positions) -> np.ndarray:
-        return self.engine._fields_of(column_positions)
+    def spell(self, features: np.ndarray) -> list[str]:
+        return self.vocabulary.spell(features)
 
-    def spell(self, features) -> list[str]:
-        return self.engine._vocabulary.spell(features)
+    def output_columns(self) -> tuple[np.ndarray | None, int]:
+        """Return each feature's column in `transform`, or None if they are the same, and the width."""
+        return self.layout.output_columns(self.vocabulary, self.n_columns)
 
-    @property
-    def n_columns(self) -> int:
-        return self.engine.n_features_in_
+    def by_output(self, by_feature: np.ndarray, fill: Any = 0) -> np.ndarray:
+        """Lay out an array with an item for each feature like the columns of `transform`."""
+        columns, width = self.output_columns()
+        if columns is None:
+            return by_feature
+        if width > WIDEST_OUTPUT:
+            raise AttributeError(f"X has {width:,} columns: too many for an array over them all.")
+        spread = np.full((width, *by_feature.shape[1:]), fill, by_feature.dtype)
+        spread[columns] = by_feature
+        return spread
 
-    @property
-    def column_names(self) -> list[str]:
-        return self.engine._names
+    def input_names(self, given: Any = None) -> list[str]:
+        """Return the columns' names, after scikit-learn's checks of any `input_features`."""
+        if given is None:
+            return self.column_names or [f"x{at}" for at in range(self.n_columns)]
+        if len(given) != self.n_columns:
+            raise ValueError("input_features should have length equal to the number of columns.")
+        if self.named and self.column_names != list(given):
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        return list(given)
 
-    @property
-    def named(self) -> bool:
-        return self.engine._named
+    def output_names(self, input_features: Any = None) -> np.ndarray:
+        names, values = self.space.names, self.spell(np.arange(len(self.vocabulary)))
+        pairs = zip(self.vocabulary.fields.tolist(), values, strict=True)
+        spelled = self.by_output(np.array([f"{names[at]}={value}" for at, value in pairs], object))
+        self.layout.describe_inputs(self.input_names(input_features), spelled, None)
+        return spelled
 
-    @property
-    def space(self) -> FeatureSpace:
-        engine = self.engine
-        vocabulary, fields = engine._vocabulary, engine._all_fields()
-        return FeatureSpace(
-            len(vocabulary),
-            len(fields),
-            len(fields) - len(engine._crosses),
-            getattr(engine._layout, "inferred", False),
-            vocabulary.fields,
-            engine._families(),
-            *engine._unknowns(),
-            engine._scales(),
-            vocabulary.counts,
-            ~(vocabulary.keys >= RESERVED),
-            [field.name for field in fields],
-            [field.kind for field in fields],
-            [cross.sources for cross in engine._crosses],
-            [field.n_reserved * (field.kind in QUANTITIES) for field in fields],
+    def output_fields(self) -> np.ndarray:
+        fields = self.by_output(self.vocabulary.fields.astype(np.int64), fill=-1)
+        self.layout.describe_inputs(range(self.n_columns), None, fields)
+        return fields
+
+    def to_document(self, training_state: bool = True) -> dict[str, Any]:
+        vocabulary = self.vocabulary.to_document()
+        return {
+            "settings": self.settings.to_params(),
+            "n_columns": self.n_columns,
+            "column_names": self.column_names,
+            "named": self.named,
+            "layout": self.layout.to_document(),
+            "crosses": self.crosses,
+            "vocabulary": vocabulary
+            | ({} if training_state else {"waiting": Vocabulary().waiting}),
+        }
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Self:
+        """Build an encoding, refusing anything that could lead a kernel out of bounds."""
+        vocabulary, n_columns = (
+            Vocabulary.from_document(document["vocabulary"]),
+            document["n_columns"],
         )
+        names, kind = list(map(str, document["column_names"])), document["layout"]["input"]
+        require(
+            type(n_columns) is int and len(names) in (n_columns, n_columns * (kind == "frame")),
+            "columns",
+        )
+        layout = _LAYOUTS[kind].from_document(document["layout"], n_columns, len(vocabulary))
+        crosses, n_plain = [list(cross) for cross in document["crosses"]], len(layout.fields)
+        require(
+            all(crosses)
+            and all(type(at) is int and 0 <= at < n_plain for cross in crosses for at in cross),
+            "crosses",
+        )
+        require((vocabulary.fields < n_plain + len(crosses)).all(), "fields of features")
+        require(((vocabulary.fields < n_plain) == (vocabulary.groups < n_plain)).all(), "crosses")
+        settings = Settings.from_params(document["settings"])
+        return cls(settings, n_columns, names, bool(document["named"]), layout, vocabulary, crosses)

@@ -1,13 +1,17 @@
 """Number the distinct rows of some columns, such as those that identify a query."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from .._kernels.keys import distinct
-from .cells import read_cells
-from .columns import error_context
+from .._kernels.rows import owners_of
+from .cells import error_context, read_cells
+from .numbers import spaced
+from .rules import RULES
 from .table import Table, objects, read, take_cells
+from .times import read_seconds, time_formats
 from .vocabulary import tags_of
 
 
@@ -22,22 +26,40 @@ def _row_digests(offsets: np.ndarray, keys: np.ndarray, values: np.ndarray | Non
 def column_digests(X: Table, position: int) -> np.ndarray:
     """Return a hash of each cell of one column."""
     with error_context(X.names[position]):
-        cells = read_cells(X.columns[position])
+        cells = RULES["subseconds"](read_cells(X.columns[position]))
     if cells.offsets is None:
         return tags_of(0, cells.keys)
-    return _row_digests(cells.offsets, cells.keys, cells.weights)
+    weights = cells.weights
+    if weights is None and (np.rint(cells.keys[:64]) != cells.keys[:64]).any():
+        weights = np.arange(len(cells.keys)) - cells.offsets[owners_of(cells.offsets)]  # a vector
+    return _row_digests(cells.offsets, cells.keys, weights)
 
 
 def time_order(X: Any) -> np.ndarray | None:
-    """Return the times of a column that the rows are nearly sorted by, if there is one."""
-    for column in X.columns if isinstance(X, Table) else ():
-        if read_cells(take_cells(column, slice(8))).family == "date":
-            times = read_cells(column).keys
-            steps = np.diff(times[:: len(times) // 200 + 1])
-            rises, falls = (steps > 0).sum(), (steps < 0).sum()
-            if min(rises, falls) < 0.1 * max(rises, falls):
-                return times
+    """Return the times of a column by which the rows are nearly sorted, either way, or None."""
+    if not isinstance(X, Table):
+        return None
+    for name, column in zip(X.names, X.columns, strict=True):
+        # A column that cannot be read is for the encoder to report.
+        with suppress(ValueError, TypeError):
+            if formats := _sorted_time_formats(name, column):
+                return read_seconds(read_cells(column), formats)
     return None
+
+
+def _sorted_time_formats(name: str, column: Any) -> list[str] | None:
+    if read_cells(take_cells(column, slice(1))).offsets is not None:
+        return None
+    sample = read_cells(take_cells(column, spaced(len(column), 300)))
+    if not (formats := time_formats(sample, lambda: read_cells(column), name, sure=False)):
+        return None
+    seconds = read_seconds(sample, formats)
+    seconds = seconds[~np.isnan(seconds)]
+    if len(seconds) < len(sample.keys) / 2 or not np.ptp(seconds):
+        return None
+    ranks = np.searchsorted(np.sort(seconds), seconds)
+    agreement = max(np.corrcoef(ranks, np.sort(ranks)[::way])[0, 1] for way in (1, -1))
+    return formats if agreement > 0.9 else None
 
 
 def table_groups(X: Any, positions: list[int]) -> np.ndarray:

@@ -1,11 +1,46 @@
 """Decide whether a number column holds ids or quantities, and place a quantity's knots."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
+import pandas as pd
 
 from .._kernels.keys import distinct
 
 SIGNIFICANT = 3.0  # standard errors
 SAMPLE = 50_000
+
+
+class Target(NamedTuple):
+    """What planning may know of `y`. Both arrays are NaN in the rows that it may not look at."""
+
+    values: np.ndarray
+    signal: np.ndarray  # without its extremes, which would decide any test
+    bounded: bool  # it holds classes, grades or rates, so no effect can go on without end
+
+    def take(self, rows: np.ndarray) -> "Target":
+        return Target(self.values[rows], self.signal[rows], self.bounded)
+
+
+def read_target(y: Any, n_rows: int, n_classes: int = 0, rows: Any = None) -> Target | None:
+    """Reduce any target to one number a row, for tests of what a column explains."""
+    if y is None:
+        return None
+    if len(y := np.asarray(y)) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(y)}.")
+    rows = slice(None) if rows is None else rows
+    y = y.reshape(n_rows, -1)[rows, 0]
+    if n_classes > 2 or y.dtype.kind not in "biuf":
+        classes = pd.factorize(y, use_na_sentinel=False)[0]
+        y = classes == np.bincount(classes).argmax()
+    values = np.full(n_rows, np.nan)
+    values[rows] = y = np.nan_to_num(y.astype(float))
+    sample = y[spaced(len(y), 10_000)]
+    low, high = np.quantile(sample, [0.01, 0.99])
+    n_levels = len(np.unique(sample))
+    bounded = n_levels <= min(12, max(len(y) / 4, 2)) or 0 <= sample.min() <= sample.max() <= 1
+    clipped = np.clip(values, low, high) if n_levels > 2 and low < high else values
+    return Target(values, clipped, bool(bounded))
 
 
 def spaced(n_rows: int, most: int) -> np.ndarray:
@@ -50,40 +85,51 @@ def _values_stand_out(
     return agreement > SIGNIFICANT * noise + 1e-9
 
 
-def _neighbours_agree(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> bool:
-    """Tell whether the target follows the order of the values, each value having one vote."""
-    votes = (sums / counts - (sums / counts).mean()) * np.minimum(counts, 10) ** 0.5
+def bins_differ(votes: np.ndarray, bins: np.ndarray) -> bool:
+    """Tell whether centred votes lean one way within bins: a chi-squared test of their means."""
     squares = np.bincount(bins, votes**2)
     filled = squares > 0
     statistic = (np.bincount(bins, votes)[filled] ** 2 / squares[filled]).sum()
-    return statistic > filled.sum() + SIGNIFICANT * np.sqrt(2 * filled.sum())
+    return bool(statistic > filled.sum() + SIGNIFICANT * np.sqrt(2 * filled.sum()))
 
 
-def choose_kind(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> str:
-    """Return "ids", "bins" or "both". `signal` is the target as a bounded number."""
+def _neighbours_agree(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> bool:
+    """Tell whether the target follows the order of the values, each value having one vote."""
+    votes = (sums / counts - (sums / counts).mean()) * np.minimum(counts, 10) ** 0.5
+    return bins_differ(votes, bins)
+
+
+def choose_kind(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tuple[str, str]:
+    """Return "ids", "bins" or "both", and why. `signal` is the target, or NaN where hidden."""
     sample = numbers[spaced(len(numbers), SAMPLE)]
     whole = bool((sample == np.rint(sample)).all())
     if not whole and len(np.unique(sample)) > len(sample) / 2:
-        return "bins"
+        return "bins", "numbers that seldom repeat"
     codes, examples = distinct(numbers)
     order = np.argsort(numbers[examples])
     counts = np.bincount(codes)[order].astype(float)
     if len(counts) <= max(n_bins + 1, 12) and counts.min(initial=5) >= 5 and whole:
-        return "ids"
-    if len(counts) <= max(n_bins + 1, 2) or counts[counts > 1].sum() < 0.1 * len(numbers):
-        return "bins"
+        return "ids", "a few whole numbers"
+    if len(counts) <= max(n_bins + 1, 2):
+        return "bins", "a few numbers"
+    if counts[counts > 1].sum() < 0.1 * len(numbers):
+        return "bins", "numbers that seldom repeat"
     # A quantity is about as frequent as its neighbours. Ids are not, unless sorted by popularity.
     heights = np.log(counts) - np.log(counts).mean()
     bends = np.abs(np.diff(np.sqrt(counts), 2))  # their median is 0.83 under Poisson noise
     smooth = heights[1:] @ heights[:-1] > 0.4 * (heights @ heights) and np.median(bends) < 2
     like_ids = whole and not smooth and counts[counts > 2].sum() > 0.3 * len(numbers)
-    if signal is None:
-        return "both" if whole else "bins"
-    sums, squares = np.bincount(codes, signal)[order], np.bincount(codes, signal**2)[order]
+    if signal is None or np.isnan(signal).all():
+        return "both" if whole else "bins", "numbers that repeat, and no y to judge them by"
     bins = (_tempered_ranks(counts) * (2 * n_bins - 1e-6)).astype(int)
+    visible, signal = ~np.isnan(signal), np.nan_to_num(signal)
+    totals = np.array([np.bincount(codes, own)[order] for own in (visible, signal, signal**2)])
+    (counts, sums, squares), bins = totals[:, totals[0] > 0], bins[totals[0] > 0]
     if not like_ids and not _values_stand_out(counts, sums, squares, bins):
-        return "bins"
-    return "both" if not whole or _neighbours_agree(counts, sums, bins // 2) else "ids"
+        return "bins", "numbers whose exact values tell no more than their size"
+    if not whole or _neighbours_agree(counts, sums, bins // 2):
+        return "both", "numbers whose size and exact values both matter"
+    return "ids", "whole numbers whose order tells nothing"
 
 
 def raw_scales(mean_squares: np.ndarray) -> np.ndarray:

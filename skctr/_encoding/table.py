@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +12,11 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
+from .cells import first_cell, take_cells
+from .keys import objects
+
+__all__ = ["Table", "align", "first_row", "listed", "locate", "objects", "read", "take_cells"]
+
 
 @dataclass
 class Table:
@@ -19,6 +24,7 @@ class Table:
     columns: list[Any]
     n_rows: int
     named: bool  # false for an array, whose names are made up
+    from_dict: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -29,38 +35,21 @@ class Table:
         columns = [take_cells(column, rows) for column in self.columns]
         return Table(self.names, columns, n_rows, self.named)
 
+    def only(self, positions: Iterable[int]) -> "Table":
+        """Return the table with None for every other column."""
+        kept = set(positions)
+        columns = [column if at in kept else None for at, column in enumerate(self.columns)]
+        return Table(self.names, columns, self.n_rows, self.named)
+
     def select(self, positions: Iterable[int]) -> "Table":
         positions = list(positions)
         names, columns = [self.names[p] for p in positions], [self.columns[p] for p in positions]
-        return Table(names, columns, self.n_rows, self.named)
-
-
-def take_cells(column: Any, rows: slice | np.ndarray) -> Any:
-    if column is None:  # a ranker reads one side's columns at a time
-        return None
-    if isinstance(rows, slice) or not hasattr(column, "take"):
-        return column[rows]
-    return column[rows] if isinstance(column, np.ndarray) else column.take(rows)
+        return Table(names, columns, self.n_rows, self.named, self.from_dict)
 
 
 def first_row(table: Table) -> dict[str, Any]:
     """Return the first cell of each column, as a plain Python value."""
-
-    def plain(cell: Any) -> Any:
-        return (
-            cell.as_py()
-            if hasattr(cell, "as_py")
-            else cell.to_list()
-            if hasattr(cell, "to_list")
-            else cell
-        )
-
-    return {name: plain(column[0]) for name, column in zip(table.names, table.columns, strict=True)}
-
-
-def objects(cells: Sequence[Any]) -> np.ndarray:
-    """Return an object array with one item a cell, even where the cells are lists."""
-    return np.fromiter(cells, object, len(cells))
+    return dict(zip(table.names, map(first_cell, table.columns), strict=True))
 
 
 def _pandas_columns(frame: pd.DataFrame) -> list[Any]:
@@ -73,9 +62,13 @@ def _pandas_columns(frame: pd.DataFrame) -> list[Any]:
 
 
 def read(X: Any) -> Any:
-    """Return a `Table`, or a CSR matrix for sparse input."""
+    """Return a `Table`, or a CSR matrix for sparse input. A dict is one row."""
     if isinstance(X, Table):
         return X
+    if isinstance(X, Mapping) and not sparse.issparse(X):
+        return Table(list(map(str, X)), [[cell] for cell in X.values()], 1, True, from_dict=True)
+    if isinstance(X, nw.DataFrame | nw.LazyFrame):
+        X = nw.to_native(X, pass_through=True)
     if isinstance(X, pd.DataFrame):
         names, columns = X.columns.tolist(), _pandas_columns(X)
     elif nw.dependencies.is_polars_dataframe(X):
@@ -85,10 +78,12 @@ def read(X: Any) -> Any:
     elif hasattr(X, "collect") or hasattr(X, "compute"):
         raise TypeError("X is a lazy frame. Collect it first, or see skctr.dask.DaskEstimator.")
     elif isinstance(X, list) and X and isinstance(X[0], Mapping):
+        if len(X) == 1:
+            return replace(read(X[0]), from_dict=False)
         return read(pd.DataFrame(X, dtype=object))
     else:
         return _read_array(X)
-    names = [str(name) for name in names]
+    names = list(map(str, names))
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise ValueError(f"X has more than one column named {listed(repeated)}.")
@@ -136,6 +131,7 @@ def align(table: Table, names: list[str], *, allow_extra: bool = False) -> Table
     missing = [name for name in names if name not in present]
     extra = [] if allow_extra else sorted(present.keys() - set(names))
     if missing or extra:
+        extra = sorted(present.keys() - set(names))  # one may be the missing column, misspelled
         problems = [f"Missing: {listed(missing)}."] * bool(missing)
         problems += [f"Not seen in fit: {listed(extra)}."] * bool(extra)
         raise ValueError(f"The columns differ from those in fit. {' '.join(problems)}")

@@ -1,73 +1,29 @@
 """Which value is which feature."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 from numpy.dtypes import StringDType
 
 from .._kernels.jit import read_only
-from .._kernels.keys import NOT_FOUND, distinct, find_tags, look_up
+from .._kernels.keys import NOT_FOUND, find_tags, look_up
 from .._validation import require, require_array
-from .cells import Cells, is_name
+from .counts import ValueCounts
 
 # Keys at and above this are no cell's: they name features that a field always has.
 RESERVED = 2.0**800
 UNKNOWN = RESERVED
-LONGEST_LABEL = 200
+_BY_FEATURE = ("keys", "groups", "fields", "counts", "labels")
 WAITING_SLOTS = 2**12, 2**22  # the least and the most
-
-
-def reserved_keys(count: int) -> np.ndarray:
-    """Return the keys of a field's unknown feature and of `count` more, such as its knots."""
-    return RESERVED * np.arange(1.0, count + 2)
 
 
 def _spell_key(key: float) -> str:
     if key >= RESERVED:
         return "<other>" if key == UNKNOWN else f"<spare {key / RESERVED - 1:.0f}>"
     return "<missing>" if key != key else str(int(key)) if key == int(key) else repr(key)
-
-
-class Census(NamedTuple):
-    """The distinct values of one group in some rows."""
-
-    group: int
-    keys: np.ndarray
-    counts: np.ndarray
-    fields: np.ndarray
-    labels: Callable[[np.ndarray], np.ndarray]  # spelling is slow, so it waits for admission
-    min_count: int
-    n_rare: float = 0.0  # the count of any values left out for being too rare
-
-
-class Coded(NamedTuple):
-    levels: np.ndarray
-    codes: np.ndarray
-
-
-def take_census(
-    group: int, field: int, cells: Cells, min_count: int, coded: dict[int, Coded] | None = None
-) -> Census:
-    """Count the values. A `coded` dict gets the cells' codes, to spare reading them again."""
-    codes, examples = distinct(cells.keys)
-    keys, texts, family = cells.keys[examples] + 0.0, cells.texts, cells.family
-    if coded is not None:
-        coded[group] = Coded(keys, codes.astype(np.min_scalar_type(len(keys))))
-
-    def labels(chosen: np.ndarray) -> np.ndarray:
-        spelled, names = np.zeros(len(chosen), StringDType()), is_name(keys[chosen])
-        if family in ("boolean", "parts"):
-            names = ~np.isnan(keys[chosen])
-        own = texts(examples[chosen[names]])
-        too_long = max(map(len, own), default=0) > LONGEST_LABEL
-        spelled[names] = [text[:LONGEST_LABEL] for text in own] if too_long else own
-        return spelled
-
-    fields = np.full(len(keys), field, np.uint32)
-    return Census(group, keys, np.bincount(codes).astype(float), fields, labels, min_count)
 
 
 def tags_of(groups: Any, keys: np.ndarray) -> np.ndarray:
@@ -89,12 +45,14 @@ class Vocabulary:
     labels: np.ndarray = field(default_factory=partial(np.zeros, 0, StringDType()))
     # In a stream: the tag and the count of values not yet seen often enough. A clash overwrites.
     waiting: np.ndarray = field(default_factory=partial(np.zeros, (0, 2), np.uint64))
+    n_rows: float = 0.0
+    n_texts: float = 0.0  # distinct texts so far, for inverse document frequencies
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_table"}
+        return {name: value for name, value in vars(self).items() if name in self.__match_args__}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # joblib can hand back read-only maps, and these three are written or passed as writable.
@@ -104,12 +62,35 @@ class Vocabulary:
         }
         self.__dict__.update(state, **written)
 
-    def check(self, n_fields: int) -> None:
-        for name in ("keys", "groups", "fields", "counts", "labels"):
-            dtype = getattr(Vocabulary(), name).dtype
-            require_array(getattr(self, name), dtype, (len(self),), f"vocabulary {name}")
-        require_array(self.waiting, np.uint64, (None, 2), "waiting values")
-        require((self.fields < n_fields).all(), "fields of features")
+    def to_document(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name) for name in _BY_FEATURE}
+        return {
+            **arrays,
+            "waiting": self.waiting,
+            "n_rows": float(self.n_rows),
+            "n_texts": float(self.n_texts),
+        }
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Self:
+        vocabulary = cls()
+        for name in _BY_FEATURE:
+            dtype = getattr(vocabulary, name).dtype
+            require_array(document[name], dtype, (len(document["keys"]),), f"vocabulary {name}")
+        require_array(document["waiting"], np.uint64, (None, 2), "waiting values")
+        require(all(0 <= document[name] < np.inf for name in ("n_rows", "n_texts")), "totals")
+        vocabulary.__setstate__({name: document[name] for name in cls.__match_args__})
+        return vocabulary
+
+    @cached_property
+    def _buffers(self) -> dict[str, np.ndarray]:
+        """The arrays are the starts of these, so that a stream seldom has to copy them."""
+        return {}
+
+    @cached_property
+    def spellings(self) -> dict[int, Any]:
+        """What `respelling.py` has worked out about each group."""
+        return {}
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -124,28 +105,24 @@ class Vocabulary:
         look_up(self._table, tags_of(groups, keys), features, False)
         return features.reshape(keys.shape)
 
+    def n_levels(self, group: int) -> int:
+        """Count the values of a group that have features, apart from the missing one."""
+        return np.count_nonzero((self.groups == group) & (self.keys < RESERVED))
+
     def spell(self, features: np.ndarray) -> list[str]:
         """Return each feature's value as text."""
         pairs = zip(self.keys[features].tolist(), self.labels[features].tolist(), strict=True)
         return [label or _spell_key(key) for key, label in pairs]
 
-    def reserve(self, fields: list[int], keys: list[np.ndarray]) -> np.ndarray:
-        """Append features that need no evidence, and return the first of each run of keys."""
-        sizes = np.array(list(map(len, keys)), np.intp)
-        starts, size = len(self) + np.cumsum(sizes) - sizes, sizes.sum()
-        added = Vocabulary(
-            np.concatenate([np.zeros(0), *keys]),
-            np.repeat(fields, sizes).astype(np.uint32),
-            np.repeat(fields, sizes).astype(np.uint32),
-            np.zeros(size),
-            np.zeros(size, StringDType()),
-        )
-        self._place([added], np.arange(size), np.zeros(0, np.intp))
-        return starts
+    def reserve(self, groups: list[int], keys: list[float], labels: list[str]) -> np.ndarray:
+        """Append features that need no evidence, and return them."""
+        owners, spelled = np.array(groups, np.uint32), np.array(labels, StringDType())
+        added = Vocabulary(np.array(keys, float), owners, owners, np.zeros(len(keys)), spelled)
+        return self._place([added], np.arange(len(keys)), np.zeros(0, np.intp))
 
     def admit(
         self,
-        censuses: Iterable[Census],
+        counted: Iterable[ValueCounts],
         most: int,
         remember: bool,
         pinned: np.ndarray | None = None,
@@ -155,7 +132,7 @@ class Vocabulary:
         Past `most` features, the lowest counts give way, unless `pinned`. With `remember`, rare
         values keep their counts for the next call.
         """
-        parts = [self._newcomers(census, remember) for census in censuses]
+        parts = [self._newcomers(values, remember) for values in counted]
         counts = np.concatenate([np.zeros(0), *(part.counts for part in parts)])
         chosen, evicted = np.arange(len(counts)), np.zeros(0, np.intp)
         if len(self) + len(counts) > most:
@@ -170,27 +147,27 @@ class Vocabulary:
             chosen = np.setdiff1d(chosen, losers - len(self))
         return self._place(parts, chosen, evicted)
 
-    def _newcomers(self, census: Census, remember: bool) -> "Vocabulary":
-        features = self.find(census.group, census.keys)
+    def _newcomers(self, values: ValueCounts, remember: bool) -> "Vocabulary":
+        features = self.find(values.group, values.keys)
         new = features == NOT_FOUND
-        self.counts[features[~new]] += census.counts[~new]
+        self.counts[features[~new]] += values.counts[~new]
         chosen = np.flatnonzero(new)
-        counts = census.counts[chosen]
-        if remember and census.min_count > 1:
+        counts = values.counts[chosen]
+        if remember and values.min_count > 1:
             counts = self._wait(
-                tags_of(census.group, census.keys[chosen]), counts, census.min_count
+                tags_of(values.group, values.keys[chosen]), counts, values.min_count
             )
-        frequent = np.flatnonzero(counts >= census.min_count)
-        n_rare = census.n_rare + census.counts[chosen].sum() - census.counts[chosen[frequent]].sum()
-        if n_rare and (unknown := self.find(census.group, reserved_keys(0))[0]) != NOT_FOUND:
+        frequent = np.flatnonzero(counts >= values.min_count)
+        n_rare = values.n_rare + values.counts[chosen].sum() - values.counts[chosen[frequent]].sum()
+        if n_rare and (unknown := self.find(values.group, np.array([UNKNOWN]))[0]) != NOT_FOUND:
             self.counts[unknown] += n_rare
-        if census.min_count > 1:  # frequent features side by side share cache lines and pages
+        if values.min_count > 1:  # frequent features side by side share cache lines and pages
             frequent = frequent[np.argsort(-counts[frequent], kind="stable")]
         chosen = chosen[frequent]
-        groups = np.full(len(chosen), census.group, np.uint32)
-        labels = census.labels(chosen)
+        groups = np.full(len(chosen), values.group, np.uint32)
+        labels = values.labels(chosen)
         return Vocabulary(
-            census.keys[chosen], groups, census.fields[chosen], counts[frequent], labels
+            values.keys[chosen], groups, values.fields[chosen], counts[frequent], labels
         )
 
     def _wait(self, tags: np.ndarray, counts: np.ndarray, min_count: int) -> np.ndarray:
@@ -216,15 +193,45 @@ class Vocabulary:
         features = np.concatenate([evicted, len(self) + np.arange(len(chosen) - n_reused)])
         if not len(features):
             return features
-        for name in ("keys", "groups", "fields", "counts", "labels"):
+        n_old, n_now = len(self), len(self) + len(chosen) - n_reused
+        for name in _BY_FEATURE:
             added = np.concatenate([getattr(part, name) for part in parts])
             added = added if len(chosen) == len(added) else added[chosen]
-            grown = np.concatenate([getattr(self, name), added[n_reused:]])
-            grown[evicted] = added[:n_reused]
-            setattr(self, name, grown)
+            buffer = self._buffers.get(name, added[:0])
+            if len(buffer) < n_now or n_reused:  # an earlier copy must keep its features
+                buffer = self._buffers[name] = np.zeros(n_now + n_old // 2, added.dtype)
+                buffer[:n_old] = getattr(self, name)
+            buffer[n_old:n_now], buffer[evicted] = added[n_reused:], added[:n_reused]
+            setattr(self, name, buffer[:n_now])
         if "_table" in vars(self) and not n_reused and 2 * len(self) < len(self._table):
             tags = tags_of(self.groups[features], self.keys[features])
             look_up(self._table, tags, features.astype(np.uint32), True)
         else:
             self.__dict__.pop("_table", None)
+            self.spellings.clear()
         return features
+
+
+class Reservations:
+    """Hands out the features that fields always have, to be added to the vocabulary at once."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.groups: list[int] = []
+        self.keys: list[float] = []
+        self.labels: list[str] = []
+
+    def take(self, group: int, labels: list[str], unknown: bool = False) -> np.ndarray:
+        features = len(self.vocabulary) + len(self.keys) + np.arange(len(labels))
+        self.groups += [group] * len(labels)
+        self.keys += [UNKNOWN] if unknown else (RESERVED * (features + 2)).tolist()
+        self.labels += labels
+        return features.astype(np.uint32)
+
+    def commit(self) -> np.ndarray:
+        return self.vocabulary.reserve(self.groups, self.keys, self.labels)
+
+
+def name_keys(digests: np.ndarray) -> np.ndarray:
+    """Return keys for 64-bit digests, among those of text."""
+    return (digests >> 4 | np.uint64(6 << 60)).view(np.float64)

@@ -1,9 +1,11 @@
 """Text as letter n-grams."""
 
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,44 +16,55 @@ from sklearn.utils import Tags
 
 from .._kernels.ngrams import END_OF_TEXT, SPACE, UNSPACED, hash_ngrams
 from .._validation import Rule, check_parameters, integer
+from .notation import join_texts
 
-_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 _ACCENTS = re.compile("[\u0300-\u036f]")  # the marks of other scripts are letters there
 _BLOCK = 4096  # texts at a time, so that the buffers stay in cache
+_UNASSIGNED, _SEPARATOR, _LETTER, _UNSPACED_LETTER = b"nswu"
 
 
 @cache
-def _symbol(point: int) -> int:
-    letter = chr(point)
-    if point == 0:
-        return END_OF_TEXT
-    if unicodedata.category(letter)[0] not in "LMN" and unicodedata.category(letter) != "So":
-        return SPACE
-    return point | UNSPACED * unicodedata.name(letter, "").startswith(_UNSPACED_SCRIPTS)
+def _classes() -> np.ndarray:
+    """Return the class of every code point. Python's own tables change with its version."""
+    table = Path(__file__).with_name("unicode14.txt").read_text(encoding="ascii")
+    runs = re.sub("#.*", "", table).split()
+    lengths = np.diff([int(run[:-1], 16) for run in runs], append=sys.maxunicode + 1)
+    return np.repeat(np.array([ord(run[-1]) for run in runs], np.uint8), lengths)
 
 
-@cache
-def _ascii_symbols() -> np.ndarray:
-    return np.array([_symbol(ord(chr(point).lower())) for point in range(128)], np.uint32)
+def _code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
 
 
 def _fold(text: str) -> str:
-    bare = _ACCENTS.sub(
-        "", unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
-    )
-    return unicodedata.normalize("NFC", bare)
+    """Drop case and accents. Unicode never changes these steps for a character once it has it."""
+    if text.isascii():
+        return text.lower()
+    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed))
 
 
 def _symbols(texts: list[str]) -> np.ndarray:
-    joined = "\0".join([text if text.isascii() else _fold(text) for text in texts]) + "\0"
-    if joined.count("\0") > len(texts):
-        return _symbols([text.replace("\0", " ") for text in texts])
-    points = np.frombuffer(joined.encode("utf-32-le", "replace"), np.uint32)
-    symbols = _ascii_symbols().take(points, mode="clip")
-    beyond = np.flatnonzero(points > 127)
-    letters, codes = np.unique(points[beyond], return_inverse=True)
-    symbols[beyond] = np.array([_symbol(point) for point in letters.tolist()], np.uint32)[codes]
+    joined = join_texts(texts) + "\0"
+    if joined.isascii():
+        points = _code_points(joined.lower())
+    else:
+        points = _code_points(joined)
+        known = np.where(_classes()[points] == _UNASSIGNED, np.uint32(ord(" ")), points)
+        points = _code_points(
+            "\0".join(map(_fold, known.tobytes().decode("utf-32-le").split("\0")))
+        )
+    classes = _classes().take(points)
+    symbols = np.where(classes == _SEPARATOR, np.uint32(SPACE), points)
+    symbols[classes == _UNSPACED_LETTER] |= UNSPACED
+    symbols[points == 0] = END_OF_TEXT
     return symbols
+
+
+def count_words(texts: list[str]) -> float:
+    """Return the mean number of words. Two letters of a script without spaces count as one."""
+    unspaced = np.count_nonzero(_symbols(texts) >= UNSPACED)
+    return max(sum(len(text.split()) for text in texts), unspaced / 2) / len(texts)
 
 
 def ngram_digests(

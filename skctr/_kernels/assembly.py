@@ -3,62 +3,93 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy import float32, uint64
+from numpy import uint64
 
 from .jit import exact_kernel
 from .keys import NAMES, NOT_FOUND
 
 
-class Plan(NamedTuple):
-    """How to encode some single-valued columns. Each array has an item for each of them."""
+# The columns of `Plan.roles`, which holds NOT_FOUND for a feature that a column does not have.
+UNKNOWN_FEATURE, LINE_FEATURE, KEEPS_IDS = range(3)
+# The columns of `Plan.shapes`.
+CENTRE, SLOPE, LOW, HIGH, BEND = range(5)
 
-    unknown: np.ndarray  # uint32: the feature of rare and unseen values; the knots' ones follow it
-    keeps_ids: np.ndarray  # bool: a number gets its id's feature, besides any knots
-    scales: np.ndarray  # float64: where not 0, a number is one entry of this multiple of its value
-    knot_offsets: np.ndarray  # int64, one longer
+
+class Plan(NamedTuple):
+    """How to encode some single-valued columns."""
+
+    roles: np.ndarray  # uint32 (n_columns, 3)
+    shapes: np.ndarray  # float64 (n_columns, 5)
+    knot_offsets: np.ndarray  # int64 (n_columns + 1,)
     knots: np.ndarray  # float64, rising within a column
+    knot_features: np.ndarray  # uint32
 
 
 @exact_kernel
 def assemble(
-    plan: Plan,
+    roles: np.ndarray,
+    shapes: np.ndarray,
+    knot_offsets: np.ndarray,
+    knots: np.ndarray,
+    knot_features: np.ndarray,
     keys: np.ndarray,
     found: np.ndarray,
     offsets: np.ndarray,
     features: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    """Append rows from `keys` and `found`, both (n_columns, n_rows), starting at `offsets[0]`.
+    """Write rows from a `Plan`, and from `keys` and `found`, both (n_columns, n_rows).
 
-    A number between two knots is split between their features, which makes its effect piecewise
-    linear. `values`, unless empty, must be full of ones.
+    A number x gives its line the value `(clip(x, low, high) - centre) * slope`, and splits `bend`
+    between the knots on either side of it, which makes its effect piecewise linear.
+    `values` may be empty where no column has a line or knots.
     """
-    at, one = uint64(offsets[0]), uint64(1)
+    at, one = uint64(0), uint64(1)
     for row in range(keys.shape[1]):
         for column in range(keys.shape[0]):
-            unknown, feature = plan.unknown[column], found[column, row]
-            low, end = plan.knot_offsets[column], plan.knot_offsets[column + 1]
-            if end > low and abs(keys[column, row]) < NAMES:
-                number, first, span = keys[column, row], low, end - low
+            low, end = knot_offsets[column], knot_offsets[column + 1]
+            line = roles[column, LINE_FEATURE]
+            if (end > low or line != NOT_FOUND) and abs(keys[column, row]) < NAMES:
+                number, span, bend = keys[column, row], end - low, shapes[column, BEND]
+                if line != NOT_FOUND:
+                    held = shapes[column, LOW] if number < shapes[column, LOW] else number
+                    held = shapes[column, HIGH] if held > shapes[column, HIGH] else held
+                    features[at] = line
+                    values[at] = (held - shapes[column, CENTRE]) * shapes[column, SLOPE]
+                    at += one
                 while span > 1:
                     half = span >> 1
-                    low += half if plan.knots[uint64(low + half)] <= number else 0
+                    low += half if knots[uint64(low + half)] <= number else 0
                     span -= half
-                knot = plan.knots[uint64(low)]
-                features[at] = unknown + 1 + low - first
-                if plan.scales[column]:
-                    values[at] = number * plan.scales[column]
-                elif number > knot and low + 1 < end:
-                    upper = (number - knot) / (plan.knots[uint64(low + 1)] - knot)
-                    values[at], values[at + one] = float32(1 - upper), float32(upper)
-                    features[at + one] = unknown + 2 + low - first
+                if span:
+                    knot = knots[uint64(low)]
+                    features[at], values[at] = knot_features[uint64(low)], bend
+                    if number > knot and low + 1 < end:
+                        upper = bend * (number - knot) / (knots[uint64(low + 1)] - knot)
+                        values[at], values[at + one] = bend - upper, upper
+                        features[at + one] = knot_features[uint64(low + 1)]
+                        at += one
                     at += one
-                at += one
-                if not plan.keeps_ids[column]:
+                if not roles[column, KEEPS_IDS]:
                     continue
-            features[at] = unknown if feature == NOT_FOUND else feature
-            at += one
+            feature = found[column, row]
+            feature = roles[column, UNKNOWN_FEATURE] if feature == NOT_FOUND else feature
+            features[at] = feature
+            if len(values):
+                values[at] = 1
+            at += uint64(feature != NOT_FOUND)
         offsets[row + 1] = at
+
+
+@exact_kernel
+def gather(table: np.ndarray, slots: np.ndarray, found: np.ndarray) -> int:
+    """Set `found = table[slots]`, and count the `NOT_FOUND`. numpy would first widen `slots`."""
+    n_absent = 0
+    for at in range(len(slots)):
+        feature = table[uint64(slots[at])]
+        found[at] = feature
+        n_absent += feature == NOT_FOUND
+    return n_absent
 
 
 @exact_kernel

@@ -5,56 +5,81 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._encoding.columns import QUANTITIES
-from .._encoding.dense import DenseLayout
-from .._encoding.vocabulary import RESERVED
+from .._encoding.space import NGRAM
 from ._subject import encoder_of, field_names, plain_rows
 
 
 def column_summary(model: Any) -> pd.DataFrame:
-    """Return how a fitted model or `FieldEncoder` reads each field.
+    """Return how a fitted model or `FieldEncoder` reads each field, and why.
 
-    The columns are its `kind`, the number of `levels` with a feature of their own, the number of
-    `knots` of a quantity, and the share of its training values that were too rare and so `unknown`.
+    Parameters
+    ----------
+    model : estimator or FieldEncoder
+
+    Returns
+    -------
+    DataFrame
+        A row for each field, with its `kind`, the number of `levels` that have a feature of their
+        own, the number of `knots` of a quantity or a time, the share of its training values that
+        were too rare and so `unknown`, and the `reason` for its kind.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from skctr import FieldEncoder
+    >>> encoder = FieldEncoder().fit(pd.DataFrame({"tags": [["a", "b"], ["a"], ["b"]]}))
+    >>> column_summary(encoder).loc["tags", ["kind", "reason"]].tolist()
+    ['list', 'lists']
     """
-    encoder = encoder_of(model)
-    vocabulary, fields = encoder._vocabulary, encoder._all_fields()
-    is_level = ~(vocabulary.keys >= RESERVED)
+    space = encoder_of(model).encoding_.space
     levels, totals, rare = (
-        np.bincount(vocabulary.fields, values, len(fields))
-        for values in (is_level, vocabulary.counts, vocabulary.counts * ~is_level)
+        np.bincount(space.fields, values, space.n_fields)
+        for values in (space.is_level, space.counts, space.counts * ~space.is_level)
     )
-    shared = [field.group if field.kind == "text" else at for at, field in enumerate(fields)]
-    n_rows = getattr(encoder._layout, "n_rows", 0)
-    totals = np.where(
-        [field.kind in QUANTITIES and field.kind != "both" for field in fields], n_rows, totals
-    )
+    fields, n_crosses = space.layout.fields, len(space.crosses)
+    totals[np.isin(space.kinds, ("bins", "raw"))] = space.vocabulary.n_rows
     columns = {
-        "kind": [field.kind for field in fields],
-        "levels": levels[shared].astype(int),
-        "knots": [len(field.knots) * (field.kind != "raw") for field in fields],
+        "kind": space.kinds,
+        "levels": levels[_owners(space)].astype(int),
+        "knots": [len(field.curve.knots) for field in fields] + [0] * n_crosses,
         "unknown": rare / np.maximum(totals, 1e-9),
+        "reason": [field.reason for field in fields] + ["asked for in crosses="] * n_crosses,
     }
-    return pd.DataFrame(columns, pd.Index(encoder.field_names_, name="field"))
+    return pd.DataFrame(columns, pd.Index(space.names, name="field"))
 
 
 def unseen_shares(model: Any, X: Any) -> pd.Series:
     """Return, for each field, the share of the rows of `X` with a value that has no feature.
 
     Such a value was unseen in training, or too rare. A rise shows that the model is getting stale.
+
+    Parameters
+    ----------
+    model : estimator or FieldEncoder
+        Fitted on a frame.
+    X : DataFrame
+
+    Returns
+    -------
+    Series
     """
-    encoder, names = encoder_of(model), field_names(model)
-    if not isinstance(encoder._layout, DenseLayout):
+    space = encoder_of(model).encoding_.space
+    if "sparse" in space.kinds:
         raise TypeError("unseen_shares needs a model that was fitted on a frame.")
-    rows, fields = plain_rows(model, X), encoder._layout.fields
-    stands_in = np.zeros(rows.n_features, bool)
-    for field in fields:  # unseen n-grams take the spare features after the unknown one
-        stands_in[field.unknown : field.unknown + 1 + field.n_reserved * (field.kind == "text")] = (
-            True
-        )
+    rows, n_fields = plain_rows(model, X), space.n_plain_fields
+    stands_in = (space.parts == NGRAM) & ~space.is_level  # the spare features of unseen n-grams
+    stands_in[space.unknowns[:n_fields]] = True
     entries = np.flatnonzero(stands_in[rows.features])
-    unseen = np.zeros((len(fields), rows.n_rows), bool)
-    unseen[
-        rows.fields[rows.features[entries]], np.searchsorted(rows.offsets, entries, "right") - 1
-    ] = True
-    return pd.Series(unseen.mean(axis=1)[[field.group for field in fields]], names, name="unseen")
+    owners = np.searchsorted(rows.offsets, entries, "right") - 1
+    unseen = np.zeros((n_fields, rows.n_rows), bool)
+    unseen[rows.fields[rows.features[entries]], owners] = True
+    return pd.Series(
+        unseen.mean(axis=1)[_owners(space)[:n_fields]], field_names(model), name="unseen"
+    )
+
+
+def _owners(space: Any) -> list[int]:
+    """Return the field that holds each field's features: itself, unless it shares them."""
+    return [field.group for field in space.layout.fields] + list(
+        range(space.n_plain_fields, space.n_fields)
+    )

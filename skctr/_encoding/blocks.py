@@ -1,0 +1,218 @@
+"""Encode some fields of a table: one row quickly, or many rows a block at a time on threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._kernels.keys import LARGEST_EXACT, NOT_FOUND
+from .._kernels.rows import Rows, join
+from .._memory import check_memory
+from .._threads import ThreadPool
+from .cells import Cells, first_cell, is_name, is_number
+from .curve import assemble_rows, make_plan
+from .keys import byte_keys, spell
+from .kinds import Field, Ids, Vector
+from .respelling import N_CHECKED, are_unusual, check_spelling, warn_if_respelled
+from .table import Table
+from .vocabulary import Vocabulary
+
+_BLOCK_CELLS = 2**19  # cells read at a time, so that the keys stay in cache
+
+
+class Singles(NamedTuple):
+    """A single-valued column that counting has read already."""
+
+    keys: np.ndarray | None  # where its numbers are needed
+    levels: np.ndarray | None  # where its ids are: the distinct keys, and later their features
+    codes: Any  # each row's place in `levels`
+
+
+def spread(threads: ThreadPool, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Map over items of uneven cost. Each thread takes the next one when it is free."""
+    queue = deque(enumerate(items))
+    results: list[Any] = [None] * len(queue)
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    at, item = queue.popleft()
+                except IndexError:
+                    return
+                results[at] = function(item)
+        finally:
+            queue.clear()  # after an error or Ctrl-C, the others stop too
+
+    threads.run([work] * min(threads.size, len(results)))
+    return results
+
+
+class BlockEncoder:
+    """Encodes a fixed list of fields. The single-valued ones go through one kernel together."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.singles = [field for field in fields if not field.multi_valued]
+        self.others = [field for field in fields if field.multi_valued]
+        self.groups = np.array([field.group for field in self.singles], np.uint32)
+        self.unknowns = np.array([field.unknown for field in self.singles], np.intp)
+        self.only_ids = np.array([isinstance(field, Ids) for field in self.singles], bool)[:, None]
+        self.plain = [(field.sources[0], field.plain_types) for field in self.singles]
+        self.width = len(fields) + sum(len(f.scales) for f in fields if isinstance(f, Vector))
+        if self.singles:
+            self.plan = make_plan((f.curve, f.unknown, f.keeps_ids) for f in self.singles)
+
+    def encode(
+        self, table: Table, vocabulary: Vocabulary, threads: ThreadPool, kept: dict[int, Any]
+    ) -> Rows:
+        """`kept` has `Singles` or `Cells`, by a field's first column, where counting read them."""
+        if table.n_rows == 1 and not kept and (rows := self._encode_row(table, vocabulary)):
+            return rows
+        check_memory(8.0 * table.n_rows * self.width, "Pass the rows in chunks.", "Encoding")
+
+        def prepare(field: Field) -> Singles | Rows:
+            if isinstance(read := kept.pop(field.sources[0]), Cells):
+                return field.encode(read, vocabulary)
+            return (
+                read
+                if read.levels is None
+                else read._replace(levels=vocabulary.find(field.group, read.levels))
+            )
+
+        counted = [field for field in self.others + self.singles if field.sources[0] in kept]
+        ready = {
+            f.sources[0]: own
+            for f, own in zip(counted, spread(threads, prepare, counted), strict=True)
+        }
+        step = max(_BLOCK_CELLS * min(threads.size, 2) // self.width, 1024)
+        step = min(step, max(-(-table.n_rows // threads.size), 4096))
+        spans = [slice(at, min(at + step, table.n_rows)) for at in range(0, table.n_rows, step)]
+        tasks = [partial(self._encode_block, table, span, vocabulary, ready) for span in spans]
+        return tasks[0]() if len(tasks) == 1 else _stack(tasks, table.n_rows, threads)
+
+    def _encode_row(self, table: Table, vocabulary: Vocabulary) -> Rows | None:
+        """Take the keys straight from the cells. Return None for a list in place of one value."""
+        numbers: list[Any] = []
+        texts: dict[int, str] = {}
+        for at, (source, plain_types) in enumerate(self.plain):
+            column = table.columns[source]
+            cell = column[0] if type(column) is list else first_cell(column)
+            if type(cell) is str and str in plain_types:
+                texts[at], cell = cell, None
+            elif type(cell) not in plain_types or (cell and abs(cell) >= LARGEST_EXACT):
+                if (cells := self.singles[at].read(table)).offsets is None:
+                    cell = cells.keys[0]
+                elif not table.from_dict:
+                    return None
+                else:
+                    problem = f"A dict is one row, so {table.names[source]!r} needs one value."
+                    raise ValueError(f"{problem} For many rows, pass a frame.")
+            numbers.append(cell)
+        parts = [field.encode(field.read(table), vocabulary) for field in self.others]
+        if numbers:
+            keys = np.array(numbers, float)[:, None]
+            keys[list(texts), 0] = byte_keys(list(map(str.encode, texts.values())))
+            found = vocabulary.find(self.groups, keys)
+            for at in (
+                ((found == NOT_FOUND) & (self.only_ids | is_name(keys))).nonzero()[0].tolist()
+            ):
+                cell = texts.get(at) or first_cell(table.columns[self.plain[at][0]])
+                warn_if_respelled(self.singles[at], [spell(cell)], keys[at], 1, vocabulary)
+            parts.insert(0, assemble_rows(self.plan, keys, found, vocabulary.fields))
+        return join(parts)
+
+    def _encode_block(
+        self, table: Table, span: slice, vocabulary: Vocabulary, ready: dict[int, Any]
+    ) -> Rows:
+        n_rows, every, block = span.stop - span.start, self.singles + self.others, table
+        if n_rows < table.n_rows:
+            block = table.only(at for f in every if f.sources[0] not in ready for at in f.sources)[
+                span
+            ]
+        keys, read = np.empty((len(self.singles), n_rows)), {}
+        for at, field in enumerate(self.singles):
+            if (counted := ready.get(field.sources[0])) is None:
+                cells = read[at] = field.read(block)
+                if cells.offsets is not None and isinstance(field, Ids):
+                    other = BlockEncoder([field.as_list() if f is field else f for f in every])
+                    return other._encode_block(table, span, vocabulary, ready)
+                keys[at] = cells.keys
+            elif counted.keys is not None:
+                keys[at] = counted.keys[span]
+        parts = []
+        if self.singles:
+            found = self._find(keys, span, vocabulary, ready)
+            parts.append(assemble_rows(self.plan, keys, found, vocabulary.fields))
+            if not span.start and not ready:
+                absent = found[:, :N_CHECKED] == NOT_FOUND
+                absent &= self.only_ids | is_name(keys[:, :N_CHECKED])
+                for at in np.flatnonzero(
+                    are_unusual(absent.mean(axis=1), self.unknowns, vocabulary)
+                ):
+                    check_spelling(self.singles[at], read[at], vocabulary)
+        for field in self.others:
+            if (rows := ready.get(field.sources[0])) is None:
+                rows = field.encode(cells := field.read(block), vocabulary)
+                if not span.start and isinstance(field, Ids):
+                    check_spelling(field, cells, vocabulary)
+            parts.append(rows if rows.n_rows == n_rows else _rows_in(rows, span))
+        return join(parts)
+
+    def _find(
+        self, keys: np.ndarray, span: slice, vocabulary: Vocabulary, ready: dict[int, Any]
+    ) -> np.ndarray:
+        if not ready and keys.shape[1] < 2048:
+            return vocabulary.find(self.groups, keys)
+        found = np.full(keys.shape, NOT_FOUND)
+        for field, own, out in zip(self.singles, keys, found, strict=True):
+            counted = ready.get(field.sources[0])
+            if counted and counted.levels is not None:
+                out[:] = counted.levels.take(counted.codes[span])
+            else:
+                ids = slice(None) if field.keeps_ids else np.flatnonzero(~is_number(own))
+                out[ids] = vocabulary.find(field.group, own[ids])
+        return found
+
+
+def _rows_in(rows: Rows, span: slice) -> Rows:
+    offsets = rows.offsets[span.start : span.stop + 1]
+    own = slice(offsets[0], offsets[-1])
+    values = None if rows.values is None else rows.values[own]
+    return Rows(offsets - offsets[0], rows.features[own], values, rows.fields)
+
+
+def _stack(tasks: list[Callable[[], Rows]], n_rows: int, threads: ThreadPool) -> Rows:
+    """Set the tasks' rows one below another, holding only a few blocks besides the result."""
+    offsets, features, values = np.zeros(n_rows + 1, np.int64), np.zeros(0, np.uint32), None
+    done, at_once = 0, 1 if threads.size == 1 else 4 * threads.size
+    for start in range(0, len(tasks), at_once):
+        blocks, places = spread(threads, lambda task: task(), tasks[start : start + at_once]), []
+        n_written = offsets[done]
+        for block in blocks:
+            offsets[done + 1 : done + block.n_rows + 1] = offsets[done] + block.offsets[1:]
+            places.append(slice(offsets[done], offsets[done + block.n_rows]))
+            done += block.n_rows
+        if offsets[done] > len(features):  # pages that are never written cost no memory
+            room = int(offsets[done] * (n_rows / done) * (1.25 if done < n_rows else 1))
+            features = _resized(features, n_written, room)
+            values = None if values is None else _resized(values, n_written, room)
+        if values is None and any(block.values is not None for block in blocks):
+            values = _resized(np.ones(n_written, np.float32), n_written, len(features))
+        spread(threads, partial(_write, features, values), zip(blocks, places, strict=True))
+    used = slice(offsets[-1])
+    return Rows(offsets, features[used], None if values is None else values[used], block.fields)
+
+
+def _write(features: np.ndarray, values: np.ndarray | None, placed: tuple[Rows, slice]) -> None:
+    block, place = placed
+    features[place] = block.features
+    if values is not None:
+        values[place] = 1 if block.values is None else block.values
+
+
+def _resized(array: np.ndarray, n_kept: int, size: int) -> np.ndarray:
+    grown = np.empty(size, array.dtype)
+    grown[:n_kept] = array[:n_kept]
+    return grown

@@ -1,0 +1,190 @@
+"""A quantity's features: a straight line, and knots at which its effect can bend."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._kernels.assembly import Plan, assemble
+from .._kernels.keys import NOT_FOUND
+from .._kernels.rows import Rows
+from .._validation import require, require_array
+from .numbers import SAMPLE, Target, bins_differ, default_bins, place_knots, spaced
+from .vocabulary import Reservations
+
+SETTLED = 2000  # a stream moves a column's knots until it has seen this many numbers
+STREAM_BINS = 10
+ENOUGH_OUTSIDE = 200  # numbers beyond the outer knots that earn new ones
+LINE_STD = 0.5  # of a line's values, so that it weighs about as much as its knots
+SLIGHT_BEND = 0.25  # the value of knots where the target shows no bend: a prior 16 times tighter
+NO_FEATURE = int(NOT_FOUND)
+
+
+class Line(NamedTuple):
+    """The value `(clip(x, low, high) - centre) * slope`."""
+
+    centre: float = 0.0
+    slope: float = 0.0
+    low: float = -np.inf
+    high: float = np.inf
+
+    def __call__(self, numbers: np.ndarray) -> np.ndarray:
+        return (np.clip(numbers, self.low, self.high) - self.centre) * self.slope
+
+
+def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
+    """Standardise a quantity, and choose how far past its usual range its line goes on."""
+    if not len(numbers):
+        return Line()
+    sample = numbers[spaced(len(numbers), SAMPLE)]
+    low, high = np.quantile(sample, [0.005, 0.995] if bounded else [0.001, 0.999])
+    if not bounded:  # the range of all but the wild values, such as 999999 for "not known"
+        tame = numbers[np.abs(numbers - (low + high) / 2) <= 10 * (high - low)]
+        low, high = tame.min(), tame.max()
+    held = np.clip(sample, low, high)
+    if not (std := held.std()) > 1e-14 * max(abs(low), abs(high), 1e-100):
+        return Line()
+    margin = goes_on * (high - low) * (0.25 if bounded else 3)
+    centre, reach = held.mean(), 5 * std if bounded else np.inf
+    limits = max(low - margin, centre - reach), min(high + margin, centre + reach)
+    return Line(float(centre), float(LINE_STD / std), *map(float, limits))
+
+
+def _bends(numbers: np.ndarray, target: Target, line: Line, knots: np.ndarray) -> bool:
+    """Tell whether the target departs from its least-squares line."""
+    visible = np.flatnonzero(~np.isnan(target.values))
+    visible = visible[spaced(len(visible), SAMPLE)]
+    if len(visible) < 2:
+        return True
+    x, y = line(numbers[visible]), target.values[visible]
+    x, y = x - x.mean(), y - y.mean()
+    residuals = y - x * (x @ y) / max(x @ x, 1e-300)
+    nearest = np.searchsorted((knots[1:] + knots[:-1]) / 2, numbers[visible])
+    return bins_differ(np.where(np.abs(residuals) > 1e-9 * y.std(), residuals, 0), nearest)
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    line: Line = field(default_factory=Line)  # which is not used while its slope is 0
+    line_feature: int = NO_FEATURE
+    knots: np.ndarray = field(default_factory=partial(np.zeros, 0))
+    # By knot. While the knots still move, there can be more features than knots.
+    features: np.ndarray = field(default_factory=partial(np.zeros, 0, np.uint32))
+    bend: float = 1.0  # the value that a number splits between its two knots
+    moving: bool = False
+    waiting: np.ndarray = field(default_factory=partial(np.zeros, 0))  # numbers that may earn knots
+
+    @classmethod
+    def fit(
+        cls, numbers: np.ndarray, target: Target | None, n_bins: int, goes_on: bool = True
+    ) -> Self:
+        """Place the line and the knots. They have no features yet."""
+        knots = place_knots(numbers, n_bins)
+        # Two knots are a line already, and need one of its own only to go on past them.
+        bounded = target is None or target.bounded
+        line = fit_line(numbers, bounded, goes_on) if len(knots) > 1 + bounded else Line()
+        bends = target is None or not line.slope or _bends(numbers, target, line, knots)
+        features = np.full(len(knots), NOT_FOUND)
+        return cls(line, NO_FEATURE, knots, features, 1.0 if bends else SLIGHT_BEND)
+
+    @classmethod
+    def unsettled(cls, n_bins: int | None) -> Self:
+        """Return a curve for a stream that has shown too few numbers to place it by."""
+        return cls(features=np.full((n_bins or STREAM_BINS) + 1, NOT_FOUND), moving=True)
+
+    def __bool__(self) -> bool:
+        return bool(len(self.features) or self.line.slope)
+
+    def adapted(self, numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Self:
+        """Follow a stream: move the knots while it is young, and later add some as it spreads."""
+        if self.moving:
+            seen = np.concatenate([self.waiting, numbers])
+            knots = place_knots(seen, len(self.features) - 1)
+            if len(seen) < SETTLED:
+                return replace(self, knots=knots, waiting=seen)
+            line, features = fit_line(seen, bounded, goes_on), self.features[: len(knots)]
+            return type(self)(line, self.line_feature, knots, features)
+        if not len(self.knots):
+            return self
+        outside = numbers[(numbers < self.knots[0]) | (numbers > self.knots[-1])]
+        if not len(outside):
+            return self
+        seen = np.concatenate([self.waiting, outside[spaced(len(outside), SETTLED)]])
+        below = -_further_knots(-self.knots[::-1], -seen)[::-1]
+        above = _further_knots(self.knots, seen)
+        knots = np.concatenate([below, self.knots, above])
+        features = np.pad(self.features, (len(below), len(above)), constant_values=NOT_FOUND)
+        waiting = seen[(seen < knots[0]) | (seen > knots[-1])][-SETTLED:]
+        return replace(self, knots=knots, features=features, waiting=waiting)
+
+    def with_features(self, group: int, reservations: Reservations, line_label: str) -> Self:
+        line_feature, features = self.line_feature, self.features.copy()
+        if self.line.slope and line_feature == NO_FEATURE:
+            line_feature = int(reservations.take(group, [line_label])[0])
+        new = features == NOT_FOUND
+        features[new] = reservations.take(group, ["<spare>"] * np.count_nonzero(new))
+        return replace(self, line_feature=line_feature, features=features)
+
+    def to_document(self) -> dict[str, Any]:
+        return {
+            "line": np.array(self.line, float),
+            "line_feature": None if self.line_feature == NO_FEATURE else self.line_feature,
+            "knots": self.knots,
+            "knot_features": self.features,
+            "bend": self.bend,
+            "moving": self.moving,
+            "waiting": self.waiting,
+        }
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Self:
+        for name, length in (("line", 4), ("knots", None), ("waiting", None)):
+            require_array(document[name], np.float64, (length,), name)
+        knots, features = document["knots"], document["knot_features"]
+        require_array(features, np.uint32, (None,), "knot features")
+        require(len(knots) <= len(features) and (np.diff(knots) > 0).all(), "knots")
+        require(document["moving"] or len(knots) == len(features), "knots")
+        line, feature = Line(*document["line"].tolist()), document["line_feature"]
+        require(bool(line.slope) == (type(feature) is int) and feature != NO_FEATURE, "line")
+        rest = float(document["bend"]), bool(document["moving"]), document["waiting"]
+        return cls(line, feature if line.slope else NO_FEATURE, knots, features, *rest)
+
+
+NO_CURVE = Curve()
+
+
+def _further_knots(knots: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Return knots for the numbers above the last one, no closer than the old ones on average."""
+    above = numbers[numbers > knots[-1]]
+    if len(above) < ENOUGH_OUTSIDE:
+        return above[:0]
+    spacing = max((knots[-1] - knots[0]) / len(knots), 1e-100)
+    count = int(min((np.quantile(above, 0.9) - knots[-1]) / spacing, default_bins(len(above)) + 2))
+    return np.unique(np.quantile(above, np.linspace(0, 1, count + 1)[1:], method="lower"))
+
+
+def make_plan(columns: Iterable[tuple[Curve, int, bool]]) -> Plan:
+    """Take each column's curve, its unknown feature, and whether its numbers are also ids."""
+    curves, unknowns, keeps_ids = zip(*columns, strict=True)
+    lines = [curve.line_feature for curve in curves]
+    return Plan(
+        np.column_stack([unknowns, lines, keeps_ids]).astype(np.uint32),
+        np.array([(*curve.line, curve.bend) for curve in curves], float),
+        np.cumsum([0, *(len(curve.knots) for curve in curves)]),
+        np.concatenate([curve.knots for curve in curves]),
+        np.concatenate([curve.features[: len(curve.knots)] for curve in curves]),
+    )
+
+
+def assemble_rows(plan: Plan, keys: np.ndarray, found: np.ndarray, fields: np.ndarray) -> Rows:
+    """Encode single-valued columns from their keys and ids' features, both (n_columns, n_rows)."""
+    has_values = len(plan.knots) or plan.shapes[:, 1].any()
+    room = keys.size * (4 if has_values else 1)
+    offsets, features = np.zeros(keys.shape[1] + 1, np.int64), np.empty(room, np.uint32)
+    values = np.empty(room if has_values else 0, np.float32)
+    assemble(*plan, keys, found, offsets, features, values)
+    return Rows(
+        offsets, features[: offsets[-1]], values[: offsets[-1]] if has_values else None, fields
+    )

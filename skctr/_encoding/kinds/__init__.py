@@ -1,0 +1,23 @@
+"""A class for each kind of column, behind the interface in `field.py`."""
+
+from .field import Field
+from .ids import Ids, List, OneHot
+from .quantity import Quantity
+from .text import Text
+from .time import Time
+from .vector import Vector
+
+CLASSES: dict[str, type[Field]] = {
+    "ids": Ids,
+    "boolean": Ids,
+    "list": List,
+    "one-hot": OneHot,
+    "bins": Quantity,
+    "both": Quantity,
+    "raw": Quantity,
+    "date": Time,
+    "text": Text,
+    "vector": Vector,
+}
+
+__all__ = ["CLASSES", "Field", "Ids", "List", "OneHot", "Quantity", "Text", "Time", "Vector"]

@@ -1,0 +1,158 @@
+"""What every kind of column provides."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..._kernels.keys import NOT_FOUND
+from ..._kernels.rows import Rows, owners_of, take
+from ..._validation import require
+from ..cells import Cells, error_context, read_cells
+from ..counts import ValueCounts
+from ..curve import NO_CURVE, NO_FEATURE, Curve
+from ..rules import RULES
+from ..space import KNOT, LINE
+from ..table import Table
+from ..vocabulary import Reservations, Vocabulary
+from ..words import count_columns
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Field:
+    """How one field is read. A field never changes: a stream replaces it."""
+
+    name: str
+    kind: str
+    sources: list[int]  # the positions of its columns
+    reason: str = ""  # why it is read in this way
+    rules: tuple[str, ...] = ()  # names in `RULES`, which are applied to its cells in turn
+    group: int = 0  # where its keys are looked up: its own number, or that of a field it shares
+    unknown: int = NO_FEATURE  # the feature of rare and unseen values
+    curve: Curve = NO_CURVE
+    undecided: bool = False  # it has shown so few values that a stream may yet change its kind
+
+    multi_valued: ClassVar[bool] = True
+    counted: ClassVar[bool] = True  # its features depend on which values occur
+
+    def read(self, table: Table) -> Cells:
+        with error_context(self.name):
+            cells = read_cells(table.columns[self.sources[0]])
+            for rule in self.rules:
+                cells = RULES[rule](cells)
+            return self.parse(cells)
+
+    def parse(self, cells: Cells) -> Cells:
+        """Turn a column's cells into what the field counts and encodes."""
+        return cells
+
+    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+        """Count the values that can earn a feature."""
+        return []
+
+    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+        """Encode the field alone. Single values of a single-valued field go through `Plan`."""
+        raise NotImplementedError
+
+    def adapted(self, cells: Cells, bounded: bool) -> Self:
+        """Return the field as it should be after a further chunk of a stream."""
+        return self
+
+    def with_features(self, reservations: Reservations) -> Self:
+        """Return the field with any of its own features that it still lacks."""
+        unknown = self.unknown
+        if unknown == NO_FEATURE:
+            unknown = int(reservations.take(self.group, [""], unknown=True)[0])
+        label = "<value>" if self.kind == "raw" else "<line>"
+        curve = self.curve.with_features(self.group, reservations, label)
+        return replace(self, unknown=unknown, curve=curve)
+
+    def knot_labels(self) -> list[str]:
+        return [f"~{knot:.6g}" for knot in self.curve.knots]
+
+    def reserved_features(self) -> list[int]:
+        """Return the features that the field uses without looking them up."""
+        line = [self.curve.line_feature] if self.curve.line.slope else []
+        return [self.unknown, *line, *self.curve.features.tolist()]
+
+    def describe(self, vocabulary: Vocabulary, parts: np.ndarray, numbers: np.ndarray) -> None:
+        """Fill in `FeatureSpace.parts` and `numbers` for the features that are not plain ids."""
+        curve = self.curve
+        parts[curve.features], numbers[curve.features[: len(curve.knots)]] = KNOT, curve.knots
+        if curve.line.slope:
+            parts[curve.line_feature] = LINE
+
+    def fill_scales(self, vocabulary: Vocabulary, scales: np.ndarray) -> None:
+        """Fill in what the user's values are multiplied by, for the features that carry them."""
+
+    def numbers(self, cells: Cells) -> np.ndarray | None:
+        """Return the numbers that the cells stand for, with NaN for none, if they are numbers."""
+        return None
+
+    @property
+    def keeps_ids(self) -> bool:
+        """Tell whether a number is an id too."""
+        return True
+
+    @property
+    def scaled(self) -> bool:
+        return False
+
+    @property
+    def plain_types(self) -> tuple[type, ...]:
+        """Return the types of cell that need no parsing, as their key is all that matters."""
+        return ()
+
+    @property
+    def shared_as(self) -> Any:
+        """Return what two fields of a two-tower model must agree on to share features, or None."""
+        return None
+
+    def to_document(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "columns": self.sources,
+            "reason": self.reason,
+            "rules": list(self.rules),
+            "group": self.group,
+            "unknown": self.unknown,
+            "curve": self.curve.to_document() if self.curve else None,
+            "undecided": self.undecided,
+        }
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
+        sources, curve = list(document["columns"]), document["curve"]
+        require(
+            set(map(type, [*sources, document["group"], document["unknown"]])) == {int}, "field"
+        )
+        require(sources and set(document["rules"]) <= RULES.keys(), "field")
+        return cls(
+            name=str(document["name"]),
+            kind=document["kind"],
+            sources=sources,
+            reason=str(document["reason"]),
+            rules=tuple(document["rules"]),
+            group=document["group"],
+            unknown=document["unknown"],
+            curve=NO_CURVE if curve is None else Curve.from_document(curve),
+            undecided=bool(document["undecided"]),
+            **own,
+        )
+
+
+def encode_lists(field: Field, cells: Cells, vocabulary: Vocabulary, scale: float = 1.0) -> Rows:
+    """Sum repeated items, and scale each list so that without weights it has length 1."""
+    assert cells.offsets is not None
+    features = vocabulary.find(field.group, cells.keys)
+    features[features == NOT_FOUND] = field.unknown
+    counts = sums = count_columns(cells.offsets, features, None, len(vocabulary))
+    if cells.weights is not None:
+        weights = np.nan_to_num(cells.weights * scale, nan=1.0)
+        sums = count_columns(cells.offsets, features, weights, len(vocabulary))
+    owners = owners_of(counts.indptr)
+    values = (sums.data / np.sqrt(np.bincount(owners, counts.data**2))[owners]).astype(np.float32)
+    offsets, features = counts.indptr.astype(np.int64), counts.indices.astype(np.uint32)
+    rows = Rows(offsets, features, None if (values == 1).all() else values, vocabulary.fields)
+    return rows if cells.picks is None else take(rows, cells.picks)

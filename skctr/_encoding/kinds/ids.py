@@ -1,0 +1,148 @@
+"""Values that name things: one in a cell, a list of them, or a run of 0/1 columns."""
+
+from dataclasses import dataclass, replace
+from types import NoneType
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..._kernels.rows import Rows
+from ..._validation import require
+from ..cells import Cells, error_context, is_name, read_cells
+from ..counts import ValueCounts, count_values
+from ..rules import RULES
+from ..table import Table
+from ..tags import BRACKETS, read_lists
+from ..vocabulary import Vocabulary, tags_of
+from .field import Field, encode_lists
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ids(Field):
+    """A feature for each value that is seen often enough."""
+
+    n_buckets: int | None = None
+    scale: float = 1.0  # of the items' weights, where the cells are weighted lists
+
+    multi_valued: ClassVar[bool] = False
+
+    def parse(self, cells: Cells) -> Cells:
+        if self.n_buckets:
+            buckets = (tags_of(0, cells.keys) >> 1) % self.n_buckets
+            cells = replace(cells, family="number", keys=buckets.astype(float))
+        return cells if cells.offsets is None else _with_missing(cells)
+
+    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+        return [count_values(self.group, cells, min_count)]
+
+    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+        return encode_lists(self, cells, vocabulary, self.scale)
+
+    def adapted(self, cells: Cells, bounded: bool) -> Any:
+        return self if cells.offsets is None or self.multi_valued else self.as_list()
+
+    def as_list(self) -> "List":
+        """Return the field that takes lists, and reads a single value as this one does."""
+        return List(**vars(self) | {"kind": "list", "openers": ""})
+
+    def fill_scales(self, vocabulary: Vocabulary, scales: np.ndarray) -> None:
+        scales[vocabulary.fields == self.group] = self.scale
+
+    @property
+    def scaled(self) -> bool:
+        return self.scale != 1
+
+    @property
+    def plain_types(self) -> tuple[type, ...]:
+        if self.n_buckets or self.multi_valued:
+            return ()
+        return (int, float, bool, NoneType) + (str,) * set(self.rules).isdisjoint(
+            ("truths", "clock")
+        )
+
+    def to_document(self) -> dict[str, Any]:
+        return {**super().to_document(), "n_buckets": self.n_buckets, "scale": self.scale}
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
+        n_buckets = document["n_buckets"]
+        require(
+            n_buckets is None or (type(n_buckets) is int and 0 < n_buckets < 2**31), "n_buckets"
+        )
+        return super().from_document(
+            document, n_buckets=n_buckets, scale=float(document["scale"]), **own
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class List(Ids):
+    """A feature for each item. Text is split at `separator`, or else read inside its brackets."""
+
+    separator: str = ""
+    openers: str = "".join(BRACKETS)
+
+    multi_valued: ClassVar[bool] = True
+
+    def parse(self, cells: Cells) -> Cells:
+        if cells.offsets is None and cells.family == "text":
+            cells = read_lists(cells, self.separator, self.openers)
+        elif cells.offsets is None:
+            cells = replace(cells, offsets=np.arange(len(cells.keys) + 1))
+        return super().parse(cells)
+
+    def to_document(self) -> dict[str, Any]:
+        return {**super().to_document(), "separator": self.separator, "brackets": self.openers}
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
+        separator, openers = str(document["separator"]), str(document["brackets"])
+        require(len(separator.encode()) <= 1 and set(openers) <= BRACKETS.keys(), "separator")
+        return super().from_document(document, separator=separator, openers=openers)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OneHot(Field):
+    """The columns that are on in a row, as a list that is keyed by their positions."""
+
+    def read(self, table: Table) -> Cells:
+        rows, weights = [], []
+        for source in self.sources:
+            with error_context(table.names[source]):
+                cells = RULES["truths"](read_cells(table.columns[source]))
+                if cells.offsets is not None or is_name(cells.keys).any():
+                    raise TypeError("it should hold 0 and 1")
+            rows.append(np.flatnonzero(np.abs(cells.keys) > 0))
+            weights.append(cells.keys[rows[-1]])
+        owners = np.concatenate(rows)
+        order = np.argsort(owners, kind="stable")
+        keys = np.repeat(np.array(self.sources, float), list(map(len, rows)))[order]
+        offsets = np.concatenate([[0], np.cumsum(np.bincount(owners, minlength=table.n_rows))])
+
+        def texts(positions: np.ndarray) -> list[str]:
+            return [table.names[int(key)] for key in keys[positions]]
+
+        return Cells("parts", keys, texts, offsets, np.concatenate(weights)[order])
+
+    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+        return [count_values(self.group, cells, 1)]
+
+    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+        return encode_lists(self, cells, vocabulary)
+
+
+def _with_missing(cells: Cells) -> Cells:
+    """Put a missing value in each empty list."""
+    assert cells.offsets is not None
+    empty = np.diff(cells.offsets) == 0
+    if not empty.any():
+        return cells
+    at = cells.offsets[:-1][empty]
+    origins = np.insert(np.arange(len(cells.keys)), at, 0)
+    return Cells(
+        cells.family,
+        np.insert(cells.keys, at, np.nan),
+        lambda positions: cells.texts(origins[positions]),
+        cells.offsets + np.concatenate([[0], np.cumsum(empty)]),
+        None if cells.weights is None else np.insert(cells.weights, at, np.nan),
+        cells.picks,
+    )

@@ -1,0 +1,71 @@
+"""Numbers whose size matters."""
+
+from dataclasses import dataclass, replace
+from types import NoneType
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..cells import Cells, is_number
+from ..counts import ValueCounts, count_values
+from ..notation import Notation
+from ..vocabulary import Vocabulary
+from .field import Field
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quantity(Field):
+    """A line and knots ("bins"), those and ids ("both"), or the number as it is ("raw").
+
+    A cell that is no number, such as a missing one or "?", is an id.
+    """
+
+    notation: Notation | None = None
+
+    multi_valued: ClassVar[bool] = False
+
+    def parse(self, cells: Cells) -> Cells:
+        if cells.offsets is not None or (cells.family == "date" and len(cells.present)):
+            raise TypeError(
+                f"it should hold numbers, not {'dates' if cells.offsets is None else 'lists'}"
+            )
+        return self.notation.read(cells) if self.notation else cells
+
+    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+        if self.keeps_ids:
+            return [count_values(self.group, cells, min_count)]
+        others = cells.take(np.flatnonzero(~is_number(cells.keys)))
+        return [count_values(self.group, others, min_count)._replace(codes=None)]
+
+    def adapted(self, cells: Cells, bounded: bool) -> Self:
+        numbers = cells.keys[is_number(cells.keys)]
+        if (curve := self.curve.adapted(numbers, bounded)) is self.curve:
+            return self
+        kind = "bins" if self.undecided and (numbers != np.rint(numbers)).any() else self.kind
+        return replace(self, curve=curve, kind=kind, undecided=self.undecided and curve.moving)
+
+    def fill_scales(self, vocabulary: Vocabulary, scales: np.ndarray) -> None:
+        scales[self.curve.line_feature] = self.curve.line.slope
+
+    def numbers(self, cells: Cells) -> np.ndarray:
+        return np.where(is_number(cells.keys), cells.keys, np.nan)
+
+    @property
+    def keeps_ids(self) -> bool:
+        return self.kind == "both"
+
+    @property
+    def scaled(self) -> bool:
+        return self.kind == "raw" and self.curve.line.slope not in (0, 1)
+
+    @property
+    def plain_types(self) -> tuple[type, ...]:
+        return int, float, bool, NoneType
+
+    def to_document(self) -> dict[str, Any]:
+        return {**super().to_document(), "notation": self.notation and self.notation.to_document()}
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
+        notation = document["notation"] and Notation.from_document(document["notation"])
+        return super().from_document(document, notation=notation)

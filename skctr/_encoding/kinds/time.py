@@ -1,0 +1,102 @@
+"""Dates and times."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ..._kernels.keys import NOT_FOUND, distinct
+from ..._kernels.rows import Rows, join
+from ..._validation import require, require_array
+from ..cells import Cells, is_number
+from ..counts import ValueCounts, count_values
+from ..curve import NO_FEATURE, assemble_rows, make_plan
+from ..numbers import SAMPLE, spaced
+from ..space import FIRST_CYCLE
+from ..times import CYCLES, DAY, HOUR, calendar_parts, read_seconds
+from ..vocabulary import Vocabulary
+from .field import Field, encode_lists
+
+# The days that the rows must span before a cycle is used. Until then it would stand in for the
+# trend, and mislead once the calendar moves on. Few effects follow the day of the month.
+_DAYS_NEEDED = {"month": 350, "day": 58, "weekday": 6, "hour": 0.9}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Time(Field):
+    """A curve over the seconds since 1970, and an id for the place in each covered cycle."""
+
+    formats: list[str]
+    cycles: tuple[str, ...] = ()
+    span: tuple[float, float] = (np.inf, -np.inf)  # the times that the rows have covered
+
+    def parse(self, cells: Cells) -> Cells:
+        return Cells("date", read_seconds(cells, self.formats), cells.texts)
+
+    def covering(self, seconds: np.ndarray) -> Self:
+        """Return the field with the cycles that it covers once it has seen these times too."""
+        if not len(seconds):
+            return self
+        seconds = seconds[spaced(len(seconds), SAMPLE)]
+        low, high = np.quantile(seconds, [0.01, 0.99]).tolist()
+        span = min(low, self.span[0]), max(high, self.span[1])
+        covered = {name for name, days in _DAYS_NEEDED.items() if span[1] - span[0] >= days * DAY}
+        covered -= set() if (seconds % DAY).any() else {"hour"}
+        cycles = tuple(name for name in CYCLES if name in covered or name in self.cycles)
+        return replace(self, cycles=cycles, span=span)
+
+    def adapted(self, cells: Cells, bounded: bool) -> Self:
+        seconds = cells.keys[cells.present]
+        return replace(
+            self.covering(seconds), curve=self.curve.adapted(seconds, bounded, not bounded)
+        )
+
+    def _parts(self, seconds: np.ndarray) -> Cells:
+        """Return each time as a list of its parts, keyed `100 * cycle + value`."""
+        hours = np.floor(seconds / HOUR)
+        picks, examples = distinct(hours)
+        gaps, used = np.isnan(hours[examples]), [CYCLES.index(name) for name in self.cycles]
+        parts = calendar_parts(np.nan_to_num(hours[examples])) + 100.0 * np.arange(len(CYCLES))
+        parts = np.column_stack([parts[:, used], np.full(len(gaps), np.nan)])
+        kept = gaps[:, None] == np.isnan(parts)
+        keys, offsets = parts[kept], np.append(0, np.cumsum(kept.sum(axis=1)))
+
+        def texts(positions: np.ndarray) -> list[str]:
+            return [f"{CYCLES[key // 100]} {key % 100}" for key in keys[positions].astype(int)]
+
+        return Cells("parts", keys, texts, offsets, picks=picks)
+
+    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+        return [count_values(self.group, self._parts(cells.keys), min_count)]
+
+    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+        parts = self._parts(cells.keys)
+        cycles = encode_lists(self, replace(parts, picks=None), vocabulary)
+        keys, no_ids = cells.keys[None].copy(), np.full((1, len(cells.keys)), NOT_FOUND)
+        plan = make_plan([(self.curve, NO_FEATURE, False)])
+        trend = assemble_rows(plan, keys, no_ids, vocabulary.fields)
+        return join([trend, cycles], [np.arange(trend.n_rows), np.asarray(parts.picks)])
+
+    def knot_labels(self) -> list[str]:
+        return [f"~{np.datetime64(int(knot), 's')}" for knot in self.curve.knots]
+
+    def describe(self, vocabulary: Vocabulary, parts: np.ndarray, numbers: np.ndarray) -> None:
+        super().describe(vocabulary, parts, numbers)
+        own = np.flatnonzero((vocabulary.groups == self.group) & is_number(vocabulary.keys))
+        cycles, numbers[own] = np.divmod(vocabulary.keys[own], 100)
+        parts[own] = FIRST_CYCLE + cycles.clip(0, len(CYCLES) - 1)
+
+    def numbers(self, cells: Cells) -> np.ndarray:
+        return cells.keys
+
+    def to_document(self) -> dict[str, Any]:
+        own = {"formats": self.formats, "cycles": list(self.cycles), "span": np.array(self.span)}
+        return {**super().to_document(), **own}
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
+        formats, cycles = list(map(str, document["formats"])), tuple(document["cycles"])
+        require(formats and set(cycles) <= set(CYCLES), "date formats")
+        require_array(document["span"], np.float64, (2,), "span of times")
+        span = tuple(document["span"].tolist())
+        return super().from_document(document, formats=formats, cycles=cycles, span=span)

@@ -1,0 +1,139 @@
+"""Pretrained embeddings, and other lists of numbers of one length."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..._kernels.rows import Rows
+from ..._validation import require, require_array
+from ..cells import Cells, is_name
+from ..curve import NO_FEATURE
+from ..notation import Notation
+from ..space import LINE
+from ..tags import BRACKETS, read_lists
+from ..vocabulary import Reservations, Vocabulary
+from .field import Field
+
+ENERGY = 2.0  # the mean squared length of a vector's values, where an id has 1
+REACH = 8.0  # standard deviations, beyond which a component is wild
+
+
+def read_vectors(cells: Cells, separator: str) -> Cells:
+    """Return lists of numbers, from lists or from text."""
+    if cells.offsets is None and not len(cells.present):
+        return Cells("number", np.zeros(0), cells.texts, np.zeros(len(cells.keys) + 1, np.int64))
+    if cells.offsets is None and cells.family == "text":
+        cells = read_lists(cells, separator, "".join(BRACKETS))
+    cells = Notation().read(cells)
+    if cells.offsets is None or cells.weights is not None:
+        raise TypeError("it should hold a list of numbers in each cell")
+    if (words := np.flatnonzero(is_name(cells.keys))).size:
+        texts = set(cells.take(words).distinct_texts()[0]) - {"nan", "NaN", "None", "null"}
+        if texts:
+            raise ValueError(f"a vector holds {min(texts)!r}, which is not a number")
+        cells.keys[words] = np.nan
+    return cells
+
+
+def as_matrix(cells: Cells, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the vectors that are there as rows, and which cells hold one."""
+    assert cells.offsets is not None
+    lengths = np.diff(cells.offsets)
+    present = lengths > 0
+    if (wrong := lengths[present & (lengths != width)]).size:
+        raise ValueError(f"its vectors should have {width} numbers, and one has {wrong[0]}")
+    matrix = cells.keys.reshape(-1, width)
+    if cells.picks is None:
+        return matrix, present
+    return matrix[(np.cumsum(present) - 1)[cells.picks[present[cells.picks]]]], present[cells.picks]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Vector(Field):
+    """A feature for each component, with the value `clip((x - centre) * scale, -limit, limit)`.
+
+    A missing component is at its centre, and a missing vector has the unknown feature.
+    """
+
+    centres: np.ndarray
+    scales: np.ndarray
+    limit: float = 1e18
+    separator: str = ""
+    first: int = NO_FEATURE
+
+    counted: ClassVar[bool] = False
+
+    @classmethod
+    def fit(cls, matrix: np.ndarray, keep_angles: bool, **common: Any) -> Self:
+        """Standardise each component, or with `keep_angles` scale them all alike."""
+        matrix, width = np.ma.masked_invalid(matrix), matrix.shape[1]
+        if keep_angles or len(matrix) < 20:
+            centres, squares = np.zeros(width), np.full(width, np.mean(matrix.filled(0) ** 2))
+        else:
+            centres, squares = matrix.mean(axis=0).filled(0), matrix.var(axis=0).filled(0)
+        size = (ENERGY / width) ** 0.5
+        scales = size / np.sqrt(
+            np.where(squares > 1e-12 * squares.max(), squares, squares.max() or 1)
+        )
+        limit = size * (max(REACH, width**0.5) if keep_angles else REACH)
+        return cls(centres=centres, scales=scales, limit=limit, **common)
+
+    def parse(self, cells: Cells) -> Cells:
+        matrix, present = as_matrix(read_vectors(cells, self.separator), len(self.scales))
+        offsets = np.append(0, np.cumsum(present)) * len(self.scales)
+        return Cells("number", matrix.ravel(), cells.texts, offsets)
+
+    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+        matrix, present = as_matrix(cells, width := len(self.scales))
+        scaled = matrix - self.centres
+        scaled *= self.scales
+        values = scaled.clip(-self.limit, self.limit, scaled).astype(np.float32).ravel()
+        values[np.isnan(values)] = 0
+        features = np.tile(np.arange(self.first, self.first + width, dtype=np.uint32), len(matrix))
+        if not present.all():
+            gaps = np.cumsum(present)[~present] * width
+            features, values = np.insert(features, gaps, self.unknown), np.insert(values, gaps, 1)
+        offsets = np.append(0, np.cumsum(np.where(present, width, 1)))
+        return Rows(offsets, features, values, vocabulary.fields)
+
+    def with_features(self, reservations: Reservations) -> Self:
+        field = super().with_features(reservations)
+        if self.first != NO_FEATURE:
+            return field
+        labels = [f"[{component}]" for component in range(len(self.scales))]
+        return replace(field, first=int(reservations.take(self.group, labels)[0]))
+
+    def reserved_features(self) -> list[int]:
+        return [*super().reserved_features(), self.first, self.first + len(self.scales) - 1]
+
+    def describe(self, vocabulary: Vocabulary, parts: np.ndarray, numbers: np.ndarray) -> None:
+        parts[self.first : self.first + len(self.scales)] = LINE
+
+    def numbers(self, cells: Cells) -> np.ndarray:
+        matrix, present = as_matrix(cells, len(self.scales))
+        numbers = np.full((len(present), len(self.scales)), np.nan)
+        numbers[present] = matrix
+        return numbers
+
+    @property
+    def shared_as(self) -> Any:
+        return len(self.scales)
+
+    def to_document(self) -> dict[str, Any]:
+        own = {"centres": self.centres, "scales": self.scales, "limit": self.limit}
+        return {**super().to_document(), **own, "separator": self.separator, "first": self.first}
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
+        arrays = {name: document[name] for name in ("centres", "scales")}
+        for name, array in arrays.items():
+            require_array(array, np.float64, (len(arrays["scales"]),), name)
+        first, separator = document["first"], str(document["separator"])
+        require(
+            type(first) is int and len(arrays["scales"]) and len(separator.encode()) < 2, "vector"
+        )
+        limit = float(document["limit"])
+        return super().from_document(
+            document, **arrays, limit=limit, separator=separator, first=first
+        )

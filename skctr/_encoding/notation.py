@@ -1,0 +1,149 @@
+"""Numbers that are written as text, such as "$1,234.50", "12,5 %" and "(300)"."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+from itertools import compress
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._validation import require
+from .cells import Cells, is_name, is_number
+
+MOST_MARKERS = 12  # distinct words, such as "?" and "n.a.", that a column may use for missing
+_BLANKS = " \t\r\n\u00a0\u202f"
+_GAP = f"[{_BLANKS}]*"
+_PLAIN = r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_CURRENCY = r"[A-Z]{0,2}\$|[\u00a2-\u00a5\u20a0-\u20bf]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|Rs\.?|kr\.?)"
+_UNITS = re.compile(
+    rf"{_GAP}[-+\u2212(]?{_GAP}({_CURRENCY})?{_GAP}[-\u2212]?[\d.,'\u2019{_BLANKS}]*\d"
+    rf"{_GAP}([^\d.,()\[\]|;:{_BLANKS}-][^\d()]{{0,11}}?)?\)?{_GAP}"
+)
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+DIGIT = re.compile("[0-9]")
+
+
+class Notation(NamedTuple):
+    decimal: str = "."
+    grouped: bool = False  # it may have thousands separators, units and brackets for a minus
+    prefix: str = ""
+    suffix: str = ""
+
+    @property
+    def thousands(self) -> str:
+        return "," if self.decimal == "." else "."
+
+    def parse(self, texts: list[str]) -> np.ndarray:
+        """Return the number that each text spells, or NaN."""
+        # Few texts differ once their digits are zeros, so the pattern has little to match.
+        shapes = join_texts(texts).encode().translate(_AS_ZEROS).split(b"\0")
+        fits = {shape: bool(_pattern(self).fullmatch(shape.decode())) for shape in set(shapes)}
+        valid = list(map(fits.__getitem__, shapes))[: len(texts)]
+        kept, numbers = "\0".join(compress(texts, valid)), np.full(len(texts), np.nan)
+        if self.grouped:
+            for mark in (self.prefix, self.suffix, self.thousands, *"'\u2019)", *_BLANKS):
+                kept = kept.replace(mark, "")
+            kept = kept.replace("(", "-").replace("\u2212", "-").replace(",", ".")
+        if kept:
+            numbers[np.array(valid)] = list(map(float, kept.split("\0")))
+        return np.where(is_number(numbers), numbers, np.nan)
+
+    def read(self, cells: Cells) -> Cells:
+        """Give the cells that spell numbers the keys of those numbers."""
+        # With a decimal comma, even the key of "1.234" is not yet the number that it stands for.
+        unread = cells.present if self.decimal == "," else np.flatnonzero(is_name(cells.keys))
+        if cells.family != "text" or not len(unread):
+            return cells
+        texts, codes = cells.take(unread).distinct_texts()
+        numbers, keys = self.parse(texts)[codes], cells.keys.copy()
+        keys[unread] = np.where(np.isnan(numbers), keys[unread], numbers)
+        return replace(cells, keys=keys)
+
+    def to_document(self) -> dict[str, Any]:
+        return dict(zip(("decimal", "grouped", "prefix", "suffix"), self, strict=True))
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Self:
+        require(document["decimal"] in (".", ","), "decimal mark")
+        units = str(document["prefix"]), str(document["suffix"])
+        return cls(document["decimal"], bool(document["grouped"]), *units)
+
+
+def join_texts(texts: list[str]) -> str:
+    """Join texts with NUL between them, after turning any NUL inside one into a space."""
+    joined = "\0".join(texts)
+    if joined.count("\0") >= max(len(texts), 1):
+        return "\0".join([text.replace("\0", " ") for text in texts])
+    return joined
+
+
+@cache
+def _pattern(notation: Notation) -> re.Pattern[str]:
+    if not notation.grouped:
+        return re.compile(f"{_GAP}[+-]?{_PLAIN}{_GAP}", re.ASCII)
+    point, mark = re.escape(notation.decimal), f"[{notation.thousands}'\u2019 \u00a0\u202f]"
+    # The second form is the Indian one: 12,34,567.
+    whole = rf"(\d+|\d{{1,3}}({mark}\d{{3}}){{1,4}}|\d\d?(,\d\d){{1,3}},\d{{3}}(?!,))"
+    number = rf"({whole}({point}\d*)?|{point}\d+)([eE][+-]?\d+)?"
+    if notation.decimal == ",":
+        number = number.replace(r"|\d\d?(,\d\d){1,3},\d{3}(?!,)", "")
+    prefix, suffix = (f"{_GAP}({re.escape(unit)})?{_GAP}" for unit in notation[2:])
+    signed = f"[+\u2212-]{prefix}|{prefix}[\u2212-]?"
+    forms = rf"({signed}){number}{suffix}|\({prefix}{number}{suffix}\)"
+    return re.compile(f"{_GAP}({forms}){_GAP}", re.ASCII)
+
+
+def best_notation(texts: list[str], decimal: str = "") -> tuple[Notation, np.ndarray]:
+    """Return the notation that reads most of some distinct texts, and their numbers."""
+    units = [match.groups("") for match in map(_UNITS.fullmatch, texts) if match]
+    prefix, suffix = (
+        max(
+            counts := Counter(unit[side] for unit in units if unit[side]),
+            key=counts.get,
+            default="",
+        )  # type: ignore[arg-type]
+        for side in (0, 1)
+    )
+    notations = [Notation(mark, True, prefix, suffix) for mark in decimal or ".,"]
+    readings = [(notation, notation.parse(texts)) for notation in notations]
+    return min(readings, key=lambda reading: np.isnan(reading[1]).sum())
+
+
+def find_notation(texts: list[str], name: str) -> Notation | None:
+    """Return the notation of some distinct texts, or None unless they are numbers."""
+    numerals = list(filter(DIGIT.search, texts))
+    if len(texts) - len(numerals) > min(MOST_MARKERS, len(numerals) / 2) or not numerals:
+        return None
+    notation, numbers = best_notation(numerals)
+    read = ~np.isnan(numbers)
+    if read.mean() < 0.98 or _are_codes(list(compress(numerals, read)), numbers[read], notation):
+        return None
+    dotted = [text for text in numerals if "." in text]
+    grouped = all(re.search(r"(?<![\d,])[1-9]\d{0,2}\.\d{3}(?![\d,])", text) for text in dotted)
+    # A writer that prints 1.230 with its last zero would not print 999 without decimals.
+    padded = any(re.search(r"\.\d\d0", text) for text in dotted) and len(dotted) < len(numerals)
+    if notation.decimal == "." and grouped and padded:
+        raise ValueError(
+            f"the point in {dotted[0]!r} could mark decimals or thousands. Pass "
+            f"kinds={{{name!r}: 'number:.'}} for decimals, or 'number:,' for thousands"
+        )
+    return notation
+
+
+def _are_codes(texts: list[str], numbers: np.ndarray, notation: Notation) -> bool:
+    """Tell whether texts that can be read as numbers are rather codes, versions or lists."""
+    lines = "\n".join(texts)
+    if len(re.findall(r"^\s*\+?0\d|^\s*\+\d{8}", lines, re.M)) > 0.01 * len(texts):
+        return True  # postcodes and phone numbers
+    groups = re.findall(rf"\d[{notation.thousands} ](\d)\d\d", lines)
+    if len(groups) > 100 and groups.count("0") < 0.01 * len(groups):
+        return True  # a tenth of real groups of three digits start with a zero
+    decimals = re.findall(rf"{re.escape(notation.decimal)}(\d+)", lines)
+    padded = any(digits != "0" and digits.endswith("0") for digits in decimals)
+    ragged = len(set(map(len, decimals))) > 1 or len(decimals) < 0.9 * len(texts)
+    if padded and ragged and not any(re.match(r"0\d", digits) for digits in decimals):
+        # "1.10" after "1.9" is a version, and "4,20" beside "7" is a list.
+        return notation.decimal == "," or len(np.unique(numbers)) < len(numbers)
+    return False

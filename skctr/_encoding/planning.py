@@ -1,0 +1,339 @@
+"""Decide how to read each column."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._kernels.keys import LARGEST_EXACT, distinct
+from .cells import Cells, error_context, is_name, is_number, read_cells, take_cells
+from .curve import SETTLED, Curve, Line
+from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
+from .kinds.text import SHARED_SPARES
+from .kinds.vector import as_matrix, read_vectors
+from .notation import DIGIT, Notation, best_notation, find_notation
+from .numbers import Target, bins_differ, choose_kind, default_bins, raw_scales, spaced
+from .rules import CLOCK, RULES, TRUTHS
+from .settings import Settings
+from .tags import BRACKETS, SEPARATORS, find_separator, is_bracketed
+from .times import DAY, HOUR, ISO, UNITS, read_seconds, time_formats
+from .words import count_words, looks_like_text
+
+PEEK = 1000  # rows that show how a column is spelled
+FEW = 20  # distinct values, which do as ids whatever they spell
+_LARGE_SAMPLE = 100_000  # rows that show how often its values recur
+_TIME_WORDS = re.compile(r"(?i)time|date|(^|[_ ])(ts|at|epoch)($|[_ ])")
+_OPENERS = "".join(BRACKETS)
+
+
+@dataclass
+class Planner:
+    """Looks at one column. Each method that returns a field is one reading of it."""
+
+    name: str
+    position: int
+    column: Any
+    target: Target | None
+    settings: Settings
+    streaming: bool = False
+    share_text: bool = False
+
+    def plan(self, request: str = "") -> Field:
+        with error_context(self.name):
+            return (
+                replace(self._obey(request), reason="asked for in kinds=")
+                if request
+                else self._judge()
+            )
+
+    @cached_property
+    def cells(self) -> Cells:
+        return read_cells(self.column)
+
+    @cached_property
+    def sample(self) -> Cells:
+        """Some cells from all over the column, among those that are there if many are not."""
+        sample = read_cells(take_cells(self.column, spaced(len(self.column), PEEK)))
+        if sample.offsets is not None or len(sample.present) > PEEK / 4 or len(self.column) <= PEEK:
+            return sample
+        if self.cells.offsets is not None or not len(present := self.cells.present):
+            return self.cells
+        return read_cells(take_cells(self.column, present[spaced(len(present), PEEK)]))
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The distinct cells of the sample."""
+        return list(filter(None, self.sample.distinct_texts()[0]))
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        keys = read_cells(take_cells(self.column, spaced(len(self.column), _LARGE_SAMPLE))).keys
+        return np.bincount(distinct(keys[~np.isnan(keys)])[0], minlength=1)
+
+    @property
+    def _is_empty(self) -> bool:
+        return self.sample.offsets is None and not len(self.sample.present)
+
+    def _common(self, kind: str, reason: str) -> dict[str, Any]:
+        return {"name": self.name, "kind": kind, "sources": [self.position], "reason": reason}
+
+    def _obey(self, request: str) -> Field:
+        kind, _, spelling = request.partition(":")
+        holds_lists = self.sample.offsets is not None
+        if kind == "vector" or (kind == "raw" and holds_lists):
+            separators = spelling or ["", *SEPARATORS]
+            if vector := self._vector(separators, sure=True):
+                ones = np.ones_like(vector.scales)
+                return (
+                    replace(vector, centres=0 * ones, scales=ones, limit=1e18)
+                    if kind == "raw"
+                    else vector
+                )
+        elif kind == "list" or (kind == "ids" and holds_lists):
+            return self._list("", spelling or self._commonest_separator())
+        elif holds_lists:
+            raise TypeError(f"kinds= asks for {kind!r}, but it holds lists")
+        elif kind == "ids":
+            return self._ids("")
+        elif kind == "text":
+            return self._text("")
+        elif kind == "boolean":
+            if np.isin(RULES["truths"](self.sample).keys, (0, 1)).any() or self._is_empty:
+                return replace(self._ids(""), kind="boolean")
+        elif kind == "date":
+            formats = [spelling or ISO] if spelling or self._is_empty else self._time_formats(True)
+            if formats:
+                return self._time(formats)
+        elif quantity := self._stated_numbers(kind, spelling):
+            return quantity
+        example = (
+            f"such as {self.sample.texts(self.sample.present[:1])[0]!r} "
+            if len(self.sample.present)
+            else ""
+        )
+        raise ValueError(f"kinds= asks for {request!r}, but its values {example}cannot be read so")
+
+    def _stated_numbers(self, kind: str, decimal: str) -> Field | None:
+        notation = Notation()
+        if self.sample.family == "text":
+            numerals = list(filter(DIGIT.search, self.texts))
+            found = None if decimal else find_notation(self.texts, self.name)
+            notation = found or best_notation(numerals, decimal)[0]
+        cells = RULES["round"](notation.read(self.cells))
+        if self._is_empty or (cells.family != "date" and is_number(cells.keys).any()):
+            return self._quantity(cells, notation, "auto" if kind == "number" else kind, ("round",))
+        return None
+
+    def _judge(self) -> Field:
+        sample = self.sample
+        if sample.offsets is not None:
+            return self._vector([""]) or self._list("lists", "")
+        if self._is_empty:
+            return replace(self._ids("no values"), undecided=True)
+        if sample.family == "date":
+            return self._time([ISO])
+        if sample.family == "text":
+            return self._judge_text()
+        if sample.family == "number" and not sample.categorical:
+            return self._judge_numbers(Notation())
+        return self._ids(
+            {"boolean": "true and false", "binary": "bytes"}.get(sample.family, "categories")
+        )
+
+    def _judge_text(self) -> Field:
+        texts = self.texts
+        if np.mean([is_bracketed(text, _OPENERS) and _is_listed(text) for text in texts]) > 0.9:
+            return self._vector([""]) or self._list("lists written as text", "")
+        formats = self._time_formats(False)
+        if formats and formats[0] not in UNITS:
+            return self._time(formats)
+        few = len(texts) <= FEW and len(self.sample.present) >= 2 * len(texts)
+        if not few and np.mean([bool(CLOCK.fullmatch(text)) for text in texts]) > 0.9:
+            return self._quantity(
+                RULES["clock"](self.cells), None, "bins", ("clock",), "times of day"
+            )
+        if not few and (notation := find_notation(texts, self.name)):
+            is_code = self.sample.categorical and all(map(str.isdigit, texts))
+            return self._ids("categories") if is_code else self._judge_numbers(notation)
+        if vector := self._vector(SEPARATORS):
+            return vector
+        if not re.search(r"[|;,\t ]|[^\0-\x7f]", "".join(texts)) and not self.share_text:
+            return replace(self._ids("short labels or codes"), undecided=few)
+        counts = self._counts
+        recur = np.count_nonzero(counts == 1) < 0.2 * counts.sum()
+        is_text = self._is_free_text(len(counts), counts.sum())
+        separator = None if few else find_separator(texts, recur or len(texts) <= FEW)
+        # Two towers can match the words of their texts, and not the items of their lists.
+        if separator and not (separator == " " and is_text and self.share_text):
+            return self._list(f"items separated by {separator!r}", separator)
+        if is_text:
+            return self._text("words, in many different cells")
+        return replace(self._ids("labels that recur" if recur else "codes"), undecided=few)
+
+    def _is_free_text(self, n_distinct: int, n_cells: int) -> bool:
+        if not looks_like_text(self.texts) or max(map(len, self.texts)) <= 2:
+            return False
+        n_words = count_words(self.texts)
+        if self.share_text:  # even a query that recurs has to be matched with the documents
+            return n_words >= 2 or n_distinct > min(50, 0.2 * n_cells)
+        varied = n_distinct > max(50, 0.05 * n_cells)
+        return (n_words >= 2 and varied) or (n_words >= 4 and n_distinct > n_cells / 2)
+
+    def _judge_numbers(self, notation: Notation) -> Field:
+        exact, cells = self.cells, RULES["round"](notation.read(self.cells))
+        is_long = (
+            is_name(exact.keys) & (np.abs(cells.keys) >= LARGEST_EXACT) & is_number(cells.keys)
+        )
+        kind = self.settings.numeric
+        formats = self._time_formats(False) if kind == "auto" and not notation.suffix else None
+        if formats and (formats[0] not in UNITS or self._are_unix_times(cells, UNITS[formats[0]])):
+            return self._time(formats)
+        if not is_long.any():
+            return self._quantity(cells, notation, kind, ("round",))
+        n_long = len(distinct(exact.keys[is_long])[1])
+        if n_long <= 3 and is_long.mean() < 0.5 and len(is_long) > 100:  # they stand for "missing"
+            return self._quantity(
+                replace(cells, keys=np.where(is_long, exact.keys, cells.keys)), notation, kind, ()
+            )
+        unique = n_long > max(0.9 * is_long.sum(), 100)
+        if (
+            unique
+            and kind != "ids"
+            and self._follows(np.argsort(np.argsort(cells.keys)) * 10 // len(is_long))
+        ):
+            return self._quantity(cells, notation, kind, ("round",))
+        return self._ids("whole numbers too long for a float")
+
+    def _follows(self, bins: np.ndarray, rows: Any = slice(None)) -> bool:
+        """Tell whether the target differs between the bins of some rows."""
+        if self.target is None or not (seen := ~np.isnan(signal := self.target.signal[rows])).any():
+            return False
+        return bins_differ(signal[seen] - signal[seen].mean(), bins[seen])
+
+    def _are_unix_times(self, cells: Cells, per_second: float) -> bool:
+        """Tell times from ids of the same size, which recur far more often than times would."""
+        rows = np.flatnonzero(is_number(cells.keys) & (cells.keys > 0))
+        seconds, firsts = cells.keys[rows] / per_second, rows[distinct(self.cells.keys[rows])[1]]
+        if (
+            _TIME_WORDS.search(self.name)
+            or len(firsts) > 0.8 * len(rows)
+            or not (seconds % 60).any()
+        ):
+            return True
+        return self._follows(
+            (cells.keys[firsts] / per_second % DAY // (3 * HOUR)).astype(int), firsts
+        )
+
+    def _time_formats(self, sure: bool) -> list[str] | None:
+        return time_formats(self.sample, lambda: self.cells, self.name, sure)
+
+    def _commonest_separator(self) -> str:
+        texts = self.texts if self.sample.family == "text" and self.sample.offsets is None else []
+        if not texts or np.mean([is_bracketed(text, _OPENERS) for text in texts]) > 0.5:
+            return ""
+        shares = {mark: np.mean([mark in text.strip() for text in texts]) for mark in SEPARATORS}
+        return next(mark for mark, share in shares.items() if share >= 0.2 * max(shares.values()))
+
+    def _ids(self, reason: str) -> Ids:
+        sample, kind, rules = self.sample, "ids", ["subseconds"]
+        if sample.family == "text":
+            has_truths = any(text.strip() in TRUTHS for text in self.texts)
+        else:
+            has_truths = bool(np.isin(sample.keys[sample.present], (0, 1)).all())
+        rules += ["truths"] * has_truths
+        rules += ["refuse_rounded"] * (
+            sample.family == "number" and bool(is_name(sample.keys).any())
+        )
+        if reason and has_truths and RULES["truths"](sample).family == "boolean":
+            kind, reason = "boolean", "true and false"
+        return Ids(
+            **self._common(kind, reason), rules=tuple(rules), n_buckets=self.settings.n_buckets
+        )
+
+    def _list(self, reason: str, separator: str) -> List:
+        field = List(**self._common("list", reason), rules=("subseconds",), separator=separator)
+        weights = field.parse(self.sample).weights
+        scale = 1.0 if weights is None else float(raw_scales(np.nanmean(weights**2)))
+        return replace(field, scale=scale, n_buckets=self.settings.n_buckets)
+
+    def _text(self, reason: str) -> Text:
+        n_spares = SHARED_SPARES if self.share_text else 1
+        return Text(**self._common("text", reason), n_spares=n_spares, whole=not self.share_text)
+
+    def _vector(self, separators: Any, sure: bool = False) -> Vector | None:
+        for separator in separators:
+            if separator and not (self.sample.family == "text" and separator in self.texts[0]):
+                continue
+            try:
+                cells = read_vectors(self.sample, separator)
+                width = int(np.diff(np.asarray(cells.offsets)).max())
+                matrix = as_matrix(cells, width)[0] if width else np.zeros((0, 0))
+            except (TypeError, ValueError):
+                if sure and self.sample.offsets is not None:
+                    raise
+                continue
+            fractions = (np.abs(matrix - np.rint(matrix)) > 0).any()
+            quantised = width >= 16 and (matrix < -1).any() and np.abs(matrix).max() <= 128
+            if width and (sure or (width > 1 and (fractions or quantised))):
+                common = self._common("vector", f"lists of {width} numbers")
+                return Vector.fit(matrix, self.share_text, **common, separator=separator)
+        return None
+
+    def _time(self, formats: list[str]) -> Time:
+        seconds = read_seconds(self.cells, formats)
+        spelled = "" if formats == [ISO] else f" written as {' or '.join(formats)}"
+        field = Time(**self._common("date", f"times{spelled}"), formats=formats)
+        # Most trends do not last, so a chance of a click stays where the last rows left it.
+        goes_on = self.target is not None and not self.target.bounded
+        return replace(
+            field.covering(seconds[~np.isnan(seconds)]), curve=self._curve(seconds, goes_on)
+        )
+
+    def _curve(self, keys: np.ndarray, goes_on: bool = True) -> Curve:
+        rows = np.flatnonzero(is_number(keys))
+        if not len(rows) or (self.streaming and len(rows) < SETTLED):
+            return Curve.unsettled(self.settings.n_bins)
+        n_bins = self.settings.n_bins or default_bins(len(keys))
+        return Curve.fit(keys[rows], self.target and self.target.take(rows), n_bins, goes_on)
+
+    def _quantity(
+        self,
+        cells: Cells,
+        notation: Notation | None,
+        kind: str,
+        rules: tuple[str, ...],
+        reason: str = "",
+    ) -> Field:
+        present = is_number(cells.keys)
+        numbers, undecided, reason = cells.keys[present], False, reason or f"numeric={kind!r}"
+        if kind == "auto" and self.streaming and len(numbers) < SETTLED:
+            kind, undecided, reason = "both", True, "numbers, in too small a first chunk to judge"
+        elif kind == "auto":
+            signal = None if self.target is None else self.target.signal[present]
+            kind, reason = choose_kind(
+                numbers, signal, self.settings.n_bins or default_bins(len(present))
+            )
+        if kind == "ids":
+            return replace(
+                self._ids(reason),
+                undecided=len(self.texts) <= FEW and self.settings.numeric == "auto",
+            )
+        if kind == "raw":
+            curve = Curve(
+                Line(
+                    slope=float(raw_scales(np.sum(numbers**2) / max(np.count_nonzero(numbers), 1)))
+                )
+            )
+        else:
+            curve = self._curve(cells.keys)
+        reason += ", written as text" * (self.sample.family == "text")
+        common = self._common(kind, reason)
+        return Quantity(**common, rules=rules, notation=notation, curve=curve, undecided=undecided)
+
+
+def _is_listed(text: str) -> bool:
+    """Tell a printed tuple from a number in brackets, or a remark such as "(not set)"."""
+    text = text.strip()
+    return text[0] != "(" or "," in text or text == "()"

@@ -1,0 +1,82 @@
+"""Notice when unseen ids are known ones in another type or spelling, such as 42 for "00042"."""
+
+import re
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels.keys import NOT_FOUND
+from .cells import Cells, is_name, is_number
+from .kinds import Field
+from .notation import DIGIT
+from .vocabulary import RESERVED, Vocabulary
+
+N_CHECKED = 256  # rows of a batch
+_N_KNOWN = 2000  # the earliest features of a field, which are its most frequent
+_NUMERAL = re.compile(r"\+?0*(\d+?)(?:\.0*)?")
+
+
+class _Known(NamedTuple):
+    by_loose_form: dict[str, str]
+    are_names: set[bool]
+
+
+def _loose_form(text: str) -> str:
+    text = text.strip().casefold()
+    return numeral[1] if (numeral := _NUMERAL.fullmatch(text)) else text
+
+
+def _known(group: int, vocabulary: Vocabulary) -> _Known:
+    if group not in vocabulary.spellings:
+        features = np.flatnonzero(vocabulary.groups == group)
+        features = features[~(vocabulary.keys[features] >= RESERVED)][:_N_KNOWN]
+        keys, texts = vocabulary.keys[features], vocabulary.spell(features)
+        forms = {_loose_form(text): text for text in texts}
+        if len(forms) < len(texts):  # training told such spellings apart, so they are other ids
+            forms = {}
+        vocabulary.spellings[group] = _Known(forms, set(is_name(keys[~np.isnan(keys)])))
+    return vocabulary.spellings[group]
+
+
+def are_unusual(shares: np.ndarray, unknowns: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    """Tell which fields have a share of unseen values well above their rare values' in training."""
+    usual = vocabulary.counts[unknowns] / max(vocabulary.n_rows, 1)
+    return shares > np.minimum(1.5 * usual + 0.05, 0.9)
+
+
+def check_spelling(field: Field, cells: Cells, vocabulary: Vocabulary) -> None:
+    keys = cells.keys[:N_CHECKED]
+    unseen = (vocabulary.find(field.group, keys) == NOT_FOUND) & ~np.isnan(keys)
+    if len(unseen := np.flatnonzero(unseen & is_name(keys) if field.curve else unseen)):
+        n_cells = np.count_nonzero(~np.isnan(keys))
+        warn_if_respelled(field, cells.texts(unseen), keys[unseen], n_cells, vocabulary)
+
+
+def warn_if_respelled(
+    field: Field, texts: list[str], keys: np.ndarray, n_cells: int, vocabulary: Vocabulary
+) -> None:
+    """Look at the unseen values among `n_cells` cells."""
+    if getattr(field, "n_buckets", None):
+        return
+    known = _known(field.group, vocabulary)
+    twins = [(text, known.by_loose_form.get(_loose_form(text), text)) for text in texts]
+    twins = [(text, twin) for text, twin in twins if twin != text]
+    if twins and len(twins) >= 0.05 * n_cells:
+        change = f"holds {twins[0][0]!r} where training had {twins[0][1]!r}"
+    elif field.curve:
+        if sum(bool(DIGIT.search(text)) for text in texts) <= n_cells / 2:
+            return
+        change = f"holds {texts[0]!r}, which is not a number as they were written in training"
+    elif len(texts) >= max(20, 0.9 * n_cells) and known.are_names == set(is_number(keys)) != {
+        True,
+        False,
+    }:
+        was = "text" if True in known.are_names else "numbers"
+        change = f"holds values such as {texts[0]!r} where training had only {was}"
+    else:
+        return
+    advice = (
+        "Such values count as unseen. Give the column the type and spelling that it had in fit."
+    )
+    warnings.warn(f"Column {field.name!r} {change}. {advice}", stacklevel=2)

@@ -1,0 +1,75 @@
+"""Steps that change which cells are the same value. A field names the ones that it uses."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .._kernels.keys import LARGEST_EXACT
+from .cells import Cells, is_name, is_number
+from .keys import byte_keys
+from .vocabulary import name_keys, tags_of
+
+TRUTHS = {
+    form: float(word == "true")
+    for word in ("true", "false")
+    for form in (word, word.title(), word.upper())
+}
+CLOCK = re.compile(r"\s*(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*([AP]M)?\s*", re.IGNORECASE)
+
+
+def _respelled(cells: Cells, number_of: Callable[[str], float]) -> Cells:
+    """Give each text the key of its number, unless that is NaN."""
+    if cells.family != "text":
+        return cells
+    texts, codes = cells.distinct_texts()
+    numbers = np.array(list(map(number_of, texts)), float)[codes]
+    return replace(cells, keys=np.where(np.isnan(numbers), cells.keys, numbers))
+
+
+def _truths(cells: Cells) -> Cells:
+    read = _respelled(cells, lambda text: TRUTHS.get(text.strip(), np.nan))
+    changed = read is not cells and is_name(cells.keys).any() and not is_name(read.keys).any()
+    return replace(read, family="boolean") if changed else read
+
+
+def _hours(text: str) -> float:
+    if not (match := CLOCK.fullmatch(text)):
+        return np.nan
+    hours, minutes, seconds = (float(part or 0) for part in match.groups()[:3])
+    if match[4]:
+        hours = hours % 12 + 12 * (match[4].upper() == "PM")
+    return hours + minutes / 60 + seconds / 3600
+
+
+def _subseconds(cells: Cells) -> Cells:
+    if cells.nanoseconds is None or not (finer := cells.nanoseconds > 0).any():
+        return cells
+    digests = tags_of(0, cells.keys) + tags_of(1, cells.nanoseconds)
+    return replace(
+        cells, keys=np.where(finer & ~np.isnan(cells.keys), name_keys(digests), cells.keys)
+    )
+
+
+def _refuse_rounded(cells: Cells) -> Cells:
+    if (np.abs(cells.keys[is_number(cells.keys)]) > LARGEST_EXACT).any():
+        raise ValueError("its long ids were rounded to floats; read it as Int64, UInt64 or text")
+    return cells
+
+
+def _escape_bytes(cells: Cells) -> Cells:
+    if cells.family != "binary":
+        return cells
+    texts, codes = cells.distinct_texts()
+    return replace(cells, keys=byte_keys(list(map(str.encode, texts)))[codes])
+
+
+RULES: dict[str, Callable[[Cells], Cells]] = {
+    "truths": _truths,  # "True" is True
+    "clock": lambda cells: _respelled(cells, _hours),  # "13:30" is 13.5
+    "subseconds": _subseconds,  # times that differ by less than a second are different ids
+    "round": lambda cells: cells if cells.rounded is None else replace(cells, keys=cells.rounded),
+    "refuse_rounded": _refuse_rounded,
+    "escape_bytes": _escape_bytes,  # bytes that are not UTF-8 are the text "\xff"
+}

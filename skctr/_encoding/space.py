@@ -1,0 +1,127 @@
+"""What the rest of the package may know about the features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._kernels.rows import Rows
+from .cells import is_number
+from .times import CYCLES
+from .vocabulary import RESERVED, Vocabulary
+
+# The parts of a field. Each has a learned prior of its own.
+PART_NAMES = ("level", "knot", "line", *CYCLES, "ngram")
+LEVEL, KNOT, LINE, FIRST_CYCLE = range(4)
+NGRAM = PART_NAMES.index("ngram")
+N_PRIOR_GROUPS = len(PART_NAMES)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSpace:
+    """A read-only view of an encoding as it is now. Arrays are worked out when first needed."""
+
+    layout: Any
+    vocabulary: Vocabulary
+    crosses: list[list[int]]  # the member fields of each
+
+    @property
+    def n_features(self) -> int:
+        return len(self.vocabulary)
+
+    @property
+    def n_plain_fields(self) -> int:
+        return len(self.layout.fields)
+
+    @property
+    def n_fields(self) -> int:
+        return self.n_plain_fields + len(self.crosses)
+
+    @property
+    def inferred(self) -> bool:
+        """Tell whether the fields were guessed from a sparse matrix."""
+        return self.layout.inferred
+
+    @property
+    def fields(self) -> np.ndarray:
+        return self.vocabulary.fields
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.vocabulary.counts
+
+    @cached_property
+    def names(self) -> list[str]:
+        plain = [field.name for field in self.layout.fields]
+        return plain + [" & ".join(plain[member] for member in cross) for cross in self.crosses]
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        return [field.kind for field in self.layout.fields] + ["cross"] * len(self.crosses)
+
+    @cached_property
+    def unknowns(self) -> np.ndarray:
+        """Each field's feature for rare and unseen values, or -1."""
+        return np.array([field.unknown for field in self.layout.fields] + [-1] * len(self.crosses))
+
+    @cached_property
+    def unknown_groups(self) -> np.ndarray:
+        """The prior group that each field's unknown feature should resemble."""
+        parts = np.where(np.array(self.kinds) == "bins", KNOT, LEVEL)
+        return N_PRIOR_GROUPS * np.arange(self.n_fields) + parts
+
+    @cached_property
+    def is_level(self) -> np.ndarray:
+        """Which features stand for a value that was seen, rather than being reserved."""
+        return ~(self.vocabulary.keys >= RESERVED)
+
+    @cached_property
+    def _described(self) -> tuple[np.ndarray, np.ndarray]:
+        keys = self.vocabulary.keys
+        parts, numbers = np.zeros(len(keys), np.uint8), np.where(is_number(keys), keys, np.nan)
+        for field in self.layout.fields:
+            field.describe(self.vocabulary, parts, numbers)
+        return parts, numbers
+
+    @property
+    def parts(self) -> np.ndarray:
+        """Each feature's place in `PART_NAMES`."""
+        return self._described[0]
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """A knot's position, a calendar part's value or a numeric id, and otherwise NaN."""
+        return self._described[1]
+
+    @cached_property
+    def prior_groups(self) -> np.ndarray:
+        return N_PRIOR_GROUPS * self.fields.astype(np.intp) + self.parts
+
+    @cached_property
+    def scales(self) -> np.ndarray | None:
+        """What each feature's value is multiplied by for training, unless all are 1."""
+        return self.layout.scales(self.vocabulary)
+
+    def quantile_inputs(self, field: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return features and levels such that the sum of value * level is a quantile less 0.5."""
+        own = self.layout.fields[field] if field < self.n_plain_fields else None
+        if own is None or own.kind not in ("bins", "both", "raw"):
+            return np.zeros(0, np.intp), np.zeros(0)
+        features = [own.curve.line_feature] if own.kind == "raw" else own.curve.features
+        levels = np.linspace(0.5, -0.5, len(features))[::-1] / own.curve.bend
+        return np.array(features, np.intp), levels
+
+    @cached_property
+    def _fields_without_lines(self) -> np.ndarray:
+        curves = [field.curve for field in self.layout.fields]
+        lines = [curve.line_feature for curve in curves if curve.line.slope and len(curve.knots)]
+        if not lines:
+            return self.fields
+        fields = self.fields.copy()
+        fields[lines] = self.n_fields
+        return fields
+
+    def without_lines(self, rows: Rows) -> Rows:
+        """Put the quantities' lines in a field past the last, for code that wants their knots."""
+        return rows._replace(fields=self._fields_without_lines)

@@ -1,0 +1,103 @@
+"""Lists that are written as text, such as "a|b|c", "12 7 93" and "['a', 'b']"."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from .._kernels.jit import read_only
+from .._kernels.keys import text_keys
+from .cells import Cells, read_cells
+from .keys import as_lists, objects
+from .notation import DIGIT, join_texts
+
+SEPARATORS = "|;,\t "
+BRACKETS = {"[": "]", "(": ")", "{": "}"}
+_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
+_WEIGHTED = re.compile(r"""(?:'([^']*)'|"([^"]*)"|([^\s,:(\[{]+))\s*[:,]\s*(-?[\d.]+(?:e-?\d+)?)""")
+
+
+def is_bracketed(text: str, openers: str) -> bool:
+    text = text.strip()
+    return len(text) > 1 and text[0] in openers and text[-1] == BRACKETS[text[0]]
+
+
+def split_at(texts: list[str], separator: str) -> Cells:
+    """Return the items of each text, without the spaces around them and without empty ones."""
+    data = f"\0{join_texts(texts)}\0".encode()
+    text = np.frombuffer(data, np.uint8)
+    marks = np.flatnonzero((text == 0) | (text == ord(separator)))
+    starts, ends = marks[:-1] + 1, marks[1:].copy()
+    for edges, look, step in ((starts, 0, 1), (ends, -1, -1)):
+        padded = np.flatnonzero(text[edges + look] == ord(" "))
+        while len(padded := padded[starts[padded] < ends[padded]]):
+            edges[padded] += step
+            padded = padded[text[edges[padded] + look] == ord(" ")]
+    filled = starts < ends
+    owners = np.cumsum(text[marks[:-1]] == 0)[filled] - 1
+    starts, ends = starts[filled], ends[filled]
+    # Every other stretch between these offsets is an item.
+    offsets = np.append(np.column_stack([starts, ends]), len(data))
+    keys = np.empty(len(offsets) - 1)
+    text_keys(text, read_only(offsets), 0, keys)
+
+    def spell(positions: np.ndarray) -> list[str]:
+        spans = zip(starts[positions].tolist(), ends[positions].tolist(), strict=True)
+        return [data[start:end].decode() for start, end in spans]
+
+    items = Cells("text", keys[::2].copy(), spell)
+    return as_lists(items, np.bincount(owners, minlength=len(texts)))
+
+
+def _bracketed_items(text: str, openers: str) -> list:
+    if not is_bracketed(text, openers):
+        return [text] if text else []
+    inside = text.strip()[1:-1]
+    has_pairs = inside.startswith("(") or (
+        "{" in text and re.match(r"""(['"]).*?\1:|\d+:""", inside)
+    )
+    if has_pairs and "{" in openers and (pairs := _WEIGHTED.findall(inside)):
+        return [("".join(name), float(weight)) for *name, weight in pairs]
+    return list(map("".join, _ITEM.findall(inside)))
+
+
+def read_lists(cells: Cells, separator: str, openers: str) -> Cells:
+    """Split text at the separator or, without one, as Python prints a list, tuple, set or dict."""
+    texts, picks = cells.distinct_texts()
+    if separator:
+        return replace(split_at(texts, separator), picks=picks)
+    joined = join_texts(texts)
+    if openers and re.fullmatch(r"(?:(?:\[[^][\0'\"(]*+\])?(?:\0|\Z))*+", joined):  # nothing quoted
+        bare = joined.translate(str.maketrans("[],\n\t\r", " " * 6))
+        return replace(split_at(bare.split("\0"), " "), picks=picks)
+    lists = objects([_bracketed_items(text, openers) for text in texts])
+    return replace(read_cells(lists), picks=picks)
+
+
+def find_separator(texts: list[str], repeated: bool) -> str | None:
+    """Return what separates the items of some distinct texts, or None unless they are lists.
+
+    `repeated` says that whole cells recur, so that they would also do as ids.
+    """
+    for separator in SEPARATORS:
+        lists = [[item for item in map(str.strip, text.split(separator)) if item] for text in texts]
+        lists = list(filter(None, lists))
+        if sum(len(items) > 1 for items in lists) < max(0.15 * len(texts), 2):
+            continue
+        counts = Counter(chain.from_iterable(lists))
+        items = list(counts.elements())
+        are_codes = np.mean([" " not in item and bool(DIGIT.search(item)) for item in items]) > 0.9
+        once = sum(count == 1 for count in counts.values()) / len(items)
+        # Prose has commas and spaces too, but it keeps bringing new words.
+        if not are_codes and once > {" ": 0.01, ",": 0.25}.get(separator, 0.9):
+            continue
+        if not repeated:
+            return separator
+        # "Austin, TX" and "JFK|LAX" are not lists: a list's items come in any place and number.
+        firsts, later = {own[0] for own in lists}, [item for own in lists for item in own[1:]]
+        moved = np.mean([item in firsts for item in later])
+        if len(set(map(len, lists))) > 1 and (moved > 0.3 or (are_codes and separator != " ")):
+            return separator
+    return None

@@ -1,0 +1,184 @@
+"""Times that are written as text or as numbers, and their parts on the calendar."""
+
+import re
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from .cells import Cells, is_name, read_cells
+from .notation import DIGIT, MOST_MARKERS
+
+ISO = "ISO8601"
+HOUR, DAY = 3600, 86_400
+CYCLES = ("month", "day", "weekday", "hour")
+UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_LIKELY_SECONDS = 6e8, 2.5e9  # 1989 to 2049: a column of numbers that all lie here holds times
+_POSSIBLE_SECONDS = -1e10, 1e10
+_PACKED = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?|\d{8}T\d{4}.*")
+_LIKE_A_DATE = re.compile(
+    r"(\d{1,4}[-/]\d\d?[-/]\d{1,4}|\d\d?\.\d\d?\.\d{4}|(\d\d){1,2}\.\d\d\.\d\d)([ T,].*)?"
+    r"|(19|20)\d\d[-/][01]\d|\d{8}T\d{4}.*"
+    r"|(?=.{6,40}$).*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d\d.*",
+    re.IGNORECASE,
+)
+_SHORT_YEAR = re.compile(r"^(\d\d?([-/. ])\w+\2)(\d\d)\b")
+_UTC_OFFSET = r"(:\d\d(?:\.\d+)?)\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+
+
+def _local(texts: list[str]) -> pd.Series:
+    """Drop any time zone, as a time is read on its own clock."""
+    return pd.Series(texts, dtype=str).str.strip().str.replace(_UTC_OFFSET, r"\1", regex=True)
+
+
+def parse_texts(texts: list[str], formats: list[str]) -> np.ndarray:
+    """Return the seconds since 1970 of each text, by the first format that fits it, or NaN."""
+    local, seconds = _local(texts), np.full(len(texts), np.nan)
+    dated = np.array(local.str.contains("[0-9]"))  # pandas would read "now" and "today"
+    for form in formats:
+        if (unread := np.isnan(seconds) & dated).any():
+            times = pd.to_datetime(
+                local[unread], format=form, errors="coerce", utc=True, cache=False
+            )
+            seconds[unread] = read_cells(times.array).keys
+    if "%y" in "".join(formats):  # Python puts 50 to 68 in the future, where no data lies
+        seconds[seconds > _LIKELY_SECONDS[1]] -= 36_525 * DAY
+    return seconds
+
+
+def read_seconds(cells: Cells, formats: list[str]) -> np.ndarray:
+    """Return each cell's seconds since 1970. Words such as "unknown", 0 and -1 are missing."""
+    if cells.offsets is not None:
+        raise TypeError("it should hold dates, not lists")
+    if cells.family == "date" or np.isnan(cells.keys).all():
+        return cells.keys
+    unit = UNITS.get(formats[0])
+    if cells.family == "number" and formats == [ISO]:
+        raise TypeError("it should hold dates, not numbers")
+    if unit and cells.family == "number":
+        numbers = cells.keys if cells.rounded is None else cells.rounded
+        seconds = np.floor(np.where(np.isin(numbers, (0, -1)), np.nan, numbers) / unit)
+        wrong = (seconds < _POSSIBLE_SECONDS[0]) | (seconds > _POSSIBLE_SECONDS[1])
+        if wrong.sum() > (~np.isnan(seconds)).sum() / 2:
+            raise ValueError(f"{numbers[wrong][0]:.0f} is not a Unix time in {formats[0]!r}")
+        return np.where(wrong, np.nan, seconds)
+    texts, codes = cells.distinct_texts()
+    if cells.family == "number":
+        texts = [text.removesuffix(".0") for text in texts]
+    if unit:
+        digits = np.array([bool(re.fullmatch(r"-?\d+(\.\d*)?", text)) for text in texts])
+        seconds = parse_texts(np.where(digits, "", texts).tolist(), [ISO])
+        seconds[digits] = read_seconds(read_cells(np.array(texts)[digits].astype(float)), formats)
+    else:
+        seconds = parse_texts(texts, list(dict.fromkeys([*formats, ISO])))
+    wrong = [at for at in np.flatnonzero(np.isnan(seconds)) if re.search("[2-9]", texts[at])]
+    if np.isin(codes, wrong).sum() > len(cells.present) / 2:
+        form = formats[0] if "%" in formats[0] else "%Y-%m-%d %H:%M"
+        example = pd.Timestamp("2024-01-31 13:05").strftime(form)
+        raise ValueError(f"{texts[wrong[0]]!r} is not a date such as {example}")
+    return seconds[codes]
+
+
+def _guess(text: str, dayfirst: bool) -> str | None:
+    """Return pandas' guess at the format, with the day and the month in the given order."""
+    full = _SHORT_YEAR.sub(r"\g<1>20\3", text)
+    full = re.sub(r"(?i)\d\d?(:\d\d(:\d\d)?\s*)[AP]M$", r"10\1AM", full)  # it knows only mornings
+    with warnings.catch_warnings(action="ignore"):
+        form = guess_datetime_format(full)
+    if not form or "%Y" not in form or not re.search("%[mbB]", form):
+        return None
+    if not form.startswith("%Y"):
+        form = re.sub(r"%[dm](\W)%[dm]", r"%d\1%m" if dayfirst else r"%m\1%d", form)
+        form = form.replace("%m.%d", "%d.%m")  # nobody puts the month first with points
+    return form.replace("%Y", "%y") if _SHORT_YEAR.match(text) else form
+
+
+def _formats(dates: list[str], dayfirst: bool) -> list[str]:
+    formats = [ISO] if any(map(_ISO_DATE.fullmatch, dates)) else []
+    for _ in range(8):
+        unread = np.flatnonzero(np.isnan(parse_texts(dates, formats)))
+        guesses = (_guess(dates[at], dayfirst) for at in unread[:20])
+        if not (guess := next((form for form in guesses if form and form not in formats), None)):
+            break
+        formats.append(guess)
+    return formats
+
+
+def _text_formats(
+    texts: list[str], column: Callable[[], Cells], name: str, sure: bool
+) -> list[str] | None:
+    """Return the formats of a column from some of its distinct texts, or None if not dates."""
+    dates = list(filter(DIGIT.search, texts))
+    if not dates or (len(texts) - len(dates) > min(MOST_MARKERS, len(dates)) and not sure):
+        return None
+    alike = [bool(_LIKE_A_DATE.fullmatch(text.strip())) for text in dates[:50]]
+    if not sure and np.mean(alike) < 0.9:
+        return None
+    dates = _local(dates).tolist()
+    readings = [_formats(dates, dayfirst) for dayfirst in (False, True)]
+    for every in (False, True):  # one date in the whole column may settle the order
+        dates = column().distinct_texts()[0] if every else dates
+        times = [parse_texts(dates, formats) for formats in readings]
+        shares = [np.mean(~np.isnan(own)) for own in times]
+        if not every and max(shares) < (0.5 if sure else 0.95):
+            return None
+        if readings[0] == readings[1] or shares[0] != shares[1]:
+            return readings[int(np.argmax(shares))]
+    example = dates[int(np.argmax(np.nan_to_num(np.abs(times[0] - times[1]))))]
+    by_month, by_day = (
+        next(form for form in own if form not in other) for own, other in (readings, readings[::-1])
+    )
+    raise ValueError(
+        f"{example!r} could have the month or the day first. Pass "
+        f"kinds={{{name!r}: 'date:{by_month}'}} for the month, or 'date:{by_day}' for the day"
+    )
+
+
+def _number_formats(numbers: np.ndarray, sure: bool) -> list[str] | None:
+    """Return how some distinct numbers spell times, such as 20240131 or Unix seconds, or None."""
+    numbers = numbers[(numbers != 0) & (numbers != -1) & ~is_name(numbers)]
+    if not len(numbers):
+        return None
+    if (numbers == np.rint(numbers)).all() and (sure or len(numbers) > 6):
+        n_digits = len(f"{numbers.max():.0f}")
+        forms = [_PACKED[n_digits]] if n_digits in _PACKED else []
+        forms += ["%y%m%d%H"] * (n_digits == 8 and (sure or len(numbers) > 47))
+        forms += ["%Y%m"] * (n_digits == 6 and sure) + ["%Y"] * (n_digits == 4 and sure)
+        for form in forms if numbers.min() >= 10 ** (n_digits - 1) else ():
+            seconds = parse_texts([f"{number:.0f}" for number in numbers], [form])
+            if ((seconds > -2.3e9) & (seconds < 4.2e9)).all():  # 1897 to 2103
+                return [form]
+    size = np.median(np.abs(numbers))
+    for unit, per_second in UNITS.items():
+        low, high = numbers.min() / per_second, numbers.max() / per_second
+        likely = _LIKELY_SECONDS[0] < low and low + DAY < high < _LIKELY_SECONDS[1]
+        if likely or (sure and 1e7 < size / per_second < _POSSIBLE_SECONDS[1]):
+            return [unit]
+    return None
+
+
+def time_formats(
+    sample: Cells, column: Callable[[], Cells], name: str, sure: bool
+) -> list[str] | None:
+    """Return how a column spells times, or None. `sure` says that the user has called them times."""
+    if sample.family == "date":
+        return [ISO]
+    keys = sample.keys if sample.rounded is None else sample.rounded
+    if sample.family == "text":
+        texts = list(filter(None, sample.distinct_texts()[0]))
+        numerals = list(filter(DIGIT.search, texts))
+        if not all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in numerals):
+            return _text_formats(texts, column, name, sure)
+        keys = np.array(numerals, float)
+    return _number_formats(np.unique(keys[~np.isnan(keys)]), sure)
+
+
+def calendar_parts(hours: np.ndarray) -> np.ndarray:
+    """Return a column for each of `CYCLES`, from whole hours since 1970. Monday is 0."""
+    days, hours = np.divmod(hours.astype(np.int64), 24)
+    months = days.astype("M8[D]").astype("M8[M]")
+    day = days - months.astype("M8[D]").astype(np.int64) + 1
+    return np.column_stack([months.astype(np.int64) % 12 + 1, day, (days + 3) % 7, hours])
