@@ -8,8 +8,6 @@ from ._estimators.ffm import FFMClassifier, FFMRegressor
 from ._estimators.fm import FMClassifier, FMRegressor
 from ._estimators.lr import LRClassifier, LRRegressor
 from ._estimators.wide_deep import WideDeepClassifier, WideDeepRegressor
-from ._features.leaves import TreeLeafEncoder
-from ._features.statistics import StatisticsEncoder
 
 __all__ = [
     "DeepFMClassifier",
@@ -21,8 +19,6 @@ __all__ = [
     "FieldEncoder",
     "LRClassifier",
     "LRRegressor",
-    "StatisticsEncoder",
-    "TreeLeafEncoder",
     "WideDeepClassifier",
     "WideDeepRegressor",
     "WordHasher",

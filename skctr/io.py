@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from ._encoding.sparse import as_matrix, stated_fields
+from ._encoding.matrices import as_matrix, stated_fields
 from ._files import replacing
 from ._kernels.parsing import COLON, NEWLINE, NO_QUERY, parse_lines
 

@@ -131,7 +131,9 @@ class Specification:
     ) -> Encoding:
         """Decide how to read each column, from the labels of the `train` rows alone."""
         shown: Any = {"n_classes": target.loss.n_classes, "rows": train, "streaming": streaming}
-        return Encoding.plan(self.encoder.get_params(), log.X, log.y, **shown)
+        return Encoding.plan(
+            self.encoder.get_params(), log.X, log.y, **shown, n_threads=self.solver.n_threads
+        )
 
     def start(
         self, X: Any, encoding: Encoding, target: Target, seed: int, rng: np.random.Generator
