@@ -75,6 +75,8 @@ def _field(
     }
     if kind in ("ids", "boolean", "list"):
         buckets = n_buckets if old["kind"] in ("ids", "list") else None
+        if buckets:  # its keys cannot show how its values came, so take the usual ways
+            field["rules"] = ["refuse_rounded" if old["long_ids"] else "round", "escape_bytes"]
         return field | {
             "n_buckets": buckets,
             "scale": old["scale"],
