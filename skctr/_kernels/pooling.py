@@ -6,12 +6,12 @@ import numpy as np
 from numpy import float32
 
 from .fm import FM, prefetch_feature
-from .jit import kernel
+from .jit import inline, kernel
 from .optimisers import Optimiser, Step, accumulate
 from .posteriors import Noise, sample_factors, updated_factors
 from .rows import Rows, coming_feature, entries, value
 from .sweep import look_ahead
-from .vectors import item, load, pair, store, total, width_of
+from .vectors import Lanes, Vector, item, load, pair, store, total, width_of
 
 
 class Wiring(NamedTuple):
@@ -19,6 +19,32 @@ class Wiring(NamedTuple):
     # A knot's feature also adds its quantile to one more input. Both are empty for no such inputs.
     level_places: np.ndarray  # int64 (n_knots_and_unknowns,): the column, or -1
     levels: np.ndarray  # float32, as long
+
+
+@inline
+def clear_inputs(out: np.ndarray, position: int) -> None:
+    for column in range(out.shape[1]):
+        out[position, column] = 0
+
+
+@inline
+def add_input(
+    wiring: Wiring,
+    rows: Rows,
+    feature: int,
+    x: float32,
+    vector: Vector,
+    lanes: Lanes,
+    out: np.ndarray,
+    position: int,
+) -> None:
+    """Add an entry's `x v` to its field's place in `out[position]`."""
+    place = wiring.places[rows.fields[feature]]
+    if place >= 0:
+        at = position * out.shape[1] + place
+        store(out, at, load(out, at, lanes) + vector)
+        if feature < len(wiring.levels) and wiring.level_places[feature] >= 0:
+            out[position, wiring.level_places[feature]] += x * wiring.levels[feature]
 
 
 @kernel
@@ -31,14 +57,8 @@ def pool(
         for entry in entries(rows, order[position]):
             prefetch_feature(table, coming_feature(rows, entry, lead))
             feature, x = rows.features[entry], value(rows, entry)
-            place = wiring.places[rows.fields[feature]]
-            if place < 0:
-                continue
-            at = position * out.shape[1] + place
-            term = x * sample_factors(table, rows, feature, entry, 0, table.lanes, noise)
-            store(out, at, load(out, at, table.lanes) + term)
-            if feature < len(wiring.levels) and wiring.level_places[feature] >= 0:
-                out[position, wiring.level_places[feature]] += x * wiring.levels[feature]
+            vector = x * sample_factors(table, rows, feature, entry, 0, table.lanes, noise)
+            add_input(wiring, rows, feature, x, vector, table.lanes, out, position)
 
 
 @kernel

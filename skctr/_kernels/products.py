@@ -1,100 +1,94 @@
 """Matrix products for the networks' layers.
 
-Each result is summed in a fixed order, so a row's score ignores the rest of its batch, which BLAS
-does not promise. Only one factor is packed, which at these sizes also makes it quicker than BLAS.
+Each result is summed in one fixed order, so it does not depend on the other rows of a batch or on
+how threads divide the work, which BLAS does not promise. Nothing is packed, which at these sizes
+also makes it quicker than BLAS.
 """
 
-import numpy as np
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numpy import uint64
+from numba.extending import intrinsic
 
-from .jit import exact_kernel, read_only
-from .vectors import (
-    Lanes,
-    address,
-    aligned_empty,
-    lanes_for,
-    load,
-    prefetch,
-    store,
-    width_of,
-    zeros,
-)
+from .jit import exact_kernel
+from .vectors import Vector, splat
 
-PANEL = 16  # a layer's width is a multiple of this
-# Columns at a time. Six rows of them about fill the vector registers.
-_SPANS = (4 * PANEL, PANEL) if "+avx512f" in get_host_cpu_features() else (PANEL,)
-_NO_PANEL = np.empty(0, np.float32)
+PANEL = 16  # a result's width is a multiple of this
+# The rows and columns of a block of results, which about fills the vector registers.
+_ROWS, _COLUMNS = (8, 2 * PANEL) if "+avx512f" in get_host_cpu_features() else (4, PANEL)
+_DEPTH = 128  # rows of the right factor at a time, so that its panel stays in the first cache
 
-Strided = tuple[np.ndarray, int, int]  # flat items, and the steps between rows and between columns
+Matrix = tuple[int, int, int]  # an address, and the floats between rows and between columns
+
+
+def _block(n_rows: int, n_columns: int) -> Any:
+    """Make the innermost loop, which keeps a block of the results in registers."""
+    vector = Vector(n_columns)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right, out, (row, column, first, last) = (
+            cgutils.unpack_tuple(builder, own) for own in args[:4]
+        )
+
+        def place(matrix: Any, down: Any, across: Any, kind: Any) -> Any:
+            start = builder.inttoptr(matrix[0], ir.FloatType().as_pointer())
+            across = builder.mul(across, matrix[2]) if matrix is left else across
+            offset = builder.add(builder.mul(down, matrix[1]), across)
+            return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
+
+        rows = [builder.add(row, row.type(at)) for at in range(n_rows)]
+        targets = [place(out, own, column, vector.llvm) for own in rows]
+        sums = [cgutils.alloca_once_value(builder, vector.llvm(None)) for _ in rows]
+        with builder.if_then(args[4]):
+            for summed, target in zip(sums, targets, strict=True):
+                builder.store(builder.load(target, align=4), summed)
+        with cgutils.for_range(builder, last, first) as loop:
+            panel = builder.load(place(right, loop.index, column, vector.llvm), align=4)
+            for summed, own in zip(sums, rows, strict=True):
+                factor = builder.load(place(left, own, loop.index, ir.FloatType()))
+                term = builder.fmul(splat(builder, factor, vector), panel, flags=["contract"])
+                builder.store(builder.fadd(builder.load(summed), term, flags=["contract"]), summed)
+        for summed, target in zip(sums, targets, strict=True):
+            builder.store(builder.load(summed), target, align=4)
+        return context.get_dummy_value()
+
+    @intrinsic
+    def block(_: Any, left: Any, right: Any, out: Any, position: Any, add: Any) -> Any:
+        return types.void(left, right, out, position, types.boolean), emit
+
+    return block
+
+
+_wide_block, _narrow_block = _block(_ROWS, _COLUMNS), _block(_ROWS, PANEL)
+_wide_row, _narrow_row = _block(1, _COLUMNS), _block(1, PANEL)
 
 
 @exact_kernel
-def _multiply(
-    left: Strided,
-    right: Strided,
-    depth: int,
-    columns: tuple[int, int],
-    lanes: Lanes,
-    panel: np.ndarray,
-    out: np.ndarray,
+def multiply(
+    left: Matrix, right: Matrix, out: Matrix, shape: tuple[int, int, int], add: bool
 ) -> None:
-    (inputs, down, across), (weights, right_down, right_across) = left, right
-    last, width, span = len(out) - 1, out.shape[1], width_of(lanes)
-    for start in range(columns[0], columns[1], span):
-        column = start if start + span <= width else width - span
-        source, stride = address(weights, column * right_across, span), right_down
-        if len(panel):  # side by side, the panel's rows do not evict each other from the cache
-            for k in range(depth):
-                if right_across == 1:
-                    store(panel, k * span, load(weights, k * right_down + column, lanes))
+    """Set `out` to `left @ right`, or add that to it. Only `left` may be transposed.
+
+    `shape` has the rows of `out`, the rows of `right`, and the columns of both.
+    """
+    n_rows, depth, width = shape
+    for first in range(0, depth, _DEPTH):
+        last, adds = first + _DEPTH if first + _DEPTH < depth else depth, add or first > 0
+        column = 0
+        while column < width:
+            wide, row = column + _COLUMNS <= width, 0
+            while row < n_rows:
+                position, whole = (row, column, first, last), row + _ROWS <= n_rows
+                if whole and wide:
+                    _wide_block(left, right, out, position, adds)
+                elif whole:
+                    _narrow_block(left, right, out, position, adds)
+                elif wide:
+                    _wide_row(left, right, out, position, adds)
                 else:
-                    for at in range(span):
-                        panel[uint64(k * span + at)] = weights[
-                            uint64((column + at) * right_across + k)
-                        ]
-            source, stride = address(panel, 0, depth * span), span
-        for a in range(0, len(out), 6):  # past the end, the last row repeats
-            b = a + (a < last)
-            c = b + (b < last)
-            d = c + (c < last)
-            e = d + (d < last)
-            f = e + (e < last)
-            sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = zeros(lanes)
-            for k in range(depth):
-                row, at = load(source, k * stride, lanes), k * across
-                prefetch(inputs, f * down + at + 12 * across)  # for a transposed factor
-                sum_a += inputs[uint64(a * down + at)] * row
-                sum_b += inputs[uint64(b * down + at)] * row
-                sum_c += inputs[uint64(c * down + at)] * row
-                sum_d += inputs[uint64(d * down + at)] * row
-                sum_e += inputs[uint64(e * down + at)] * row
-                sum_f += inputs[uint64(f * down + at)] * row
-            store(out, a * width + column, sum_a)
-            store(out, b * width + column, sum_b)
-            store(out, c * width + column, sum_c)
-            store(out, d * width + column, sum_d)
-            store(out, e * width + column, sum_e)
-            store(out, f * width + column, sum_f)
-
-
-def _strided(matrix: np.ndarray) -> Strided:
-    if matrix.flags.c_contiguous:
-        return read_only(matrix).reshape(-1), matrix.shape[1], 1
-    return read_only(matrix.T).reshape(-1), 1, len(matrix)
-
-
-def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Fill and return `out = left @ right`. Either factor may be a transposed view."""
-    depth, width = right.shape
-    if width < PANEL:  # only the gradient of a tiny input is this narrow
-        return np.matmul(left, right, out=out)
-    packs = len(left) > 24 or not right.flags.c_contiguous
-    panel = aligned_empty(depth * _SPANS[0]) if packs else _NO_PANEL
-    factors, start = (_strided(left), _strided(right)), 0
-    for span in _SPANS:
-        end = width if span == PANEL else width - width % span
-        if end > start:
-            _multiply(*factors, depth, (start, end), lanes_for(span), panel, out)
-        start = end
-    return out
+                    _narrow_row(left, right, out, position, adds)
+                row += _ROWS if whole else 1
+            column += _COLUMNS if wide else PANEL

@@ -108,7 +108,7 @@ def store(_: Any, target: Any, offset: Any, vector: Any) -> Any:
     return types.void(target, types.intp, vector), emit
 
 
-def _splat(builder: Any, value: Any, vector: Vector) -> Any:
+def splat(builder: Any, value: Any, vector: Vector) -> Any:
     first = builder.insert_element(ir.Constant(vector.llvm, None), value, _I32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_I32, vector.width)(None))
 
@@ -127,7 +127,7 @@ def width_of(_: Any, lanes: Any) -> Any:
 @intrinsic
 def pair(_: Any, first: Any, second: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.insert_element(_splat(builder, args[0], Vector(2)), args[1], _I32(1))
+        return builder.insert_element(splat(builder, args[0], Vector(2)), args[1], _I32(1))
 
     return Vector(2)(types.float32, types.float32), emit
 
@@ -192,6 +192,26 @@ def square_with_rough_inverse_root(wanted: float) -> np.float32:
 
 
 @intrinsic
+def root(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, name = ir.FunctionType(vector.llvm, [vector.llvm]), f"llvm.sqrt.v{vector.width}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return vector(vector), emit
+
+
+@intrinsic
+def where_below(_: Any, vector: Any, limit: Any, chosen: Any, otherwise: Any) -> Any:
+    """`np.where(vector < limit, chosen, otherwise)`, where only `limit` is a number."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        below = builder.fcmp_ordered("<", args[0], splat(builder, args[1], vector))
+        return builder.select(below, args[2], args[3])
+
+    return vector(vector, types.float32, vector, vector), emit
+
+
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), vector.llvm])
@@ -235,7 +255,7 @@ def _define(python_operator: Any, instruction: str) -> None:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, right = args
         if signature.args[0] == types.float32:
-            left = _splat(builder, left, signature.return_type)
+            left = splat(builder, left, signature.return_type)
         return getattr(builder, instruction)(left, right, flags=["contract"])
 
 

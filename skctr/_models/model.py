@@ -18,7 +18,6 @@ from .table import ParameterTable
 from .term import DenseTerm, RowTerm, Term
 
 WORK_PER_CALL = 3e7  # multiplications between chances for Ctrl-C
-_DENSE_ROWS = 192  # few enough to stay in cache
 
 
 @dataclass
@@ -114,7 +113,4 @@ class Model:
     def _add_scores(self, rows: Rows, order: np.ndarray, scores: np.ndarray) -> None:
         add_scores(self.kernel(), rows, order, None, scores)
         if self.pooling and (terms := self.dense_terms):
-            for at in range(0, len(order), _DENSE_ROWS):
-                inputs = self.pooling.inputs(self.table, rows, order[at : at + _DENSE_ROWS])
-                for term in terms:
-                    scores[at : at + _DENSE_ROWS] += term.predict(inputs)[:, 0]
+            self.pooling.add_scores(self.table, terms, rows, order, scores)

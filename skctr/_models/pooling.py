@@ -4,11 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._kernels.batches import add_dense_scores
 from .._kernels.pooling import Wiring, pool
 from .._kernels.rows import Rows
 from .._kernels.vectors import padded
 from .fm import FM
+from .layers import scoring_tape
 from .table import ParameterTable
+from .term import DenseTerm
+
+_TILE_ROWS = 64  # few enough to stay in cache
 
 
 @dataclass
@@ -38,6 +43,20 @@ class Pooling:
         inputs = np.zeros((len(order), len(self.live)), np.float32)
         pool(FM().kernel(table), self.wiring, rows, order, None, inputs)
         return inputs
+
+    def add_scores(
+        self,
+        table: ParameterTable,
+        terms: list[DenseTerm],
+        rows: Rows,
+        order: np.ndarray,
+        scores: np.ndarray,
+    ) -> None:
+        """Add the terms' score of row `order[i]` to `scores[i]`."""
+        capacity = min(len(order), _TILE_ROWS)
+        layers = tuple(term.scoring_kernel(capacity) for term in terms)
+        inputs = scoring_tape(capacity, len(self.live))
+        add_dense_scores(FM().kernel(table), self.wiring, layers, rows, order, inputs, scores)
 
     def take(self, features: np.ndarray) -> "Pooling":
         """Return the pooling for a table of only these rising features."""

@@ -5,9 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .._kernels.layers import NO_ROWS, Layers, Tape, backward_address, forward_address
 from .._kernels.rows import Rows
 from .._kernels.sweep import add_scores
-from .._kernels.vectors import padded
+from .._kernels.vectors import aligned_zeros, padded
+from .layers import Layer, Layout, scoring_tape, training_tape
 from .table import ParameterTable
 
 
@@ -78,14 +80,54 @@ class DenseTerm(Term):
     """A function of a row's pooled embeddings, trained in mini-batches."""
 
     works_by_field = True
+    kernels: ClassVar[tuple[Any, Any]]  # forward and backward, as `Layers` describes them
     parameters: np.ndarray  # float32, flat
-    statistics: np.ndarray  # float32: running values that no gradient trains
+    statistics: np.ndarray  # float32 (2, any number): running values that no gradient trains
     moments: np.ndarray  # float32 (2, n_parameters), or no columns without the training state
     n_steps: int
 
     def work(self, table: ParameterTable, n_entries: float) -> float:
-        return len(self.parameters) / 4
+        return len(self.parameters) / 16
 
+    @property
     @abstractmethod
+    def layout(self) -> Layout:
+        """The term's layers. The last one's outputs are the term's."""
+
+    @property
+    def variant(self) -> int:
+        """A setting for the term's own kernels."""
+        return 0
+
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether a row's output in training depends on the other rows of its tile."""
+        return False
+
+    def layers(self, flat: np.ndarray) -> list[Layer]:
+        return self.layout.layers(flat)
+
+    def scoring_kernel(self, capacity: int) -> Layers:
+        """Return the kernels' view, with a tape of its own for this many rows."""
+        layout, forward = self.layout, forward_address(self.kernels[0])
+        tape = scoring_tape(capacity, layout.n_columns)
+        return Layers(layout.plan, self.parameters, self.statistics, self.variant, tape, forward)
+
+    def training_kernel(self, capacity: int, dropout: float) -> Layers:
+        """Return the view for training. It goes stale when anything else changes `parameters`."""
+        return self.scoring_kernel(0)._replace(
+            tape=training_tape(capacity, self.layout.n_columns),
+            backward=backward_address(self.kernels[1]),
+            gradients=aligned_zeros(len(self.parameters)),
+            moments=self.moments,
+            transposed=self.layout.transposed(self.parameters),
+            dropout=float(dropout),
+        )
+
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         """Return (n_rows, n_outputs), each row's the same whatever the others hold."""
+        layers = self.scoring_kernel(len(inputs))
+        if len(inputs):
+            tape = Tape(np.ascontiguousarray(inputs, np.float32), NO_ROWS)
+            self.kernels[0](layers, tape, (0, len(inputs)), 0)
+        return layers.tape.values[:, self.layout.outputs]

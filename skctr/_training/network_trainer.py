@@ -1,85 +1,88 @@
-"""Train a model with dense terms."""
+"""Train a model with dense terms, in mini-batches that threads share."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy import float32
 
-from .._kernels.losses import apply_loss
-from .._kernels.pooling import pool, unpool
-from .._kernels.posteriors import Noise
-from .._kernels.rows import UNWEIGHTED
-from .._kernels.sweep import add_scores, sweep
+from .._kernels.batch_table import Embeddings, Visits
+from .._kernels.batches import Schedule, train_batches
+from .._kernels.layers import NO_LAYERS, DenseOptimiser, step_addresses
+from .._kernels.tasks import abandon, new_queues
+from .._kernels.vectors import padded
+from .._memory import check_memory
 from .._models.fm import FM
-from .._models.mlp import MLP, Pass
-from .._threads import ThreadPool
+from .._models.layers import training_tape
+from .._threads import ThreadPool, resolve_n_jobs
 from .row_trainer import RowTrainer
 from .steps import Steps
 
+_MAX_TILE_ROWS = 128  # few enough to stay in cache
+_MIN_TILE_ROWS = 8  # the height of a block of `multiply`
+_NORMALISED_ROWS = 64  # a tile's rows, where they are normalised together
+_N_TERMS = 2  # fewer are padded to this many, so that the models share one compiled kernel
+_CALL_LENGTH = 16  # times `rows_per_call`, since waking the threads takes a while
+
 
 class NetworkTrainer(RowTrainer):
-    """Takes mini-batches: the network learns from each as a whole, the tables row by row.
+    """The dense terms learn from each batch as a whole, and the table from its rows in turn.
 
-    Threads split a batch and only read the weights. Then one updates the tables while another
-    updates the network, so the result does not depend on their timing.
+    The result is the same, bit for bit, on any number of threads.
     """
 
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        model, recipe = self.model, steps.dense
-        (network,) = model.dense_terms
-        assert isinstance(network, MLP) and recipe and model.pooling
-        wiring = model.pooling.wiring
-        n_batches = -(-len(order) // recipe.batch_size)  # of even size, so never a last lone row
-        n_shards = int(np.clip(len(order) // n_batches // 32, 1, threads.size))
-        capacity = len(order) // (n_batches * n_shards) + 2
-        passes = [Pass(network, capacity, recipe.dropout) for _ in range(n_shards)]
-        models = [model.kernel(self.longest) for _ in passes]
-        table = FM().kernel(model.table)
-        optimiser, embedding_optimiser = steps.optimiser(), steps.optimiser(recipe.embedding_rate)
-        loss, all_targets, all_weights, offsets = self.targets
+        model, dense, terms = self.model, steps.dense, self.model.dense_terms
+        assert dense and model.pooling
+        n_batches = -(-len(order) // dense.batch_size)  # of even size, so never a last lone row
+        ends = np.arange(n_batches + 1) * len(order) // n_batches
+        capacity = -(-len(order) // n_batches)
+        n_threads = min(threads.size, resolve_n_jobs(-1), -(-capacity // _MIN_TILE_ROWS))
+        tile_rows = self._tile_rows(capacity, n_threads)
+        visits = self._new_visits(capacity, tile_rows, n_threads)
+        inputs = training_tape(capacity, len(model.pooling.live))
+        layers = [term.training_kernel(capacity, dense.dropout) for term in terms]
+        layers += [NO_LAYERS] * (_N_TERMS - len(terms))
 
-        def differentiate(shard: int, batch: np.ndarray, noise: Noise | None, seed: int) -> tuple:
-            pool(table, wiring, self.rows, batch, noise, passes[shard].inputs(len(batch)))
-            deep_scores = passes[shard].forward(seed)[:, 0]
-            scores = deep_scores + (offsets[batch] if len(offsets) else 0)
-            add_scores(models[shard], self.rows, batch, noise, scores)
-            row_weights = all_weights[batch] if len(all_weights) else UNWEIGHTED
-            _, slopes, _ = apply_loss(loss, scores, all_targets[batch], row_weights)
-            return batch, deep_scores, passes[shard].backward(slopes.astype(float32)[:, None])
+        has_pairs = model.row_term.has_pairs
+        factor_rate = steps.factor_rate if has_pairs else dense.embedding_rate
+        share = np.float32(dense.embedding_rate / factor_rate)
+        embeddings = Embeddings(FM().kernel(model.table), model.pooling.wiring, has_pairs, share)
+        adam = dense.optimiser == "adam"
+        optimisers = steps.optimiser(factor_rate), DenseOptimiser(float(dense.rate), adam)
 
-        def update_tables(results: list[tuple], noise: Noise | None) -> float:
-            summed = 0.0
-            for batch, deep_scores, gradients in results:
-                summed += sweep(
-                    models[0], self.rows, batch, noise, optimiser, self.targets, deep_scores
-                )
-                decay = not model.row_term.has_pairs
-                unpool(
-                    table,
-                    wiring,
-                    self.rows,
-                    batch,
-                    gradients,
-                    embedding_optimiser,
-                    noise,
-                    decay,
-                )
-            return summed
+        losses = np.zeros(n_batches)
+        per_call = _CALL_LENGTH * model.rows_per_call(self.rows) // capacity + 1
+        for first in range(0, n_batches, per_call):
+            own = losses[first : first + per_call]
+            kernels = len(terms), step_addresses(), terms[0].n_steps if terms else 0
+            schedule = Schedule(ends[first:], *kernels, tile_rows, new_queues(n_threads), own)
+            data = self.rows, order, self.targets, steps.noise(self.rng)
+            arguments = embeddings, tuple(layers), *data, *optimisers, visits, inputs
+            threads.run([partial(_work, arguments, schedule, at) for at in range(n_threads)])
+            for term in terms:
+                term.n_steps += len(own)
+        return float(losses.sum())
 
-        rate = recipe.rate
-        update_network = partial(network.update, passes, recipe.optimiser, rate)
-        ends = np.linspace(0, len(order), n_batches * n_shards + 1).astype(int).tolist()
-        seeds, summed = self.rng.integers(2**31, size=len(ends)).tolist(), 0.0
-        for step, first in enumerate(range(0, n_batches * n_shards, n_shards)):
-            if step % 16 == 0:
-                noise = steps.noise(self.rng)
-            results = threads.run(
-                [
-                    partial(
-                        differentiate, at - first, order[ends[at] : ends[at + 1]], noise, seeds[at]
-                    )
-                    for at in range(first, first + n_shards)
-                ]
-            )
-            summed += threads.run([partial(update_tables, results, noise), update_network])[0]
-        return summed
+    def _tile_rows(self, capacity: int, n_threads: int) -> int:
+        if any(term.mixes_rows for term in self.model.dense_terms):
+            return -(-capacity // -(-capacity // _NORMALISED_ROWS))
+        n_tiles = padded(-(-capacity // _MAX_TILE_ROWS), n_threads)
+        return padded(-(-capacity // n_tiles), _MIN_TILE_ROWS)
+
+    def _new_visits(self, capacity: int, tile_rows: int, n_parts: int) -> Visits:
+        model, n_tiles, room = self.model, -(-capacity // tile_rows), tile_rows * self.longest
+        assert model.pooling
+        width = model.table.factors.shape[1]
+        n_columns = len(model.pooling.live) + sum(t.layout.n_columns for t in model.dense_terms)
+        check_memory(
+            capacity * (8 * n_columns + self.longest * (32 + 4 * width)), "Lower batch_size."
+        )
+        return Visits.build(n_tiles, room, n_parts, capacity, width)
+
+
+def _work(arguments: tuple[Any, ...], schedule: Schedule, thread: int) -> None:
+    try:
+        train_batches(*arguments, schedule, thread)
+    except BaseException:
+        abandon(schedule.queues)
+        raise

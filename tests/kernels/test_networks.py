@@ -1,0 +1,195 @@
+"""The dense terms against numpy and finite differences, and their training on threads."""
+
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from skctr import DeepFMClassifier, DeepFMRegressor, WideDeepClassifier, WideDeepRegressor
+from skctr._kernels.losses import SQUARED
+from skctr._kernels.optimisers import DECAYS
+from skctr._kernels.products import multiply
+from skctr._kernels.rows import UNWEIGHTED
+from skctr._kernels.sweep import Targets
+from skctr._models.mlp import MLP, Pass
+from skctr._threads import ThreadPool
+from skctr._training import network_trainer
+from skctr._training.network_trainer import NetworkTrainer
+from skctr._training.steps import DenseSteps, Steps
+
+pytestmark = pytest.mark.bounds
+SMALL = {"hidden_layer_sizes": (20, 8), "max_iter": 2, "random_state": 0}
+
+
+def assert_gradient(cost, array, gradient, size=2e-3):
+    """Compare along random directions, which covers every coordinate at once."""
+    rng, start = np.random.default_rng(1), array.copy()
+    pairs = []
+    for _ in range(5):
+        direction = rng.normal(size=array.shape) + gradient / gradient.std()
+        direction /= np.linalg.norm(direction)
+        ends = []
+        for sign in (1, -1):
+            array[:] = start + sign * size * direction
+            ends.append(cost())
+        pairs.append(((ends[0] - ends[1]) / (2 * size), (gradient * direction).sum()))
+    array[:] = start
+    assert_allclose(*zip(*pairs, strict=True), rtol=0.02)
+
+
+def assert_term_gradients(term, n_inputs, n_outputs, dropout=0):
+    rng, one_pass = np.random.default_rng(0), Pass(term, 13, dropout)
+    inputs, deltas = (rng.normal(size=(13, n)).astype(np.float32) for n in (n_inputs, n_outputs))
+
+    def cost():
+        one_pass.inputs(13)[:] = inputs
+        return (one_pass.forward(seed=5) * deltas).sum(dtype=float)
+
+    cost()
+    by_inputs = one_pass.backward(deltas).copy()
+    assert_gradient(cost, term.parameters, one_pass.gradients)
+    assert_gradient(cost, inputs, by_inputs)
+
+
+def random_mlp(sizes, activation="relu", batch_norm=False):
+    rng = np.random.default_rng(0)
+    mlp = MLP.create(sizes, activation, batch_norm, np.ones(sizes[0], bool), rng)
+    for layer, size in zip(mlp.layers(mlp.parameters), sizes[1:], strict=True):
+        layer.bias[:size], layer.gain[:size] = rng.normal([[0], [1]], 0.3, (2, size))
+    return mlp
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_products(seed):
+    rng = np.random.default_rng(seed)
+    n_rows, depth, width = rng.integers(1, [30, 300, 6]) * [1, 1, 16]
+    shapes = (n_rows, depth), (depth, width), (n_rows, width)
+    left, right, out = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+    left, add = np.asfortranarray(left) if seed % 2 else left, seed % 3 == 0
+    expected = left.astype(float) @ right + add * out
+    matrices = [(own.ctypes.data, *(n // 4 for n in own.strides)) for own in (left, right, out)]
+    multiply(*matrices, (n_rows, depth, width), add)
+    assert_allclose(out, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_mlp_follows_its_formula(activation, batch_norm):
+    mlp, rng = random_mlp([6, 40, 5, 3], activation, batch_norm), np.random.default_rng(1)
+    mlp.statistics[:] = rng.uniform(0.5, 2, mlp.statistics.shape)
+    inputs = rng.normal(size=(21, 6)) * np.geomspace(0.01, 30, 21)[:, None]
+    *hidden, last = mlp.layers(mlp.parameters)
+    values = inputs
+    for layer, (mean, variance) in zip(hidden, mlp.by_layer(mlp.statistics), strict=False):
+        values = values @ layer.weights
+        if batch_norm:
+            values = layer.gain * (values - mean) / np.sqrt(variance + 1e-5)
+        values += layer.bias
+        values = np.tanh(values) if activation == "tanh" else np.maximum(values, 0)
+    outputs = mlp.predict(inputs)
+    assert_allclose(outputs, (values @ last.weights + last.bias)[:, :3], rtol=1e-5, atol=1e-5)
+    assert_array_equal(outputs[3:4], mlp.predict(inputs[3:4]))
+
+
+@pytest.mark.parametrize("dropout", [0, 0.3])
+@pytest.mark.parametrize("batch_norm", [False, True])
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_mlp_gradients(activation, batch_norm, dropout):
+    assert_term_gradients(random_mlp([6, 20, 5, 3], activation, batch_norm), 6, 3, dropout)
+
+
+def test_dropout_keeps_the_mean():
+    mlp = random_mlp([4, 32, 1])
+    one_pass = Pass(mlp, 20_000, 0.3)
+    one_pass.inputs(20_000)[:] = 1
+    outputs = one_pass.forward(seed=1)
+    assert outputs.std() > 0.1
+    assert outputs.mean() == pytest.approx(mlp.predict(np.ones((1, 4)))[0, 0], abs=0.02)
+
+
+def test_adam_follows_its_formula():
+    mlp, rng = random_mlp([6, 20, 1]), np.random.default_rng(0)
+    one_pass, expected, mean, square = Pass(mlp, 1, 0), mlp.parameters.astype(float), 0, 0
+    for step in range(1, 5):
+        one_pass.gradients[:] = gradient = rng.normal(size=len(expected))
+        mlp.update([one_pass], "adam", 0.01)
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        expected -= 0.01 * mean / (1 - 0.9**step) / np.sqrt(square / (1 - 0.999**step))
+    assert_allclose(mlp.parameters, expected, atol=1e-5)
+    assert_array_equal(one_pass.layers.transposed, mlp.layout.transposed(mlp.parameters))
+
+
+@pytest.mark.parametrize("kind", [DeepFMRegressor, WideDeepRegressor])
+def test_the_table_gets_the_whole_scores_gradient(kind, log):
+    """One row with a list and binned numbers. DeepFM's table has two sources of gradient."""
+    X, y = log
+    state = kind(15, activation="tanh", alpha=0.0, **SMALL).fit(X, y).state_
+    model, rate = state.models[0], 1e-3
+    model.table.records[:, DECAYS] = 0
+    rows = state.encoding.encode(X[X["interests"].str.len() > 2][:1])
+    target, moved = model.raw_scores(rows) - np.float32(1), model.copy()
+    trainer = NetworkTrainer(moved, rows, Targets(SQUARED, target, UNWEIGHTED), None)
+    steps = Steps(rate, rate, adaptive=False, dense=DenseSteps(1, 0.0, rate))
+    assert trainer.run(np.arange(1), steps, ThreadPool(1)) == pytest.approx(0.5, rel=1e-4)
+
+    def cost():
+        return float(model.raw_scores(rows)[0] - target[0]) ** 2 / 2
+
+    for name in "vectors", "weights":
+        before, after = getattr(model.table, name), getattr(moved.table, name)
+        assert_gradient(cost, before, (before - after) / rate, 0.05)
+
+
+@pytest.fixture
+def many_processors(monkeypatch):
+    monkeypatch.setattr(network_trainer, "resolve_n_jobs", lambda _: 64)
+
+
+@pytest.mark.usefixtures("many_processors")
+@pytest.mark.parametrize(
+    ("kind", "params"),
+    [
+        (DeepFMClassifier, {"dropout": 0.2, "early_stopping": True, "max_iter": 4}),
+        (WideDeepClassifier, {"batch_norm": True}),
+    ],
+)
+def test_any_number_of_threads_gives_the_same_bits(kind, params, log):
+    X, y = log
+    model = kind(batch_size=200, **SMALL | params)
+    alone, *others = (
+        model.set_params(n_jobs=n_jobs).fit(X, y).decision_function(X) for n_jobs in (1, 2, 3, 16)
+    )
+    for scores in others:
+        assert_array_equal(scores, alone)
+
+
+@pytest.mark.usefixtures("many_processors")
+@pytest.mark.parametrize("in_main", [False, True])
+def test_a_thread_that_fails_with_a_task_releases_the_others(in_main, log, monkeypatch):
+    train, taken = network_trainer.train_batches, threading.Event()
+
+    def take_a_task_and_fail(*arguments):
+        *_, schedule, thread = arguments
+        if thread != (0 if in_main else 1):
+            taken.wait()
+            return train(*arguments)
+        schedule.queues[-16] += 1  # the last queue's count of tasks handed out
+        taken.set()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(network_trainer, "train_batches", take_a_task_and_fail)
+    n_threads = threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        DeepFMClassifier(n_jobs=3, alpha=1e-4, **SMALL).fit(*log)
+    assert threading.active_count() == n_threads
+
+
+@pytest.mark.parametrize(("kind", "batch_size"), [(DeepFMRegressor, 256), (WideDeepRegressor, 4000)])
+def test_frequent_features_do_not_overshoot_in_a_batch(kind, batch_size):
+    """Twenty columns that all say the same would each follow hundreds of stale gradients."""
+    rng = np.random.default_rng(0)
+    side = rng.integers(2, size=8000)
+    X, y = np.tile(side[:, None], 20).astype(str), side + rng.normal(0, 0.1, 8000)
+    model = kind(batch_size=batch_size, alpha=1e-6, early_stopping=False, **SMALL)
+    assert model.fit(X, y).score(X, y) > 0.85
