@@ -11,7 +11,6 @@ from .._kernels.layers import (
     POOLED,
     WIDTH,
     DenseOptimiser,
-    Tape,
     differentiate_layers,
     update_layers,
 )
@@ -19,7 +18,7 @@ from .._kernels.mlp import ACTIVATIONS, EPSILON, mlp_backward, mlp_forward
 from .._kernels.products import PANEL
 from .._kernels.vectors import aligned_zeros, padded
 from .._validation import require, require_array
-from .layers import Layout
+from .layers import Layout, training_tape
 from .term import DenseTerm
 
 
@@ -125,22 +124,21 @@ class Pass:
     def __init__(self, term: DenseTerm, capacity: int, dropout: float) -> None:
         self.term, self.layers, self.n_rows = term, term.training_kernel(capacity, dropout), 0
         self.gradients, n_in = self.layers.gradients, self.layers.plan[0, N_IN]
-        self.tape = Tape(
-            aligned_zeros(capacity, n_in), aligned_zeros(capacity, padded(n_in, PANEL))
-        )
+        self.tape, self._inputs = training_tape(capacity, n_in), aligned_zeros(capacity, n_in)
 
     def inputs(self, n_rows: int) -> np.ndarray:
         """Return zeros, for the caller to fill before `forward`."""
-        self.n_rows, self.tape.values[:n_rows] = n_rows, 0
-        return self.tape.values[:n_rows]
+        self.n_rows, self._inputs[:n_rows] = n_rows, 0
+        return self._inputs[:n_rows]
 
     def forward(self, seed: int) -> np.ndarray:
+        self.tape.values[: self.n_rows, : self._inputs.shape[1]] = self._inputs[: self.n_rows]
         self.term.kernels[0](self.layers, self.tape, (0, self.n_rows), seed)
         return self.layers.tape.values[: self.n_rows, self.term.layout.outputs]
 
     def backward(self, deltas: np.ndarray) -> np.ndarray:
         """Fill `gradients` from the gradient by the outputs, and return that by the inputs."""
-        n_rows, n_in = self.n_rows, self.tape.values.shape[1]
+        n_rows, n_in = self.n_rows, self._inputs.shape[1]
         self.layers.tape.deltas[:n_rows, self.term.layout.outputs] = deltas
         self.tape.deltas[:n_rows] = 0
         self.term.kernels[1](self.layers, self.tape, (0, n_rows))

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._kernels.layers import NO_ROWS, Layers, Tape, backward_address, forward_address
+from .._kernels.layers import Layers, backward_address, forward_address
 from .._kernels.rows import Rows
 from .._kernels.sweep import add_scores
 from .._kernels.vectors import aligned_zeros, padded
@@ -126,8 +126,8 @@ class DenseTerm(Term):
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         """Return (n_rows, n_outputs), each row's the same whatever the others hold."""
-        layers = self.scoring_kernel(len(inputs))
+        layers, tape = self.scoring_kernel(len(inputs)), scoring_tape(*inputs.shape)
+        tape.values[:, : inputs.shape[1]] = inputs
         if len(inputs):
-            tape = Tape(np.ascontiguousarray(inputs, np.float32), NO_ROWS)
             self.kernels[0](layers, tape, (0, len(inputs)), 0)
         return layers.tape.values[:, self.layout.outputs]

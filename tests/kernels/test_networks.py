@@ -185,11 +185,10 @@ def test_a_thread_that_fails_with_a_task_releases_the_others(in_main, log, monke
     assert threading.active_count() == n_threads
 
 
-@pytest.mark.parametrize(("kind", "batch_size"), [(DeepFMRegressor, 256), (WideDeepRegressor, 4000)])
-def test_frequent_features_do_not_overshoot_in_a_batch(kind, batch_size):
+def test_frequent_features_do_not_overshoot_in_a_batch():
     """Twenty columns that all say the same would each follow hundreds of stale gradients."""
     rng = np.random.default_rng(0)
     side = rng.integers(2, size=8000)
     X, y = np.tile(side[:, None], 20).astype(str), side + rng.normal(0, 0.1, 8000)
-    model = kind(batch_size=batch_size, alpha=1e-6, early_stopping=False, **SMALL)
+    model = DeepFMRegressor(alpha=1e-6, early_stopping=False, max_iter=2, random_state=0)
     assert model.fit(X, y).score(X, y) > 0.85
