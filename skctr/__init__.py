@@ -8,6 +8,7 @@ from ._estimators.ffm import FFMClassifier, FFMRegressor
 from ._estimators.fm import FMClassifier, FMRegressor
 from ._estimators.lr import LRClassifier, LRRegressor
 from ._estimators.wide_deep import WideDeepClassifier, WideDeepRegressor
+from ._persistence.files import load, save
 
 __all__ = [
     "DeepFMClassifier",
@@ -24,5 +25,7 @@ __all__ = [
     "WordHasher",
     "datasets",
     "io",
+    "load",
     "metrics",
+    "save",
 ]

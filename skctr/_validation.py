@@ -68,6 +68,17 @@ def require_array(array: Any, dtype: Any, shape: tuple[int | None, ...], what: s
     require(all(want in (None, got) for want, got in zip(shape, array.shape, strict=True)), what)
 
 
+def fill_arrays(views: Any, stored: Any, what: str) -> None:
+    """Copy stored arrays into views, where both are nested alike in lists and dicts."""
+    if isinstance(views, np.ndarray):
+        require_array(stored, views.dtype, views.shape, what)
+        views[...] = stored
+        return
+    require(len(views) == len(stored), what)
+    for key in views if isinstance(views, dict) else range(len(views)):
+        fill_arrays(views[key], stored[key], what)
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

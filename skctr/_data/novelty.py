@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 
 from .. import _constants as constants
+from .._documents import Document
 from .._encoding.numbers import spaced
 from .._kernels.keys import distinct
+from .._validation import require, require_array
 from .log import Log
 from .repeats import expected_disagreement, row_digests
 
@@ -50,3 +52,16 @@ class SeenRows:
         if expected < 1 or n_differing > constants.MAX_COPY_DISAGREEMENT * expected:
             return 1.0
         return 1 - min(float(known.mean()) / self.share, 1.0)
+
+    def to_document(self) -> Document:
+        return {"digests": self.digests, "labels": self.labels, "share": self.share}
+
+    @classmethod
+    def from_document(cls, document: Document | None) -> "SeenRows":
+        if document is None:
+            return cls()
+        seen = cls(document["digests"], document["labels"], float(document["share"]))
+        require_array(seen.digests, np.uint64, (None,), "seen rows")
+        require_array(seen.labels, np.float64, seen.digests.shape, "seen rows")
+        require(0 < seen.share <= 1, "seen rows")
+        return seen

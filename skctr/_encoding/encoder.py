@@ -9,12 +9,13 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._documents import Document, Storable
 from .._kernels.rows import Rows
 from .encoding import Encoding
 from .settings import Settings
 
 
-class FieldEncoder(TransformerMixin, BaseEstimator):
+class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
     """Turn a raw frame, array or sparse matrix into features grouped in fields.
 
     Parameters
@@ -155,6 +156,12 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     @property
     def fields_(self) -> np.ndarray:
         return self.encoding_.output_fields()
+
+    def __skctr_save__(self, training_state: bool) -> Document | None:
+        return self.encoding_.to_document(training_state) if "encoding_" in vars(self) else None
+
+    def __skctr_load__(self, state: Document) -> None:
+        self.encoding_ = Encoding.from_document(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
+from .._documents import Storable
 from .._kernels.ngrams import END_OF_TEXT, SPACE, UNSPACED, hash_ngrams
 from .._validation import Rule, check_parameters, integer
 from .notation import join_texts
@@ -88,7 +89,7 @@ def looks_like_text(samples: list[str]) -> bool:
     return sum(code.fullmatch(sample.strip()) is None for sample in samples) > len(samples) / 2
 
 
-class WordHasher(TransformerMixin, BaseEstimator):
+class WordHasher(Storable, TransformerMixin, BaseEstimator):
     """Count the letter n-grams of each text: `good` becomes `#go`, `goo`, `ood` and `od#`.
 
     Case, accents, Unicode forms and punctuation make no difference. Scripts that are written

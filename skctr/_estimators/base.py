@@ -1,6 +1,8 @@
 """What every estimator shares: its parameters, its fitted state and the lock on that state."""
 
 import copy
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
+from .._documents import Document, Storable
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding, FeatureSpace
 from .._models.model import Model
@@ -18,17 +21,18 @@ from .._solvers.progress import History
 from .._threads import ReadWriteLock, resolve_n_jobs
 from .._validation import Rule, check_parameters
 from .rules import RULES
+from .score import Score, summarised
 from .state import FittedState
 
 MAX_FIELDS = 2000  # for the terms whose work on a row grows with the fields
 MAX_INFERRED_FIELDS = 300
 
 
-class Estimator(BaseEstimator):
+class Estimator(Storable, BaseEstimator):
     __slots__ = ("_lock",)  # outside `vars`, so that it is neither a parameter nor pickled
     _lock: ReadWriteLock  # many threads may predict while none is changing the state
 
-    by_name: ClassVar[dict[str, type["Estimator"]]] = {}  # skctr's own, for model files
+    _state_type: ClassVar[type[FittedState]] = FittedState
     _rules: ClassVar[dict[str, Rule]] = {}
 
     encoder: FieldEncoder | None
@@ -46,11 +50,6 @@ class Estimator(BaseEstimator):
     validation_fraction: float
 
     state_: Any  # a FittedState, which `fit` replaces whole
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "__init__" in vars(cls) and cls.__module__.startswith("skctr."):
-            Estimator.by_name[cls.__name__] = cls
 
     # What a model defines.
 
@@ -216,6 +215,26 @@ class Estimator(BaseEstimator):
             factors = self._by_column([model.table.vectors for model in models])
         unit = (models[0].scale * self._score_unit) ** 0.5 if models[0].row_term.has_pairs else 1
         return (factors[0] if len(factors) == 1 else factors) * unit
+
+    # For model files and for inspection.
+
+    def __skctr_reading__(self) -> AbstractContextManager[Any]:
+        return self._lock.reading()
+
+    def __skctr_save__(self, training_state: bool) -> Document | None:
+        if (state := vars(self).get("state_")) is None:
+            return None
+        if not training_state:
+            state = replace(state, background=summarised(state.background, self.__skctr_scores__()))
+        return state.to_document(training_state)
+
+    def __skctr_load__(self, state: Document) -> None:
+        self._check_parameters()
+        self.state_ = self._state_type.from_document(state)
+
+    def __skctr_scores__(self) -> list[Score]:
+        """Return a score for each model, or none where the score is no sum over the fields."""
+        return []
 
     def __sklearn_is_fitted__(self) -> bool:
         return "state_" in vars(self)

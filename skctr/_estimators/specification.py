@@ -176,6 +176,7 @@ class Specification:
             for model in state.models if state else ():
                 grow(model, encoding.space, admitted)
         state = state or self.start(X, encoding, target, 0, rng)
+        state.background = state.background.observe(rows, log.weights, log.offsets)
         return state, self.sample(rows, log, target)
 
     def sample(self, rows: Rows, log: Log, target: Target) -> Sample:

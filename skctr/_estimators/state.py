@@ -2,15 +2,18 @@
 
 import copy
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from .._data.background import Background
 from .._data.novelty import SeenRows
+from .._documents import Document
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
 from .._models.model import Model
 from .._solvers.progress import History, new_history
+from .._validation import require
 from .targets import Target
 
 
@@ -23,6 +26,7 @@ class FittedState:
     seed: int  # where the next call takes its randomness from
     history: History = field(default_factory=new_history)
     n_epochs: int = 0
+    background: Background = field(default_factory=Background)
 
     @property
     def encoding(self) -> Encoding:
@@ -43,6 +47,43 @@ class FittedState:
         self.encoding.forget(kept)
         for model in self.models:
             model.table.forget(kept)
+        self.background = self.background.forget(kept)
+
+    def to_document(self, training_state: bool) -> Document:
+        n_features = self.encoding.space.n_features
+        return {
+            "encoder": self.encoder,
+            "models": [model.to_document(n_features, training_state) for model in self.models],
+            "n_columns": self.n_columns,
+            "column_names": self.column_names,
+            "seed": self.seed,
+            "history": self.history,
+            "n_epochs": self.n_epochs,
+            "background": self.background.to_document(),
+        }
+
+    @classmethod
+    def from_document(cls, document: Document, **own: Any) -> Self:
+        """`own` are a subclass's fields."""
+        encoder, names, history = (document[key] for key in ("encoder", "column_names", "history"))
+        require(isinstance(encoder, FieldEncoder), "encoder")
+        space = encoder.encoding_.space
+        shape = space.n_features, space.n_fields
+        models = [Model.from_document(model, *shape) for model in document["models"]]
+        require(len({(own.table.n_factors, own.table.trainable) for own in models}) == 1, "models")
+        require(names is None or len(names) == document["n_columns"], "column names")
+        require(history.keys() >= new_history().keys() and document["seed"] >= 0, "history")
+        return cls(
+            encoder=encoder,
+            models=models,
+            n_columns=int(document["n_columns"]),
+            column_names=None if names is None else list(map(str, names)),
+            seed=int(document["seed"]),
+            history={name: list(map(float, values)) for name, values in history.items()},
+            n_epochs=int(document["n_epochs"]),
+            background=Background.from_document(document["background"], space.n_features),
+            **own,
+        )
 
 
 @dataclass(kw_only=True)
@@ -50,3 +91,31 @@ class SupervisedState(FittedState):
     target: Target
     offset: int | None = None  # the position in X of the offsets' column
     seen: SeenRows = field(default_factory=SeenRows)
+
+    @property
+    def offset_name(self) -> str | None:
+        if self.offset is None:
+            return None
+        return self.column_names[self.offset] if self.column_names else "offset"
+
+    def to_document(self, training_state: bool) -> Document:
+        return super().to_document(training_state) | {
+            "target": self.target.to_document(),
+            "offset": self.offset,
+            "seen_rows": self.seen.to_document() if training_state else None,
+        }
+
+    @classmethod
+    def from_document(cls, document: Document, **own: Any) -> Self:
+        target, offset = Target.from_document(document["target"]), document["offset"]
+        seen = SeenRows.from_document(document["seen_rows"])
+        state = super().from_document(document, target=target, offset=offset, seen=seen, **own)
+        require(len(state.models) == target.loss.n_models, "classes")
+        require(offset is None or (type(offset) is int and 0 <= offset < state.n_columns), "offset")
+        require(state.n_columns == state.encoding.n_columns + (offset is not None), "columns")
+        alike = {
+            (*map(type, model.terms), *(array.shape for array in model.arrays()))
+            for model in state.models
+        }
+        require(len(alike) == 1, "models")
+        return state

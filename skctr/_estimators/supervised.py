@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from .._data.dataset import MemoryDataset
 from .._data.log import Log
 from .._data.repeats import resolve_repeats
 from .._data.split import HoldOut
+from .._documents import Document
 from .._encoding.table import read
 from .._kernels.rows import join
 from .._memory import check_memory
@@ -23,9 +25,11 @@ from .._solvers.l2 import L2Solver
 from .._solvers.progress import Monitor
 from .._solvers.solver import NetworkSettings, Solver, start_at_mean
 from .._solvers.stochastic import StochasticSolver
+from .._validation import require
 from .arguments import take_offsets
 from .base import Estimator
 from .monitoring import original_rows, reporting
+from .score import Score
 from .specification import Specification, split_offsets
 from .state import SupervisedState
 
@@ -37,6 +41,7 @@ def stated(value: Any, kind: type = float) -> Any:
 
 
 class Supervised(Estimator):
+    _state_type = SupervisedState
     alpha: float | str
     loss: str
     offset: str | int | None
@@ -189,6 +194,21 @@ class Supervised(Estimator):
             rows = state.encoding.encode(X, n_threads=n_threads)
             scores = np.array([model.scores(rows, n_threads) for model in state.models])
             return self._outputs(state.target.scores(scores, offsets))
+
+    def __skctr_load__(self, state: Document) -> None:
+        super().__skctr_load__(state)
+        require((self.state_.target.classes is not None) == is_classifier(self), "classes")
+
+    def __skctr_scores__(self) -> list[Score]:
+        state = self._state
+        read = partial(split_offsets, state=state, owner=type(self).__name__)
+        unit, origin = state.target.loss.score_units
+        origins = origin + state.target.scores(np.zeros((len(state.models), 1)), None)[:, 0]
+        origins += np.log(getattr(self, "negative_rate", 1))
+        return [
+            Score(state.encoding, model, read, unit, own, state.offset_name)
+            for model, own in zip(state.models, origins.tolist(), strict=True)
+        ]
 
     def score_candidates(self, context: Any, candidates: Any) -> np.ndarray:
         """Score one request against many candidates, working out the shared columns once.

@@ -11,11 +11,13 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._data.log import Log
 from .._data.weighting import Weighting
+from .._documents import Document
 from .._encoding.table import listed
 from .._kernels.rows import Rows
 from .._kernels.sweep import NO_OFFSETS
 from .._training.losses import Hinge, Logistic, Loss, Multinomial, Poisson, SquaredError
 from .._training.sample import Sample
+from .._validation import require
 
 MAX_CLASSES = 1000
 CLASS_LOSSES = {"log_loss": Logistic, "hinge": Hinge, "squared_error": SquaredError}
@@ -40,6 +42,26 @@ class Target:
         if self.weighting.class_factors:
             calibrated = calibrated + self.weighting.log_factors()
         return calibrated if offsets is None else calibrated + self.loss.offsets(offsets)
+
+    def to_document(self) -> Document:
+        return {
+            "loss": self.loss.to_document(),
+            "classes": self.classes,
+            "weight_unit": self.weighting.unit,
+            "class_factors": list(self.weighting.class_factors),
+        }
+
+    @classmethod
+    def from_document(cls, document: Document) -> "Target":
+        classes, factors = document["classes"], tuple(map(float, document["class_factors"]))
+        require(
+            classes is None or (classes.ndim == 1 and 1 < len(classes) <= MAX_CLASSES), "classes"
+        )
+        n_classes, unit = 0 if classes is None else len(classes), float(document["weight_unit"])
+        require(len(factors) in (0, n_classes) and min((unit, *factors)) > 0, "weights")
+        return cls(
+            Loss.from_document(document["loss"], n_classes), classes, Weighting(unit, factors)
+        )
 
 
 def find_classes(labels: np.ndarray) -> np.ndarray:

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._graph import GraphRows, Node
 from .._kernels import ffm
 from .._kernels.candidates import add_ffm_candidates
 from .._kernels.rows import Rows
 from .linear import Linear
+from .pairs import PairTerm
 from .table import ParameterTable
-from .term import RowTerm
 
 
 @dataclass
-class FFM(RowTerm):
+class FFM(PairTerm):
     name = "ffm"
-    has_pairs = works_by_field = True
+    works_by_field = True
 
     def n_vectors(self, n_fields: int) -> int:
         return n_fields
@@ -46,3 +47,17 @@ class FFM(RowTerm):
 
     def partner_sums(self, by_field: np.ndarray, single: np.ndarray) -> np.ndarray:
         return by_field.transpose(1, 0, 2) * (1 - np.diag(single)[..., None])
+
+    def slots(self, fields: np.ndarray) -> np.ndarray:
+        return fields
+
+    def products(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        summed = np.zeros(left.shape[:3], left.dtype)
+        for factor in range(left.shape[3]):
+            summed += left[..., factor] * right[..., factor].transpose(0, 2, 1)
+        return summed
+
+    def products_to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
+        n_fields, flat = table.n_fields, table.vectors.reshape(len(table.factors), -1)
+        vectors = rows.by_field(flat, range(n_fields)).reshape(0, n_fields, n_fields, -1)
+        return (vectors * vectors.transpose(0, 2, 1, 3)).sum(1, 2, 3).unsqueeze(1)

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._graph import GraphRows, Node
 from .._kernels import fm
 from .._kernels.optimisers import WEIGHT
 from .._kernels.rows import Rows
 from .linear import Linear
+from .pairs import PairTerm
 from .table import ParameterTable
-from .term import RowTerm
 
 
 @dataclass
-class FM(RowTerm):
+class FM(PairTerm):
     name = "fm"
-    has_pairs = True
 
     def work(self, table: ParameterTable, n_entries: float) -> float:
         return n_entries * table.factors.shape[1]
@@ -32,3 +32,13 @@ class FM(RowTerm):
         running = np.append(0, np.cumsum(by_entry * candidates.full_values, dtype=float))
         shared = self.scores(table, context) - table.bias[0, WEIGHT]
         return self.scores(table, candidates) + shared + np.diff(running[candidates.offsets])
+
+    def slots(self, fields: np.ndarray) -> np.ndarray:
+        return np.zeros_like(fields)
+
+    def products(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left[:, :, 0] @ right[:, :, 0].transpose(0, 2, 1)
+
+    def products_to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
+        summed = rows.dot(table.vectors[:, 0])
+        return (summed * summed).sum(1, keepdims=True)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.layers import N_IN, N_OUT, NO_ROWS, OUTPUT, START, TRANSPOSED, WIDTH, Tape
+from .._kernels.layers import N_IN, N_OUT, NO_ROWS, OUTPUT, SOURCE, START, TRANSPOSED, WIDTH, Tape
 from .._kernels.products import PANEL
 from .._kernels.vectors import aligned_zeros, padded
 
@@ -49,6 +49,20 @@ class Layout:
             for n_in, width, start in self.plan[:, [N_IN, WIDTH, START]].tolist()
         ]
         return [Layer(block[:-2], *block[-2:]) for block in blocks]
+
+    def unpadded(self, flat: np.ndarray) -> list[dict[str, np.ndarray]]:
+        """Return views of each layer without the dead units, under the names that files use."""
+        widths = dict(self.plan[:, [OUTPUT, N_OUT]].tolist())
+        return [
+            {
+                "weights": weights[: widths.get(source), :n_out],
+                "bias": bias[:n_out],
+                "gain": gain[:n_out],
+            }
+            for (weights, bias, gain), (source, n_out) in zip(
+                self.layers(flat), self.plan[:, [SOURCE, N_OUT]].tolist(), strict=True
+            )
+        ]
 
     def transposed(self, parameters: np.ndarray) -> np.ndarray:
         flat, places = aligned_zeros(self.n_transposed), self.plan[:, [N_IN, N_OUT, TRANSPOSED]]

@@ -1,19 +1,22 @@
 """The linear term, `b + sum_i w_i x_i`."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
+from .._documents import Document
+from .._graph import GraphRows, Node
 from .._kernels import linear
 from .._kernels.optimisers import FROZEN, LINEAR_SUM, WEIGHT
 from .._kernels.rows import Rows
-from .table import ParameterTable
+from .table import ParameterTable, field_sums
 from .term import RowTerm
 
 
 @dataclass
 class Linear(RowTerm):
-    name = "linear"
+    name = part = "linear"
     excluded_fields: list[int] = field(default_factory=list)  # their weights stay zero
 
     def admit(self, table: ParameterTable, features: np.ndarray, fields: np.ndarray) -> None:
@@ -32,3 +35,16 @@ class Linear(RowTerm):
         return self.scores(table, candidates) + (
             self.scores(table, context) - table.bias[0, WEIGHT]
         )
+
+    def explain(self, table: ParameterTable, rows: Rows, reference: Rows) -> np.ndarray:
+        return field_sums(rows, table.n_fields, table.weights[rows.features] * rows.full_values)
+
+    def to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
+        return rows.dot(table.weights[:, None]) + table.bias[0, WEIGHT]
+
+    def to_document(self, training_state: bool) -> Document:
+        return {"excluded_fields": self.excluded_fields}
+
+    @classmethod
+    def from_document(cls, document: Document) -> Self:
+        return cls(list(map(int, document["excluded_fields"])))

@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
+from .._documents import Document
+from .._graph import Node
 from .._kernels.layers import (
     N_IN,
     POOLED,
@@ -69,15 +73,6 @@ class MLP(DenseTerm):
             inputs = np.arange(size)
         return network
 
-    def check(self) -> None:
-        require(len(self.sizes) > 1 and min(self.sizes) > 0, "layer sizes")
-        n_units = sum(padded(size, PANEL) for size in self.sizes[1:])
-        require_array(self.parameters, np.float32, (self.count(self.sizes),), "network parameters")
-        require_array(self.statistics, np.float32, (2, n_units), "network statistics")
-        require_array(self.moments, np.float32, (2, None), "network moments")
-        require(self.moments.shape[1] in (0, len(self.parameters)), "network moments")
-        require(self.n_steps >= 0, "network steps")
-
     @property
     def layout(self) -> Layout:
         return _layout(tuple(self.sizes), self.batch_norm)
@@ -103,6 +98,54 @@ class MLP(DenseTerm):
             scale = layer.gain / np.sqrt(variance + EPSILON)
             folded[depth] = layer.weights * scale, layer.bias - mean * scale
         return folded
+
+    def attribute(self, inputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """Apply DeepLIFT's rescale rule (Shrikumar et al., 2017).
+
+        It is the chain rule, with each activation's slope taken between the reference and the row.
+        """
+        *hidden, (last, _) = self.folded_layers()
+        values, steps = np.vstack([reference, inputs], dtype=float), []
+        for matrix, bias in hidden:
+            before = values @ matrix + bias
+            values = np.tanh(before) if self.activation == "tanh" else np.maximum(before, 0)
+            run = before[1:] - before[0]
+            steps.append((matrix, (values[1:] - values[0]) / np.where(run == 0, 1, run)))
+        slopes = last[:, 0]
+        for matrix, ratios in reversed(steps):
+            slopes = (slopes * ratios) @ matrix.T
+        return slopes * (inputs - reference)
+
+    def to_graph(self, inputs: Node) -> Node:
+        *hidden, (last, last_bias) = self.folded_layers()
+        for matrix, bias in hidden:
+            inputs = (inputs @ matrix + bias).apply(self.activation.title())
+        return inputs @ last[:, : self.sizes[-1]] + last_bias[: self.sizes[-1]]
+
+    def stored_layers(self) -> list[Document]:
+        layers = super().stored_layers()
+        for layer, statistics in zip(layers, self.by_layer(self.statistics), strict=True):
+            layer["mean"], layer["variance"] = statistics[:, : len(layer["bias"])]
+        return layers
+
+    def to_document(self, training_state: bool) -> Document:
+        own = {"activation": self.activation, "batch_norm": self.batch_norm}
+        return own | super().to_document(training_state)
+
+    @classmethod
+    def from_document(cls, document: Document) -> Self:
+        layers, activation = document["layers"], document["activation"]
+        sizes = [len(layers[0]["weights"]), *(len(layer["bias"]) for layer in layers)]
+        for layer, shape in zip(layers, pairwise(sizes), strict=True):
+            require_array(layer["weights"], np.float32, shape, "network layers")
+        require(min(sizes) > 0 and activation in ACTIVATIONS, "network")
+        statistics = np.zeros((2, sum(padded(size, PANEL) for size in sizes[1:])), np.float32)
+        parameters, moments = aligned_zeros(cls.count(sizes)), aligned_zeros(2, 0)
+        network = cls(
+            sizes, activation, bool(document["batch_norm"]), parameters, statistics, moments
+        )
+        network.fill(document)
+        return network
 
     def update(self, passes: list["Pass"], solver: str, rate: float) -> None:
         """Take one step along the summed gradients of the passes."""

@@ -3,15 +3,18 @@
 import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from .._documents import Document
+from .._graph import GraphRows, Node, add_all
 from .._kernels.optimisers import RECORD
 from .._kernels.rows import Rows
 from .._kernels.sweep import add_scores
 from .._memory import check_memory
 from .._threads import ThreadPool
+from .._validation import require
 from .pooling import Pooling
 from .priors import Priors
 from .table import ParameterTable
@@ -114,3 +117,60 @@ class Model:
         add_scores(self.kernel(), rows, order, None, scores)
         if self.pooling and (terms := self.dense_terms):
             self.pooling.add_scores(self.table, terms, rows, order, scores)
+
+    def explain(self, rows: Rows, reference: Rows) -> dict[str, np.ndarray]:
+        """Split `scores` by kind of term and by field, up to a constant. `reference` is one row."""
+        table, parts = self.table, []
+        for term in self.terms:
+            if isinstance(term, RowTerm):
+                parts.append((term.part, term.explain(table, rows, reference)))
+        if self.pooling:
+            inputs = [
+                self.pooling.inputs(table, own, np.arange(own.n_rows)) for own in (rows, reference)
+            ]
+            owners = self.pooling.owners(table, rows.fields)
+            parts += [(term.part, term.attribute(*inputs) @ owners) for term in self.dense_terms]
+        summed: dict[str, np.ndarray] = {}
+        for kind, part in parts:
+            summed[kind] = summed.get(kind, 0) + self.scale * part
+        return summed
+
+    def to_graph(self, rows: GraphRows) -> Node:
+        """Return `scores`, as float64 (n_rows, 1)."""
+        terms = [
+            term.to_graph(self.table, rows) for term in self.terms if isinstance(term, RowTerm)
+        ]
+        if self.pooling:
+            inputs = self.pooling.to_graph(self.table, rows)
+            terms += [term.to_graph(inputs) for term in self.dense_terms]
+        return add_all(terms).astype(float) * self.scale + self.shift
+
+    def to_document(self, n_features: int, training_state: bool) -> Document:
+        return {
+            "table": self.table.to_document(n_features, training_state),
+            "terms": [
+                {"type": term.name} | term.to_document(training_state) for term in self.terms
+            ],
+            "pooling": self.pooling and self.pooling.to_document(),
+            "priors": self.priors.to_document() if self.priors and training_state else None,
+            "scale": self.scale,
+            "shift": self.shift,
+        }
+
+    @classmethod
+    def from_document(cls, document: Document, n_features: int, n_fields: int) -> Self:
+        terms = [Term.by_name[term["type"]].from_document(term) for term in document["terms"]]
+        layout = [term for term in terms if isinstance(term, RowTerm)][-1]
+        length = layout.row_length(n_fields, document["table"]["n_factors"])
+        shape = n_features, n_fields, layout.n_vectors(n_fields), length
+        table = ParameterTable.from_document(document["table"], *shape)
+        require(table.n_factors or not layout.has_pairs, "n_factors")
+        model = cls(table, terms, scale=float(document["scale"]), shift=float(document["shift"]))
+        if document["pooling"] is not None:
+            model.pooling = Pooling.from_document(document["pooling"], table)
+        if document["priors"] is not None:
+            model.priors = Priors.from_document(document["priors"], n_fields, length)
+        for term in model.dense_terms:
+            require(model.pooling and term.n_inputs == len(model.pooling.live), "network inputs")
+            require(term.moments.size or not table.trainable, "network moments")
+        return model

@@ -1,13 +1,17 @@
 """The input of the dense terms: each field's `sum_i x_i v_i`, side by side."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from .._documents import Document
+from .._graph import GraphRows, Node, concatenate
 from .._kernels.batches import add_dense_scores
 from .._kernels.pooling import Wiring, pool
 from .._kernels.rows import Rows
 from .._kernels.vectors import padded
+from .._validation import require, require_array
 from .fm import FM
 from .layers import scoring_tape
 from .table import ParameterTable
@@ -69,3 +73,49 @@ class Pooling:
         places = self.wiring.places
         places = np.pad(places, (0, n_fields - len(places)), constant_values=-1)
         self.wiring = self.wiring._replace(places=places)
+
+    def owners(self, table: ParameterTable, fields: np.ndarray) -> np.ndarray:
+        """Return (n_inputs, n_fields), with a 1 where an input comes from a field."""
+        places, level_places, _ = self.wiring
+        owners = np.zeros((len(self.live), table.n_fields), np.float32)
+        for field in np.flatnonzero(places >= 0):
+            owners[places[field] : places[field] + table.n_factors, field] = 1
+        knots = np.flatnonzero(level_places >= 0)
+        owners[level_places[knots], fields[knots]] = 1
+        return owners
+
+    def to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
+        """Return what `inputs` does."""
+        places, level_places, levels = self.wiring
+        fields, width = np.flatnonzero(places >= 0), table.n_factors
+        sums = [rows.by_field(table.vectors[:, 0], fields.tolist()).reshape(0, len(fields) * width)]
+        targets = (places[fields, None] + np.arange(width)).ravel().tolist()
+        by_feature = np.pad(levels, (0, len(rows.fields) - len(levels)))[:, None]
+        for place in np.unique(level_places[level_places >= 0]):
+            field = rows.fields[np.argmax(level_places == place)]
+            sums.append(rows.of_fields([field]).dot(by_feature))
+            targets.append(place)
+        # Padding takes a column of zeros at the end.
+        sources = np.full(len(self.live), len(targets))
+        sources[targets] = np.arange(len(targets))
+        return concatenate(sums, 1).apply("Pad", [0, 0, 0, 1]).take(sources, 1)
+
+    def to_document(self) -> Document:
+        places, level_places, levels = self.wiring
+        return {"places": places, "level_places": level_places, "levels": levels, "live": self.live}
+
+    @classmethod
+    def from_document(cls, document: Document, table: ParameterTable) -> Self:
+        places, level_places, levels, live = (
+            document[key] for key in ("places", "level_places", "levels", "live")
+        )
+        require_array(places, np.int64, (table.n_fields,), "pooling")
+        require_array(levels, np.float32, (None,), "pooling")
+        require_array(level_places, np.int64, levels.shape, "pooling")
+        require_array(live, bool, (None,), "pooling")
+        width = padded(table.n_factors)
+        require(
+            0 < width == table.factors.shape[1] and len(levels) <= len(table.factors), "pooling"
+        )
+        require((places <= len(live) - width).all() and (level_places < len(live)).all(), "pooling")
+        return cls(Wiring(places, level_places, levels), live)

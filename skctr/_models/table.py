@@ -1,14 +1,17 @@
 """The parameters that a model keeps for each feature."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from .._documents import Document
 from .._kernels.optimisers import FIRST_SUM, FROZEN, RECORD, SUMS, WEIGHT
-from .._kernels.rows import Rows, keep_entries
+from .._kernels.rows import Rows, keep_entries, owners_of
 from .._kernels.vectors import aligned_zeros, padded
 from .._memory import check_memory
+from .._validation import require, require_array
 
 MAX_FACTORS = 512
 
@@ -18,6 +21,16 @@ def aligned_copy(array: np.ndarray, n_rows: int | None = None) -> np.ndarray:
     copied = aligned_zeros(n_rows or len(array), *array.shape[1:])
     copied[: len(array)] = array
     return copied
+
+
+def _cells(rows: Rows, n_fields: int) -> np.ndarray:
+    return owners_of(rows.offsets) * n_fields + rows.fields[rows.features]
+
+
+def field_sums(rows: Rows, n_fields: int, by_entry: np.ndarray) -> np.ndarray:
+    """Add up a number for each entry into (n_rows, n_fields)."""
+    sums = np.bincount(_cells(rows, n_fields), by_entry, rows.n_rows * n_fields)
+    return sums.reshape(-1, n_fields)
 
 
 @dataclass
@@ -97,6 +110,15 @@ class ParameterTable:
         )
         return self.by_vector(matrix @ self.factors)
 
+    def field_vectors(self, rows: Rows) -> np.ndarray:
+        """Return each field's `sum_i x_i v_i`, as (n_rows, n_fields, n_vectors, n_factors)."""
+        shape = rows.n_rows * self.n_fields, len(self.factors)
+        places = _cells(rows, self.n_fields), rows.features
+        vectors = self.by_vector(
+            sparse.csr_matrix((rows.full_values, places), shape) @ self.factors
+        )
+        return vectors.reshape(rows.n_rows, self.n_fields, *vectors.shape[1:])
+
     def discount_accumulators(self, kept: float) -> None:
         """Shrink AdaGrad's sums, which makes later steps larger."""
         for sums in (self.bias[:, SUMS], self.records[:, SUMS]):
@@ -107,3 +129,31 @@ class ParameterTable:
         self.discount_accumulators(kept)
         self.counts *= np.float32(kept)
         self.n_rows, self.total_weight = kept * self.n_rows, kept * self.total_weight
+
+    def to_document(self, n_features: int, training_state: bool) -> Document:
+        trainable = training_state and self.trainable
+        return {
+            "n_factors": self.n_factors,
+            "bias": self.bias,
+            "records": self.records[:n_features, : RECORD if trainable else 1],
+            "factors": self.factors[:n_features],
+            "counts": self.counts[: n_features * trainable],
+            "n_rows": self.n_rows,
+            "total_weight": self.total_weight,
+        }
+
+    @classmethod
+    def from_document(
+        cls, document: Document, n_features: int, n_fields: int, n_vectors: int, row_length: int
+    ) -> Self:
+        arrays = [document[key] for key in ("bias", "records", "factors", "counts")]
+        sizes = float(document["n_rows"]), float(document["total_weight"])
+        table = cls(n_fields, n_vectors, document["n_factors"], *arrays, *sizes)
+        require(type(table.n_factors) is int and 0 <= table.n_factors <= MAX_FACTORS, "n_factors")
+        require(all(0 <= size < np.inf for size in sizes), "count of rows")
+        width = RECORD if table.trainable else 1
+        require_array(table.bias, np.float32, (1, RECORD), "bias")
+        require_array(table.records, np.float32, (n_features, width), "weights")
+        require_array(table.factors, np.float32, (n_features, row_length), "factors")
+        require_array(table.counts, np.float32, (n_features * table.trainable,), "counts")
+        return table

@@ -1,14 +1,17 @@
 """What a term of a model's score must offer."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._kernels.layers import Layers, backward_address, forward_address
+from .._documents import Document
+from .._graph import GraphRows, Node
+from .._kernels.layers import N_IN, Layers, backward_address, forward_address
 from .._kernels.rows import Rows
 from .._kernels.sweep import add_scores
 from .._kernels.vectors import aligned_zeros, padded
+from .._validation import fill_arrays, require
 from .layers import Layer, Layout, scoring_tape, training_tape
 from .table import ParameterTable
 
@@ -17,6 +20,7 @@ class Term(ABC):
     """One summand of a score."""
 
     name: ClassVar[str]  # in model files
+    part: ClassVar[str]  # where explanations show it: "linear", "pairs" or "network"
     by_name: ClassVar[dict[str, type["Term"]]] = {}
     works_by_field: ClassVar[bool] = False  # so that a row's work grows with the number of fields
 
@@ -30,6 +34,14 @@ class Term(ABC):
     @abstractmethod
     def work(self, table: ParameterTable, n_entries: float) -> float:
         """Return roughly how many multiplications a row with this many entries takes."""
+
+    def to_document(self, training_state: bool) -> Document:
+        """Return what the term holds outside the table."""
+        return {}
+
+    @classmethod
+    def from_document(cls, document: Document) -> Self:
+        return cls()
 
 
 class RowTerm(Term):
@@ -63,6 +75,14 @@ class RowTerm(Term):
     ) -> np.ndarray:
         """Return the kernel's score for one row joined to each candidate, scoring that row once."""
 
+    @abstractmethod
+    def explain(self, table: ParameterTable, rows: Rows, reference: Rows) -> np.ndarray:
+        """Split this term alone by field, up to a constant. `reference` is one mean row."""
+
+    @abstractmethod
+    def to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
+        """Return this term alone, as (n_rows, 1)."""
+
     def n_partners(self, n_entries: float) -> float:
         """Return how many other vectors one vector multiplies in a row."""
         return n_entries - 1
@@ -79,7 +99,7 @@ class RowTerm(Term):
 class DenseTerm(Term):
     """A function of a row's pooled embeddings, trained in mini-batches."""
 
-    works_by_field = True
+    works_by_field, part = True, "network"
     kernels: ClassVar[tuple[Any, Any]]  # forward and backward, as `Layers` describes them
     parameters: np.ndarray  # float32, flat
     statistics: np.ndarray  # float32 (2, any number): running values that no gradient trains
@@ -131,3 +151,34 @@ class DenseTerm(Term):
         if len(inputs):
             self.kernels[0](layers, tape, (0, len(inputs)), 0)
         return layers.tape.values[:, self.layout.outputs]
+
+    @property
+    def n_inputs(self) -> int:
+        return int(self.layout.plan[0, N_IN])
+
+    @abstractmethod
+    def attribute(self, inputs: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """Share out `predict(inputs) - predict(reference)`, for one row of reference, by input."""
+
+    @abstractmethod
+    def to_graph(self, inputs: Node) -> Node:
+        """Return what `predict` does."""
+
+    def stored_layers(self) -> list[Document]:
+        """Return views of all that a file holds for each layer."""
+        return self.layout.unpadded(self.parameters)
+
+    def _stored_moments(self) -> list[list[Document]]:
+        return [self.layout.unpadded(flat) for flat in self.moments if len(flat)]
+
+    def to_document(self, training_state: bool) -> Document:
+        moments = self._stored_moments() if training_state else []
+        return {"layers": self.stored_layers(), "moments": moments, "n_steps": self.n_steps}
+
+    def fill(self, document: Document) -> None:
+        """Copy what `to_document` wrote into a term of the same sizes whose arrays are zeros."""
+        self.n_steps = int(document["n_steps"])
+        require(0 <= self.n_steps < 2**62, "network steps")
+        self.moments = aligned_zeros(2, len(self.parameters) * bool(document["moments"]))
+        fill_arrays(self.stored_layers(), document["layers"], "network layers")
+        fill_arrays(self._stored_moments(), document["moments"], "network moments")

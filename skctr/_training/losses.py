@@ -9,6 +9,8 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit, log_expit, logit, logsumexp, softmax
 
+from .._documents import Document
+from .._graph import Node
 from .._kernels.losses import HINGE, LOGISTIC, POISSON, SQUARED, apply_loss
 from .._kernels.rows import UNWEIGHTED
 
@@ -90,6 +92,23 @@ class Loss:
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         return self.center + self.scale * self.mean(scores)
 
+    def mean_to_graph(self, scores: Node) -> Node:
+        """Return `mean`, where the graph's scores are (n_rows, n_models)."""
+        return scores
+
+    def to_document(self) -> Document:
+        return {
+            "type": self.name,
+            "center": self.center,
+            "scale": self.scale,
+            "dispersion_ratio": self.dispersion_ratio,
+        }
+
+    @staticmethod
+    def from_document(document: Document, n_classes: int) -> "Loss":
+        numbers = [float(document[key]) for key in ("center", "scale", "dispersion_ratio")]
+        return Loss.by_name[document["type"]](n_classes, *numbers)
+
 
 class Logistic(Loss):
     """For two classes, or for rates."""
@@ -98,6 +117,9 @@ class Logistic(Loss):
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
         return expit(scores)
+
+    def mean_to_graph(self, scores: Node) -> Node:
+        return 1 / (1 + (0 - scores).apply("Exp"))  # runtimes' Sigmoid is rough near 0
 
     def link(self, means: np.ndarray) -> np.ndarray:
         return np.where((means > 0) & (means < 1), logit(means.clip(_TINY, 1 - _TINY)), 0)
@@ -114,6 +136,10 @@ class OneVsRest(Logistic):
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         return softmax(log_expit(scores), axis=0)
 
+    def mean_to_graph(self, scores: Node) -> Node:
+        sigmoids = super().mean_to_graph(scores.maximum(-700))
+        return sigmoids / sigmoids.sum(1, keepdims=True)
+
 
 class Multinomial(Logistic):
     """`p = softmax(scores)`.
@@ -126,6 +152,9 @@ class Multinomial(Logistic):
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
         return softmax(scores, axis=0)
+
+    def mean_to_graph(self, scores: Node) -> Node:
+        return scores.apply("Softmax", axis=1)
 
     def link(self, means: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(means * len(means), 1e-3))
@@ -170,6 +199,9 @@ class Poisson(Loss):
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(np.minimum(scores, 300))
+
+    def mean_to_graph(self, scores: Node) -> Node:
+        return scores.minimum(300).apply("Exp")
 
     def link(self, means: np.ndarray) -> np.ndarray:
         return np.log(np.where(means > 0, means, 1))

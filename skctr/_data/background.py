@@ -1,0 +1,122 @@
+"""A sample of the training rows, on which explanations are centred."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from .._documents import Document
+from .._encoding.numbers import spaced
+from .._kernels.rows import Rows, owners_of, stack, take
+from .._validation import require, require_array
+
+MAX_ROWS, MAX_ENTRIES = 1000, 200_000  # the mean of 1,000 rows is off by 3% of their deviation
+_CANDIDATES = 10_000
+
+
+def _one_row(features: np.ndarray, values: np.ndarray) -> Rows:
+    offsets, no_fields = np.array([0, len(features)]), np.zeros(0, np.uint32)
+    return Rows(offsets, features.astype(np.uint32), values.astype(np.float32), no_fields)
+
+
+@dataclass(frozen=True)
+class Background:
+    """A priority sample (Duffield, Lund and Thorup, 2007), which can follow a weighted stream.
+
+    A row's priority is its weight over a uniform number. The highest are kept, and each stands
+    for the larger of its weight and the highest priority left out. It starts as one empty row.
+    """
+
+    rows: Rows = field(default_factory=partial(_one_row, np.zeros(0), np.zeros(0)))  # no `fields`
+    weights: np.ndarray = field(default_factory=partial(np.zeros, 1))
+    priorities: np.ndarray = field(default_factory=partial(np.zeros, 1))
+    offsets: np.ndarray = field(default_factory=partial(np.zeros, 1))
+    threshold: float = 0.0
+    n_seen: int = 0
+    # Each score's mean parts, where the rows have given way to their mean.
+    means: list[dict[str, np.ndarray]] | None = None
+
+    def observe(
+        self, rows: Rows, weights: np.ndarray | None = None, offsets: np.ndarray | None = None
+    ) -> Self:
+        """Return the sample with these rows taken into account."""
+        chosen, n_seen = spaced(rows.n_rows, _CANDIDATES), self.n_seen + rows.n_rows
+        weights = np.ones(len(chosen)) if weights is None else weights[chosen]
+        weights = weights * (rows.n_rows / len(chosen))
+        priorities = weights / (1 - np.random.default_rng(n_seen).random(len(chosen)))
+        if priorities.max() <= self.threshold:
+            return replace(self, n_seen=n_seen)
+        n_old, priorities = len(self.weights), np.append(self.priorities, priorities)
+        room = int(np.clip(MAX_ENTRIES * rows.n_rows / (len(rows.features) + 1), 50, MAX_ROWS))
+        left_out = np.partition(priorities, -room - 1)[-room - 1] if len(priorities) > room else 0
+        threshold = max(self.threshold, float(left_out))
+        kept = np.flatnonzero(priorities > threshold)
+        old, new = kept[kept < n_old], chosen[kept[kept >= n_old] - n_old]
+        return type(self)(
+            stack([take(self.rows, old), take(rows, new)]),
+            np.append(self.weights, weights)[kept],
+            priorities[kept],
+            np.append(self.offsets[old], np.zeros(len(new)) if offsets is None else offsets[new]),
+            threshold,
+            n_seen,
+        )
+
+    def forget(self, kept: float) -> Self:
+        weights, priorities = kept * self.weights, kept * self.priorities
+        return replace(
+            self, weights=weights, priorities=priorities, threshold=kept * self.threshold
+        )
+
+    @property
+    def shares(self) -> np.ndarray:
+        weights = np.maximum(self.weights, self.threshold) + 1e-300
+        return weights / weights.sum()
+
+    def mean(self, means: list[dict[str, np.ndarray]] | None = None) -> Self:
+        """Return a background of the mean row alone, which gives no training row away."""
+        rows, shares = self.rows, self.shares
+        features, codes = np.unique(rows.features, return_inverse=True)
+        values = np.bincount(codes, rows.full_values * shares[owners_of(rows.offsets)])
+        offsets = np.array([shares @ self.offsets])
+        return type(self)(_one_row(features, values), offsets=offsets, means=means)
+
+    @classmethod
+    def of(cls, rows: Rows, offsets: np.ndarray | None) -> Self:
+        """Return a background of exactly these rows."""
+        ones = np.ones(rows.n_rows)
+        return cls(rows, ones, ones, 0 * ones if offsets is None else offsets)
+
+    def to_document(self) -> Document:
+        return {
+            "starts": self.rows.offsets,
+            "features": self.rows.features,
+            "values": self.rows.full_values,
+            "weights": self.weights,
+            "priorities": self.priorities,
+            "offsets": self.offsets,
+            "threshold": self.threshold,
+            "n_seen": self.n_seen,
+            "means": self.means,
+        }
+
+    @classmethod
+    def from_document(cls, document: Document | None, n_features: int) -> Self:
+        if document is None:
+            return cls()
+        starts, features, values = (document[key] for key in ("starts", "features", "values"))
+        require_array(starts, np.int64, (None,), "background")
+        require(
+            len(starts) > 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all(), "background"
+        )
+        require_array(features, np.uint32, (starts[-1],), "background")
+        require_array(values, np.float32, (starts[-1],), "background")
+        require((features < n_features).all() and document["n_seen"] >= 0, "background")
+        weights, priorities, offsets = (
+            document[key] for key in ("weights", "priorities", "offsets")
+        )
+        for by_row in weights, priorities, offsets:
+            require_array(by_row, np.float64, (len(starts) - 1,), "background")
+        rows = Rows(starts, features, values, np.zeros(0, np.uint32))
+        threshold, n_seen = float(document["threshold"]), int(document["n_seen"])
+        return cls(rows, weights, priorities, offsets, threshold, n_seen, document["means"])

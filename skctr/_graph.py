@@ -1,0 +1,228 @@
+"""Write a computation as a graph of standard ONNX operators, in the manner of numpy.
+
+The graph is plain data, so nothing here needs the onnx package. `skctr.export` serialises it.
+"""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+OPSET, ML_OPSET = 19, 4
+
+
+class Operation(NamedTuple):
+    operator: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+
+
+class Port(NamedTuple):
+    """An input or an output. Its shape leaves out the first axis, which is the rows'."""
+
+    node: "Node"
+    shape: tuple[int | str, ...]
+    description: str
+
+
+def _binary(operator: str, dtype: Any = None, swap: bool = False) -> Callable[..., "Node"]:
+    def method(self: "Node", other: Any) -> "Node":
+        other = self.like(other)
+        left, right = (other, self) if swap else (self, other)
+        return left.apply(operator, right, dtype=dtype)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A tensor. In arithmetic, a number or an array takes the node's dtype."""
+
+    graph: "Graph"
+    name: str
+    dtype: np.dtype
+
+    __array_ufunc__ = None  # so that `array * node` comes here
+    __add__ = __radd__ = _binary("Add")
+    __mul__ = __rmul__ = _binary("Mul")
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swap=True)
+    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swap=True)  # integers truncate
+    __matmul__, __mod__ = _binary("MatMul"), _binary("Mod")
+    __and__, __or__ = _binary("And"), _binary("Or")
+    __lt__, __le__ = _binary("Less", bool), _binary("LessOrEqual", bool)
+    __gt__, __ge__ = _binary("Greater", bool), _binary("GreaterOrEqual", bool)
+    equals, maximum, minimum = _binary("Equal", bool), _binary("Max"), _binary("Min")
+
+    def apply(self, operator: str, *others: Any, dtype: Any = None, **attributes: Any) -> "Node":
+        """Apply any operator with this node as its first input. The dtype stays, unless given."""
+        return self.graph.apply(operator, [self, *others], [dtype or self.dtype], **attributes)[0]
+
+    def like(self, value: Any) -> "Node":
+        return value if isinstance(value, Node) else self.graph.constant(value, self.dtype)
+
+    def __invert__(self) -> "Node":
+        return self.apply("Not")
+
+    def astype(self, dtype: Any) -> "Node":
+        dtype = np.dtype(dtype)
+        return self if dtype == self.dtype else self.apply("Cast", dtype=dtype, to=dtype)
+
+    def isnan(self) -> "Node":
+        return self.apply("IsNaN", dtype=bool)
+
+    def clip(self, low: float, high: float) -> "Node":
+        return self.apply("Clip", self.like(low), self.like(high))
+
+    def sum(self, *axes: int, keepdims: bool = False) -> "Node":
+        return self.apply("ReduceSum", np.array(axes, np.int64), keepdims=int(keepdims))
+
+    def take(self, indices: Any, axis: int = 0) -> "Node":
+        return self.apply("Gather", indices, axis=axis)
+
+    def slice(self, start: int, stop: int, axis: int) -> "Node":
+        return self.apply("Slice", [start], [stop], [axis])
+
+    def unsqueeze(self, *axes: int) -> "Node":
+        return self.apply("Unsqueeze", np.array(axes, np.int64))
+
+    def reshape(self, *shape: int) -> "Node":
+        """A 0 keeps the length of that axis."""
+        return self.apply("Reshape", np.array(shape, np.int64))
+
+    def transpose(self, *axes: int) -> "Node":
+        return self.apply("Transpose", perm=list(axes))
+
+    def full_like(self, value: Any, dtype: Any) -> "Node":
+        shape = self.apply("Shape", dtype=np.int64)
+        return shape.apply("ConstantOfShape", dtype=dtype, value=np.array([value], dtype))
+
+    def where(self, if_true: Any, if_false: Any, dtype: Any = None) -> "Node":
+        """Choose by this condition. `dtype` is needed where neither choice is a node."""
+        dtype = dtype or (if_true if isinstance(if_true, Node) else if_false).dtype
+        choices = [self.graph.constant(own, dtype) for own in (if_true, if_false)]
+        return self.apply("Where", *choices, dtype=dtype)
+
+    def look_up(self, keys: np.ndarray, values: np.ndarray, default: int) -> "Node":
+        """Map text, int64 or float64 to int64 through a hash table. NaN is a key like any other."""
+        if not len(keys):
+            return self.full_like(default, np.int64)
+        return self.apply(
+            "LabelEncoder",
+            dtype=np.int64,
+            keys_tensor=np.asarray(keys, self.dtype),
+            values_tensor=np.asarray(values, np.int64),
+            default_tensor=np.array([default], np.int64),
+        )
+
+
+class Graph:
+    """Equal constants and equal operations are stored once. Text has the dtype `object`."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, Port] = {}
+        self.outputs: dict[str, Port] = {}
+        self.constants: dict[str, np.ndarray] = {}
+        self.operations: list[Operation] = []
+        self._known: dict[Any, list[Node]] = {}
+
+    def input(self, name: str, dtype: Any, shape: tuple[int | str, ...], description: str) -> Node:
+        port = Port(Node(self, name, np.dtype(dtype)), shape, description)
+        return self.inputs.setdefault(name, port).node
+
+    def output(self, name: str, node: Node, shape: tuple[int, ...], description: str) -> None:
+        self.outputs[name] = Port(node, shape, description)
+
+    def constant(self, value: Any, dtype: Any = None) -> Node:
+        if isinstance(value, Node):
+            return value
+        array = np.asarray(value, dtype, order="C")
+        if (key := _identity(array)) not in self._known:
+            (node,) = self._known[key] = self._new_nodes([array.dtype])
+            self.constants[node.name] = array
+        return self._known[key][0]
+
+    def apply(
+        self, operator: str, inputs: Sequence[Any], dtypes: list[Any], **attributes: Any
+    ) -> list[Node]:
+        """Add an operation, whose outputs have these dtypes."""
+        names = [self.constant(own).name for own in inputs]
+        key = operator, *names, *((name, _identity(own)) for name, own in attributes.items())
+        if key not in self._known:
+            nodes = self._known[key] = self._new_nodes(dtypes)
+            outputs = [node.name for node in nodes]
+            self.operations.append(Operation(operator, names, outputs, attributes))
+        return self._known[key]
+
+    def _new_nodes(self, dtypes: list[Any]) -> list[Node]:
+        prefix = f"skctr/{len(self._known)}"
+        return [Node(self, f"{prefix}.{at}", np.dtype(own)) for at, own in enumerate(dtypes)]
+
+
+def _identity(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    if value.dtype == object:
+        return value.shape, tuple(value.flat)
+    return value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).digest()
+
+
+def concatenate(nodes: Sequence[Node], axis: int) -> Node:
+    return nodes[0].apply("Concat", *nodes[1:], axis=axis) if len(nodes) > 1 else nodes[0]
+
+
+def add_all(nodes: Sequence[Node]) -> Node:
+    return sum(nodes[1:], nodes[0])
+
+
+class Entries(NamedTuple):
+    """Some of one field's entries in each row. An entry that a row lacks has the value 0."""
+
+    field: int
+    features: Node | np.ndarray  # int64 (n_rows, width), or an array (width,) for every row
+    values: Node | None  # float32 (n_rows, width), or None where all are 1
+
+
+@dataclass(frozen=True)
+class GraphRows:
+    """What `Rows` is to the kernels. No feature has two entries with values in one row."""
+
+    graph: Graph
+    entries: list[Entries]
+    fields: np.ndarray  # of each feature
+
+    def of_fields(self, fields: Sequence[int]) -> "GraphRows":
+        return replace(self, entries=[own for own in self.entries if own.field in fields])
+
+    def squared(self) -> "GraphRows":
+        """Return the rows with `x_i^2` for values."""
+        squares = [own.values and own.values * own.values for own in self.entries]
+        pairs = zip(self.entries, squares, strict=True)
+        return replace(self, entries=[own._replace(values=square) for own, square in pairs])
+
+    def dot(self, table: np.ndarray) -> Node:
+        """Return `sum_i x_i table[i]` as (n_rows, length), for a table (n_features, length)."""
+        return self._dot(self.graph.constant(table[: len(self.fields)], np.float32))
+
+    def by_field(self, table: np.ndarray, fields: Sequence[int]) -> Node:
+        """Return `dot` for each of these fields, as (n_rows, len(fields), length)."""
+        stored = self.graph.constant(table[: len(self.fields)], np.float32)
+        sums = [self.of_fields([field])._dot(stored) for field in fields]
+        return concatenate(sums, 1).reshape(0, len(fields), table.shape[1])
+
+    def _dot(self, table: Node) -> Node:
+        sums = []
+        fixed: list[Any] = [own for own in self.entries if isinstance(own.features, np.ndarray)]
+        if fixed:
+            rows = table.take(np.concatenate([own.features for own in fixed]).astype(np.int64))
+            sums.append(concatenate([own.values for own in fixed], 1) @ rows)
+        varying: list[Any] = [own for own in self.entries if isinstance(own.features, Node)]
+        for weighted in (False, True):
+            if alike := [own for own in varying if (own.values is not None) == weighted]:
+                found = table.take(concatenate([own.features for own in alike], 1))
+                if weighted:
+                    found = found * concatenate([own.values for own in alike], 1).unsqueeze(2)
+                sums.append(found.sum(1))
+        return add_all(sums)

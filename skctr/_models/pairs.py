@@ -1,0 +1,58 @@
+"""What the terms that sum over pairs of features share."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from .._graph import GraphRows, Node
+from .._kernels.rows import Rows
+from .table import ParameterTable, field_sums
+from .term import RowTerm
+
+
+class PairTerm(RowTerm):
+    """`sum_{i<j} <v[i, slot(F(j))], v[j, slot(F(i))]> x_i x_j`, where `F` gives the field."""
+
+    has_pairs = True
+    part = "pairs"
+
+    @abstractmethod
+    def slots(self, fields: np.ndarray) -> np.ndarray:
+        """Return which of a feature's vectors meets each of these fields."""
+
+    @abstractmethod
+    def products(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Multiply each field of `left` with each of `right`, both from `table.field_vectors`."""
+
+    @abstractmethod
+    def products_to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
+        """Return the sum over all ordered pairs, a feature with itself included, as (n_rows, 1)."""
+
+    def _squares(
+        self, table: ParameterTable, fields: np.ndarray, features: np.ndarray
+    ) -> np.ndarray:
+        """Return each feature's product with itself, which is no pair."""
+        vectors = table.vectors[features, self.slots(fields[features])]
+        return np.einsum("ij,ij->i", vectors, vectors)
+
+    def explain(self, table: ParameterTable, rows: Rows, reference: Rows) -> np.ndarray:
+        """Return (n_rows, n_fields, n_fields), of which the upper triangle sums to the term.
+
+        With fields' vectors `a` and `b` whose means are `m` and `n`, `<a, b>` is a constant plus
+        `<a - m, b - n> + <a - m, n> + <m, b - n>`. The last two are each one field's own effect,
+        so they go on the diagonal, as in SHAP's interaction values (Lundberg et al., 2018).
+        """
+        vectors, means = table.field_vectors(rows), table.field_vectors(reference)
+        changes, inside = vectors - means, np.arange(table.n_fields)
+        parts, with_means = self.products(changes, changes), self.products(changes, means)
+        own = vectors[:, inside, self.slots(inside)]
+        squares = self._squares(table, rows.fields, rows.features) * rows.full_values**2
+        within = (
+            np.einsum("nfk,nfk->nf", own, own) - field_sums(rows, table.n_fields, squares)
+        ) / 2
+        parts[:, inside, inside] = within + with_means.sum(axis=2) - with_means[:, inside, inside]
+        return parts
+
+    def to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
+        squares = self._squares(table, rows.fields, np.arange(len(rows.fields)))
+        return (self.products_to_graph(table, rows) - rows.squared().dot(squares[:, None])) * 0.5

@@ -1,0 +1,1 @@
+"""Model files. docs/format.md specifies them."""

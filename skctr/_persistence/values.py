@@ -1,0 +1,141 @@
+"""Turn estimators and their documents into JSON and named arrays, and back."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from .._documents import Document, Storable
+from .._validation import require
+from .archive import DTYPE_KINDS, member_name
+
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+
+
+def is_storable(value: Any) -> bool:
+    """Tell skctr's own classes from all others, a user's subclasses included."""
+    return type(value) in (Pipeline, Storable.by_name.get(type(value).__name__))
+
+
+class Packer:
+    """Collects the arrays, which stay unchanged until `locks` is closed."""
+
+    def __init__(self, training_state: bool, locks: ExitStack) -> None:
+        self.training_state, self.locks = training_state, locks
+        self.arrays: dict[str, np.ndarray] = {}
+
+    def pack(self, value: Any, place: str) -> Any:
+        """Return JSON for a value. `place` names it in a refusal."""
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"$float": repr(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if is_storable(value):
+            return {"$estimator": self._estimator(value)}
+        if isinstance(value, np.ndarray | pd.Index | pd.Series):
+            return self._array(np.asarray(value, order="C"), place)
+        if isinstance(value, list | tuple | set | frozenset | range):
+            items = [self.pack(item, place) for item in value]
+            return {"$tuple": items} if isinstance(value, tuple) else items
+        if isinstance(value, Mapping):
+            if all(isinstance(key, str) and not key.startswith("$") for key in value):
+                return {key: self.pack(item, place) for key, item in value.items()}
+            return {"$dict": self.pack(list(map(list, value.items())), place)}
+        if isinstance(value, np.random.RandomState):
+            return {"$random_state": self.pack(value.get_state(legacy=False), place)}
+        advice = (
+            "Set it to None before saving, and set it again after loading."
+            if callable(value)
+            else "Use pickle or joblib for anything else."
+        )
+        raise TypeError(
+            f"{place} holds a {type(value).__name__}, which skctr.save cannot store: a file has no "
+            f"code, only plain values and skctr's own estimators and transformers. {advice}"
+        )
+
+    def _array(self, array: np.ndarray, place: str) -> Document:
+        if array.dtype.kind not in DTYPE_KINDS + "T" * (array.ndim == 1):
+            items = self.pack(array.ravel().tolist(), place)
+            return {"$objects": {"shape": list(array.shape), "items": items}}
+        name = member_name(len(self.arrays), array)
+        self.arrays[name] = array
+        return {"$array": name}
+
+    def _estimator(self, estimator: Any) -> Document:
+        name, parameters, state = type(estimator).__name__, estimator.get_params(deep=False), None
+        if isinstance(estimator, Pipeline):
+            parameters.pop("memory")  # a cache is a folder of pickles
+        else:
+            self.locks.enter_context(estimator.__skctr_reading__())
+            state = estimator.__skctr_save__(self.training_state)
+        return {
+            "class": name,
+            "parameters": {
+                key: self.pack(value, f"The parameter {key} of {name}")
+                for key, value in parameters.items()
+            },
+            "state": self.pack(state, f"The fitted {name}"),
+        }
+
+
+class Stored(NamedTuple):
+    """An estimator as a file describes it."""
+
+    name: str
+    parameters: Document
+    state: Document | None
+
+    def build(self) -> Any:
+        if self.name == "Pipeline":
+            require("memory" not in self.parameters, "pipeline")
+            pipeline = Pipeline(**self.parameters)
+            steps = [step for _, step in pipeline.steps if step not in (None, "passthrough")]
+            require(all(map(is_storable, steps)), "pipeline")
+            return pipeline
+        estimator = Storable.by_name[self.name](**self.parameters)
+        if self.state is not None:
+            estimator.__skctr_load__(self.state)
+        return estimator
+
+
+def random_state(state: Document) -> np.random.RandomState:
+    require(state["bit_generator"] in _BIT_GENERATORS, "random state")
+    # numpy does not check the two positions, and reads from its buffers at them.
+    require(0 <= state["state"].get("pos", 0) <= 624, "random state")
+    require(0 <= state.get("buffer_pos", 0) <= 4, "random state")
+    generator = np.random.RandomState(getattr(np.random, state["bit_generator"])())
+    generator.set_state(state)
+    return generator
+
+
+def _objects(contents: Document) -> np.ndarray:
+    items = contents["items"]
+    return np.fromiter(items, object, len(items)).reshape(contents["shape"])
+
+
+_BUILDERS: dict[str, Callable[[Any], Any]] = {
+    "$float": float,
+    "$tuple": tuple,
+    "$dict": dict,
+    "$objects": _objects,
+    "$random_state": random_state,
+    "$estimator": lambda own: Stored(own["class"], own["parameters"], own["state"]).build(),
+}
+
+
+def unpack(value: Any, array: Callable[[str], np.ndarray]) -> Any:
+    """Invert `Packer.pack`. `array` returns the member of a name."""
+    if isinstance(value, list):
+        return [unpack(item, array) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if not any(key.startswith("$") for key in value):
+        return {key: unpack(item, array) for key, item in value.items()}
+    ((tag, contents),) = value.items()
+    return array(contents) if tag == "$array" else _BUILDERS[tag](unpack(contents, array))
