@@ -4,18 +4,23 @@ from . import datasets, io, metrics
 from ._encoding.encoder import FieldEncoder
 from ._encoding.words import WordHasher
 from ._estimators.deepfm import DeepFMClassifier, DeepFMRegressor
+from ._estimators.dssm import DSSMRanker
 from ._estimators.ffm import FFMClassifier, FFMRegressor
 from ._estimators.fm import FMClassifier, FMRegressor
+from ._estimators.fm_ranker import FFMRanker, FMRanker
 from ._estimators.lr import LRClassifier, LRRegressor
 from ._estimators.wide_deep import WideDeepClassifier, WideDeepRegressor
 from ._persistence.files import load, save
 
 __all__ = [
+    "DSSMRanker",
     "DeepFMClassifier",
     "DeepFMRegressor",
     "FFMClassifier",
+    "FFMRanker",
     "FFMRegressor",
     "FMClassifier",
+    "FMRanker",
     "FMRegressor",
     "FieldEncoder",
     "LRClassifier",

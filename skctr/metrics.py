@@ -19,6 +19,7 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from . import _ranks
 from ._encoding.groups import column_groups, table_groups
 from ._encoding.table import locate, read
+from ._estimators.retriever import only_clicks
 
 __all__ = [
     "calibration_ratio",
@@ -157,14 +158,34 @@ class _RankingScorer:
         self.metric, self.query, self.options = metric, query, options
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        if self.query is None or y is None:
+            estimator, X = _last_step(estimator, X)
+        if hasattr(estimator, "top_k") and only_clicks(y):
+            return self._in_catalogue(estimator, X, sample_weight)
         if self.query is not None:
             table = read(X)
             groups = table_groups(table, locate(table.names, self.query, "query"))
         else:
-            estimator, X = _last_step(estimator, X)
-            groups = estimator._query_groups(X)
+            groups = estimator.__skctr_queries__(X)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return self.metric(y, _scores(estimator, X), groups, **self.options, **weights)
+
+    def _in_catalogue(self, ranker: Any, X: Any, sample_weight: Any) -> float:
+        """Rank all the documents in `X` for each query, some queries at a time."""
+        values, totals = [], []
+        for clicks, scores, weights in ranker.__skctr_catalogue__(X, sample_weight):
+            kept = scores > -np.inf
+            if self.metric in (ndcg, mean_reciprocal_rank, recall_at_k):
+                k = self.options.get("k", signature(self.metric).parameters["k"].default)
+                k = int(min(_depth(k), scores.shape[1]))  # a miss below the top k changes nothing
+                kept &= clicks | (scores >= np.partition(scores, -k)[:, [-k]])
+            queries = np.nonzero(kept)[0]
+            options = {} if sample_weight is None else {"sample_weight": weights[queries]}
+            values.append(
+                self.metric(clicks[kept], scores[kept], queries, **self.options, **options)
+            )
+            totals.append(weights[queries].sum() if self.metric is group_auc else weights.sum())
+        return float(np.average(values, weights=totals))
 
     def _accept_sample_weight(self) -> bool:  # scikit-learn's searches ask this of every scorer
         return "sample_weight" in signature(self.metric).parameters
@@ -174,6 +195,9 @@ def make_ranking_scorer(
     metric: Callable[..., float] = ndcg, *, query: Any = None, **options: Any
 ) -> Callable[..., float]:
     """Return a `scoring=` for searches, which finds the queries in `X` and needs no routing.
+
+    Where there is no `y`, or every row is a click, a ranker's queries are ranked against all the
+    distinct documents in `X`, as in its own `score`.
 
     Parameters
     ----------

@@ -5,23 +5,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .. import _constants as constants
 from .._encoding.encoder import FieldEncoder
-from .._encoding.table import Table, locate
-from .._kernels.pooling import Wiring
-from .._kernels.rows import Rows, take
-from .._kernels.vectors import padded
-from .._training.growth import draw_factors
-from .._training.network import Network
-from .._training.pairs import Pairs
-from .._training.towers import Tower, TowerTrainer
-from .._training.trainers import Trainer
-from .._training.weights import Weights, check_size
-from .._validation import AUTO, BOOLEAN, POSITIVE, Rule, require
-from .base import RULES
+from .._encoding.encoding import Encoding
+from .._memory import check_memory
+from .._models.linear import Linear
+from .._models.mlp import MLP
+from .._models.model import Model
+from .._models.pooling import Pooling
+from .._models.term import Term
+from .._ranking.pairs import QUERY
+from .._ranking.solver import RankingSolver, matches_content
+from .._validation import AUTO, BOOLEAN, POSITIVE, Rule
 from .docstrings import RANKER_PARAMETERS, documented
-from .pair_reading import DOCUMENT, QUERY
 from .ranker import Ranker
-from .sides import column_kind
+from .ranker_state import RankerState
+from .rules import RULES
+from .supervised import stated
 
 _PARAMETERS = RANKER_PARAMETERS | {
     "text": ("list", "Exactly these columns are text. By default, string columns that hold words."),
@@ -64,7 +64,6 @@ class DSSMRanker(Ranker):
         The `epoch`, `train_loss` and `validation_loss` (1 - NDCG) of each check.
     """
 
-    _block = "linear"
     _rules: ClassVar[dict[str, Rule]] = {
         "n_factors": AUTO | RULES["n_factors"],
         "gamma": AUTO | POSITIVE,
@@ -77,7 +76,7 @@ class DSSMRanker(Ranker):
     dropout: float
     gamma: float | str
     hidden_layer_sizes: tuple[int, ...]
-    n_negatives: int | None
+    n_factors: int | str
     residual: bool
     shared: bool
     text: Any
@@ -111,107 +110,39 @@ class DSSMRanker(Ranker):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())
 
-    def _auto_factors(self) -> int:
-        return 512 if "text" in self.encoder_.kinds_.values() else 64
-
-    def _kinds(self, table: Table, sides: list[list[int]], labelled: bool) -> dict[int, str]:
+    def _start(self, encoding: Encoding, sides: list[list[int]], rng: np.random.Generator) -> dict:
         if not sides[QUERY]:
             raise ValueError("DSSMRanker needs the query's columns: name them with query=.")
-        found = {at: column_kind(table, at) for at in sides[QUERY] + sides[DOCUMENT]}
-        if self.text is not None:
-            found = {at: kind for at, kind in found.items() if kind != "text"}
-            found |= dict.fromkeys(locate(table.names, self.text, "text"), "text")
-        return {at: kind for at, kind in found.items() if kind}
+        space = encoding.space
+        matches = matches_content(space, list(map(encoding.fields_of, sides)))
+        n_factors = stated(self.n_factors, int) or (512 if matches else 64)
+        towers = []
+        for _ in range(n_towers := 1 if self.shared else 2):
+            pooling = Pooling.summed(space.n_fields, n_factors)
+            terms: list[Term] = [Linear(), *self._layers(n_factors, pooling, rng)]
+            shape = space.fields, space.n_fields, n_factors
+            towers.append(Model.zeros(terms, *shape, pooling, n_towers))
+        anchor = constants.MATCHING_ANCHOR if matches else 1.0
+        residual = bool(self.residual) or not len(self.hidden_layer_sizes)
+        return {"models": towers, "residual": residual, "anchor": anchor}
 
-    def _create_heads(self, rng: np.random.Generator) -> list[Weights]:
-        heads = self._new_heads(1 if self.shared else 2)
-        for weights in heads:
-            weights.wiring = Wiring(
-                np.zeros(weights.n_fields, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32)
-            )
-            if len(self.hidden_layer_sizes):
-                width = padded(weights.n_factors)
-                sizes = [
-                    width,
-                    *map(int, self.hidden_layer_sizes),
-                    *[weights.n_factors] * bool(self.residual),
-                ]
-                check_size(8 * Network.count(sizes), "Lower hidden_layer_sizes.")
-                weights.network = Network.create(
-                    sizes, self.activation, False, np.arange(width) < weights.n_factors, rng
-                )
-                weights.network.layers(weights.network.parameters)[-1].weights[
-                    :
-                ] *= not self.residual
-        self.residual_ = bool(self.residual)
-        return heads
+    def _layers(self, n_factors: int, pooling: Pooling, rng: np.random.Generator) -> list[MLP]:
+        if not len(self.hidden_layer_sizes):
+            return []
+        sizes = [len(pooling.live), *map(int, self.hidden_layer_sizes)]
+        sizes += [n_factors] * bool(self.residual)
+        check_memory(32 * MLP.count(sizes), "Lower hidden_layer_sizes.")
+        layers = MLP.create(sizes, self.activation, False, pooling.live, rng)
+        if self.residual:
+            layers.layers(layers.parameters)[-1].weights[:] = 0
+        return [layers]
 
-    def _grow(self, admitted: np.ndarray) -> None:
-        super()._grow(admitted)
-        fields = self.encoder_._vocabulary.fields[admitted]
-        is_text = np.array([field.kind == "text" for field in self.encoder_._all_fields()])
-        for weights in self._heads:  # n-grams tell texts apart only by vectors of their own
-            weights.factors[admitted[is_text[fields]]] = 0
-
-    def _towers(self, heads: list[Weights]) -> list[Tower]:
-        return [Tower(heads[0], self.residual_), Tower(heads[-1], self.residual_)]
-
-    def _trainer(self, pairs: Pairs, rng: np.random.Generator) -> tuple[Trainer, np.ndarray]:
-        towers, fields = self._towers(self._heads), self.encoder_._all_fields()
-        is_text = np.array([field.kind == "text" for field in fields])
-        has_text = bool(is_text.any())
-        for tower, rows, counts in zip(towers, pairs[:2], pairs.counts(), strict=True):
-            touched = self._visit(tower.weights, rows, counts)
-            # Even an n-gram that is never trained makes the texts that share it alike.
-            draw_factors(
-                tower.weights,
-                np.flatnonzero(is_text[rows.fields]),
-                1 / tower.weights.n_factors**0.5,
-                rng,
-            )
-            draw_factors(tower.weights, touched, 0.3 / tower.weights.n_factors**0.5, rng)
-        rate = (
-            (0.02 if has_text else 0.05)
-            if self.learning_rate == "auto"
-            else float(self.learning_rate)
-        )
-        batch_size = (
-            int(np.clip(len(pairs.queries) // 16, 32, 512))
-            if self.batch_size == "auto"
-            else int(self.batch_size)
-        )
-        recipe = replace(
-            self._ranking_recipe(rate),
-            batch_size=batch_size,
+    def _solver(self, state: RankerState) -> RankingSolver:
+        return replace(
+            super()._solver(state),
+            gamma=stated(self.gamma) or constants.GAMMA,
+            batch_size=stated(self.batch_size, int),
             dropout=float(self.dropout),
-            dense_rate=1e-3,
-            embedding_rate=rate,
         )
-        gamma = (20.0 if has_text else 5.0) if self.gamma == "auto" else float(self.gamma)
-        trainer = TowerTrainer(towers, pairs, recipe, rng, gamma, self.n_negatives)
-        return trainer, trainer.examples
-
-    def _vectors(self, heads: list[Weights], side: int, rows: Rows) -> np.ndarray:
-        return self._towers(heads)[side].embed(rows, self._n_threads)
-
-    def _pair_scores(self, heads: list[Weights], pairs: Pairs) -> np.ndarray:
-        cosines = np.empty(len(pairs.queries))
-        for start in range(0, len(cosines), 2**16):  # so that the vectors take bounded memory
-            part = slice(start, start + 2**16)
-            sides = []
-            for side, codes in enumerate((pairs.queries[part], pairs.documents[part])):
-                chosen, places = np.unique(codes, return_inverse=True)
-                sides.append(self._vectors(heads, side, take(pairs.side(side), chosen))[places])
-            cosines[part] = np.einsum("ij,ij->i", *sides)
-        return cosines.clip(-1, 1)
-
-    def _check_state(self) -> None:
-        super()._check_state()
-        for weights in self._heads:
-            require(weights.wiring and isinstance(self.residual_, bool), "towers")
-            require(
-                not weights.network or weights.network.sizes[0] == padded(weights.n_factors),
-                "towers",
-            )

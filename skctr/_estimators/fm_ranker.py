@@ -1,100 +1,55 @@
 """FM and FFM trained to order each query's documents."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from .. import _constants as constants
 from .._encoding.encoder import FieldEncoder
-from .._encoding.table import Table
+from .._encoding.encoding import Encoding, FeatureSpace
 from .._kernels.losses import HINGE, LOGISTIC, SOFTMAX
-from .._kernels.optimisers import WEIGHT
-from .._kernels.rows import Rows
-from .._training.growth import draw_factors
-from .._training.lists import ListTrainer
-from .._training.pairs import Pairs
-from .._training.priors import row_energy, set_decays
-from .._training.trainers import Trainer
-from .._training.weights import Weights
-from .._validation import Rule, integer, one_of
+from .._ranking.solver import RankingSolver
+from .._validation import Rule, one_of
 from .docstrings import RANKER_PARAMETERS, documented
 from .ffm import _FFM
 from .fm import _FM
-from .pair_reading import DOCUMENT, QUERY
 from .ranker import Ranker
-from .sides import column_kind
+from .ranker_state import RankerState
+from .supervised import stated
 
 _LOSSES = {"softmax": SOFTMAX, "log_loss": LOGISTIC, "hinge": HINGE}
 _PARAMETERS = RANKER_PARAMETERS | {
     "loss": (
         '{"softmax", "log_loss", "hinge"}',
-        "A softmax over a query's rows, or a logistic or hinge loss on each pair of them.",
+        "A softmax over a query's documents, or a logistic or hinge loss on each pair of them.",
     ),
-    "n_negatives": ("int", "Documents drawn at random for each click, when there is no `y`."),
+    "n_negatives": (
+        "int",
+        "Documents drawn at random for each click, where the log has no misses of its own. None "
+        "is a softmax over the whole catalogue, or 16 for the other losses.",
+    ),
     "alpha": (
         'float or "auto"',
-        'L2 penalty on the mean loss. "auto" is a fixed one on the summed loss.',
+        'L2 penalty on the mean loss. "auto" sets one for each feature from the counts of the pairs.',
     ),
 }
+_FIELD_AWARE_FACTORS = (
+    'int or "auto"',
+    'Length of each vector. "auto" is 64 for two fields, and falls to 4 for 64 or more.',
+)
 
 
 class _FactorRanker(Ranker):
-    _rules: ClassVar[dict[str, Rule]] = {
-        "loss": one_of(*_LOSSES),
-        "n_negatives": integer(1, 10_000),
-    }
+    _rules: ClassVar[dict[str, Rule]] = {"loss": one_of(*_LOSSES)}
     alpha: float | str
     loss: str
-    n_negatives: int
 
-    def _kinds(self, table: Table, sides: list[list[int]], labelled: bool) -> dict[int, str]:
-        # With labels, the encoder can tell a document's ids from its quantities.
-        columns = sides[QUERY] if labelled else sides[QUERY] + sides[DOCUMENT]
-        return {at: "ids" for at in columns if column_kind(table, at) == "ids"}
+    def _start(self, encoding: Encoding, sides: list[list[int]], rng: np.random.Generator) -> dict:
+        return {"models": self._new_models(encoding, 1, rng)}
 
-    def _create_heads(self, rng: np.random.Generator) -> list[Weights]:
-        return self._new_heads(1)
-
-    def _trainer(self, pairs: Pairs, rng: np.random.Generator) -> tuple[Trainer, np.ndarray]:
-        weights, n_pairs = self._heads[0], len(pairs.queries)
-        sampled = self.n_negatives * (pairs.grades is None)
-        by_query, by_document = pairs.counts()
-        touched = np.union1d(
-            self._visit(weights, pairs.query_rows, by_query * (1 + sampled)),
-            self._visit(
-                weights, pairs.document_rows, by_document + sampled * n_pairs / len(by_document)
-            ),
-        )
-        weights.n_seen += n_pairs
-        energy = row_energy(pairs.rows(pairs.queries[:1000], pairs.documents[:1000]))
-        draw_factors(weights, touched, 0.1 / energy**0.5, rng)
-        auto = np.array([1.0, 2 * energy])
-        set_decays(
-            weights, touched, auto if self.alpha == "auto" else float(self.alpha) * weights.n_seen
-        )
-        rate = 0.2 / energy**0.5 if self.learning_rate == "auto" else float(self.learning_rate)
-        trainer = ListTrainer(
-            weights, pairs, self._ranking_recipe(rate), rng, _LOSSES[self.loss], self.n_negatives
-        )
-        return trainer, np.arange(n_pairs)
-
-    def _pair_scores(self, heads: list[Weights], pairs: Pairs) -> np.ndarray:
-        return (
-            heads[0]
-            .scores(pairs.rows(pairs.queries, pairs.documents), self._n_threads)
-            .astype(float)
-        )
-
-    def _vectors(self, heads: list[Weights], side: int, rows: Rows) -> np.ndarray:
-        """Split the score as `score(query) + score(document) - bias + <pairs across the sides>`."""
-        weights, fields = heads[0], [self.encoder_._fields_of(columns) for columns in self._sides]
-        own = weights.scores(rows, self._n_threads) - side * weights.bias[0, WEIGHT]
-        ends = [own, np.ones_like(own)] if side == QUERY else [np.ones_like(own), own]
-        if weights.block == "fm":
-            return np.column_stack([weights.pooled(rows)[:, 0], *ends])
-        across = np.stack(
-            [weights.pooled(rows, field)[:, fields[1 - side]] for field in fields[side]], 1 + side
-        )
-        return np.column_stack([across.reshape(rows.n_rows, -1), *ends])
+    def _solver(self, state: RankerState) -> RankingSolver:
+        return replace(super()._solver(state), loss=_LOSSES[self.loss], alpha=stated(self.alpha))
 
     @property
     def coef_(self) -> np.ndarray:
@@ -122,7 +77,7 @@ class FMRanker(_FM, _FactorRanker):
         *,
         n_factors: int = 32,
         loss: str = "softmax",
-        n_negatives: int = 16,
+        n_negatives: int | None = None,
         learning_rate: float | str = "auto",
         alpha: float | str = "auto",
         max_iter: int = 30,
@@ -138,10 +93,10 @@ class FMRanker(_FM, _FactorRanker):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())
 
 
-@documented(**_PARAMETERS)
+@documented(**_PARAMETERS, n_factors=_FIELD_AWARE_FACTORS)
 class FFMRanker(_FFM, _FactorRanker):
     """A field-aware factorization machine that ranks the documents of each query.
 
@@ -155,14 +110,16 @@ class FFMRanker(_FFM, _FactorRanker):
         The `epoch`, `train_loss` and `validation_loss` (1 - NDCG) of each check.
     """
 
+    n_factors: int | str
+
     def __init__(
         self,
         query: Any = None,
         document: Any = None,
         *,
-        n_factors: int = 8,
+        n_factors: int | str = "auto",
         loss: str = "softmax",
-        n_negatives: int = 16,
+        n_negatives: int | None = None,
         learning_rate: float | str = "auto",
         alpha: float | str = "auto",
         max_iter: int = 30,
@@ -178,4 +135,9 @@ class FFMRanker(_FFM, _FactorRanker):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store(locals())
+        self._store_parameters(locals())
+
+    def _n_factors(self, space: FeatureSpace) -> int:
+        if self.n_factors != "auto":
+            return int(self.n_factors)
+        return int(np.clip(constants.FFM_RANKER_FLOATS // space.n_fields // 4 * 4, 4, 64))

@@ -1,53 +1,50 @@
-"""What the rankers share: early stopping on NDCG, scoring and search."""
+"""What the rankers share: from raw pairs to a fit."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
-from .. import _ranks
-from .._encoding.table import Table
-from .._kernels.keys import distinct
-from .._kernels.rows import Rows, take, tally
-from .._threads import ThreadPool, one_blas_thread
-from .._training import retrieval
-from .._training.epochs import Epochs, check_finite
-from .._training.pairs import Pairs
-from .._training.recipe import Recipe
-from .._training.trainers import Trainer
-from .._training.weights import Weights
-from .._validation import NONE, Rule, integer, require
-from .base import read_sample_weight
-from .pair_reading import DOCUMENT, QUERY, PairReading
-from .sides import column_kind, exclusions, side_table
+from .. import _constants as constants
+from .._data.log import Log
+from .._data.split import HoldOut, oldest_first
+from .._encoding.encoder import fitted_encoder
+from .._encoding.encoding import Encoding
+from .._encoding.table import Table, locate, read
+from .._models.growth import grow
+from .._ranking.catalogue import Catalogue, KnownPairs
+from .._ranking.pairs import DOCUMENT, QUERY, Pairs, encode_pairs
+from .._ranking.reading import plan_encoding
+from .._ranking.sides import choose_sides
+from .._ranking.solver import CONTENT_KINDS, RankingSolver, Task, restart_text
+from .._ranking.validation import Validation, choose_held
+from .._validation import NONE, Rule, integer
+from .monitoring import reporting
+from .ranker_state import RankerState
+from .retriever import Retriever, read_pairs
+from .supervised import stated
 
-_MOST_VALIDATION_QUERIES = 2000
-_VALIDATION_DEPTH = 100
 
-
-class Ranker(PairReading):
+class Ranker(Retriever):
     _rules: ClassVar[dict[str, Rule]] = {
         "n_negatives": NONE | integer(1, 10_000),
         "max_iter": integer(1),
     }
-    _most_held_out = 20_000
+    _state_type = RankerState
+    _shares_text: ClassVar[bool] = False
+    query: Any
+    document: Any
+    n_negatives: int | None
 
-    # What a model defines.
-
-    def _trainer(self, pairs: Pairs, rng: np.random.Generator) -> tuple[Trainer, np.ndarray]:
-        """Prepare the weights for these pairs. Return the trainer and the pairs to go through."""
+    def _start(self, encoding: Encoding, sides: list[list[int]], rng: np.random.Generator) -> dict:
+        """Return the `models` of a new state, and whatever else this kind of ranker sets."""
         raise NotImplementedError
 
-    def _vectors(self, heads: list[Weights], side: int, rows: Rows) -> np.ndarray:
-        """Return vectors whose inner product with the other side's is the score."""
-        raise NotImplementedError
-
-    def _pair_scores(self, heads: list[Weights], pairs: Pairs) -> np.ndarray:
-        raise NotImplementedError
-
-    # Fitting.
+    def _solver(self, state: RankerState) -> RankingSolver:
+        patience = np.inf if self.early_stopping is False else self.n_iter_no_change
+        rate = stated(self.learning_rate)
+        return RankingSolver(rate, int(self.max_iter), self.tol, patience, self.n_negatives)
 
     def fit(
         self,
@@ -58,253 +55,164 @@ class Ranker(PairReading):
         qid: Any = None,
         X_val: Any = None,
         y_val: Any = None,
+        qid_val: Any = None,
+        callback: Callable[..., object] | None = None,
     ) -> Self:
         """Learn to rank. If that fails or is interrupted, nothing changes.
 
         Parameters
         ----------
-        X : DataFrame, array or sparse matrix
+        X : DataFrame, array or sparse matrix of shape (n_pairs, n_columns)
             A row for each pair of a query and a document, in any order.
-        y : array-like, default=None
-            Clicks or graded relevance. Without it, every row is a click.
-        sample_weight : array-like, default=None
-            The importance of each row.
-        qid : array-like, default=None
+        y : array-like of shape (n_pairs,), default=None
+            Clicks, grades, stars or play counts. Without it, every row is a click.
+        sample_weight : array-like of shape (n_pairs,), default=None
+            How much each row matters.
+        qid : array-like of shape (n_pairs,), default=None
             Each row's query, where no columns identify it.
-        X_val, y_val : default=None
-            Pairs to stop early on, in place of pairs held out of `X`.
+        X_val, y_val, qid_val : default=None
+            Pairs to stop early on, in place of pairs held out of `X`. They are never trained on.
+        callback : callable, default=None
+            Called with a `Checkpoint` at each check. A true result ends the fit, which keeps the
+            best parameters so far.
+
+        Returns
+        -------
+        self : estimator
         """
-        with self._draft(keep_state=self.warm_start) as draft:
-            rng, draft._seed = draft._peek_generator()
-            pairs = draft._take_in(X, y, sample_weight, qid, rng, streaming=False)
-            validation = (
-                None if X_val is None else draft._pairs(*draft._scored(X_val, y_val, None, None))
-            )
-            whole_queries = qid is not None or draft._has_text_queries(draft._conform(X))
-            draft._train(pairs, validation, whole_queries, rng)
-        return self
-
-    def _has_text_queries(self, X: Any) -> bool:
-        return isinstance(X, Table) and any(
-            column_kind(X, at) == "text" for at in self._sides[QUERY]
+        if X_val is None and (y_val is not None or qid_val is not None):
+            raise ValueError("y_val and qid_val need X_val.")
+        state = self._warm_state()
+        rng, seed = self._generator(state)
+        state, log, pairs = self._encode(X, y, sample_weight, qid, state, False, rng)
+        task, held, validation = self._task(state, pairs, rng), np.zeros(0, bool), None
+        if X_val is not None:
+            validation = state.pairs(self._read(state, X_val, y_val, None, qid_val, "qid_val"))
+            if validation.grades is not None and not np.ptp(np.append(validation.grades, 0)):
+                raise ValueError("y_val has no click or positive grade to rank.")
+        elif self.early_stopping and self.max_iter != 1:
+            kinds = {task.space.kinds[field] for field in task.towers.fields[QUERY]}
+            # Later queries are new texts, or else known ids with new documents.
+            whole_queries = qid is not None or kinds <= set(CONTENT_KINDS)
+            hold_out = HoldOut(self.validation_fraction, max_rows=constants.MAX_HELD_PAIRS)
+            least = constants.MIN_HELD_PAIRS if self.early_stopping == "auto" else 1
+            if hold_out.size(len(pairs.queries)) >= least:
+                order = oldest_first(log._replace(y=np.empty(log.X.shape[0])))
+                held = choose_held(hold_out, pairs, order, whole_queries, rng)
+        monitor = reporting(self, state, callback)
+        state.models, state.history, state.n_epochs = self._solver(state).fit(
+            task, pairs, held, validation, monitor
         )
-
-    def _split(self, pairs: Pairs, whole_queries: bool, rng: np.random.Generator) -> np.ndarray:
-        """Return which pairs to hold out."""
-        n_pairs, n_queries = len(pairs.queries), pairs.query_rows.n_rows
-        n_held = self._n_held_out(n_pairs)
-        # The rows of an id with few of them say nothing about their order when held out singly.
-        few = (
-            pairs.grades is not None
-            and n_held < 2 * min(n_queries, _MOST_VALIDATION_QUERIES)
-            and n_pairs < 8 * n_queries
-        )
-        if (whole_queries or few) and n_queries >= 20:
-            return rng.permutation(n_queries)[pairs.queries] < n_queries * n_held // n_pairs
-        eligible = rng.permutation(n_queries)[pairs.queries] < max(
-            _MOST_VALIDATION_QUERIES, 4 * n_queries * n_held // n_pairs
-        )
-        held = np.zeros(n_pairs, bool)
-        held[rng.permutation(np.flatnonzero(eligible))[:n_held]] = True
-        return held
-
-    def _train(
-        self, pairs: Pairs, validation: Pairs | None, whole_queries: bool, rng: np.random.Generator
-    ) -> None:
-        training, seen = pairs, None
-        held = self._split(pairs, whole_queries, rng) if validation is None else np.zeros(0, bool)
-        if held.any() and (
-            pairs.grades is None or (np.ptp(pairs.grades[held]) and np.ptp(pairs.grades[~held]))
-        ):
-            training, validation = (pairs.take(np.flatnonzero(own)) for own in (~held, held))
-            seen = training.matrix(np.ones(len(training.queries), bool))
-        for weights in self._heads:
-            weights.visits[:], weights.n_seen = 0, 0.0
-        trainer, examples = self._trainer(training, rng)
-        epochs = Epochs(self._heads, [trainer], rng, can_stop=self.early_stopping is not False)
-        validate = (
-            None if validation is None else lambda heads: 1 - self._quality(heads, validation, seen)
-        )
-        epochs.run(examples, len(examples), int(self.max_iter), validate)
-        self._heads, self.n_iter_, self.history_ = epochs.finish(), epochs.n_epochs, epochs.history
-        if seen is not None:  # the held-out pairs are given back
-            for weights in self._heads:
-                weights.visits[:], weights.n_seen = 0, 0.0
-            pace = trainer.pace
-            trainer, examples = self._trainer(pairs, rng)
-            trainer.pace = max(pace, 0.5)
-            last = Epochs(self._heads, [trainer], rng)
-            last.run(examples, len(examples), 1, None)
-        self._fill_unknowns()
-
-    def _quality(self, heads: list[Weights], pairs: Pairs, seen: Any) -> float:
-        """Return held-out NDCG, or across queries the AUC, where no query has two grades."""
-        if pairs.grades is None or not np.ptp(pairs.grades):
-            chosen = np.unique(pairs.queries)[:_MOST_VALIDATION_QUERIES]
-            left = self._vectors(heads, QUERY, take(pairs.query_rows, chosen))
-            right = self._vectors(heads, DOCUMENT, pairs.document_rows)
-            check_finite(left.sum(dtype=float), right.sum(dtype=float))
-            clicks, seen = (
-                pairs.matrix(pairs.weights)[chosen],
-                None if seen is None else seen[chosen],
-            )
-            return _ranks.mean_over_groups(
-                retrieval.catalogue_ndcg(left, right, clicks, seen, _VALIDATION_DEPTH)
-            )
-        scores, gains, (lowest, highest) = (
-            self._pair_scores(heads, pairs),
-            pairs.gains(),
-            pairs.grade_ranges(),
-        )
-        if (contrasted := lowest < highest).mean() < 0.1:
-            return float(_ranks.auc(_ranks.rank(gains, scores, np.zeros(len(gains), int)))[0])
-        ranking = _ranks.rank(
-            (gains - lowest)[contrasted], scores[contrasted], distinct(pairs.queries[contrasted])[0]
-        )
-        return _ranks.mean_over_groups(_ranks.ndcg(ranking, np.inf))
+        state.catalogue = Catalogue.of(pairs, state.catalogue).sampled(rng)
+        state.known = KnownPairs.of(pairs) if pairs.grades is None or task.consumed else None
+        state.seed = seed
+        return self._store(state)
 
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, qid: Any = None
     ) -> Self:
         """Score a chunk for `history_`, admit its new ids, and learn from it once.
 
-        Negatives come from the chunk's own documents.
+        Negatives come from all the documents so far, so a chunk may be one new user's clicks.
+        The parameters are those of `fit`.
         """
-        with self._stream() as model:
-            rng, seed = model._peek_generator()
-            pairs = model._take_in(X, y, sample_weight, qid, rng, streaming=True)
-            model._seed, train_loss, loss_before = seed, np.nan, np.nan
-            model._forget(len(pairs.queries))
-            if pairs.gains().any():
-                loss_before = 1 - model._quality(model._heads, pairs, None)
-                trainer, examples = model._trainer(pairs, rng)
-                with ThreadPool(model._n_threads) as threads, one_blas_thread():
-                    train_loss = trainer.run(rng.permutation(examples), threads) / len(examples)
-                check_finite(train_loss)
-                model._fill_unknowns()
-            model._record_chunk(train_loss, loss_before)
+        with self._lock.writing():
+            state = self._state_to_train()
+            rng, seed = self._generator(state)
+            state, _, pairs = self._encode(X, y, sample_weight, qid, state, True, rng)
+            if self.half_life is not None:
+                state.forget(0.5 ** (len(pairs.queries) / self.half_life))
+            task, train_loss, loss_before = self._task(state, pairs, rng), np.nan, np.nan
+            if pairs.grades is None or np.ptp(pairs.grades):
+                loss_before = Validation(task.towers, pairs, task.consumed, None)(state.models).loss
+                train_loss = self._solver(state).update(task, pairs)
+            state.catalogue = Catalogue.of(pairs, state.catalogue).sampled(rng)
+            state.record_chunk(train_loss, loss_before)
+            state.seed, self.state_ = seed, state
         return self
 
-    def _visit(self, weights: Weights, rows: Rows, counts: np.ndarray) -> np.ndarray:
-        """Count each row's features this many times, and return those features."""
-        visits = tally(rows, np.arange(rows.n_rows), counts.astype(np.float32))
-        weights.visits[: len(visits)] += visits
-        return np.flatnonzero(visits)
+    def _task(self, state: RankerState, pairs: Pairs, rng: np.random.Generator) -> Task:
+        """Take note of the pairs, and return what the solver needs to know about them."""
+        novelty, state.seen = state.seen.observe(pairs.as_log(), rng)
+        state.feedback = state.feedback.observe(pairs, state.catalogue)
+        towers, consumed = state.towers(self._n_threads), state.feedback.consumed(pairs)
+        space = state.encoding.space
+        return Task(state.models, towers, space, consumed, state.catalogue, novelty, rng)
 
-    def _ranking_recipe(self, rate: float) -> Recipe:
-        return replace(self._base_recipe(rate, rate), fall=0.5)
-
-    # Using the model.
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the score of each pair. Higher is better."""
-        pairs = self._pairs(self._conform(X), None, None, None)
-        return self._pair_scores(self._heads, pairs)
-
-    def score_candidates(self, context: Any, candidates: Any) -> np.ndarray:
-        """Return the score of one query, such as a dict or a text, with each of some documents."""
-        if len(query := self.embed_queries(context)) != 1:
-            raise ValueError("context must be one query.")
-        return (self.embed_documents(candidates) @ query[0]).astype(float)
-
-    def _scored(self, X: Any, y: Any, sample_weight: Any, qid: Any) -> tuple:
-        X = self._conform(X)
-        return X, y, read_sample_weight(sample_weight, X.shape[0]), self._groups(X, qid)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, qid: Any = None) -> float:
-        """Return the mean NDCG over the queries in `X`.
-
-        With `y`, each query's own rows are ranked. Without it, or where every row is a click, each
-        query is ranked against all the distinct documents in `X`.
-        """
-        pairs = self._pairs(*self._scored(X, y, sample_weight, qid))
-        if pairs.grades is None or (pairs.grades[0] > 0 and not np.ptp(pairs.grades)):
-            left, right = (
-                self._vectors(self._heads, side, pairs.side(side)) for side in (QUERY, DOCUMENT)
-            )
-            values = retrieval.catalogue_ndcg(
-                left, right, pairs.matrix(np.ones(len(pairs.queries))), None, np.inf
-            )
+    def _encode(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        qid: Any,
+        state: RankerState | None,
+        streaming: bool,
+        rng: np.random.Generator,
+    ) -> tuple[RankerState, Log, Pairs]:
+        """Check the pairs, admit their values, and give those parameters."""
+        if state:
+            sides, log = state.sides, self._read(state, X, y, sample_weight, qid)
         else:
-            scores = self._pair_scores(self._heads, pairs)
-            values = _ranks.ndcg(
-                _ranks.rank(np.maximum(pairs.grades, 0), scores, pairs.queries), np.inf
+            X = read(X)
+            sides, columns = self._choose_columns(X, qid is not None)
+            log = read_pairs(X.select(columns) if columns else X, y, sample_weight, qid, sides)
+        if log.y is not None and not np.ptp(log.y):
+            if log.y[0] > 0 and (sides[QUERY] or not streaming):
+                log = log._replace(y=None)  # type: ignore[arg-type]
+            elif not streaming:
+                raise ValueError("y has no click or positive grade to learn from.")
+        if log.y is None and not sides[QUERY]:
+            raise ValueError(
+                "To learn from clicked pairs alone, name the query's columns with query=."
             )
-        return _ranks.mean_over_groups(
-            values, np.bincount(pairs.queries, pairs.weights) / np.bincount(pairs.queries)
+        encoding = state.encoding if state else self._plan(X, log, sides, columns, streaming)
+        options: Any = {"streaming": streaming, "fields": self.fields, "n_threads": self._n_threads}
+        with encoding.transaction():  # the vocabulary must never outgrow the tables
+            log = log._replace(X=encoding.conform(log.X))
+            admitted = encoding.learn(log.X, log.y, **options)
+            pairs = encode_pairs(encoding, sides, log).as_evidence()
+            for model in state.models if state else ():
+                grow(model, encoding.space, admitted)
+                restart_text(model, encoding.space, admitted)
+        state = state or RankerState(
+            encoder=fitted_encoder(self._new_encoder(), encoding),
+            n_columns=X.shape[1],
+            column_names=X.names if isinstance(X, Table) and X.named else None,
+            seed=0,
+            sides=sides,
+            columns=columns,
+            **self._start(encoding, sides, rng),
         )
+        return state, log, pairs
 
-    def _embed(self, side: int, given: Any) -> np.ndarray:
-        check_is_fitted(self)
-        encoder, columns = self.encoder_, self._sides[side]
-        if not self._columns:
-            X = encoder._conform(given, type(self).__name__)
-        elif columns:
-            part = side_table(
-                given, [encoder._names[at] for at in columns], ("queries", "documents")[side]
+    def _choose_columns(self, X: Any, has_qid: bool) -> tuple[list[list[int]], list[int]]:
+        """Return the `sides` and `columns` of a new state."""
+        encoder, sides = self._new_encoder(), choose_sides(X, self.query, self.document, has_qid)
+        if encoder.crosses:
+            raise ValueError(
+                "A ranker encodes each side alone, so its encoder cannot have crosses."
             )
-            own = dict(zip(columns, part.columns, strict=True))
-            X = Table(
-                encoder._names,
-                [own.get(at) for at in range(len(encoder._names))],
-                part.n_rows,
-                True,
-            )
-        else:
-            raise ValueError("This ranker was fitted with qid alone, so it has no query to embed.")
-        return self._vectors(self._heads, side, encoder._encode_columns(X, columns))
+        if not isinstance(X, Table) or encoder.fields is not None:
+            return list(sides), []
+        columns = sorted(sides[QUERY] + sides[DOCUMENT])
+        return [np.searchsorted(columns, side).tolist() for side in sides], columns
 
-    def embed_queries(self, queries: Any) -> np.ndarray:
-        """Return a float32 vector for each query: a frame of its columns, or a list for one column.
-
-        The inner product of a query's and a document's vectors is their score.
-        """
-        return self._embed(QUERY, queries)
-
-    def embed_documents(self, documents: Any) -> np.ndarray:
-        """Return a float32 vector for each document, for `top_k` or a nearest-neighbour index."""
-        return self._embed(DOCUMENT, documents)
-
-    def top_k(
-        self, queries: Any, documents: Any, k: int = 10, exclude: Any = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Find each query's best documents exactly, in bounded memory.
-
-        Parameters
-        ----------
-        queries, documents : DataFrame or list
-            Frames with that side's columns, or lists where it has one. `documents` may also be the
-            result of `embed_documents`, so that a catalogue is embedded once.
-        k : int, default=10
-            How many to return for each query, at most.
-        exclude : list of lists or sparse matrix, default=None
-            For each query, the positions of documents to leave out.
-
-        Returns
-        -------
-        indices, scores : ndarrays of shape (n_queries, k or fewer)
-            Positions in `documents`, best first. Where `exclude` leaves a query fewer documents
-            than another, its row ends with index -1 and score -inf.
-        """
-        if not integer(1).accepts(k):
-            raise ValueError(f"k must be an integer of at least 1; got {k!r}.")
-        left = self.embed_queries(queries)
-        embedded = (
-            isinstance(documents, np.ndarray)
-            and documents.dtype.kind == "f"
-            and documents.shape[1:] == left.shape[1:]
-        )
-        right = np.asarray(documents, np.float32) if embedded else self.embed_documents(documents)
-        if not len(right):
-            raise ValueError("There are no documents.")
-        return retrieval.top_k(left, right, int(k), exclusions(exclude, len(left), len(right)))
-
-    def _check_state(self) -> None:
-        super()._check_state()
-        width = self.encoder_.n_features_in_
-        require(
-            len(self._sides) == 2 and all(0 <= at < width for side in self._sides for at in side),
-            "sides",
+    def _plan(
+        self, X: Any, log: Log, sides: list[list[int]], columns: list[int], streaming: bool
+    ) -> Encoding:
+        params, text = self._new_encoder().get_params(), getattr(self, "text", None)
+        if columns:
+            kinds = params["kinds"] or {}
+            stated_kinds = zip(locate(X.names, list(kinds), "kinds"), kinds.values(), strict=True)
+            params["kinds"] = {X.names[at]: kind for at, kind in stated_kinds if at in columns}
+            if text is not None:
+                text = [columns.index(at) for at in locate(X.names, text, "text") if at in columns]
+        # Where there are misses, the encoder can tell a document's ids from its quantities.
+        shown = log.y is not None and (log.y <= 0).mean() >= constants.SHOWN_MISSES
+        judged = not self._shares_text and (shown or not sides[QUERY])
+        options = {"streaming": streaming, "share_text": self._shares_text}
+        return plan_encoding(
+            params, log, sides[: 2 - judged], text, **options, n_threads=self._n_threads
         )
 
     def __sklearn_tags__(self) -> Tags:

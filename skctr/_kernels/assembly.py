@@ -8,7 +8,6 @@ from numpy import uint64
 from .jit import exact_kernel
 from .keys import NAMES, NOT_FOUND
 
-
 # The columns of `Plan.roles`, which holds NOT_FOUND for a feature that a column does not have.
 UNKNOWN_FEATURE, LINE_FEATURE, KEEPS_IDS = range(3)
 # The columns of `Plan.shapes`.

@@ -32,7 +32,7 @@ _ONE, _TINY = float32(1), float32(1e-30)
 
 
 @exact_inline
-def _tanh(x: Vector) -> Vector:
+def tanh(x: Vector) -> Vector:
     """Lambert's continued fraction `p / q` for `tanh(x / 2)`, then the double-angle formula."""
     limit = float32(9) + zeros(LANES)
     half = float32(0.5) * where_below(x, 9, where_below(x, -9, float32(0) - limit, x), limit)
@@ -118,7 +118,7 @@ def mlp_forward(layers: Layers, inputs: Tape, tile: Tile, step: int) -> None:
         for row in range(tile[0], tile[1]):
             for at in range(output, output + width, PANEL):
                 x = get(values, row, at)
-                put(values, row, at, where_below(x, 0, zeros(LANES), x) if relu else _tanh(x))
+                put(values, row, at, where_below(x, 0, zeros(LANES), x) if relu else tanh(x))
             if layers.dropout:
                 seed = step * 0x2545F491 + row * values.shape[1] + output
                 _drop_out(values[row, output : output + width], layers.dropout, seed)

@@ -1,4 +1,4 @@
-"""Keep the best few of many scores."""
+"""Keep the best few of many scores, and find the ranks of a few."""
 
 import numpy as np
 
@@ -38,3 +38,17 @@ def keep_best(scores: np.ndarray, first: int, best: np.ndarray, indices: np.ndar
                     at = child
                 best[query, at], indices[query, at] = score, first + column
                 worst = best[query, 0]
+
+
+@exact_kernel
+def count_above(
+    scores: np.ndarray, queries: np.ndarray, documents: np.ndarray, counts: np.ndarray
+) -> None:
+    """Count the documents that score above, and at least level with, each pair's own."""
+    for pair in range(len(queries)):
+        query = queries[pair]
+        own, above, level = scores[query, documents[pair]], np.int32(0), np.int32(0)
+        for column in range(scores.shape[1]):
+            above = np.int32(above + np.int32(scores[query, column] > own))
+            level = np.int32(level + np.int32(scores[query, column] >= own))
+        counts[0, pair], counts[1, pair] = above, level

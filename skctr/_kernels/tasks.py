@@ -16,6 +16,7 @@ holds nobody up, and any one thread can finish the work alone.
 """
 
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .jit import inline
+from .jit import Function, inline
 from .vectors import pointer
 
 Stage = tuple[int, int]  # how many tasks each queue has handed out before and after it
@@ -42,6 +43,20 @@ def new_queues(n_threads: int) -> np.ndarray:
 def abandon(queues: np.ndarray) -> None:
     """Release the threads that wait for the task of one that has failed."""
     queues[_ABANDONED] = 1
+
+
+def shared_calls(work: Function, n_threads: int) -> list[Function]:
+    """Return `work(queues, thread)` for each thread, over new queues."""
+    queues = new_queues(n_threads)
+
+    def take_part(thread: int) -> None:
+        try:
+            work(queues, thread)
+        except BaseException:
+            abandon(queues)
+            raise
+
+    return [partial(take_part, thread) for thread in range(n_threads)]
 
 
 @intrinsic

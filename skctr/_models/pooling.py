@@ -43,6 +43,14 @@ class Pooling:
         live = np.tile(np.arange(width) < n_factors, len(embedded))
         return cls(wiring, np.append(live, np.ones(len(quantiles), bool)))
 
+    @classmethod
+    def summed(cls, n_fields: int, n_factors: int) -> "Pooling":
+        """Add up the embeddings of all the fields."""
+        wiring = Wiring(
+            np.zeros(n_fields, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32)
+        )
+        return cls(wiring, np.arange(padded(n_factors)) < n_factors)
+
     def inputs(self, table: ParameterTable, rows: Rows, order: np.ndarray) -> np.ndarray:
         inputs = np.zeros((len(order), len(self.live)), np.float32)
         pool(FM().kernel(table), self.wiring, rows, order, None, inputs)

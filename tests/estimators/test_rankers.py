@@ -12,7 +12,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from support import RANKERS, over, quick, small
 
 from skctr import DSSMRanker, FFMRanker, FMClassifier, FMRanker
-from skctr._training import retrieval
+from skctr._ranking import retrieval
 from skctr.metrics import group_auc, make_ranking_scorer, ndcg
 
 USERS, ITEMS = list(range(60)), list(range(40))

@@ -7,11 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._encoding.cells import is_name, is_number, read_cells
-from .._encoding.columns import error_context, text_kind
-from .._encoding.numbers import spaced
-from .._encoding.table import Table, align, locate, objects, read, take_cells
-from .._encoding.words import looks_like_text
+from .._encoding.table import Table, align, locate, objects, read
 
 
 def choose_sides(X: Any, query: Any, document: Any, has_qid: bool) -> tuple[list[int], list[int]]:
@@ -43,26 +39,6 @@ def choose_sides(X: Any, query: Any, document: Any, has_qid: bool) -> tuple[list
     if set(left) & set(right) or not right or not (left or has_qid):
         raise ValueError("The query and the document each need columns of their own.")
     return left, right
-
-
-def column_kind(table: Table, position: int) -> str | None:
-    """Return "text" for words, "ids" for whole numbers of an integer type, and otherwise None."""
-    with error_context(table.names[position]):
-        column = take_cells(table.columns[position], spaced(table.n_rows, 1000))
-        cells = read_cells(column)
-        if cells.offsets is not None:
-            return None
-        if cells.family == "text":
-            texts = cells.texts(np.flatnonzero(~np.isnan(cells.keys)))
-            return (
-                "text"
-                if is_name(cells.keys).any()
-                and looks_like_text(texts)
-                and text_kind(cells) == "ids"
-                else None
-            )
-    numbers = cells.keys[is_number(cells.keys)]  # a gap turns pandas' integers into floats
-    return "ids" if cells.family != "date" and (numbers == np.rint(numbers)).all() else None
 
 
 def side_table(given: Any, names: list[str], what: str) -> Any:

@@ -1,14 +1,15 @@
 """Search by inner product, in blocks."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from .._kernels.lists import count_rivals
 from .._kernels.rows import owners_of
-from .._kernels.selection import keep_best
+from .._kernels.selection import count_above, keep_best
 from .._ranks import discounts
+from .._threads import ThreadPool, one_blas_thread
 
 _QUERIES, _SCORES = 1024, 2**21  # at a time
 
@@ -47,27 +48,46 @@ def top_k(
     return indices[:, :n_found], best[:, :n_found]
 
 
+def catalogue_scores(
+    queries: np.ndarray,
+    documents: np.ndarray,
+    clicks: sparse.csr_matrix,
+    exclude: sparse.csr_matrix | None,
+) -> np.ndarray:
+    """Return every score, with -inf for the excluded documents that are not clicks."""
+    scores, clicked = queries @ documents.T, (owners_of(clicks.indptr), clicks.indices)
+    if exclude is not None:
+        kept = scores[clicked]
+        _hide(scores, exclude)
+        scores[clicked] = kept
+    return scores
+
+
+def query_blocks(n_queries: int, n_documents: int) -> Iterator[slice]:
+    return _spans(n_queries, max(_SCORES // 4 // n_documents, 32))
+
+
 def catalogue_ndcg(
     queries: np.ndarray,
     documents: np.ndarray,
     clicks: sparse.csr_matrix,
     exclude: sparse.csr_matrix | None,
     k: float,
+    n_threads: int = 1,
 ) -> np.ndarray:
     """Return each query's NDCG of its clicks among all the documents, with ties scored fairly."""
     reach = np.append(0, np.cumsum(discounts(np.arange(len(documents)), k)))
-    gained = np.zeros(len(queries))
-    for rows in _spans(len(queries), max(4 * _SCORES // len(documents), 1)):
-        scores, clicked = queries[rows] @ documents.T, clicks[rows]
+
+    def gains(rows: slice) -> np.ndarray:
+        clicked, hidden = clicks[rows], None if exclude is None else exclude[rows]
+        scores = catalogue_scores(queries[rows], documents, clicked, hidden)
         owners, own = owners_of(clicked.indptr), clicked.indices.astype(np.int64)
-        if exclude is not None:
-            kept = scores[owners, own]
-            _hide(scores, exclude[rows])
-            scores[owners, own] = kept
         above, level = counts = np.empty((2, len(own)), np.int64)
-        count_rivals(scores, owners, own, counts)
-        gained[rows] = np.bincount(
-            owners, (reach[level] - reach[above]) / (level - above), len(scores)
-        )
+        count_above(scores, owners, own, counts)
+        return np.bincount(owners, (reach[level] - reach[above]) / (level - above), len(scores))
+
+    tasks = [partial(gains, rows) for rows in query_blocks(len(queries), len(documents))]
+    with ThreadPool(min(n_threads, len(tasks))) as threads, one_blas_thread():
+        gained = np.concatenate(threads.run(tasks))
     ideal = reach[np.diff(clicks.indptr)]
     return gained / np.where(ideal > 0, ideal, np.nan)

@@ -1,0 +1,163 @@
+"""What a fitted ranker does: score pairs, embed each side, and search."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array, column_or_1d
+
+from .. import _ranks
+from .._data.log import Log
+from .._encoding.groups import column_groups, table_groups
+from .._ranking import retrieval
+from .._ranking.pairs import DOCUMENT, QUERY, Pairs
+from .._ranking.sides import exclusions
+from .._validation import integer
+from .arguments import read_sample_weight
+from .base import Estimator
+from .ranker_state import RankerState
+
+
+def read_pairs(
+    X: Any, y: Any, sample_weight: Any, qid: Any, sides: list[list[int]], name: str = "qid"
+) -> Log:
+    """Check what comes with `X`, and leave out the rows that weigh nothing."""
+    n_rows, groups = X.shape[0], None if qid is None else column_groups(qid)
+    if groups is not None and len(groups) != n_rows:
+        raise ValueError(f"{name} has {len(groups)} items, but X has {n_rows} rows.")
+    if groups is None and not sides[QUERY]:
+        raise ValueError(
+            f"There are no groups to rank within: name the query's columns with query=, or pass "
+            f"{name}. In a search, qid needs metadata routing and set_score_request(qid=True)."
+        )
+    if y is not None:
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"))
+        if len(y) != n_rows:
+            raise ValueError(f"X has {n_rows} rows, but y has {len(y)}.")
+    log = Log(X, y, read_sample_weight(sample_weight, n_rows), groups=groups)
+    return (
+        log if log.weights is None or log.weights.all() else log.take(np.flatnonzero(log.weights))
+    )
+
+
+class Retriever(Estimator):
+    def _read(
+        self, state: RankerState, X: Any, y: Any, sample_weight: Any, qid: Any, name: str = "qid"
+    ) -> Log:
+        X = state.conform(X, type(self).__name__)
+        return read_pairs(X, y, sample_weight, qid, state.sides, name)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the score of each pair. Higher is better."""
+        with self._lock.reading():
+            state = self._state
+            pairs = state.pairs(Log(state.conform(X, type(self).__name__), None))  # type: ignore[arg-type]
+            return state.towers(self._n_threads).scores(state.models, pairs)
+
+    def score_candidates(self, context: Any, candidates: Any) -> np.ndarray:
+        """Return the score of one query, such as a dict or a text, with each of some documents."""
+        with self._lock.reading():
+            if len(query := self.embed_queries(context)) != 1:
+                raise ValueError("context must be one query.")
+            return (self.embed_documents(candidates) @ query[0]).astype(float)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, qid: Any = None) -> float:
+        """Return the mean NDCG over the queries in `X`.
+
+        With `y`, each query's own rows are ranked. Without it, or where every row is a click, each
+        query is ranked against all the distinct documents in `X`, but for those that it had in
+        `fit` and does not have in `X`.
+        """
+        with self._lock.reading():
+            state, n_threads = self._state, self._n_threads
+            pairs = state.pairs(self._read(state, X, y, sample_weight, qid))
+            if only_clicks(pairs.grades):
+                values = retrieval.catalogue_ndcg(*self._against_all(pairs), np.inf, n_threads)
+            else:
+                scores = state.towers(n_threads).scores(state.models, pairs)
+                ranking = _ranks.rank(np.maximum(pairs.grades, 0), scores, pairs.queries)
+                values = _ranks.ndcg(ranking, np.inf)
+        return _ranks.mean_over_groups(values, pairs.query_weights())
+
+    def _against_all(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray, Any, Any]:
+        """Return both sides' vectors, the clicks, and the pairs to leave out."""
+        state = self._state
+        towers = state.towers(self._n_threads)
+        left, right = (towers.vectors(state.models, *own) for own in enumerate(pairs.rows))
+        return left, right, pairs.matrix(), state.known and state.known.among(pairs)
+
+    def __skctr_queries__(self, X: Any) -> np.ndarray:
+        """For scorers: return a code for each row's query."""
+        state = self._state
+        return table_groups(self._read(state, X, None, None, None).X, state.sides[QUERY])
+
+    def __skctr_catalogue__(self, X: Any, sample_weight: Any) -> Iterator[tuple[np.ndarray, ...]]:
+        """For scorers: yield the clicks, the scores and the weights of some queries at a time.
+
+        The first two have a column for each document in `X`. One to leave out scores -inf.
+        """
+        with self._lock.reading():
+            pairs = self._state.pairs(self._read(self._state, X, None, sample_weight, None))
+            left, right, clicks, known = self._against_all(pairs)
+        weights = pairs.query_weights()
+        for rows in retrieval.query_blocks(len(left), len(right)):
+            hidden = None if known is None else known[rows]
+            scores = retrieval.catalogue_scores(left[rows], right, clicks[rows], hidden)
+            yield clicks[rows].toarray(), scores, weights[rows]
+
+    def _embed(self, side: int, given: Any) -> np.ndarray:
+        with self._lock.reading():
+            state = self._state
+            rows = state.side_rows(side, given, type(self).__name__)
+            return state.towers(self._n_threads).vectors(state.models, side, rows)
+
+    def embed_queries(self, queries: Any) -> np.ndarray:
+        """Return a float32 vector for each query: a frame of its columns, or a list for one column.
+
+        The inner product of a query's and a document's vectors is their score.
+        """
+        return self._embed(QUERY, queries)
+
+    def embed_documents(self, documents: Any) -> np.ndarray:
+        """Return a float32 vector for each document, for `top_k` or a nearest-neighbour index."""
+        return self._embed(DOCUMENT, documents)
+
+    def top_k(
+        self, queries: Any, documents: Any, k: int = 10, exclude: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Find each query's best documents exactly, in bounded memory.
+
+        Parameters
+        ----------
+        queries, documents : DataFrame or list
+            Frames with that side's columns, or lists where it has one. `documents` may also be the
+            result of `embed_documents`, so that a catalogue is embedded once.
+        k : int, default=10
+            How many to return for each query, at most.
+        exclude : list of lists or sparse matrix, default=None
+            For each query, the positions of documents to leave out.
+
+        Returns
+        -------
+        indices, scores : ndarrays of shape (n_queries, k or fewer)
+            Positions in `documents`, best first. Where `exclude` leaves a query fewer documents
+            than another, its row ends with index -1 and score -inf.
+        """
+        if not integer(1).accepts(k):
+            raise ValueError(f"k must be an integer of at least 1; got {k!r}.")
+        with self._lock.reading():
+            left, right = self.embed_queries(queries), documents
+            is_matrix = isinstance(right, np.ndarray) and right.dtype.kind == "f"
+            if not (is_matrix and right.shape[1:] == left.shape[1:]):
+                right = self.embed_documents(documents)
+        right = np.asarray(right, np.float32)
+        if not len(right):
+            raise ValueError("There are no documents.")
+        return retrieval.top_k(left, right, int(k), exclusions(exclude, len(left), len(right)))
+
+
+def only_clicks(y: Any) -> bool:
+    """Tell whether `y` is absent, or the same positive number throughout."""
+    return y is None or (
+        len(values := np.unique(y)) == 1 and values.dtype.kind in "biuf" and values[0] > 0
+    )

@@ -1,0 +1,1 @@
+"""What only rankers need: pairs, towers, their training, and search."""

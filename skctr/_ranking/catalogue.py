@@ -1,0 +1,86 @@
+"""What a ranker remembers of its pairs: documents to draw negatives from, and who had which."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .. import _constants as constants
+from .._kernels.rows import Rows, stack, take
+from .pairs import DOCUMENT, QUERY, Pairs
+
+
+def _positions(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    return pd.Index(known).get_indexer(pd.Index(wanted))
+
+
+class Catalogue(NamedTuple):
+    """The documents so far. Past a limit it is a sample, in which common ones are likelier."""
+
+    rows: Rows
+    digests: np.ndarray  # uint64
+    counts: np.ndarray  # float64: the pairs that each was in
+    weights: np.ndarray  # float64: those, and the pairs of the documents that it stands in for
+
+    @staticmethod
+    def of(pairs: Pairs, earlier: "Catalogue | None") -> "Catalogue":
+        """Return the pairs' documents, in their own order, and then the other earlier ones."""
+        rows, digests = pairs.rows[DOCUMENT], pairs.digests[DOCUMENT]
+        counts = weights = np.bincount(pairs.documents, minlength=len(digests)).astype(float)
+        if earlier is not None:
+            places = _positions(digests, earlier.digests)
+            others = np.flatnonzero(places < 0)
+            places[others] = len(digests) + np.arange(len(others))
+            rows = stack([rows, take(earlier.rows, others)])
+            digests, padded = (
+                np.append(digests, earlier.digests[others]),
+                np.pad(counts, (0, len(others))),
+            )
+            counts = padded + np.bincount(places, earlier.counts, len(digests))
+            weights = padded + np.bincount(places, earlier.weights, len(digests))
+        return Catalogue(rows, digests, counts, weights)
+
+    def knows(self, digests: np.ndarray) -> np.ndarray:
+        return _positions(self.digests, digests) >= 0
+
+    def sampled(self, rng: np.random.Generator) -> "Catalogue":
+        """Keep a priority sample, whose weights are unbiased (Duffield, Lund and Thorup, 2007)."""
+        mean_length = len(self.rows.features) / self.rows.n_rows
+        size = int(
+            min(constants.CATALOGUE_DOCUMENTS, constants.CATALOGUE_ENTRIES / (mean_length + 1) + 1)
+        )
+        if len(self.digests) <= size:
+            return self
+        priorities = self.weights / (1 - rng.random(len(self.weights)))
+        order = np.argpartition(-priorities, size)
+        kept, threshold = np.sort(order[:size]), priorities[order[size]]
+        weights = np.maximum(self.weights[kept], threshold)
+        return Catalogue(take(self.rows, kept), self.digests[kept], self.counts[kept], weights)
+
+    def forget(self, kept: float) -> "Catalogue":
+        return self._replace(counts=kept * self.counts, weights=kept * self.weights)
+
+
+class KnownPairs(NamedTuple):
+    """The documents that each query had in `fit`, which a score on other pairs leaves out."""
+
+    queries: np.ndarray  # uint64 hashes
+    documents: np.ndarray
+    offsets: np.ndarray  # these two are a CSR matrix of the queries by the documents
+    indices: np.ndarray
+
+    @staticmethod
+    def of(pairs: Pairs) -> "KnownPairs":
+        queries, first = np.unique(pairs.digests[QUERY], return_index=True)
+        matrix = pairs.matrix()[first]
+        offsets, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
+        return KnownPairs(queries, pairs.digests[DOCUMENT], offsets, indices)
+
+    def among(self, pairs: Pairs) -> sparse.csr_matrix:
+        """Return them as a matrix of the queries by the documents of other pairs."""
+        shape = len(self.queries) + 1, len(self.documents) + 1  # the last of each is for new ones
+        offsets = np.append(self.offsets, self.offsets[-1])
+        matrix = sparse.csr_matrix((np.ones(len(self.indices), bool), self.indices, offsets), shape)
+        rows, columns = map(_positions, self[:2], pairs.digests)
+        return matrix[rows][:, columns]

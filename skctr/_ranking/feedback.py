@@ -1,0 +1,124 @@
+"""What a log of pairs teaches: which documents are targets, and which are compared in lists."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _constants as constants
+from .._kernels.keys import distinct
+from .._kernels.lists import CLICKS, EVIDENCE, GAIN, SAMPLE_WEIGHT, Lists
+from .._kernels.rows import owners_of
+from .catalogue import Catalogue
+from .pairs import DOCUMENT, QUERY, Pairs
+
+
+class Feedback(NamedTuple):
+    """How far a log holds only what was consumed, so that its misses are the absent pairs.
+
+    Stars and play counts are of that kind. Shown lists bring their own misses.
+    """
+
+    n_pairs: float = 0.0  # with grades, so far
+    n_misses: float = 0.0
+    n_recurring: float = 0.0  # whose document is in other pairs too, as a catalogue's are
+
+    def observe(self, pairs: Pairs, catalogue: Catalogue | None) -> "Feedback":
+        if pairs.grades is None:
+            return self
+        recurring = np.bincount(pairs.documents, minlength=pairs.shape[DOCUMENT]) > 1
+        recurring |= catalogue.knows(pairs.digests[DOCUMENT]) if catalogue else False
+        counts = len(pairs.grades), (pairs.grades <= 0).sum(), recurring[pairs.documents].sum()
+        return Feedback(*np.add(self, counts).tolist())
+
+    def consumed(self, pairs: Pairs) -> float:
+        """Return 1 for what was consumed and 0 for shown lists, or a share in between."""
+        if pairs.grades is None or not self.n_pairs:
+            return float(pairs.grades is None)
+        no_misses = max(1 - self.n_misses / self.n_pairs / constants.SHOWN_MISSES, 0)
+        has_queries = len(pairs.rows[QUERY].features) > 0
+        return has_queries * no_misses * min(2 * self.n_recurring / self.n_pairs, 1)
+
+
+def _mean_one(gains: np.ndarray) -> np.ndarray:
+    return gains / gains[gains > 0].mean() if gains.any() else gains
+
+
+def gains_of(pairs: Pairs, consumed: float) -> np.ndarray:
+    """Return how good each pair is, 1 on average where it is above 0.
+
+    A strength counts by its quantile, so that a thousand plays do not drown all the rest.
+    """
+    if (grades := pairs.grades) is None:
+        return np.ones(len(pairs.queries))
+    linear = _mean_one(grades - grades.min())
+    if not consumed:
+        return linear
+    values, codes, counts = np.unique(grades, return_inverse=True, return_counts=True)
+    counts = counts * (values > 0)
+    return (1 - consumed) * linear + consumed * _mean_one((np.cumsum(counts) - counts / 2)[codes])
+
+
+def has_contrast(groups: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Return, for each pair, whether its group has two different gains."""
+    some = np.zeros(groups.max() + 1)
+    some[groups] = gains
+    return np.bincount(groups, gains != some[groups])[groups] > 0
+
+
+def _cut(groups: np.ndarray, longest: np.ndarray) -> np.ndarray:
+    """Cut each run of sorted groups into even lists, and return where those end."""
+    sizes = np.bincount(groups)
+    n_lists = -(-sizes // longest)
+    owners = np.repeat(np.arange(len(sizes)), n_lists)
+    places = np.arange(len(owners)) - (np.cumsum(n_lists) - n_lists)[owners]
+    starts = (np.cumsum(sizes) - sizes)[owners] + sizes[owners] * places // n_lists[owners]
+    return np.append(starts, len(groups))
+
+
+def make_lists(
+    pairs: Pairs, consumed: float, retrieves: float, longest: int, rng: np.random.Generator
+) -> Lists:
+    """Arrange pairs in lists. Their gains make them targets in the catalogue as far as `retrieves`.
+
+    The pairs of queries that have one grade throughout are compared across queries.
+    """
+    gains = gains_of(pairs, consumed)
+    groups, importance = pairs.queries.astype(np.int64), np.ones(len(gains))
+    limits = np.full(pairs.shape[0] + 1, longest)
+    if pairs.grades is None:
+        order = np.argsort(groups * 2**31 + rng.integers(2**31, size=len(groups)))
+    else:
+        cells = distinct(pairs.cells)[0]
+        keys = cells * np.int64(len(gains)) + distinct(gains)[0]
+        pairs, _ = pairs._replace(grades=gains).merged(keys)
+        gains, groups = gains[distinct(keys)[1]], pairs.queries.astype(np.int64)
+        if not consumed:
+            alone = ~has_contrast(groups, gains)
+            groups[alone], limits[-1] = pairs.shape[0], constants.LONGEST_COMPARED
+            importance = np.where(alone, alone.mean(), 1)
+        cells = distinct(pairs.cells)[0]  # a document's clicks and misses stay side by side
+        order = np.argsort(groups * 2**31 + rng.permutation(cells.max() + 1)[cells])
+    pairs, gains, groups = pairs.take(order), gains[order], groups[order]
+    ends = _cut(groups, limits[: groups[-1] + 1])
+    owners, numbers = owners_of(ends), np.zeros((len(order), 4), np.float32)
+    numbers[:, SAMPLE_WEIGHT] = weights = pairs.weights
+    numbers[:, CLICKS] = numbers[:, EVIDENCE] = retrieves * weights * gains
+    if pairs.grades is not None:
+        leads = importance[order] * (gains - np.minimum.reduceat(gains, ends[:-1])[owners])
+        means = np.bincount(owners, weights * leads) / np.bincount(owners, weights)
+        numbers[:, GAIN] = leads
+        numbers[:, EVIDENCE] += weights * means[owners]
+    return Lists(ends, np.column_stack([pairs.queries, pairs.documents]).astype(np.int32), numbers)
+
+
+def with_negatives(lists: Lists, order: np.ndarray, negatives: np.ndarray) -> Lists:
+    """Make a list of each click in `order`, a pair's number, and its row of `negatives`."""
+    size = negatives.shape[1] + 1
+    members, numbers = (
+        np.repeat(lists.members[order], size, 0),
+        np.zeros((len(order), size, 4), "f4"),
+    )
+    members.reshape(-1, size, 2)[:, 1:, 1] = negatives
+    numbers[..., SAMPLE_WEIGHT], numbers[:, 0, GAIN] = 1, lists.numbers[order, CLICKS]
+    numbers[:, 0, EVIDENCE] = lists.numbers[order, CLICKS]
+    return Lists(np.arange(len(order) + 1) * size, members, numbers.reshape(-1, 4))

@@ -1,0 +1,108 @@
+"""Pairs of a query and a document, with each distinct query and document encoded once."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._data.log import Log
+from .._data.repeats import resolve_repeats, row_digests
+from .._encoding.encoding import Encoding
+from .._encoding.table import Table
+from .._kernels.keys import distinct
+from .._kernels.rows import Rows, join
+
+QUERY, DOCUMENT = 0, 1
+
+
+class Pairs(NamedTuple):
+    rows: tuple[Rows, Rows]  # of the distinct queries, and of the distinct documents
+    digests: tuple[np.ndarray, np.ndarray]  # a hash of the raw cells of each of those
+    queries: np.ndarray  # for each pair, its row among the queries
+    documents: np.ndarray
+    grades: np.ndarray | None  # None where every pair is a click
+    weights: np.ndarray
+    sources: np.ndarray  # each pair's row in X
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows[QUERY].n_rows, self.rows[DOCUMENT].n_rows
+
+    @property
+    def cells(self) -> np.ndarray:
+        """A number for each pair, the same for those of one query and one document."""
+        return self.queries.astype(np.int64) * self.shape[DOCUMENT] + self.documents
+
+    def take(self, chosen: np.ndarray) -> "Pairs":
+        columns: Any = (own if own is None else own[chosen] for own in self[2:])
+        return Pairs(self.rows, self.digests, *columns)
+
+    def joined(self) -> Rows:
+        return join(list(self.rows), [self.queries, self.documents])
+
+    def matrix(self) -> sparse.csr_matrix:
+        """Return which documents each query has."""
+        marks = np.ones(len(self.queries), bool)
+        return sparse.csr_matrix((marks, (self.queries, self.documents)), self.shape)
+
+    def query_weights(self) -> np.ndarray:
+        """Return the mean weight of each query's pairs."""
+        sizes = np.bincount(self.queries, minlength=self.shape[QUERY])
+        return np.bincount(self.queries, self.weights, len(sizes)) / np.maximum(sizes, 1)
+
+    def as_log(self) -> Log:
+        """Return the pairs as rows of two hashes. Without grades, a repeat has the same label."""
+        columns = [self.digests[QUERY][self.queries], self.digests[DOCUMENT][self.documents]]
+        y = (columns[0] ^ columns[1]) % 251.0 if self.grades is None else self.grades
+        table = Table(["query", "document"], [own.view(np.int64) for own in columns], len(y), True)
+        return Log(table, y, self.weights, sources=np.arange(len(y)))
+
+    def merged(self, keys: np.ndarray) -> tuple["Pairs", np.ndarray]:
+        """Make one pair of all that share a key, with their total weight. Also count them."""
+        codes, examples = distinct(keys)
+        weights, merged = np.bincount(codes, self.weights), self.take(examples)
+        if self.grades is not None:
+            merged = merged._replace(
+                grades=np.bincount(codes, self.weights * self.grades) / weights
+            )
+        return merged._replace(weights=weights), np.bincount(codes)
+
+    def as_evidence(self) -> "Pairs":
+        """Merge copies, and scale the weights so that 1 is one pair's worth of evidence."""
+        if self.grades is None or self.grades.min() > 0:
+            # No label tells a copy from a second click, and second clicks come in bursts.
+            pairs, counts = self.merged(self.cells)
+            weights = pairs.weights / counts
+            repeats = np.sqrt(counts / np.quantile(counts, 0.1))
+            return pairs._replace(weights=repeats * _in_pairs(weights))
+        log = resolve_repeats(self.as_log()._replace(y=distinct(self.grades)[0]), True)
+        weights = log.full_weights
+        weights = weights / min(np.quantile(weights, 0.1), 1) if log.counted else _in_pairs(weights)
+        return self.take(log.sources)._replace(weights=weights)  # type: ignore[arg-type]
+
+
+def _in_pairs(weights: np.ndarray) -> np.ndarray:
+    """Make the weights add up to the effective sample size (Kish, 1965)."""
+    shares = weights / weights.max()
+    return shares * (shares.sum() / (shares @ shares))
+
+
+def side_digests(X: Any, columns: list[int]) -> np.ndarray:
+    """Return a hash of each row's cells in these columns."""
+    return row_digests(X.select(columns) if isinstance(X, Table) else X[:, columns])
+
+
+def encode_pairs(encoding: Encoding, sides: list[list[int]], log: Log) -> Pairs:
+    """Encode each distinct side once. Where the log has groups, those are the queries."""
+    digests = [side_digests(log.X, columns) for columns in sides]
+    keys = digests[QUERY] if log.groups is None else log.groups, digests[DOCUMENT]
+    (queries, first_queries), (documents, first_documents) = map(distinct, keys)
+    if (digests[QUERY][first_queries][queries] != digests[QUERY]).any():
+        raise ValueError("Rows with the same qid must agree in the query's columns.")
+    rows = (
+        encoding.encode_columns(log.X, sides[QUERY], first_queries),
+        encoding.encode_columns(log.X, sides[DOCUMENT], first_documents),
+    )
+    own = digests[QUERY][first_queries], digests[DOCUMENT][first_documents]
+    weights = np.ones(len(queries)) if log.weights is None else log.weights
+    return Pairs(rows, own, queries, documents, log.y, weights, np.arange(len(queries)))

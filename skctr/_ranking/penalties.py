@@ -1,0 +1,75 @@
+"""The rankers' L2 penalties, which follow from the counts of the pairs alone.
+
+An L2 penalty on two sides' factors removes every direction of the clicks whose singular value is
+below it (Srebro, Rennie and Jaakkola, 2004). So it is set in proportion to the largest singular
+value that chance alone would give. A feature with `n` clicks gets that times `n ** 0.75`, since a
+plain penalty lets popular ids overfit (Salakhutdinov and Srebro, 2010).
+"""
+
+import numpy as np
+
+from .. import _constants as constants
+from .._data.dataset import FeatureCounts
+from .._encoding.encoding import FeatureSpace
+from .._kernels.keys import distinct
+from .._kernels.lists import EVIDENCE, Lists
+from .._kernels.optimisers import FACTOR_DECAY, LINEAR_DECAY
+from .._kernels.rows import Rows, owners_of
+from .._models.table import ParameterTable
+
+_MOST_FEATURES = 50_000  # to look at, so that a small chunk does no work the size of the table
+
+
+def count_features(rows: list[Rows], sides: list[int], lists: Lists) -> FeatureCounts:
+    """Sum, for each feature of these sides, `x^2` times the evidence of the pairs that hold it."""
+    evidence, features, masses = lists.numbers[:, EVIDENCE], [], []
+    for side in sides:
+        own = rows[side]
+        by_row = np.bincount(lists.members[:, side], evidence, own.n_rows)
+        features.append(own.features)
+        masses.append(by_row[owners_of(own.offsets)] * own.full_values**2)
+    codes, examples = distinct(joined := np.concatenate(features))
+    counts = np.bincount(codes, np.concatenate(masses))
+    kept = counts > 1e-9
+    total = float(evidence.sum(dtype=float))
+    return FeatureCounts(joined[examples][kept].astype(int), counts[kept], len(evidence), total)
+
+
+def field_sums(table: ParameterTable, space: FeatureSpace) -> np.ndarray:
+    """Return each field's sums of `a = n ** 0.25` and of `a^2`, over its features' counts `n`."""
+    step = space.n_features // _MOST_FEATURES + 1
+    scaled = table.counts[: space.n_features : step] ** (1 - constants.PENALTY_POWER)
+    fields = space.fields[::step]
+    return step * np.array(
+        [np.bincount(fields, own, space.n_fields) for own in (scaled, scaled**2)]
+    )
+
+
+def noise_levels(
+    sums: np.ndarray, partners: tuple[int, int], sides: tuple, total: float
+) -> np.ndarray:
+    """Return for each field the largest singular value of noise against the other side's id.
+
+    Scaled by the penalties, a cell's variance is `a_i b_j / total`. The largest singular value is
+    about the root of a typical row's sum of variances, plus that of a column's (Bandeira and van
+    Handel, 2016).
+    """
+    totals, typical = sums[0], sums[1] / np.maximum(sums[0], 1e-30)
+    levels = np.zeros(len(totals))
+    for own, partner in zip(sides, partners[::-1], strict=True):
+        levels[own] = np.sqrt(typical[own] * totals[partner]) + np.sqrt(
+            totals[own] * typical[partner]
+        )
+    return levels / total**0.5
+
+
+def set_decays(
+    table: ParameterTable,
+    features: np.ndarray,
+    linear: np.ndarray | float,
+    factors: np.ndarray | float,
+) -> None:
+    """Spread each feature's penalties over its pairs."""
+    counts = table.counts[features]
+    table.records[features, LINEAR_DECAY] = np.minimum(linear / counts, 1e12)
+    table.records[features, FACTOR_DECAY] = np.minimum(factors / counts, 1e12)

@@ -1,0 +1,211 @@
+"""One pass over lists of pairs, in mini-batches that threads share."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy import float32
+
+from .. import _constants as constants
+from .._kernels import ranking
+from .._kernels.groups import Groups
+from .._kernels.layers import DenseOptimiser
+from .._kernels.lists import CLICKS, GAIN, Lists, Softmax
+from .._kernels.products import PANEL
+from .._kernels.rows import Rows, owners_of
+from .._kernels.tasks import shared_calls
+from .._kernels.towers import Dropout, Entries, Layout, Tower
+from .._kernels.vectors import aligned_zeros, padded
+from .._memory import check_memory
+from .._models.layers import training_tape
+from .._models.model import Model
+from .._threads import ThreadPool, resolve_n_jobs
+from .._training.steps import Steps
+from .catalogue import Catalogue
+from .feedback import with_negatives
+from .pairs import DOCUMENT, QUERY
+from .towers import CosineTowers, Towers
+
+_WORK_PER_CALL = 1e10  # multiplications, mostly in matrix products, between chances for Ctrl-C
+_SAMPLED_PAIRS = 2**20  # made at a time
+_BATCH_FLOATS = 2**24  # the most that a batch's strips, or its logits, should take
+
+
+def kernel_tower(towers: Towers, model: Model, side: int, gamma: float, capacity: int) -> Tower:
+    """Return the kernels' view of one side, with room for a batch of this many distinct rows."""
+    table, block = model.table, padded(model.table.n_factors)
+    own = facing = np.zeros(1, np.int64)
+    strips = np.zeros(table.n_fields, np.int64)
+    if model.row_term.works_by_field:
+        own, facing = towers.fields[side], towers.fields[1 - side]
+        strips[own] = np.arange(len(own))
+    width, anchor, radius, in_series = len(own) * len(facing) * block, 1.0, 0.0, False
+    if isinstance(towers, CosineTowers):
+        anchor, radius = towers.anchor, gamma**0.5
+        in_series = bool(model.dense_terms) and not towers.residual
+        for layers in model.dense_terms if in_series else ():
+            width = padded(layers.layout.outputs.stop - layers.layout.outputs.start, PANEL)
+    share = 1 / (table.n_factors * max(table.n_vectors - 1, 1))
+    layout = Layout(
+        *map(int, (side, len(own), len(facing), block, width)),
+        model.row_term.has_pairs,
+        in_series,
+        *map(float32, (anchor, radius, share)),
+    )
+    n_inputs = len(own) * table.factors.shape[1]
+    check_memory(8 * capacity * (n_inputs + width), "Lower n_factors, or use fewer fields.")
+    return Tower(
+        layout,
+        table.records,
+        table.factors,
+        strips,
+        block * np.append(own, facing).astype(np.int64),
+        training_tape(capacity, n_inputs),
+        training_tape(capacity, width + 2),
+        aligned_zeros(capacity, 5),
+    )
+
+
+@dataclass
+class ListTrainer:
+    """Its units are the numbers of its lists."""
+
+    models: list[Model]
+    towers: Towers
+    queries: Rows
+    catalogue: Catalogue  # the lists' documents, and perhaps earlier ones
+    lists: Lists
+    dropouts: list[Dropout]
+    loss: int
+    gamma: float
+    n_negatives: int | None  # to draw for each click, in place of the softmax over the batch
+    batch_size: int  # in lists
+    goes_on: bool  # from earlier pairs
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        # One compiled kernel serves rows with values and without.
+        self.rows = [
+            rows._replace(values=rows.full_values) for rows in (self.queries, self.catalogue.rows)
+        ]
+        self.retrieves = bool(self.lists.numbers[:, CLICKS].any())
+        queries, ends = self.lists.members[:, QUERY], self.lists.ends
+        self.mixes_queries = bool((queries != np.repeat(queries[ends[:-1]], np.diff(ends))).any())
+        self.cumulative = np.cumsum(self.catalogue.weights)
+        n_pairs, n_lists = len(self.lists.members), len(self.lists.ends) - 1
+        floats = max(
+            sum(tape.values.shape[1] for tape in (tower.inputs, tower.outputs))
+            for tower in self._kernel_towers([1, 1])
+        )
+        most_pairs = _BATCH_FLOATS / max(floats, self.batch_size * self.retrieves)
+        if self.rows[DOCUMENT].n_rows > most_pairs:
+            self.batch_size = int(np.clip(most_pairs * n_lists / n_pairs, 1, self.batch_size))
+        self.n_drawn, self.corrections = 0, np.zeros(0, float32)
+        if self.retrieves and not self.n_negatives:
+            self._plan_softmax(1 / -(-n_lists // self.batch_size))
+
+    def _plan_softmax(self, batch_share: float) -> None:
+        """Find each document's chance of being in a batch, which holds this share of the pairs.
+
+        A small batch is topped up from the catalogue, and so is a chunk of a longer stream.
+        """
+        members, (_, _, counts, weights) = self.lists.members, self.catalogue
+        wanted = constants.MIN_NEGATIVES
+        self.n_drawn = int(max(wanted - batch_share * len(members), wanted * self.goes_on))
+        own_counts = np.bincount(members[:, DOCUMENT], minlength=len(counts))
+        log_misses = own_counts * np.log1p(-min(batch_share, 1 - 1e-9))
+        log_misses -= self.n_drawn * counts / weights.sum()
+        self.corrections = -np.log(1e-12 - np.expm1(log_misses)).astype(float32)
+
+    def _kernel_towers(self, capacities: list[int]) -> tuple[Tower, ...]:
+        return tuple(
+            kernel_tower(self.towers, self.models[-side], side, self.gamma, capacity)
+            for side, capacity in enumerate(capacities)
+        )
+
+    def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
+        lists, summed = self.lists, 0.0
+        if self.retrieves and self.n_negatives:
+            chosen = np.zeros(len(lists.ends) - 1, bool)
+            chosen[order] = True
+            clicks = np.flatnonzero(chosen[owners_of(lists.ends)] & (lists.numbers[:, CLICKS] > 0))
+            step = self.batch_size * (_SAMPLED_PAIRS // (self.batch_size * self.n_negatives) + 1)
+            self.rng.shuffle(clicks)
+            for part in np.split(clicks, range(step, len(clicks), step)) if len(clicks) else ():
+                sampled = with_negatives(lists, part, self._negatives(len(part)))
+                summed += self._learn(sampled, np.arange(len(part)), steps, threads)
+            if not lists.numbers[:, GAIN].any():
+                return summed
+        return summed + self._learn(lists, order, steps, threads)
+
+    def _negatives(self, n_clicks: int) -> np.ndarray:
+        """Draw uniformly, from a pool for each batch, so that a document is embedded for several."""
+        assert self.n_negatives
+        size, n_batches = max(self.batch_size, self.n_negatives), -(-n_clicks // self.batch_size)
+        pools = self.rng.integers(self.rows[DOCUMENT].n_rows, size=(n_batches, size))
+        batches = np.arange(n_clicks)[:, None] * n_batches // n_clicks
+        return pools[batches, self.rng.integers(size, size=(n_clicks, self.n_negatives))]
+
+    def _learn(self, lists: Lists, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
+        n_batches = -(-len(order) // self.batch_size)
+        ends = np.arange(n_batches + 1) * len(order) // n_batches
+        n_pairs = int(np.add.reduceat(np.diff(lists.ends)[order], ends[:-1]).max())
+        n_threads = min(threads.size, resolve_n_jobs(-1))
+        *room, softmax, scratch = self._make_room(n_pairs, n_threads, steps)
+        rates = float32(steps.linear_rate), float32(steps.factor_rate)
+        dense = DenseOptimiser(float(steps.dense.rate if steps.dense else 0), True)
+        work = (3 * softmax.blocks.size + 300 * n_pairs) * softmax.transposed.shape[1]
+        per_call = (int(_WORK_PER_CALL / work) // n_threads + 1) * n_threads
+        terms = [term for model in self.models for term in model.dense_terms]
+        firsts = np.empty_like(order)
+        for start in range(0, n_batches, per_call):
+            own = ends[start : start + per_call + 1]
+            seeds = self.rng.integers(2**62, size=len(own) - 1)
+            points = self.rng.random((len(seeds), self.n_drawn))
+            drawn = np.searchsorted(self.cumulative, points * self.cumulative[-1])
+            batches = ranking.Batches(lists, order, own, firsts, drawn, seeds)
+            update = ranking.Update(self.loss, rates, dense, terms[0].n_steps if terms else 0)
+            arguments = ranking.Work(*room, softmax, scratch, batches, update)
+            threads.run(shared_calls(partial(ranking.train_lists, arguments), n_threads))
+            for term in terms:
+                term.n_steps += len(seeds)
+        return float(scratch.losses.sum())
+
+    def _make_room(self, n_pairs: int, n_threads: int, steps: Steps) -> tuple[Any, ...]:
+        """Return the first members of `Work`, for batches of up to this many pairs."""
+        n_queries = min(n_pairs if self.mixes_queries else self.batch_size, self.rows[QUERY].n_rows)
+        capacities = [n_queries, min(n_pairs + self.n_drawn, self.rows[DOCUMENT].n_rows)]
+        towers = self._kernel_towers(capacities)
+        sides = tuple(
+            self._side(side, n_pairs + self.n_drawn, capacity, n_threads)
+            for side, capacity in enumerate(capacities)
+        )
+        span = 2 * PANEL if self.batch_size >= 2 * PANEL * n_threads else PANEL
+        n_tiles = -(-n_queries // span) * bool(len(self.corrections))
+        heights = towers[0].outputs.values.shape[1], capacities[DOCUMENT], 3
+        softmax = Softmax(self.corrections, *(aligned_zeros(n_tiles, own, span) for own in heights))
+        by_thread = aligned_zeros(n_threads, padded(towers[0].factors.shape[1], 2 * PANEL))
+        scratch = ranking.Scratch(aligned_zeros(4, n_pairs), by_thread, np.zeros(n_pairs))
+        networks = ranking.Networks()
+        if self.models[0].dense_terms and steps.dense:
+            first, second = (
+                self.models[-side].dense_terms[0].training_kernel(capacity, steps.dense.dropout)
+                for side, capacity in enumerate(capacities)
+            )
+            if len(self.models) == 1:
+                second = second._replace(transposed=first.transposed)
+            networks = ranking.Networks.build((first, second), towers[0])
+        return towers, sides, networks, softmax, scratch
+
+    def _side(self, side: int, n_items: int, capacity: int, n_plans: int) -> ranking.Side:
+        rows = self.rows[side]
+        n_entries = int(np.sort(np.diff(rows.offsets))[-capacity:].sum())
+        entries = Entries(
+            Groups.build(n_plans, n_entries, rows.n_features),
+            np.empty((n_plans, capacity + 1), np.int32),
+            np.empty((n_plans, n_entries, 2), np.int32),
+            np.empty((n_plans, n_entries), float32),
+        )
+        pairs = Groups.build(n_plans, n_items, rows.n_rows)
+        return ranking.Side(rows, self.dropouts[side], pairs, entries)

@@ -1,0 +1,103 @@
+"""Which pairs a ranker holds out, and how well it ranks them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import rankdata
+
+from .. import _constants as constants
+from .. import _ranks
+from .._data.log import Log
+from .._data.split import HoldOut
+from .._kernels.keys import distinct
+from .._kernels.rows import take
+from .._models.model import Model
+from .._solvers.epochs import Evaluation, check_finite
+from .feedback import gains_of, has_contrast
+from .pairs import DOCUMENT, QUERY, Pairs
+from .retrieval import catalogue_ndcg
+from .towers import Towers
+
+
+def choose_held(
+    hold_out: HoldOut,
+    pairs: Pairs,
+    order: np.ndarray | None,
+    whole_queries: bool,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Return a mask of the pairs to hold out. With the `order` of X in time, they are the newest."""
+    n_pairs, n_queries = len(pairs.queries), pairs.shape[QUERY]
+    held, size = np.zeros(n_pairs, bool), hold_out.size(n_pairs)
+    # A check ranks the catalogue for each query, so the pairs come from a limited number of them.
+    n_eligible = max(constants.MAX_HELD_QUERIES, 4 * n_queries * size // n_pairs)
+    eligible = np.flatnonzero(rng.permutation(n_queries)[pairs.queries] < n_eligible)
+    if order is not None:
+        eligible = eligible[np.argsort(np.argsort(order)[pairs.sources[eligible]])]
+    own = pairs.take(eligible)
+    groups = own.queries if whole_queries and n_queries >= 20 else None
+    y = np.arange(len(eligible)) if own.grades is None else own.grades
+    log = Log(None, y, groups=None if groups is None else distinct(groups)[0])
+    strategy = "random" if order is None else "last"
+    held[eligible] = HoldOut(hold_out.fraction, strategy).choose(log, False, rng, size)
+    return held
+
+
+@dataclass
+class Validation:
+    """Its loss is 1 - NDCG: in the catalogue as far as pairs were `consumed`, and in lists."""
+
+    towers: Towers
+    pairs: Pairs
+    consumed: float
+    known: sparse.csr_matrix | None  # the training pairs, which the catalogue leaves out
+
+    def __post_init__(self) -> None:
+        self.gains = gains_of(self.pairs, self.consumed)
+        self.compares = bool(np.ptp(self.gains))
+        self.retrieves = self.consumed if self.compares else 1.0
+        if self.retrieves:
+            clicks = self.pairs.take(np.flatnonzero(self.gains))
+            chosen = np.unique(clicks.queries)
+            chosen = chosen[:: -(-len(chosen) // constants.MAX_HELD_QUERIES)]
+            self.queries, self.clicks = (
+                take(self.pairs.rows[QUERY], chosen),
+                clicks.matrix()[chosen],
+            )
+            self.hidden = None if self.known is None else self.known[chosen]
+            self.weights = self.pairs.query_weights()[chosen]
+
+    def __call__(self, models: list[Model]) -> Evaluation:
+        parts = [(self.retrieves, self._in_catalogue(models))] if self.retrieves else []
+        parts += self._in_lists(models) if self.compares else []
+        total = sum(weight for weight, _ in parts)
+        shares = np.concatenate([own * (weight / total) for weight, own in parts])
+        return Evaluation(float(shares.sum()), shares)
+
+    def _in_catalogue(self, models: list[Model]) -> np.ndarray:
+        left = self.towers.vectors(models, QUERY, self.queries)
+        right = self.towers.vectors(models, DOCUMENT, self.pairs.rows[DOCUMENT])
+        check_finite(left.sum(dtype=float), right.sum(dtype=float))
+        depth, n_threads = constants.VALIDATION_DEPTH, self.towers.n_threads
+        values = catalogue_ndcg(left, right, self.clicks, self.hidden, depth, n_threads)
+        return (1 - values) * self.weights / self.weights.sum()
+
+    def _in_lists(self, models: list[Model]) -> list[tuple[float, np.ndarray]]:
+        """Return 1 - NDCG and, as far as queries have a single grade, 1 - AUC across queries."""
+        pairs, gains, parts = self.pairs, self.gains, []
+        scores = self.towers.scores(models, pairs)
+        check_finite(scores.sum())
+        contrasted = has_contrast(pairs.queries, gains)
+        if share := float(contrasted.mean()):
+            groups, examples = distinct(queries := pairs.queries[contrasted])
+            lowest = np.full(len(examples), np.inf)
+            np.minimum.at(lowest, groups, gains[contrasted])
+            ranking = _ranks.rank(gains[contrasted] - lowest[groups], scores[contrasted], groups)
+            weights = pairs.query_weights()[queries[examples]]
+            parts.append((share, (1 - _ranks.ndcg(ranking, np.inf)) * weights / weights.sum()))
+        if share < 1:
+            good, ranks = gains > gains.mean(), (rankdata(scores) - 0.5) / len(scores)
+            concordance = (ranks - 0.5) * (good - good.mean()) / good.var()
+            parts.append((1 - share, (0.5 - concordance) / len(scores)))
+        return parts
