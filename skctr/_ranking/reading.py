@@ -43,7 +43,7 @@ def plan_encoding(
         changes |= {at: "both" for at in whole if found[at] == "bins"}
         if whole:
             sample = X[spaced(X.n_rows, 5000)]
-            ids = [at for at in side if found[at] == "ids"] + whole
+            ids = whole + [at for at in side if found[at] == "ids"]
             finest = max(ids, key=lambda at: len(np.unique(column_digests(sample, at))))
             changes |= {finest: "ids"} if finest in whole else {}
     if text is not None:

@@ -47,7 +47,7 @@ class FactorTowers(Towers):
         if model.row_term.works_by_field:
             others = self.fields[1 - side]
             strips = [table.pooled(rows, field)[:, others] for field in self.fields[side]]
-            across = np.stack(strips, 1 + side)
+            across = np.stack(strips, 1 + side) if strips else np.zeros((rows.n_rows, 0), "f4")
         else:
             across = table.pooled(rows)
         return np.hstack([across.reshape(rows.n_rows, -1), _ends(side, own, 1)])
