@@ -19,6 +19,7 @@ STREAM_BINS = 10
 ENOUGH_OUTSIDE = 200  # numbers beyond the outer knots that earn new ones
 LINE_STD = 0.5  # of a line's values, so that it weighs about as much as its knots
 SLIGHT_BEND = 0.25  # the value of knots where the target shows no bend: a prior 16 times tighter
+LINE_SHARE = 0.7  # of a bent effect, that a line must explain to be worth an entry in every row
 NO_FEATURE = int(NOT_FOUND)
 
 
@@ -52,17 +53,21 @@ def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
     return Line(float(centre), float(LINE_STD / std), *map(float, limits))
 
 
-def _bends(numbers: np.ndarray, target: Target, line: Line, knots: np.ndarray) -> bool:
-    """Tell whether the target departs from its least-squares line."""
+def _shape(
+    numbers: np.ndarray, target: Target, line: Line, knots: np.ndarray
+) -> tuple[bool, float]:
+    """Tell whether the target bends away from its best line, and how much of it that explains."""
     visible = np.flatnonzero(~np.isnan(target.values))
     visible = visible[spaced(len(visible), SAMPLE)]
-    if len(visible) < 2:
-        return True
     x, y = line(numbers[visible]), target.values[visible]
     x, y = x - x.mean(), y - y.mean()
-    residuals = y - x * (x @ y) / max(x @ x, 1e-300)
+    straight = x * (x @ y) / max(x @ x, 1e-300)
+    residuals = np.where(np.abs(y - straight) > 1e-9 * y.std(), y - straight, 0)
     nearest = np.searchsorted((knots[1:] + knots[:-1]) / 2, numbers[visible])
-    return bins_differ(np.where(np.abs(residuals) > 1e-9 * y.std(), residuals, 0), nearest)
+    bent = (np.bincount(nearest, residuals) ** 2 / np.maximum(np.bincount(nearest), 1)).sum()
+    return bins_differ(residuals, nearest), straight @ straight / (
+        straight @ straight + bent + 1e-300
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,17 +82,34 @@ class Curve:
     waiting: np.ndarray = field(default_factory=partial(np.zeros, 0))  # numbers that may earn knots
 
     @classmethod
-    def fit(
-        cls, numbers: np.ndarray, target: Target | None, n_bins: int, goes_on: bool = True
-    ) -> Self:
-        """Place the line and the knots. They have no features yet."""
-        knots = place_knots(numbers, n_bins)
-        # Two knots are a line already, and need one of its own only to go on past them.
+    def fit(cls, numbers: np.ndarray, target: Target | None, n_bins: int, with_ids: bool) -> Self:
+        """Place a quantity's line and knots. They have no features yet."""
+        knots, bounded = place_knots(numbers, n_bins), target is None or target.bounded
+        knots_alone = cls(knots=knots, features=np.full(len(knots), NOT_FOUND))
+        # Where each value has a feature of its own, a line would only serve to go on past them.
+        if bounded and (with_ids or np.isin(numbers[spaced(len(numbers), SETTLED)], knots).all()):
+            return knots_alone
+        line = fit_line(numbers, bounded)
+        if target is None or not line.slope or np.isnan(target.values).all():
+            return replace(knots_alone, line=line)
+        bends, line_share = _shape(numbers, target, line, knots)
+        if bounded and bends and line_share < LINE_SHARE:
+            return knots_alone
+        return replace(knots_alone, line=line, bend=1.0 if bends else SLIGHT_BEND)
+
+    @classmethod
+    def trend(cls, seconds: np.ndarray, target: Target | None, n_bins: int) -> Self:
+        """Place a time's line and knots, so that the future gets a level that rests on many rows.
+
+        The bends are slight, and none lies in rows that are held out. Most trends in a chance of a
+        click do not last, so that line ends with the last row.
+        """
         bounded = target is None or target.bounded
-        line = fit_line(numbers, bounded, goes_on) if len(knots) > 1 + bounded else Line()
-        bends = target is None or not line.slope or _bends(numbers, target, line, knots)
-        features = np.full(len(knots), NOT_FOUND)
-        return cls(line, NO_FEATURE, knots, features, 1.0 if bends else SLIGHT_BEND)
+        trained = seconds if target is None else seconds[~np.isnan(target.values)]
+        knots = place_knots(trained if len(trained) else seconds, n_bins)
+        line = fit_line(seconds, bounded, goes_on=not bounded)
+        bend = SLIGHT_BEND if line.slope else 1.0
+        return cls(line, NO_FEATURE, knots, np.full(len(knots), NOT_FOUND), bend)
 
     @classmethod
     def unsettled(cls, n_bins: int | None) -> Self:

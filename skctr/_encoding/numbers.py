@@ -21,6 +21,9 @@ class Target(NamedTuple):
     def take(self, rows: np.ndarray) -> "Target":
         return Target(self.values[rows], self.signal[rows], self.bounded)
 
+    def hidden(self, n_rows: int) -> "Target":
+        return Target(np.full(n_rows, np.nan), np.full(n_rows, np.nan), self.bounded)
+
 
 def read_target(y: Any, n_rows: int, n_classes: int = 0, rows: Any = None) -> Target | None:
     """Reduce any target to one number a row, for tests of what a column explains."""

@@ -1,8 +1,9 @@
 """Decide how to read each column."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -285,18 +286,17 @@ class Planner:
         seconds = read_seconds(self.cells, formats)
         spelled = "" if formats == [ISO] else f" written as {' or '.join(formats)}"
         field = Time(**self._common("date", f"times{spelled}"), formats=formats)
-        # Most trends do not last, so a chance of a click stays where the last rows left it.
-        goes_on = self.target is not None and not self.target.bounded
-        return replace(
-            field.covering(seconds[~np.isnan(seconds)]), curve=self._curve(seconds, goes_on)
-        )
+        curve = self._curve(seconds, Curve.trend)
+        return replace(field.covering(seconds[~np.isnan(seconds)]), curve=curve)
 
-    def _curve(self, keys: np.ndarray, goes_on: bool = True) -> Curve:
+    def _curve(self, keys: np.ndarray, fit: Callable[..., Curve]) -> Curve:
         rows = np.flatnonzero(is_number(keys))
         if not len(rows) or (self.streaming and len(rows) < SETTLED):
             return Curve.unsettled(self.settings.n_bins)
         n_bins = self.settings.n_bins or default_bins(len(keys))
-        return Curve.fit(keys[rows], self.target and self.target.take(rows), n_bins, goes_on)
+        if self.streaming and self.target:  # a first chunk cannot vouch for the shape to come
+            return fit(keys[rows], self.target.hidden(len(rows)), n_bins)
+        return fit(keys[rows], self.target and self.target.take(rows), n_bins)
 
     def _quantity(
         self,
@@ -327,7 +327,7 @@ class Planner:
                 )
             )
         else:
-            curve = self._curve(cells.keys)
+            curve = self._curve(cells.keys, partial(Curve.fit, with_ids=kind == "both"))
         reason += ", written as text" * (self.sample.family == "text")
         common = self._common(kind, reason)
         return Quantity(**common, rules=rules, notation=notation, curve=curve, undecided=undecided)
