@@ -20,6 +20,7 @@ from .table import Table
 from .vocabulary import Vocabulary
 
 _BLOCK_CELLS = 2**19  # cells read at a time, so that the keys stay in cache
+_LEAST_ROWS = 1024  # of a block, or calls from Python would take most of its time
 
 
 class Singles(NamedTuple):
@@ -86,7 +87,7 @@ class BlockEncoder:
             f.sources[0]: own
             for f, own in zip(counted, spread(threads, prepare, counted), strict=True)
         }
-        step = max(_BLOCK_CELLS * min(threads.size, 2) // self.width, 1024)
+        step = max(_BLOCK_CELLS * min(threads.size, 2) // self.width, _LEAST_ROWS)
         step = min(step, max(-(-table.n_rows // threads.size), 4096))
         spans = [slice(at, min(at + step, table.n_rows)) for at in range(0, table.n_rows, step)]
         tasks = [partial(self._encode_block, table, span, vocabulary, ready) for span in spans]

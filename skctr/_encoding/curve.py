@@ -101,14 +101,18 @@ class Curve:
     def trend(cls, seconds: np.ndarray, target: Target | None, n_bins: int) -> Self:
         """Place a time's line and knots, so that the future gets a level that rests on many rows.
 
-        The bends are slight, and none lies in rows that are held out. Most trends in a chance of a
-        click do not last, so that line ends with the last row.
+        The bends are slight, and none lies in rows that are held out. A trend that has bent before
+        is not likely to last, so only a straight one goes on past the last row.
         """
         bounded = target is None or target.bounded
         trained = seconds if target is None else seconds[~np.isnan(target.values)]
         knots = place_knots(trained if len(trained) else seconds, n_bins)
-        line = fit_line(seconds, bounded, goes_on=not bounded)
-        bend = SLIGHT_BEND if line.slope else 1.0
+        line = fit_line(seconds, bounded)
+        bends = (
+            not (target and len(trained) and line.slope) or _shape(seconds, target, line, knots)[0]
+        )
+        line = fit_line(seconds, bounded, goes_on=not bends)
+        bend = SLIGHT_BEND * (2 if bends else 1) if line.slope else 1.0
         return cls(line, NO_FEATURE, knots, np.full(len(knots), NOT_FOUND), bend)
 
     @classmethod

@@ -152,9 +152,9 @@ class Planner:
             return self._time(formats)
         few = len(texts) <= FEW and len(self.sample.present) >= 2 * len(texts)
         if not few and np.mean([bool(CLOCK.fullmatch(text)) for text in texts]) > 0.9:
-            return self._quantity(
-                RULES["clock"](self.cells), None, "bins", ("clock",), "times of day"
-            )
+            hours = RULES["clock"](self.cells)
+            kind = "both" if self.settings.numeric == "auto" else self.settings.numeric
+            return self._quantity(hours, None, kind, ("clock",), "times of day")
         if not few and (notation := find_notation(texts, self.name)):
             is_code = self.sample.categorical and all(map(str.isdigit, texts))
             return self._ids("categories") if is_code else self._judge_numbers(notation)

@@ -103,6 +103,19 @@ class FeatureSpace:
         """What each feature's value is multiplied by for training, unless all are 1."""
         return self.layout.scales(self.vocabulary)
 
+    def parents(self, new: np.ndarray) -> np.ndarray:
+        """Return the feature that stood for each new one until now, or -1 for none."""
+        parents = self.unknowns[self.fields[new]]
+        reserved = np.flatnonzero(self.vocabulary.keys[new] >= RESERVED)
+        parents[reserved] = -1
+        for field in np.unique(self.fields[new[reserved]]).tolist():
+            knots = self.layout.fields[field].curve.features
+            if len(old := np.flatnonzero(~np.isin(knots, new))):  # past them, the effect was flat
+                nearest = knots[np.arange(len(knots)).clip(old[0], old[-1])]
+                for knot, parent in zip(knots, nearest, strict=True):
+                    parents[new == knot] = parent
+        return parents
+
     def quantile_inputs(self, field: int) -> tuple[np.ndarray, np.ndarray]:
         """Return features and levels such that the sum of value * level is a quantile less 0.5."""
         own = self.layout.fields[field] if field < self.n_plain_fields else None

@@ -25,6 +25,7 @@ _LIKE_A_DATE = re.compile(
     r"|(?=.{6,40}$).*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d\d.*",
     re.IGNORECASE,
 )
+_SERVER_LOG = re.compile(r"\d\d/[A-Za-z]{3}/\d{4}(:\d\d){3}")
 _SHORT_YEAR = re.compile(r"^(\d\d?([-/. ])\w+\2)(\d\d)\b")
 _UTC_OFFSET = r"(:\d\d(?:\.\d+)?)\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 
@@ -86,6 +87,8 @@ def _guess(text: str, dayfirst: bool) -> str | None:
     """Return pandas' guess at the format, with the day and the month in the given order."""
     full = _SHORT_YEAR.sub(r"\g<1>20\3", text)
     full = re.sub(r"(?i)\d\d?(:\d\d(:\d\d)?\s*)[AP]M$", r"10\1AM", full)  # it knows only mornings
+    if _SERVER_LOG.fullmatch(text):
+        return "%d/%b/%Y:%H:%M:%S"
     with warnings.catch_warnings(action="ignore"):
         form = guess_datetime_format(full)
     if not form or "%Y" not in form or not re.search("%[mbB]", form):

@@ -66,12 +66,12 @@ def _add_fields(model: Model, n_fields: int) -> None:
 
 
 def grow(model: Model, space: FeatureSpace, admitted: np.ndarray) -> None:
-    """Start new features as copies of their fields' unknown ones, so that no score changes."""
+    """Start new features as copies of those that stood for them, so that no score changes."""
     if space.n_fields > model.table.n_fields:
         _add_fields(model, space.n_fields)
     model.reserve(space.n_features)
     table, fields = model.table, space.fields[admitted]
-    parents = space.unknowns[fields]
+    parents = space.parents(admitted)
     inherits = (parents >= 0).astype(np.float32)
     records = np.zeros((len(admitted), RECORD), np.float32)
     records[:, SUMS], records[:, WEIGHT] = FIRST_SUM, table.weights[parents] * inherits

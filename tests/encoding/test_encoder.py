@@ -1,4 +1,3 @@
-import datetime
 import io
 
 import numpy as np
@@ -6,13 +5,16 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
 from sklearn.preprocessing import OneHotEncoder
 from support import LIBRARIES, run_python
 
 from skctr import FieldEncoder
+from skctr._encoding import blocks
+from skctr._encoding.encoding import Encoding
+from skctr._encoding.groups import column_groups
 from skctr._encoding.table import _pandas_columns
 
 
@@ -123,21 +125,11 @@ def test_weighted_lists_in_any_form():
     )
 
 
-def test_dates_are_read_by_their_calendar_parts():
-    times = pd.to_datetime(["2024-02-29 13:05"] * 2)
+def test_a_time_is_read_on_its_own_clock():
+    times = pd.date_range("2024-02-20 13:05", periods=100, freq="7h")
     encoder = FieldEncoder().fit(column(times))
-    assert features(encoder, column(times))[0].keys() == {
-        "c=month 2",
-        "c=day 29",
-        "c=weekday 3",
-        "c=hour 13",
-    }
-    for other in (
-        times.tz_localize("Asia/Tokyo"),
-        times.astype(str),
-        [datetime.datetime(2024, 2, 29, 13, 59)] * 2,
-    ):
-        assert same(encoder, column(times), column(other))
+    for other in times.tz_localize("Asia/Tokyo"), times.astype(str), list(times.to_pydatetime()):
+        assert same(encoder, column(times), column(other, object))
     with pytest.raises(ValueError, match="'01/02/2024' is not a date"):
         encoder.transform(column(["01/02/2024"]))
 
@@ -206,13 +198,74 @@ def test_sparse_fields_are_inferred_or_stated():
     assert (FieldEncoder().fit_transform(X) != X).nnz == 0
 
 
-def test_many_blocks_encode_like_one():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.integers(5, size=(12_000, 130)).astype(str)).assign(
-        last=rng.random(12_000)
-    )
+def test_blocks_threads_and_single_rows_encode_alike(log, monkeypatch):
+    X = log[0].assign(vector=list(np.random.default_rng(0).random((len(log[0]), 3))))
+
+    def encoded(n_threads):
+        encoding = Encoding.plan(FieldEncoder().get_params(), X, n_threads=n_threads)
+        return encoding.update(X, n_threads=n_threads)[0], encoding.encode(X, n_threads=n_threads)
+
+    whole, _ = encoded(1)
+    monkeypatch.setattr(blocks, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(blocks, "_LEAST_ROWS", len(X) // 15)
+    for rows in *encoded(1), *encoded(3):
+        for ours, expected in zip(rows, whole, strict=True):
+            assert_array_equal(ours, expected)
     encoder = FieldEncoder().fit(X)
-    assert (encoder.transform(X)[-100:] != encoder.transform(X[-100:])).nnz == 0
+    for at, row in enumerate(X[:20].assign(unused=1).to_dict("records")):
+        assert (encoder.transform(row) != encoder.transform(X[:20])[at]).nnz == 0
+
+
+def test_a_dict_of_columns_is_not_taken_for_one_row():
+    with pytest.raises(ValueError, match="A dict is one row, so 'c' needs one value"):
+        FieldEncoder().fit(column(list("aabb"))).transform({"c": ["a", "b"]})
+
+
+def test_held_out_labels_decide_nothing():
+    rng = np.random.default_rng(0)
+    X, y = pd.DataFrame(rng.integers(200, size=(4000, 2))), rng.integers(2, size=4000)
+    leaky = np.where(np.arange(4000) < 2000, y, (X[0] % 2) * (X[1] > 99))
+    params, shown = FieldEncoder(crosses="auto").get_params(), {"rows": np.arange(2000)}
+    first, second = (
+        Encoding.plan(params, X, labels, **shown).update(X, labels, **shown)[0]
+        for labels in (y, leaky)
+    )
+    assert_array_equal(first.features, second.features)
+    assert_array_equal(first.values, second.values)
+
+
+def test_a_failed_update_leaves_no_feature_behind():
+    encoding = FieldEncoder().fit(column(list("aabb"))).encoding_
+    with pytest.raises(KeyboardInterrupt), encoding.transaction():
+        encoding.update(column(list("cc")))
+        raise KeyboardInterrupt
+    assert encoding.space.n_features == 3
+    assert encoding.encode(column(["c"])).features.tolist() == [0]
+
+
+def test_a_cross_of_long_lists_is_refused_before_it_fills_the_memory(monkeypatch):
+    monkeypatch.setattr("skctr._memory.memory_limit", lambda: 1e9)
+    X = pd.DataFrame({"a": [list(range(300))] * 200, "b": [list(range(300))] * 200})
+    with pytest.raises(ValueError, match=r"The cross 'a & b' would need 2\.2 GB"):
+        FieldEncoder(crosses=[("a", "b")]).fit(X)
+
+
+def test_times_as_ids_keep_their_nanoseconds():
+    times = pd.to_datetime(1_700_000_000 * 10**9 + np.array([0, 1, 0, 10**6]))
+    for ids in times, pl.Series(times), pa.array(times), list(times):
+        assert column_groups(ids).tolist() == [0, 1, 0, 2]
+
+
+def test_chunks_of_a_narrow_dictionary_can_hold_many_values():
+    chunks = [
+        pa.DictionaryArray.from_arrays(
+            pa.array(range(100), pa.int8()), [f"{c}{i}" for i in range(100)]
+        )
+        for c in "abc"
+    ]
+    assert FieldEncoder(min_count=1).fit_transform(
+        pa.table({"c": pa.chunked_array(chunks)})
+    ).shape == (300, 301)
 
 
 def test_the_quick_way_to_pandas_columns_agrees_with_the_public_one(log):

@@ -1,16 +1,22 @@
 import datetime
+from decimal import Decimal
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from support import CLASSIFIERS, LIBRARIES, quick, scores
 
 import skctr
+from skctr._encoding.table import read
 
-pytestmark = pytest.mark.bounds
+pytestmark = [pytest.mark.bounds, pytest.mark.filterwarnings("ignore:Column .* holds")]
 
 N_ROWS = 12
 INTEGERS = st.integers(-(2**40), 2**40) | st.integers(0, 3)
@@ -78,3 +84,56 @@ def test_saved_models_round_trip(X, kind, tmp_path):
     loaded = skctr.load(tmp_path / "model")
     assert_array_equal(scores(loaded, X), scores(model, X))
     assert_array_equal(*(own.encoder_.get_feature_names_out() for own in (loaded, model)))
+
+
+def containers(cells, arrow_types):
+    """Yield the same cells in every library, and in each of some Arrow types."""
+    yield pd.DataFrame({"c": pd.Series(cells, dtype=object)})
+    for kind in arrow_types:
+        decimals = [
+            cell if cell is None or not pa.types.is_decimal(kind) else Decimal(cell)
+            for cell in cells
+        ]
+        array = pa.array(decimals, kind)
+        yield (table := pa.table({"c": pa.chunked_array([array[:3], array[3:]]), "unused": array}))
+        yield from (pl.from_arrow(table), table.to_pandas(types_mapper=pd.ArrowDtype))
+    array = pa.array(cells, arrow_types[0])
+    yield nw.from_native(pl.DataFrame({"unused": range(len(cells)), "c": array}))
+    yield pa.record_batch({"c": array.dictionary_encode()})
+    yield pa.table({"c": pa.compute.run_end_encode(array)})
+    if pa.types.is_integer(array.type):
+        yield pl.DataFrame({"c": pl.Series(cells, dtype=pl.Int128)})
+        yield pd.DataFrame({"c": pd.array(cells, "Int64").astype("category")})
+        yield pd.DataFrame({"c": [cell if cell is None else str(cell) for cell in cells]})
+
+
+@pytest.mark.parametrize(
+    ("values", "arrow_types"),
+    [
+        (
+            st.integers(-(2**63), 2**63 - 1) | st.integers(2**60, 2**60 + 9),
+            [pa.int64(), pa.decimal128(20)],
+        ),
+        (st.text(min_size=1), [pa.string(), pa.string_view()]),
+        (st.binary(min_size=1), [pa.binary(), pa.binary_view()]),
+        (st.booleans(), [pa.bool_()]),
+        (CLEAN[5], [pa.timestamp("us"), pa.timestamp("ns")]),
+    ],
+    ids=["integers", "text", "bytes", "booleans", "times"],
+)
+@settings(max_examples=5)
+@given(data=st.data())
+def test_a_feature_never_depends_on_container_dtype_or_batch(values, arrow_types, data):
+    levels = [*data.draw(st.lists(values, min_size=2, max_size=6, unique=True)), None]
+    codes = np.arange(1100) % len(levels)  # enough rows to pass every threshold of size
+    cells = [levels[code] for code in codes]
+    first, *others = containers(cells, arrow_types)
+    encoder = skctr.FieldEncoder(kinds={"c": "ids"}).fit(first)
+    expected = encoder.transform(first).indices
+    assert len(set(expected)) == len(levels) or isinstance(levels[0], str | bytes)  # "1" is "1.0"
+    for X in others:
+        assert_array_equal(encoder.transform(X).indices, expected)
+        for size in 1, 64, 65:
+            assert_array_equal(encoder.transform(X[2 : 2 + size]).indices, expected[2 : 2 + size])
+        every_other = read(X)[np.arange(0, len(codes), 2)]
+        assert_array_equal(encoder.transform(every_other).indices, expected[::2])

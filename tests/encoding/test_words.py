@@ -55,3 +55,21 @@ def test_a_single_string_is_refused():
 def test_codes_are_not_text():
     assert not looks_like_text(["1043", "a99f214a", "user_17"])
     assert looks_like_text(["hammer", "drill", "2x4 stud"])
+
+
+def test_hashes_do_not_depend_on_pythons_unicode_version():
+    # U+1FA77 (a pink heart) and U+1E030 (a letter that folds to another) came with Unicode 15.
+    newer, spaced = WordHasher().transform(["ab\U0001fa77cd\U0001e030ef", "ab cd ef"])
+    assert (newer != spaced).nnz == 0
+    assert WordHasher(2**16).transform(["Größe 東京 ☀"]).indices.tolist() == [
+        15634,
+        17966,
+        20175,
+        33978,
+        37572,
+        38049,
+        43310,
+        45083,
+        56898,
+        56924,
+    ]

@@ -48,7 +48,7 @@ class Time(Field):
     def adapted(self, cells: Cells, bounded: bool) -> Self:
         seconds = cells.keys[cells.present]
         return replace(
-            self.covering(seconds), curve=self.curve.adapted(seconds, bounded, not bounded)
+            self.covering(seconds), curve=self.curve.adapted(seconds, bounded, goes_on=False)
         )
 
     def _parts(self, seconds: np.ndarray) -> Cells:
