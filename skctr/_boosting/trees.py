@@ -1,0 +1,154 @@
+"""Gradient boosting with oblivious trees, from any starting score."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._encoding.cross_search import Labels
+from .._encoding.numbers import spaced
+from .._kernels import trees as kernels
+from .._kernels.trees import AT_ONCE, N_BINS
+from .._validation import require, require_array
+
+MOST_DEPTH = 8  # a leaf's number is one byte
+_PACKED_TOTAL = 2.0**28  # the units in all the rows; a sample's sum of them must fit in 31 bits
+
+
+class TreeSettings(NamedTuple):
+    learning_rate: float = 0.05
+    depth: int = 6
+    l2: float = 10.0
+    input_share: float = 0.2  # tried at each level
+    row_share: float = 0.5  # that choose a tree's splits. All the rows give its values
+    most_rows: int = 50_000
+    noise: float = 2.0  # added to a split's gain, in units of what a useless split gains
+
+
+def quantile_edges(numbers: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return up to `n_bins - 1` edges of bins of like size, each midway between two values."""
+    values, counts = np.unique(numbers[spaced(len(numbers), 20_000)], return_counts=True)
+    below = np.arange(len(values) - 1)
+    if len(values) > n_bins:
+        # A value that fills many bins counts as one, which leaves the others for the rest.
+        ranks = np.cumsum(np.minimum(counts, counts.sum() / n_bins))
+        below = np.searchsorted(ranks, np.arange(1, n_bins) * ranks[-1] / n_bins)
+        below = np.unique(np.minimum(below, len(values) - 2))
+    middles = values[below] / 2 + values[below + 1] / 2
+    return np.where(middles < values[below + 1], middles, values[below])
+
+
+class Binned(NamedTuple):
+    edges: np.ndarray  # float32 (N_BINS,), padded with infinity
+    bins: np.ndarray  # uint8 (n_rows,)
+
+
+def bin_input(numbers: np.ndarray) -> Binned:
+    numbers, edges = np.ascontiguousarray(numbers, np.float32), np.full(N_BINS, np.inf, np.float32)
+    found, bins = quantile_edges(numbers, N_BINS), np.empty(len(numbers), np.uint8)
+    edges[: len(found)] = found
+    kernels.find_bins(numbers, edges, bins)
+    return Binned(edges, bins)
+
+
+@dataclass
+class Trees:
+    features: np.ndarray  # int64 (n_trees, depth): the input that each level splits on
+    thresholds: np.ndarray  # float32 (n_trees, depth)
+    values: np.ndarray  # float32 (n_trees, 2**depth)
+    sizes: np.ndarray  # float32 (n_trees, 2**depth): the curvature of each leaf's training rows
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def add_to(self, scores: np.ndarray, inputs: np.ndarray) -> None:
+        """Add the trees' values for `inputs`, which is float32 (n_inputs, n_rows)."""
+        leaves = np.empty(len(scores), np.uint32)
+        kernels.add_trees(inputs, self.features, self.thresholds, self.values, leaves, scores)
+
+    def leaves(self, inputs: np.ndarray, tree: int) -> np.ndarray:
+        above = inputs[self.features[tree]] > self.thresholds[tree, :, None]
+        return np.packbits(above, axis=0, bitorder="little")[0]
+
+    def to_document(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any], n_inputs: int) -> Self:
+        trees = cls(**document)
+        require_array(trees.features, np.int64, (None, None), "trees")
+        n_trees, depth = trees.features.shape
+        require(1 <= depth <= MOST_DEPTH, "depth of the trees")
+        require(((trees.features >= 0) & (trees.features < n_inputs)).all(), "inputs of the trees")
+        require_array(trees.thresholds, np.float32, (n_trees, depth), "thresholds")
+        for by_leaf in (trees.values, trees.sizes):
+            require_array(by_leaf, np.float32, (n_trees, 2**depth), "leaves")
+            require(np.isfinite(by_leaf).all(), "leaves")
+        return trees
+
+
+class Booster:
+    """Grows trees, and keeps the score of every row. A row of weight 0 has no say in them."""
+
+    def __init__(
+        self,
+        inputs: Iterable[Binned],
+        labels: Labels,
+        scores: np.ndarray,
+        settings: TreeSettings,
+        rng: np.random.Generator,
+    ) -> None:
+        self.edges, self.bins = map(np.array, zip(*inputs, strict=True))
+        self.labels, self.scores, self.settings, self.rng = labels, scores.copy(), settings, rng
+        self.splits: list[np.ndarray] = []
+        self.leaf_sums: list[np.ndarray] = []
+        self._varying = np.flatnonzero(np.isfinite(self.edges[:, 0]))
+        self._derivatives = np.empty((len(scores), 2), np.float32)
+        self._chosen = np.empty(len(scores) + 1, np.uint32)
+        self._packed = np.empty(len(scores) + 1, np.int64)
+        self._histograms = np.zeros((AT_ONCE, N_BINS << settings.depth), np.int64)
+
+    def grow(self, n_trees: int) -> None:
+        loss, targets, weights = self.labels
+        rate, depth, l2 = self.settings[:3]
+        for _ in range(n_trees):
+            totals = kernels.differentiate(loss, self.scores, targets, weights, self._derivatives)
+            splits, sums = self._choose_splits(*totals), np.zeros((2**depth, 2))
+            leaves = np.zeros(len(targets), np.uint8)
+            kernels.fit_leaves(
+                self.bins, splits, self._derivatives, rate, l2, leaves, sums, self.scores
+            )
+            self.splits.append(splits)
+            self.leaf_sums.append(sums)
+
+    def _choose_splits(self, sizes: float, curvatures: float, squares: float) -> np.ndarray:
+        settings, rng, splits = self.settings, self.rng, np.zeros((self.settings.depth, 2), np.int64)
+        if not (len(self._varying) and sizes > 1e-30 and curvatures > 1e-30):
+            return splits
+        g_unit, h_unit = sizes / _PACKED_TOTAL, curvatures / _PACKED_TOTAL
+        n_wanted = max(min(settings.row_share * len(self.scores), settings.most_rows), 200)
+        share, seed = n_wanted / (1.5 * _PACKED_TOTAL), int(rng.integers(2**62))
+        n_chosen = kernels.sample_rows(
+            self._derivatives, g_unit, h_unit, share, seed, self._chosen, self._packed
+        )
+        n_tried = AT_ONCE * int(np.ceil(settings.input_share * len(self._varying) / AT_ONCE))
+        shuffled = rng.random((settings.depth, len(self._varying))).argsort()
+        candidates = self._varying[shuffled.take(range(n_tried), axis=1, mode="wrap")]
+        useless_gain = squares / curvatures * h_unit / g_unit**2
+        noise = rng.standard_normal((*candidates.shape, N_BINS)) * (settings.noise * useless_gain)
+        noise[np.isinf(self.edges[candidates])] = -np.inf
+        chosen, leaves = self._chosen[:n_chosen], np.zeros(n_chosen, np.uint8)
+        l2 = settings.l2 / h_unit
+        kernels.choose_splits(
+            self.bins, chosen, self._packed, candidates, noise, l2, leaves, self._histograms, splits
+        )
+        return splits
+
+    def trees(self, n_trees: int) -> Trees:
+        """Return the first trees."""
+        depth = self.settings.depth
+        splits = np.array(self.splits[:n_trees], np.int64).reshape(-1, depth, 2)
+        sums = np.array(self.leaf_sums[:n_trees], np.float32).reshape(-1, 2**depth, 2)
+        features, bins, values, sizes = (a[..., at].copy() for a in (splits, sums) for at in (0, 1))
+        return Trees(features, self.edges[features, bins], values, sizes)
