@@ -3,6 +3,7 @@
 from . import datasets, io, metrics
 from ._encoding.encoder import FieldEncoder
 from ._encoding.words import WordHasher
+from ._estimators.ctr_boost import CTRBoostClassifier, CTRBoostRegressor
 from ._estimators.deepfm import DeepFMClassifier, DeepFMRegressor
 from ._estimators.dssm import DSSMRanker
 from ._estimators.ffm import FFMClassifier, FFMRegressor
@@ -13,6 +14,8 @@ from ._estimators.wide_deep import WideDeepClassifier, WideDeepRegressor
 from ._persistence.files import load, save
 
 __all__ = [
+    "CTRBoostClassifier",
+    "CTRBoostRegressor",
     "DSSMRanker",
     "DeepFMClassifier",
     "DeepFMRegressor",

@@ -1,11 +1,11 @@
 """Gradient boosting with oblivious trees, from any starting score."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from .._documents import Document
 from .._encoding.cross_search import Labels
 from .._encoding.numbers import spaced
 from .._kernels import trees as kernels
@@ -39,17 +39,24 @@ def quantile_edges(numbers: np.ndarray, n_bins: int) -> np.ndarray:
     return np.where(middles < values[below + 1], middles, values[below])
 
 
-class Binned(NamedTuple):
-    edges: np.ndarray  # float32 (N_BINS,), padded with infinity
-    bins: np.ndarray  # uint8 (n_rows,)
+def bins_of(numbers: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    bins = np.empty(len(numbers), np.uint8)
+    kernels.find_bins(np.ascontiguousarray(numbers, np.float32), edges, bins)
+    return bins
 
 
-def bin_input(numbers: np.ndarray) -> Binned:
-    numbers, edges = np.ascontiguousarray(numbers, np.float32), np.full(N_BINS, np.inf, np.float32)
-    found, bins = quantile_edges(numbers, N_BINS), np.empty(len(numbers), np.uint8)
-    edges[: len(found)] = found
-    kernels.find_bins(numbers, edges, bins)
-    return Binned(edges, bins)
+class TreeInputs:
+    """Columns cut into bins. One that is never set is never split on, and takes no memory."""
+
+    def __init__(self, n_inputs: int, n_rows: int) -> None:
+        self.edges = np.full((n_inputs, N_BINS), np.inf, np.float32)
+        self.bins = np.zeros((n_inputs, n_rows), np.uint8)
+
+    def set(self, place: int, numbers: np.ndarray) -> None:
+        numbers = np.asarray(numbers, np.float32)
+        edges = quantile_edges(numbers, N_BINS)
+        self.edges[place, : len(edges)] = edges
+        self.bins[place] = bins_of(numbers, self.edges[place])
 
 
 @dataclass
@@ -71,12 +78,17 @@ class Trees:
         above = inputs[self.features[tree]] > self.thresholds[tree, :, None]
         return np.packbits(above, axis=0, bitorder="little")[0]
 
-    def to_document(self) -> dict[str, Any]:
-        return dict(vars(self))
+    def to_document(self) -> Document:
+        return {
+            "inputs": self.features,
+            "thresholds": self.thresholds,
+            "values": self.values,
+            "sizes": self.sizes,
+        }
 
     @classmethod
-    def from_document(cls, document: dict[str, Any], n_inputs: int) -> Self:
-        trees = cls(**document)
+    def from_document(cls, document: Document, n_inputs: int) -> Self:
+        trees = cls(*(document[name] for name in ("inputs", "thresholds", "values", "sizes")))
         require_array(trees.features, np.int64, (None, None), "trees")
         n_trees, depth = trees.features.shape
         require(1 <= depth <= MOST_DEPTH, "depth of the trees")
@@ -93,13 +105,13 @@ class Booster:
 
     def __init__(
         self,
-        inputs: Iterable[Binned],
+        inputs: TreeInputs,
         labels: Labels,
         scores: np.ndarray,
         settings: TreeSettings,
         rng: np.random.Generator,
     ) -> None:
-        self.edges, self.bins = map(np.array, zip(*inputs, strict=True))
+        self.edges, self.bins = inputs.edges, inputs.bins
         self.labels, self.scores, self.settings, self.rng = labels, scores.copy(), settings, rng
         self.splits: list[np.ndarray] = []
         self.leaf_sums: list[np.ndarray] = []
@@ -108,6 +120,9 @@ class Booster:
         self._chosen = np.empty(len(scores) + 1, np.uint32)
         self._packed = np.empty(len(scores) + 1, np.int64)
         self._histograms = np.zeros((AT_ONCE, N_BINS << settings.depth), np.int64)
+
+    def __len__(self) -> int:
+        return len(self.splits)
 
     def grow(self, n_trees: int) -> None:
         loss, targets, weights = self.labels

@@ -15,47 +15,12 @@ from .supervised import BATCH_SOLVERS, Supervised
 from .targets import CLASS_LOSSES
 
 
-class Classifier(ClassifierMixin, Supervised):
-    _rules: ClassVar[dict[str, Rule]] = {
-        "loss": one_of(*CLASS_LOSSES),
-        "class_weight": NONE | one_of("balanced") | instance("a dict", dict),
-    }
-    class_weight: Any
-    negative_rate: float
+class ClassPredictions(ClassifierMixin):
+    """What a classifier makes of its scores."""
 
-    @available_if(lambda self: self.solver not in BATCH_SOLVERS)
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Score a chunk for `history_`, admit its new ids, and learn from it once.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As for `fit`.
-        classes : array-like, default=None
-            Needed only where the first chunk lacks a class and the labels are not 0 and 1.
-
-        Returns
-        -------
-        self : estimator
-        """
-        if self.class_weight == "balanced":
-            raise ValueError(
-                'partial_fit cannot tell what "balanced" is: pass class_weight a dict.'
-            )
-        if self.__sklearn_is_fitted__():
-            if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-                raise ValueError(f"classes differs from the fitted ones, {self.classes_.tolist()}.")
-            return self._partial_fit(X, y, sample_weight, self.classes_)
-        if classes is None and y is not None and len(seen := pd.unique(read_labels(y))) == 1:
-            if seen.dtype.kind not in "biuf" or seen[0] not in (-1, 0, 1):
-                raise ValueError("The first chunk has only one class, so pass classes.")
-            classes = np.array([min(seen[0], 0), 1], seen.dtype)
-        self._check_parameters()
-        classes = self._specification().classes(y if classes is None else classes)
-        return self._partial_fit(X, y, sample_weight, classes)
-
-    def _outputs(self, scores: np.ndarray) -> np.ndarray:
-        return scores[0] + np.log(self.negative_rate) if len(scores) == 1 else scores.T
+    _scores: Any
+    _state: Any
+    state_: Any
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return each row's score: the log odds, under the default loss.
@@ -106,6 +71,49 @@ class Classifier(ClassifierMixin, Supervised):
     @property
     def classes_(self) -> np.ndarray:
         return self._state.target.classes
+
+
+class Classifier(ClassPredictions, Supervised):
+    _rules: ClassVar[dict[str, Rule]] = {
+        "loss": one_of(*CLASS_LOSSES),
+        "class_weight": NONE | one_of("balanced") | instance("a dict", dict),
+    }
+    class_weight: Any
+    negative_rate: float
+
+    @available_if(lambda self: self.solver not in BATCH_SOLVERS)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Score a chunk for `history_`, admit its new ids, and learn from it once.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+        classes : array-like, default=None
+            Needed only where the first chunk lacks a class and the labels are not 0 and 1.
+
+        Returns
+        -------
+        self : estimator
+        """
+        if self.class_weight == "balanced":
+            raise ValueError(
+                'partial_fit cannot tell what "balanced" is: pass class_weight a dict.'
+            )
+        if self.__sklearn_is_fitted__():
+            if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+                raise ValueError(f"classes differs from the fitted ones, {self.classes_.tolist()}.")
+            return self._partial_fit(X, y, sample_weight, self.classes_)
+        if classes is None and y is not None and len(seen := pd.unique(read_labels(y))) == 1:
+            if seen.dtype.kind not in "biuf" or seen[0] not in (-1, 0, 1):
+                raise ValueError("The first chunk has only one class, so pass classes.")
+            classes = np.array([min(seen[0], 0), 1], seen.dtype)
+        self._check_parameters()
+        classes = self._specification().classes(y if classes is None else classes)
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def _outputs(self, scores: np.ndarray) -> np.ndarray:
+        return scores[0] + np.log(self.negative_rate) if len(scores) == 1 else scores.T
 
     @property
     def coef_(self) -> np.ndarray:

@@ -19,7 +19,32 @@ from .targets import REGRESSION_LOSSES, restandardised
 _SETTLED_ROWS = 2000  # after which a stream knows its targets' units
 
 
-class Regressor(RegressorMixin, Supervised):
+class TargetPredictions(RegressorMixin):
+    """What a regressor makes of its scores."""
+
+    _scores: Any
+    loss: str
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's expected target.
+
+        Parameters
+        ----------
+        X : DataFrame, array, sparse matrix, or a dict for one row
+
+        Returns
+        -------
+        predictions : ndarray of shape (n_samples,)
+        """
+        return self._scores(X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss != "squared_error"
+        return tags
+
+
+class Regressor(TargetPredictions, Supervised):
     _rules: ClassVar[dict[str, Rule]] = {"loss": one_of(*REGRESSION_LOSSES)}
 
     @available_if(lambda self: self.solver not in BATCH_SOLVERS)
@@ -48,19 +73,6 @@ class Regressor(RegressorMixin, Supervised):
     def _outputs(self, scores: np.ndarray) -> np.ndarray:
         return self.state_.target.loss.predictions(scores)[0]
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return each row's expected target.
-
-        Parameters
-        ----------
-        X : DataFrame, array, sparse matrix, or a dict for one row
-
-        Returns
-        -------
-        predictions : ndarray of shape (n_samples,)
-        """
-        return self._scores(X)
-
     @property
     def _score_unit(self) -> float:
         return self._state.target.loss.score_units[0]
@@ -73,8 +85,3 @@ class Regressor(RegressorMixin, Supervised):
     def intercept_(self) -> float:
         (model,), (unit, origin) = self._state.models, self._state.target.loss.score_units
         return float(origin + unit * model.calibrated(model.table.bias[0, WEIGHT]))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss != "squared_error"
-        return tags

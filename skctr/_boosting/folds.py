@@ -1,0 +1,124 @@
+"""Divide the rows into parts that stand to each other as new rows will to the training rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from .._data.log import Log
+from .._data.split import oldest_first
+from .._data.weighting import expand, in_counts, thin
+from .._encoding.encoding import Encoding
+from .._encoding.groups import column_digests
+from .._kernels.orders import shuffled
+
+N_PARTS = 6
+LEAST_PARTS = 3  # one to stop on, and two to cross-fit
+
+
+class Partition(NamedTuple):
+    log: Log
+    parts: np.ndarray  # from 0 with no gaps
+    shuffled: bool = False  # any row could have been in any part
+    ordered: bool = False  # the last part comes after the others, so only it can stand for new rows
+
+
+def _blocks(order: np.ndarray, n_parts: int) -> np.ndarray:
+    parts = np.empty(len(order), np.intp)
+    parts[order] = np.arange(len(order)) * n_parts // len(order)
+    return parts
+
+
+def _whole_groups(parts: np.ndarray, groups: np.ndarray, n_parts: int) -> np.ndarray:
+    """Sort the groups by their mean part, and cut them into parts of like size."""
+    sizes = np.bincount(groups)
+    order = np.argsort(np.bincount(groups, parts) / np.maximum(sizes, 1), kind="stable")
+    middles = np.empty(len(sizes))
+    middles[order] = np.cumsum(sizes[order]) - sizes[order] / 2
+    return (middles * n_parts / len(groups)).astype(np.intp)[groups]
+
+
+def progress_in_sequences(X: Any, encoding: Encoding) -> np.ndarray | None:
+    """Return how far through its sequence each row is, if the rows are sorted by id and then time.
+
+    A time, or a counter that goes up by one, starts again just where an id column changes.
+    """
+    space = encoding.space
+    for field, kind in enumerate(space.kinds):
+        if kind not in ("bins", "both", "date") or (times := encoding.numbers(X, field)) is None:
+            continue
+        steps = np.diff(times)
+        restarts = steps < 0
+        if not 2 <= restarts.sum() <= len(steps) / 4:
+            continue
+        if kind != "date" and (steps[~restarts] == 1).mean() < 0.9:
+            continue
+        for column in range(X.shape[1]):
+            changes = np.diff(column_digests(X, column)) != 0
+            if changes[restarts].mean() > 0.95 and changes.sum() < 3 * restarts.sum():
+                runs = np.append(0, np.cumsum(changes))
+                places = np.arange(len(runs)) - np.searchsorted(runs, runs)
+                return (places + 0.5) / np.bincount(runs)[runs]
+    return None
+
+
+def parts_of_splitter(cv: Any, X: Any, y: Any, groups: Any, classifies: bool) -> np.ndarray:
+    """Put each row in the last test set that holds it. The rows in none come first, as part 0."""
+    parts = np.zeros(len(y), np.intp)
+    for part, (_, test) in enumerate(check_cv(cv, y, classifier=classifies).split(X, y, groups)):
+        parts[test] = part + 1
+    return parts
+
+
+def _thinned(log: Log, n_parts: int, rng: np.random.Generator) -> Partition:
+    """Deal out each row's count among the parts, as if its impressions were rows."""
+    pieces, rest = [], log._replace(sources=np.arange(len(log.y)))
+    for n_left in range(n_parts, 0, -1):
+        both, held = thin(rest._replace(X=rest.sources), 1 / n_left, rng)
+        pieces.append(both.take(np.flatnonzero(held)))
+        rest = both.take(np.flatnonzero(~held))
+        if not len(rest.y):
+            break
+    rows, weights = (np.concatenate([getattr(own, name) for own in pieces]) for name in _THINNED)
+    parts = np.repeat(np.arange(len(pieces)), [len(own.y) for own in pieces])
+    log, sources = expand(log.take(rows)._replace(weights=weights))
+    return Partition(log, parts[sources], shuffled=True)
+
+
+_THINNED = "sources", "weights"
+
+
+def partition(
+    log: Log,
+    encoding: Encoding,
+    stated: np.ndarray | None,
+    n_parts: int,
+    classifies: bool,
+    rng: np.random.Generator,
+) -> Partition:
+    """Return the `stated` parts, or blocks of time, or random parts. Groups are kept whole."""
+    log = in_counts(log) if log.counted else log
+    order, random = oldest_first(log), shuffled(np.arange(len(log.y)), rng)
+    if order is None and (progress := progress_in_sequences(log.X, encoding)) is not None:
+        order = random[np.argsort(progress[random], kind="stable")]
+    if stated is not None:
+        parts = np.unique(stated, return_inverse=True)[1]
+        if parts.max() == 1:  # one split, whose training rows still need folds
+            parts = np.where(parts, n_parts - 1, _blocks(random, n_parts - 1))
+    elif order is not None:
+        parts = _blocks(order, n_parts)
+        parts = parts if log.groups is None else _whole_groups(parts, log.groups, n_parts)
+    elif log.groups is not None:
+        parts = _whole_groups(rng.random(log.groups.max() + 1)[log.groups], log.groups, n_parts)
+    elif log.counted:
+        return _thinned(log, n_parts, rng)
+    else:
+        parts = np.empty(len(random), np.intp)
+        dealt = random[np.argsort(log.y[random], kind="stable")] if classifies else random
+        parts[dealt] = np.arange(len(dealt)) % n_parts  # so that every class is spread evenly
+        return Partition(log, parts, shuffled=True)
+    if log.counted:
+        log, sources = expand(log)
+        parts = parts[sources]
+    ordered = stated is not None or order is not None
+    return Partition(log, np.unique(parts, return_inverse=True)[1], ordered=ordered)

@@ -1,0 +1,193 @@
+"""What CTRBoost's classifier and regressor share: a first stage, and corrections of its scores."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from tqdm import tqdm
+
+from .. import _constants as constants
+from .._boosting.ensemble import Ensemble, with_rare_values
+from .._boosting.fitting import Settings, first_scores, fit_corrections, make_rowset, stopping_parts
+from .._boosting.folds import LEAST_PARTS, N_PARTS, Partition, partition, parts_of_splitter
+from .._boosting.trees import MOST_DEPTH, TreeSettings
+from .._data.dataset import MemoryDataset
+from .._encoding.encoding import Encoding
+from .._solvers.progress import Monitor
+from .._threads import ThreadPool
+from .._training.sample import Sample
+from .._validation import NONE, Rule, integer
+from .arguments import read_labels
+from .base import Estimator
+from .specification import Specification, split_offsets
+from .state import SupervisedState
+from .supervised import Supervised, specification_of
+
+LEAST_ROWS = 60  # with fewer, no gain could be told from chance
+_PASSED_ON = "loss", "class_weight", "negative_rate", "offset", "encoder", "fields"
+
+
+@dataclass
+class BoostedState:
+    first: Any  # the fitted first stage
+    later: Ensemble | None  # None if no later stage helps
+    validation_losses: dict[str, float]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("encoder", "history", "n_epochs", "n_columns", "column_names", "target"):
+            return getattr(self.first.state_, name)
+        raise AttributeError(name)
+
+
+class Boosted(Estimator):
+    _default: ClassVar[type[Supervised]]
+    _rules: ClassVar[dict[str, Rule]] = {
+        "max_crosses": integer(0, 1000),
+        "max_trees": integer(0),
+        "max_depth": integer(1, MOST_DEPTH),
+        "cv": NONE
+        | integer(LEAST_PARTS, 100)
+        | Rule("a splitter", lambda cv: hasattr(cv, "split") and not isinstance(cv, str))
+        | Rule("a list of splits", lambda cv: isinstance(cv, list | tuple)),
+    }
+    estimator: Any
+    cv: Any
+    max_crosses: int
+    max_trees: int
+    max_depth: int
+
+    def _outputs(self, scores: np.ndarray) -> np.ndarray:
+        return self._state.first._outputs(scores)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. `estimator__...` works even while `estimator` is None."""
+        nested = any(name.startswith("estimator__") for name in params)
+        if nested and params.get("estimator", self.estimator) is None:
+            params["estimator"] = self._default()
+        return super().set_params(**params)
+
+    def _first_stage(self, rng: np.random.Generator) -> Any:
+        """Return a clone of `estimator`, with the parameters that it shares with this one."""
+        first = self._default() if self.estimator is None else self.estimator
+        if not isinstance(first, Supervised) or is_classifier(first) != is_classifier(self):
+            raise ValueError(
+                f"estimator of {type(self).__name__} must be None or another skctr model of its "
+                f"kind, such as {self._default.__name__}(); got {first!r}."
+            )
+        first, defaults = clone(first), vars(type(self)())
+        for name in (*_PASSED_ON, "n_jobs", "verbose"):
+            if name in defaults and repr(getattr(self, name)) != repr(defaults[name]):
+                first.set_params(**{name: clone(getattr(self, name), safe=False)})
+        if is_classifier(first) and first.loss != "log_loss":
+            raise ValueError(f"{type(self).__name__} needs an estimator with loss='log_loss'.")
+        seed = int(rng.integers(2**31))
+        return first.set_params(random_state=seed) if first.random_state is None else first
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit the stages in turn. If that fails or is interrupted, nothing changes.
+
+        Parameters
+        ----------
+        X : DataFrame, array or sparse matrix of shape (n_samples, n_columns)
+            Raw rows: pandas, polars and Arrow frames need no preprocessing.
+        y : array-like of shape (n_samples,)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row matters, or in a table of clicks and misses, how often it occurred.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group, such as a user, stay in one fold. It is passed on to `cv`.
+
+        Returns
+        -------
+        self : estimator
+        """
+        self._check_parameters()
+        rng, _ = self._generator(None)
+        first = self._first_stage(rng).fit(X, y, sample_weight, groups=groups)
+        spec, state = specification_of(first), first.state_
+        log = spec.read(X, y, sample_weight, groups, state.target.classes, state)
+        log, stated, n_parts = spec.as_evidence(log), None, N_PARTS
+        if isinstance(self.cv, int | np.integer):
+            n_parts = int(self.cv)
+        elif self.cv is not None:
+            parts = parts_of_splitter(self.cv, X, read_labels(y), groups, spec.classifies)
+            stated = parts[log.sources]
+        split = partition(log, state.encoding, stated, n_parts, spec.classifies, rng)
+        if len(split.parts) < LEAST_ROWS or split.parts.max() + 1 < LEAST_PARTS:
+            return self._store(BoostedState(first, None, {}))
+        later, losses = self._fit_later_stages(spec, state, split, rng)
+        return self._store(BoostedState(first, None if later.is_empty else later, losses))
+
+    def _fit_later_stages(
+        self,
+        spec: Specification,
+        state: SupervisedState,
+        split: Partition,
+        rng: np.random.Generator,
+    ) -> tuple[Ensemble, dict[str, float]]:
+        log, n_threads, stops = split.log, self._n_threads, stopping_parts(split)
+        bar = tqdm(disable=not self.verbose, desc=type(self).__name__)
+        with ThreadPool(n_threads) as threads, bar:
+            rows = state.encoding.encode(log.X, n_threads=n_threads)
+            sample = spec.sample(rows, log, state.target)
+            refit = partial(_refit, spec, state, sample)
+            scores = first_scores(refit, split.parts, stops, rng, threads, bar)
+
+            encoding = with_rare_values(state.encoding, log.X, n_threads)
+            rows = encoding.encode(log.X, crosses=False, n_threads=n_threads)
+            sample, rowset = sample._replace(rows=rows), make_rowset(rows, encoding.space, split, rng)
+            corrections, losses = fit_corrections(
+                rowset, sample, state.target.loss, stops, scores, self._settings(len(log.y)), rng, threads, bar
+            )
+        return Ensemble(encoding, rowset.views, corrections), losses
+
+    def _settings(self, n_rows: int) -> Settings:
+        rate, usual_rows, power = constants.TREE_RATE
+        rate = float(np.clip(rate * (n_rows / usual_rows) ** power, rate, 0.15))
+        rate = rate if self.learning_rate == "auto" else float(self.learning_rate)
+        return Settings(self.max_crosses, self.max_trees, TreeSettings(rate, int(self.max_depth)))
+
+    def _scores(self, X: Any) -> np.ndarray:
+        state, n_threads = self._state, self._n_threads
+        first = state.first.state_
+        X, offsets = split_offsets(X, first, type(self).__name__)
+        rows = first.encoding.encode(X, n_threads=n_threads)
+        scores = np.array([model.scores(rows, n_threads) for model in first.models])
+        if later := state.later:
+            later.correct(scores, later.encoding.encode(X, crosses=False, n_threads=n_threads), n_threads)
+        return self._outputs(first.target.scores(scores, offsets))
+
+    @property
+    def estimator_(self) -> Any:
+        return self._state.first
+
+    @property
+    def crosses_(self) -> dict[tuple[str, ...], float]:
+        return later.crosses() if (later := self._state.later) else {}
+
+    @property
+    def n_trees_(self) -> int:
+        later = self._state.later
+        return sum(len(own.trees) for own in later.corrections) if later else 0
+
+    @property
+    def validation_losses_(self) -> dict[str, float]:
+        return self._state.validation_losses
+
+
+def _refit(
+    spec: Specification,
+    state: SupervisedState,
+    sample: Sample,
+    train: np.ndarray,
+    scored: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    encoding: Encoding = state.encoding
+    held = rng.random(len(train)) < 0.1
+    data = MemoryDataset(sample.take(train), encoding.space, state.target.loss, held)
+    models = spec.new_models(encoding, len(state.models), rng)
+    models = replace(spec.solver, n_threads=1).fit(models, data, Monitor(), rng).models
+    return np.array([own.calibrated(own.raw_scores(sample.rows, 1, scored)) for own in models])
