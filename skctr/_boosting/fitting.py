@@ -65,7 +65,9 @@ def make_rowset(
     folds = parts * n_within + rng.integers(n_within, size=len(parts))
     sizes = log.full_weights.astype(np.float32) if log.counted else None
     families = views.families(space)
-    return Rowset(views, readings, families, described, parts, Folds(folds, partition.shuffled, sizes))
+    return Rowset(
+        views, readings, families, described, parts, Folds(folds, partition.shuffled, sizes)
+    )
 
 
 def stopping_parts(partition: Partition) -> list[int]:
@@ -85,7 +87,9 @@ def first_scores(
 ) -> list[np.ndarray]:
     """Return for each stop the scores of fits that saw neither it nor a row's own part."""
     others = [[part for part in range(parts.max() + 1) if part != stop] for stop in stops]
-    pairs = sorted({(min(a, b), max(a, b)) for a, own in zip(stops, others, strict=True) for b in own})
+    pairs = sorted(
+        {(min(a, b), max(a, b)) for a, own in zip(stops, others, strict=True) for b in own}
+    )
 
     def score(pair: tuple[int, int], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         held = np.isin(parts, pair)
@@ -158,13 +162,17 @@ def fit_corrections(
                 trial.drop_crosses()
         final = Stages(rowset, labels, starts[-1], offsets, Plan(*trials[0].plan))
         final.fit_crosses(threads)
-        n_trees, boosted, ends = _boost(trials, final, validation, crossed, settings, rng, threads, bar)
+        n_trees, boosted, ends = _boost(
+            trials, final, validation, crossed, settings, rng, threads, bar
+        )
         corrections.append(final.correction(n_trees, threads))
         losses += [own.sum() / loss.n_models for own in (first, crossed, boosted)]
         for scores, start, end in zip(all_scores, starts, ends, strict=True):
             scores[index] += end - offsets - start
     names = "first_stage", "crosses", "trees"
-    return corrections, {name: loss.reported(own) for name, own in zip(names, losses.tolist(), strict=True)}
+    return corrections, {
+        name: loss.reported(own) for name, own in zip(names, losses.tolist(), strict=True)
+    }
 
 
 def _boost(
@@ -192,7 +200,9 @@ def _boost(
     while n_grown < min(most, n_best + constants.TREE_PATIENCE + n_best // 4):
         n_more = min(constants.TREES_PER_CHECK, most - n_grown)
         # Spare threads start on the final trees, as far as they are sure to be wanted.
-        n_early = min(n_more, min(stride * n_best, settings.max_trees) - len(boosters[-1])) * (threads.size > 1)
+        n_early = min(n_more, min(stride * n_best, settings.max_trees) - len(boosters[-1])) * (
+            threads.size > 1
+        )
         steps = [n_more] * len(trials) + [n_early]
         threads.run([partial(own.grow, n) for own, n in zip(boosters, steps, strict=True)])
         n_grown += n_more

@@ -68,7 +68,9 @@ def make_plan(
     triples = [members for members in merits if len(members) == 3 and set(members) <= set(ids)]
     room = min(constants.DESCRIBED_CELLS / n_rows / sum(constants.DESCRIBED[1:]), 1)
     for crosses, most in zip((combinations(ids, 2), triples), constants.DESCRIBED[1:], strict=True):
-        ranked = sorted(crosses, key=lambda own: (-merits.get(own, -np.inf), -strengths[[*own]].min()))
+        ranked = sorted(
+            crosses, key=lambda own: (-merits.get(own, -np.inf), -strengths[[*own]].min())
+        )
         described += ranked[: int(most * room)]
     return Plan(search.counted, chosen, described)
 

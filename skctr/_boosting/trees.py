@@ -138,7 +138,11 @@ class Booster:
             self.leaf_sums.append(sums)
 
     def _choose_splits(self, sizes: float, curvatures: float, squares: float) -> np.ndarray:
-        settings, rng, splits = self.settings, self.rng, np.zeros((self.settings.depth, 2), np.int64)
+        settings, rng, splits = (
+            self.settings,
+            self.rng,
+            np.zeros((self.settings.depth, 2), np.int64),
+        )
         if not (len(self._varying) and sizes > 1e-30 and curvatures > 1e-30):
             return splits
         g_unit, h_unit = sizes / _PACKED_TOTAL, curvatures / _PACKED_TOTAL

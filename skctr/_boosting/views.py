@@ -132,7 +132,9 @@ class Views:
                 found = [quantile_edges(numbers[source], 8)] * (len(found[0]) > 8)
             for own in {len(own): own for own in found if len(own)}.values():
                 sources.append(source)
-                edges.append(np.pad(own, (0, self.edges.shape[1] - len(own)), constant_values=np.inf))
+                edges.append(
+                    np.pad(own, (0, self.edges.shape[1] - len(own)), constant_values=np.inf)
+                )
         padded = np.array(edges, np.float32).reshape(-1, self.edges.shape[1])
         return type(self)(self.slots, self.coefficients, np.array(sources, np.int64), padded)
 

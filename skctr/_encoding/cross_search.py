@@ -118,7 +118,9 @@ class CrossSearch:
         for child in children:
             members, codes = tuple(sorted((*parent, child))), self.columns[child]
             sums = np.zeros((codes.max() + 1, 8), np.float32)
-            both = kernels.weigh_cross(*rows, codes, sums, np.empty(len(sums) + 1, np.uint32), pools)
+            both = kernels.weigh_cross(
+                *rows, codes, sums, np.empty(len(sums) + 1, np.uint32), pools
+            )
             for counted in range(1 + self.counts):
                 cross = Cross(members, *both[2 * counted : 2 * counted + 2])
                 demerit = MEMBER_COST * (len(members) + counted) - cross.gain

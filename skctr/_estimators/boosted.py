@@ -137,9 +137,20 @@ class Boosted(Estimator):
 
             encoding = with_rare_values(state.encoding, log.X, n_threads)
             rows = encoding.encode(log.X, crosses=False, n_threads=n_threads)
-            sample, rowset = sample._replace(rows=rows), make_rowset(rows, encoding.space, split, rng)
+            sample, rowset = (
+                sample._replace(rows=rows),
+                make_rowset(rows, encoding.space, split, rng),
+            )
             corrections, losses = fit_corrections(
-                rowset, sample, state.target.loss, stops, scores, self._settings(len(log.y)), rng, threads, bar
+                rowset,
+                sample,
+                state.target.loss,
+                stops,
+                scores,
+                self._settings(len(log.y)),
+                rng,
+                threads,
+                bar,
             )
         return Ensemble(encoding, rowset.views, corrections), losses
 
@@ -156,7 +167,9 @@ class Boosted(Estimator):
         rows = first.encoding.encode(X, n_threads=n_threads)
         scores = np.array([model.scores(rows, n_threads) for model in first.models])
         if later := state.later:
-            later.correct(scores, later.encoding.encode(X, crosses=False, n_threads=n_threads), n_threads)
+            later.correct(
+                scores, later.encoding.encode(X, crosses=False, n_threads=n_threads), n_threads
+            )
         return self._outputs(first.target.scores(scores, offsets))
 
     @property
