@@ -20,6 +20,7 @@ from .table import Table
 from .vocabulary import Vocabulary
 
 _BLOCK_CELLS = 2**19  # cells read at a time, so that the keys stay in cache
+_ABSENT = [int(NOT_FOUND)]
 _LEAST_ROWS = 1024  # of a block, or calls from Python would take most of its time
 
 
@@ -60,7 +61,8 @@ class BlockEncoder:
         self.groups = np.array([field.group for field in self.singles], np.uint32)
         self.unknowns = np.array([field.unknown for field in self.singles], np.intp)
         self.only_ids = np.array([isinstance(field, Ids) for field in self.singles], bool)[:, None]
-        self.plain = [(field.sources[0], field.plain_types) for field in self.singles]
+        self.id_places = np.flatnonzero(self.only_ids).tolist()
+        self.plain = [(at, f.sources[0], f.plain_types) for at, f in enumerate(self.singles)]
         self.width = len(fields) + sum(len(f.scales) for f in fields if isinstance(f, Vector))
         if self.singles:
             self.plan = make_plan((f.curve, f.unknown, f.keeps_ids) for f in self.singles)
@@ -95,34 +97,33 @@ class BlockEncoder:
 
     def _encode_row(self, table: Table, vocabulary: Vocabulary) -> Rows | None:
         """Take the keys straight from the cells. Return None for a list in place of one value."""
-        numbers: list[Any] = []
-        texts: dict[int, str] = {}
-        for at, (source, plain_types) in enumerate(self.plain):
-            column = table.columns[source]
-            cell = column[0] if type(column) is list else first_cell(column)
-            if type(cell) is str and str in plain_types:
-                texts[at], cell = cell, None
-            elif type(cell) not in plain_types or (cell and abs(cell) >= LARGEST_EXACT):
-                if (cells := self.singles[at].read(table)).offsets is None:
-                    cell = cells.keys[0]
-                elif not table.from_dict:
-                    return None
-                else:
-                    problem = f"A dict is one row, so {table.names[source]!r} needs one value."
-                    raise ValueError(f"{problem} For many rows, pass a frame.")
-            numbers.append(cell)
+        numbers, texts, columns = [np.nan] * len(self.plain), [b""] * len(self.plain), table.columns
+        named = list(self.id_places)
+        for at, source, plain_types in self.plain:
+            cell = first_cell(column) if type(column := columns[source]) is not list else column[0]
+            if (kind := type(cell)) is str and str in plain_types:
+                texts[at] = cell.encode()
+            elif kind in plain_types and not (cell and abs(cell) >= LARGEST_EXACT):
+                numbers[at] = cell
+            elif (cells := self.singles[at].read(table)).offsets is None:
+                numbers[at] = cells.keys[0]
+                named += [at] * bool(is_name(numbers[at]) and at not in named)
+            elif table.from_dict:
+                problem = f"A dict is one row, so {table.names[source]!r} needs one value."
+                raise ValueError(f"{problem} For many rows, pass a frame.")
+            else:
+                return None
         parts = [field.encode(field.read(table), vocabulary) for field in self.others]
-        if numbers:
-            keys = np.array(numbers, float)[:, None]
-            keys[list(texts), 0] = byte_keys(list(map(str.encode, texts.values())))
-            found = vocabulary.find(self.groups, keys)
-            for at in (
-                ((found == NOT_FOUND) & (self.only_ids | is_name(keys))).nonzero()[0].tolist()
-            ):
-                cell = texts.get(at) or first_cell(table.columns[self.plain[at][0]])
-                warn_if_respelled(self.singles[at], [spell(cell)], keys[at], 1, vocabulary)
-            parts.insert(0, assemble_rows(self.plan, keys, found, vocabulary.fields))
-        return join(parts)
+        if not numbers:
+            return join(parts)
+        keys = np.fmax(byte_keys(texts), np.array(numbers, float))[:, None]  # one of each is NaN
+        found = vocabulary.find(self.groups, keys)
+        features = found.tolist()
+        for at in [at for at in named if features[at] == _ABSENT]:
+            text = texts[at].decode() or spell(first_cell(columns[self.plain[at][1]]))
+            warn_if_respelled(self.singles[at], [text], keys[at], 1, vocabulary)
+        rows = assemble_rows(self.plan, keys, found, vocabulary.fields)
+        return join([rows, *parts]) if parts else rows
 
     def _encode_block(
         self, table: Table, span: slice, vocabulary: Vocabulary, ready: dict[int, Any]

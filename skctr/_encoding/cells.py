@@ -71,7 +71,7 @@ def first_cell(column: Any) -> Any:
     if isinstance(column, np.ndarray):
         return column.item(0) if column.dtype.kind in "fiub" else column[0]
     if isinstance(column, pd.arrays.ArrowExtensionArray):
-        column = column.__arrow_array__()
+        return column.__arrow_array__()[0].as_py()
     cell = column[0]
     if hasattr(cell, "as_py"):
         return cell.as_py()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._kernels.assembly import Plan, assemble
+from .._kernels.assembly import SLOPE, Plan, assemble
 from .._kernels.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._validation import require, require_array
@@ -206,7 +206,7 @@ def make_plan(columns: Iterable[tuple[Curve, int, bool]]) -> Plan:
 
 def assemble_rows(plan: Plan, keys: np.ndarray, found: np.ndarray, fields: np.ndarray) -> Rows:
     """Encode single-valued columns from their keys and ids' features, both (n_columns, n_rows)."""
-    has_values = len(plan.knots) or plan.shapes[:, 1].any()
+    has_values = len(plan.knots) or plan.shapes[:, SLOPE].any()
     room = keys.size * (4 if has_values else 1)
     offsets, features = np.zeros(keys.shape[1] + 1, np.int64), np.empty(room, np.uint32)
     values = np.empty(room if has_values else 0, np.float32)

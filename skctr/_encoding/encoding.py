@@ -91,8 +91,9 @@ class Encoding:
         return self.layout.conform(X)
 
     def encode(self, X: Any, *, crosses: bool = True, n_threads: int = 1) -> Rows:
-        with ThreadPool(n_threads) as threads:
-            rows = self.layout.encode(self.conform(X), self.vocabulary, threads)
+        X = self.conform(X)
+        with ThreadPool(n_threads if X.shape[0] > 1 else 1) as threads:
+            rows = self.layout.encode(X, self.vocabulary, threads)
         return self.add_crosses(rows) if crosses else rows
 
     def add_crosses(self, rows: Rows) -> Rows:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache
 from importlib.util import find_spec
-from itertools import chain
+from itertools import accumulate, chain
 from numbers import Integral, Real
 from typing import Any
 
@@ -136,8 +136,10 @@ def from_arrow_text(array: Any) -> Cells:
 
 
 def byte_keys(strings: list[bytes]) -> np.ndarray:
-    keys, offsets = np.empty(len(strings)), np.cumsum([0, *map(len, strings)])
-    text_keys(np.frombuffer(b"".join(strings), np.uint8), read_only(offsets), 0, keys)
+    keys = np.empty(len(strings))
+    offsets = np.fromiter(accumulate(map(len, strings), initial=0), np.int64, len(strings) + 1)
+    offsets.flags.writeable = False  # like Arrow's, so that one compilation serves both
+    text_keys(np.frombuffer(b"".join(strings), np.uint8), offsets, 0, keys)
     return keys
 
 

@@ -18,7 +18,7 @@ class Target(NamedTuple):
     signal: np.ndarray  # without its extremes, which would decide any test
     bounded: bool  # it holds classes, grades or rates, so no effect can go on without end
 
-    def take(self, rows: np.ndarray) -> "Target":
+    def take(self, rows: np.ndarray | slice) -> "Target":
         return Target(self.values[rows], self.signal[rows], self.bounded)
 
     def hidden(self, n_rows: int) -> "Target":

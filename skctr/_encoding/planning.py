@@ -15,7 +15,7 @@ from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
 from .kinds.text import SHARED_SPARES
 from .kinds.vector import as_matrix, read_vectors
 from .notation import DIGIT, Notation, best_notation, find_notation
-from .numbers import Target, bins_differ, choose_kind, default_bins, raw_scales, spaced
+from .numbers import SAMPLE, Target, bins_differ, choose_kind, default_bins, raw_scales, spaced
 from .rules import CLOCK, RULES, TRUTHS
 from .settings import Settings
 from .tags import BRACKETS, SEPARATORS, find_separator, is_bracketed
@@ -283,20 +283,21 @@ class Planner:
         return None
 
     def _time(self, formats: list[str]) -> Time:
-        seconds = read_seconds(self.cells, formats)
+        rows = spaced(len(self.column), SAMPLE) if len(self.sample.present) == PEEK else slice(None)
+        seconds = read_seconds(read_cells(take_cells(self.column, rows)), formats)
         spelled = "" if formats == [ISO] else f" written as {' or '.join(formats)}"
         field = Time(**self._common("date", f"times{spelled}"), formats=formats)
-        curve = self._curve(seconds, Curve.trend)
+        curve = self._curve(seconds, Curve.trend, self.target and self.target.take(rows))
         return replace(field.covering(seconds[~np.isnan(seconds)]), curve=curve)
 
-    def _curve(self, keys: np.ndarray, fit: Callable[..., Curve]) -> Curve:
+    def _curve(self, keys: np.ndarray, fit: Callable[..., Curve], target: Target | None) -> Curve:
         rows = np.flatnonzero(is_number(keys))
         if not len(rows) or (self.streaming and len(rows) < SETTLED):
             return Curve.unsettled(self.settings.n_bins)
-        n_bins = self.settings.n_bins or default_bins(len(keys))
-        if self.streaming and self.target:  # a first chunk cannot vouch for the shape to come
-            return fit(keys[rows], self.target.hidden(len(rows)), n_bins)
-        return fit(keys[rows], self.target and self.target.take(rows), n_bins)
+        n_bins = self.settings.n_bins or default_bins(len(self.column))
+        if self.streaming and target:  # a first chunk cannot vouch for the shape to come
+            return fit(keys[rows], target.hidden(len(rows)), n_bins)
+        return fit(keys[rows], target and target.take(rows), n_bins)
 
     def _quantity(
         self,
@@ -327,7 +328,9 @@ class Planner:
                 )
             )
         else:
-            curve = self._curve(cells.keys, partial(Curve.fit, with_ids=kind == "both"))
+            curve = self._curve(
+                cells.keys, partial(Curve.fit, with_ids=kind == "both"), self.target
+            )
         reason += ", written as text" * (self.sample.family == "text")
         common = self._common(kind, reason)
         return Quantity(**common, rules=rules, notation=notation, curve=curve, undecided=undecided)

@@ -1,6 +1,5 @@
 """Notice when unseen ids are known ones in another type or spelling, such as 42 for "00042"."""
 
-import re
 import warnings
 from typing import NamedTuple
 
@@ -8,13 +7,12 @@ import numpy as np
 
 from .._kernels.keys import NOT_FOUND
 from .cells import Cells, is_name, is_number
-from .kinds import Field
+from .kinds import Field, Ids
 from .notation import DIGIT
 from .vocabulary import RESERVED, Vocabulary
 
 N_CHECKED = 256  # rows of a batch
 _N_KNOWN = 2000  # the earliest features of a field, which are its most frequent
-_NUMERAL = re.compile(r"\+?0*(\d+?)(?:\.0*)?")
 
 
 class _Known(NamedTuple):
@@ -24,7 +22,7 @@ class _Known(NamedTuple):
 
 def _loose_form(text: str) -> str:
     text = text.strip().casefold()
-    return numeral[1] if (numeral := _NUMERAL.fullmatch(text)) else text
+    return (text.removesuffix(".0").lstrip("0") or "0") if text.replace(".", "").isdigit() else text
 
 
 def _known(group: int, vocabulary: Vocabulary) -> _Known:
@@ -57,14 +55,17 @@ def warn_if_respelled(
     field: Field, texts: list[str], keys: np.ndarray, n_cells: int, vocabulary: Vocabulary
 ) -> None:
     """Look at the unseen values among `n_cells` cells."""
-    if getattr(field, "n_buckets", None):
+    if isinstance(field, Ids) and field.n_buckets:
         return
     known = _known(field.group, vocabulary)
-    twins = [(text, known.by_loose_form.get(_loose_form(text), text)) for text in texts]
-    twins = [(text, twin) for text, twin in twins if twin != text]
+    twins = [
+        (text, twin)
+        for text in texts
+        if (twin := known.by_loose_form.get(_loose_form(text), text)) != text
+    ]
     if twins and len(twins) >= 0.05 * n_cells:
         change = f"holds {twins[0][0]!r} where training had {twins[0][1]!r}"
-    elif field.curve:
+    elif not isinstance(field, Ids):
         if sum(bool(DIGIT.search(text)) for text in texts) <= n_cells / 2:
             return
         change = f"holds {texts[0]!r}, which is not a number as they were written in training"

@@ -65,12 +65,12 @@ def read(X: Any) -> Any:
     """Return a `Table`, or a CSR matrix for sparse input. A dict is one row."""
     if isinstance(X, Table):
         return X
-    if isinstance(X, Mapping) and not sparse.issparse(X):
+    if type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X)):
         return Table(list(map(str, X)), [[cell] for cell in X.values()], 1, True, from_dict=True)
     if isinstance(X, nw.DataFrame | nw.LazyFrame):
         X = nw.to_native(X, pass_through=True)
     if isinstance(X, pd.DataFrame):
-        names, columns = X.columns.tolist(), _pandas_columns(X)
+        names, columns = np.asarray(X.columns).tolist(), _pandas_columns(X)
     elif nw.dependencies.is_polars_dataframe(X):
         names, columns = X.columns, X.get_columns()
     elif nw.dependencies.is_pyarrow_table(X) or type(X).__name__ == "RecordBatch":

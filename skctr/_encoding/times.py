@@ -3,13 +3,15 @@
 import re
 import warnings
 from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from .cells import Cells, is_name, read_cells
-from .notation import DIGIT, MOST_MARKERS
+from .keys import objects
+from .notation import DIGIT, MOST_MARKERS, join_texts
 
 ISO = "ISO8601"
 HOUR, DAY = 3600, 86_400
@@ -27,26 +29,27 @@ _LIKE_A_DATE = re.compile(
 )
 _SERVER_LOG = re.compile(r"\d\d/[A-Za-z]{3}/\d{4}(:\d\d){3}")
 _SHORT_YEAR = re.compile(r"^(\d\d?([-/. ])\w+\2)(\d\d)\b")
-_UTC_OFFSET = r"(:\d\d(?:\.\d+)?)\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+_ZONE = re.compile(r"(:\d\d(?:\.\d+)?) *(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)(?=\0|$)")
 
 
-def _local(texts: list[str]) -> pd.Series:
+def _local(texts: list[str]) -> list[str]:
     """Drop any time zone, as a time is read on its own clock."""
-    return pd.Series(texts, dtype=str).str.strip().str.replace(_UTC_OFFSET, r"\1", regex=True)
+    joined = join_texts(list(map(str.strip, texts)))
+    return _ZONE.sub(itemgetter(1), joined).split("\0")[: len(texts)]
 
 
 def parse_texts(texts: list[str], formats: list[str]) -> np.ndarray:
     """Return the seconds since 1970 of each text, by the first format that fits it, or NaN."""
-    local, seconds = _local(texts), np.full(len(texts), np.nan)
-    dated = np.array(local.str.contains("[0-9]"))  # pandas would read "now" and "today"
+    local, seconds = objects(_local(texts)), np.full(len(texts), np.nan)
+    dated = (local != "now") & (local != "today")  # which pandas would take for times
     for form in formats:
         if (unread := np.isnan(seconds) & dated).any():
             times = pd.to_datetime(
                 local[unread], format=form, errors="coerce", utc=True, cache=False
             )
-            seconds[unread] = read_cells(times.array).keys
-    if "%y" in "".join(formats):  # Python puts 50 to 68 in the future, where no data lies
-        seconds[seconds > _LIKELY_SECONDS[1]] -= 36_525 * DAY
+            read = read_cells(times.values).keys
+            # Python puts the years 50 to 68 in the future, where no data lies.
+            seconds[unread] = read - 36_525 * DAY * ("%y" in form) * (read > _LIKELY_SECONDS[1])
     return seconds
 
 
@@ -76,7 +79,7 @@ def read_seconds(cells: Cells, formats: list[str]) -> np.ndarray:
     else:
         seconds = parse_texts(texts, list(dict.fromkeys([*formats, ISO])))
     wrong = [at for at in np.flatnonzero(np.isnan(seconds)) if re.search("[2-9]", texts[at])]
-    if np.isin(codes, wrong).sum() > len(cells.present) / 2:
+    if wrong and np.isin(codes, wrong).sum() > len(cells.present) / 2:
         form = formats[0] if "%" in formats[0] else "%Y-%m-%d %H:%M"
         example = pd.Timestamp("2024-01-31 13:05").strftime(form)
         raise ValueError(f"{texts[wrong[0]]!r} is not a date such as {example}")
@@ -120,7 +123,7 @@ def _text_formats(
     alike = [bool(_LIKE_A_DATE.fullmatch(text.strip())) for text in dates[:50]]
     if not sure and np.mean(alike) < 0.9:
         return None
-    dates = _local(dates).tolist()
+    dates = _local(dates)
     readings = [_formats(dates, dayfirst) for dayfirst in (False, True)]
     for every in (False, True):  # one date in the whole column may settle the order
         dates = column().distinct_texts()[0] if every else dates
@@ -166,7 +169,7 @@ def _number_formats(numbers: np.ndarray, sure: bool) -> list[str] | None:
 def time_formats(
     sample: Cells, column: Callable[[], Cells], name: str, sure: bool
 ) -> list[str] | None:
-    """Return how a column spells times, or None. `sure` says that the user has called them times."""
+    """Return how a column spells times, or None. With `sure`, the user has called them times."""
     if sample.family == "date":
         return [ISO]
     keys = sample.keys if sample.rounded is None else sample.rounded

@@ -140,7 +140,8 @@ class WordHasher(Storable, TransformerMixin, BaseEstimator):
         digests >>= 32  # scaled to the range, as a remainder would take longer than the hashing
         digests *= np.uint64(self.n_features)
         digests >>= 32
-        return count_columns(offsets, digests.astype(np.uint32), None, self.n_features)
+        offsets, columns, counts, _ = sum_repeats(offsets, digests.view(np.int64))
+        return sparse.csr_matrix((counts, columns, offsets), (len(texts), self.n_features))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -155,11 +156,22 @@ def _as_text(cell: Any) -> str:
     return "" if pd.isna(cell) else cell.decode() if isinstance(cell, bytes) else str(cell)
 
 
-def count_columns(
-    offsets: np.ndarray, columns: np.ndarray, weights: np.ndarray | None, width: int
-) -> sparse.csr_matrix:
-    """Return a canonical matrix that sums the weights, or the ones, of each row's columns."""
-    weights = np.ones(len(columns), np.float32) if weights is None else weights.astype(np.float32)
-    matrix = sparse.csr_matrix((weights, columns, offsets.copy()), (len(offsets) - 1, width))
-    matrix.sum_duplicates()
-    return matrix
+def sum_repeats(
+    offsets: np.ndarray, columns: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Sort each row's columns, and merge the repeats.
+
+    Return the new offsets and columns, how often each occurred, and the sum of its weights.
+    """
+    places = np.repeat(np.arange(len(offsets) - 1) << 32, offsets[1:] - offsets[:-1]) | columns
+    if weights is None:
+        places.sort()
+    else:
+        order = places.argsort(kind="stable")
+        places, weights = places[order], weights[order].astype(np.float32)
+    is_first = np.ones(len(places) + 1, bool)
+    is_first[1:-1] = places[1:] != places[:-1]
+    starts = is_first.nonzero()[0]
+    counts = (starts[1:] - starts[:-1]).astype(np.float32)
+    sums = counts if weights is None else np.add.reduceat(weights, starts[:-1])
+    return starts.searchsorted(offsets), places[starts[:-1]].astype(np.uint32), counts, sums

@@ -104,6 +104,9 @@ class Model:
         """Return the sum of the terms for each row, or for those in `order`."""
         order = np.arange(rows.n_rows) if order is None else order
         scores = np.zeros(len(order), np.float32)
+        if len(order) == 1:  # sharing out the work would take longer than doing it
+            self._add_scores(rows, order, scores)
+            return scores
         step = min(self.rows_per_call(rows), max(len(order) // n_threads + 1, 2048))
         tasks = [
             partial(self._add_scores, rows, order[at : at + step], scores[at : at + step])

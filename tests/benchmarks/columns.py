@@ -63,14 +63,15 @@ def one_row():
     model, frame = FMClassifier(max_iter=2, random_state=0).fit(X, y), X[:1]
     peer.fit(X, y)
     for form, row in ("frame", frame), ("dict", frame.iloc[0].to_dict()):
-        seconds, theirs = race(
-            lambda row=row: model.predict_proba(row),
-            lambda: peer.predict_proba(frame, thread_count=1),
-            repeats=300,
-        )
-        yield versus(
-            f"FM predict_proba, one row as a {form}", seconds, "CatBoost, on a frame", theirs
-        )
+        # Single calls in turn leave each side with cold caches; a busy server has warm ones.
+        for n_calls in 1, 50:
+            seconds, theirs = race(
+                lambda row=row, n=n_calls: [model.predict_proba(row) for _ in range(n)],
+                lambda n=n_calls: [peer.predict_proba(frame, thread_count=1) for _ in range(n)],
+                repeats=500 // n_calls,
+            )
+            job = f"FM predict_proba, one row as a {form}, {n_calls} at a turn"
+            yield versus(job, seconds / n_calls, "CatBoost, on a frame", theirs / n_calls)
 
 
 def threads():

@@ -15,7 +15,7 @@ from ..rules import RULES
 from ..space import KNOT, LINE
 from ..table import Table
 from ..vocabulary import Reservations, Vocabulary
-from ..words import count_columns
+from ..words import sum_repeats
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -147,12 +147,9 @@ def encode_lists(field: Field, cells: Cells, vocabulary: Vocabulary, scale: floa
     assert cells.offsets is not None
     features = vocabulary.find(field.group, cells.keys)
     features[features == NOT_FOUND] = field.unknown
-    counts = sums = count_columns(cells.offsets, features, None, len(vocabulary))
-    if cells.weights is not None:
-        weights = np.nan_to_num(cells.weights * scale, nan=1.0)
-        sums = count_columns(cells.offsets, features, weights, len(vocabulary))
-    owners = owners_of(counts.indptr)
-    values = (sums.data / np.sqrt(np.bincount(owners, counts.data**2))[owners]).astype(np.float32)
-    offsets, features = counts.indptr.astype(np.int64), counts.indices.astype(np.uint32)
+    weights = None if cells.weights is None else np.nan_to_num(cells.weights * scale, nan=1.0)
+    offsets, features, counts, sums = sum_repeats(cells.offsets, features, weights)
+    owners = owners_of(offsets)
+    values = (sums / np.sqrt(np.bincount(owners, counts**2))[owners]).astype(np.float32)
     rows = Rows(offsets, features, None if (values == 1).all() else values, vocabulary.fields)
     return rows if cells.picks is None else take(rows, cells.picks)

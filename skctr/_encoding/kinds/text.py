@@ -13,7 +13,7 @@ from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE
 from ..space import NGRAM
 from ..vocabulary import Reservations, Vocabulary
-from ..words import count_columns, ngram_digests
+from ..words import ngram_digests, sum_repeats
 from .field import Field
 
 SHARED_SPARES = 2048  # enough that two towers can match words that neither has seen
@@ -43,11 +43,10 @@ class Text(Field):
         features = vocabulary.find(self.group, ngrams.keys)
         unseen = features == NOT_FOUND
         features[unseen] = self.first_spare + ngrams.keys[unseen].astype(np.int64) % self.n_spares
-        counts = count_columns(ngrams.offsets, features, None, len(vocabulary))
-        rarity = np.log1p(vocabulary.n_texts / (1 + vocabulary.counts[counts.indices]))
-        values, owners = np.sqrt(counts.data) * rarity, owners_of(counts.indptr)
+        offsets, features, counts, _ = sum_repeats(ngrams.offsets, features)
+        rarity = np.log1p(vocabulary.n_texts / (1 + vocabulary.counts[features]))
+        values, owners = np.sqrt(counts) * rarity, owners_of(offsets)
         values /= np.sqrt(np.bincount(owners, values**2))[owners]
-        offsets, features = counts.indptr.astype(np.int64), counts.indices.astype(np.uint32)
         parts = [Rows(offsets, features, values.astype(np.float32), vocabulary.fields)]
         every = np.arange(len(cells.keys) + 1)
         if self.whole:

@@ -1,10 +1,12 @@
 """Dates and times."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from ..._kernels.assembly import Plan
 from ..._kernels.keys import NOT_FOUND, distinct
 from ..._kernels.rows import Rows, join
 from ..._validation import require, require_array
@@ -56,7 +58,7 @@ class Time(Field):
         hours = np.floor(seconds / HOUR)
         picks, examples = distinct(hours)
         gaps, used = np.isnan(hours[examples]), [CYCLES.index(name) for name in self.cycles]
-        parts = calendar_parts(np.nan_to_num(hours[examples])) + 100.0 * np.arange(len(CYCLES))
+        parts = calendar_parts(np.where(gaps, 0, hours[examples])) + 100.0 * np.arange(len(CYCLES))
         parts = np.column_stack([parts[:, used], np.full(len(gaps), np.nan)])
         kept = gaps[:, None] == np.isnan(parts)
         keys, offsets = parts[kept], np.append(0, np.cumsum(kept.sum(axis=1)))
@@ -69,12 +71,15 @@ class Time(Field):
     def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
         return [count_values(self.group, self._parts(cells.keys), min_count)]
 
+    @cached_property
+    def _plan(self) -> Plan:
+        return make_plan([(self.curve, NO_FEATURE, False)])
+
     def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
         parts = self._parts(cells.keys)
         cycles = encode_lists(self, replace(parts, picks=None), vocabulary)
         keys, no_ids = cells.keys[None].copy(), np.full((1, len(cells.keys)), NOT_FOUND)
-        plan = make_plan([(self.curve, NO_FEATURE, False)])
-        trend = assemble_rows(plan, keys, no_ids, vocabulary.fields)
+        trend = assemble_rows(self._plan, keys, no_ids, vocabulary.fields)
         return join([trend, cycles], [np.arange(trend.n_rows), np.asarray(parts.picks)])
 
     def knot_labels(self) -> list[str]:
