@@ -52,11 +52,12 @@ def as_matrix(X: Any) -> Any:
         X.sum_duplicates()
         X.eliminate_zeros()
         least, most = (X.data.min(), X.data.max()) if X.nnz else (1, 1)
-    if not is_number(np.array([least, most], float)).all():
+    binary = bool(least == most == 1)
+    if not binary and not is_number(np.array([least, most], float)).all():
         column = X.indices[~is_number(X.data.astype(float))][0]
         raise ValueError(f"Column {column} of the sparse matrix holds NaN or infinity.")
     checked = _Checked.__new__(_Checked)  # scipy's constructor would check the arrays once more
-    checked.__dict__.update(vars(X), binary=bool(least == most == 1))
+    checked.__dict__.update(vars(X), binary=binary)
     return checked
 
 
@@ -72,6 +73,8 @@ def _numbers(table: Table, position: int) -> np.ndarray:
 
 def _compact(X: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return rising columns and each entry's slot among them, at a cost that ignores the width."""
+    if X.shape[0] == 1:
+        return X.indices.astype(np.int64), np.arange(len(X.indices), dtype=np.int32)
     if X.shape[1] <= min(X.nnz, 2**31 - 1):
         return np.arange(X.shape[1]), X.indices.astype(np.int32, copy=False)
     columns, slots = np.unique(X.indices, return_inverse=True)

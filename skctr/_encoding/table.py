@@ -17,6 +17,8 @@ from .keys import objects
 
 __all__ = ["Table", "align", "first_row", "listed", "locate", "objects", "read", "take_cells"]
 
+_CSR = sparse.csr_matrix, sparse.csr_array
+
 
 @dataclass
 class Table:
@@ -65,6 +67,8 @@ def read(X: Any) -> Any:
     """Return a `Table`, or a CSR matrix for sparse input. A dict is one row."""
     if isinstance(X, Table):
         return X
+    if isinstance(X, _CSR) and len(shape := X.shape) == 2 and all(shape):
+        return X  # the general check would take longer than scoring a row
     if type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X)):
         return Table(list(map(str, X)), [[cell] for cell in X.values()], 1, True, from_dict=True)
     if isinstance(X, nw.DataFrame | nw.LazyFrame):
@@ -95,8 +99,6 @@ def read(X: Any) -> Any:
 def _read_array(X: Any) -> Any:
     if isinstance(X, list | tuple):
         X = np.array(X, dtype=object)  # any other dtype would merge ids or turn numbers into text
-    if sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and all(X.shape):
-        return X  # the general check would take longer than scoring a row
     X = check_array(X, dtype=None, accept_sparse="csr", ensure_all_finite=False)
     if sparse.issparse(X):
         return X

@@ -63,7 +63,7 @@ def _block(n_rows: int, n_columns: int) -> Any:
 
 
 _wide_block, _narrow_block = _block(_ROWS, _COLUMNS), _block(_ROWS, PANEL)
-_wide_row, _narrow_row = _block(1, _COLUMNS), _block(1, PANEL)
+_wide_row, _narrow_row = _block(1, 4 * _COLUMNS), _block(1, PANEL)
 
 
 @exact_kernel
@@ -75,20 +75,18 @@ def multiply(
     `shape` has the rows of `out`, the rows of `right`, and the columns of both.
     """
     n_rows, depth, width = shape
+    in_blocks = n_rows - n_rows % _ROWS
     for first in range(0, depth, _DEPTH):
         last, adds = first + _DEPTH if first + _DEPTH < depth else depth, add or first > 0
-        column = 0
-        while column < width:
-            wide, row = column + _COLUMNS <= width, 0
-            while row < n_rows:
-                position, whole = (row, column, first, last), row + _ROWS <= n_rows
-                if whole and wide:
-                    _wide_block(left, right, out, position, adds)
-                elif whole:
-                    _narrow_block(left, right, out, position, adds)
-                elif wide:
-                    _wide_row(left, right, out, position, adds)
-                else:
-                    _narrow_row(left, right, out, position, adds)
-                row += _ROWS if whole else 1
-            column += _COLUMNS if wide else PANEL
+        in_wide = width - width % _COLUMNS
+        for column in range(0, in_wide, _COLUMNS):
+            for row in range(0, in_blocks, _ROWS):
+                _wide_block(left, right, out, (row, column, first, last), adds)
+        for row in range(0, in_blocks if in_wide < width else 0, _ROWS):
+            _narrow_block(left, right, out, (row, in_wide, first, last), adds)
+        in_wide = width - width % (4 * _COLUMNS)
+        for row in range(in_blocks, n_rows):
+            for column in range(0, in_wide, 4 * _COLUMNS):
+                _wide_row(left, right, out, (row, column, first, last), adds)
+            for column in range(in_wide, width, PANEL):
+                _narrow_row(left, right, out, (row, column, first, last), adds)

@@ -63,7 +63,7 @@ def random_mlp(sizes, activation="relu", batch_norm=False):
 @pytest.mark.parametrize("seed", range(20))
 def test_products(seed):
     rng = np.random.default_rng(seed)
-    n_rows, depth, width = rng.integers(1, [30, 300, 6]) * [1, 1, 16]
+    n_rows, depth, width = rng.integers(1, [30, 300, 12]) * [1, 1, 16]
     shapes = (n_rows, depth), (depth, width), (n_rows, width)
     left, right, out = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
     left, add = np.asfortranarray(left) if seed % 2 else left, seed % 3 == 0
