@@ -1,5 +1,7 @@
 """Fit on a Dask cluster. This needs the extra `[dask]`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -7,9 +9,10 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from ._cluster.agreement import fit_encoder, survey
-from ._cluster.workload import ClusterWorkload
-from ._estimators.pointwise import Pointwise
+from ._cluster.calls import Cluster
+from ._cluster.fitting import fit_on_cluster
+from ._cluster.partitions import assemble
+from ._estimators.supervised import BATCH_SOLVERS, Supervised
 from ._validation import import_extra
 
 distributed, frames, arrays, dask = (
@@ -20,7 +23,34 @@ distributed, frames, arrays, dask = (
 __all__ = ["DaskEstimator"]
 
 
-def _call(model: Any, method: str, X: Any, empty: np.ndarray) -> np.ndarray:
+def _is_name(argument: Any) -> bool:
+    return isinstance(argument, str | int)
+
+
+def _partitions(X: Any, arguments: dict[str, Any]) -> list[Any]:
+    """Return the delayed partitions of `X`, each with its own rows of the other arguments."""
+    if not isinstance(X, frames.DataFrame):
+        raise TypeError("X must be a Dask DataFrame. For rows in memory, fit the estimator itself.")
+    if arguments["y"] is None:
+        raise ValueError("DaskEstimator requires y to be passed, but the target y is None.")
+    given = {argument: own for argument, own in arguments.items() if own is not None}
+    series = [own for own in given.values() if not _is_name(own)]
+    if not all(
+        isinstance(own, frames.Series) and own.npartitions == X.npartitions for own in series
+    ):
+        raise ValueError(
+            "y, sample_weight and groups must be column names, or Dask Series partitioned like X."
+        )
+    names = {argument: own if _is_name(own) else None for argument, own in given.items()}
+    if missing := [name for name in names.values() if name is not None and name not in X.columns]:
+        raise ValueError(f"X has no column named {missing[0]!r}.")
+    # Optimised apart, a frame and a series each get a shuffle and a layout of files of their own.
+    delayed = [own.to_delayed(optimize_graph=not series) for own in (X, *series)]
+    join = dask.delayed(partial(assemble, names=names), name="assemble", pure=False)
+    return [join(*together) for together in zip(*delayed, strict=True)]
+
+
+def _predict(model: Any, method: str, X: Any, empty: np.ndarray) -> np.ndarray:
     return getattr(model, method)(X) if len(X) else empty
 
 
@@ -31,9 +61,9 @@ def _offers(method: str) -> Any:
 class DaskEstimator(MetaEstimatorMixin, BaseEstimator):
     """Fit one of skctr's classifiers or regressors on a Dask DataFrame.
 
-    The workers agree on a vocabulary. Then, round after round, each learns from a block of its own
-    rows, and the client merges their steps. Rows never reach the client, only the weights that a
-    block touches travel, and the work of a lost worker is done again.
+    The workers agree on a vocabulary, and encode the rows. Then, round after round, each learns
+    from its own rows, and they merge their steps among themselves. The work of a lost worker is
+    done again.
 
     Parameters
     ----------
@@ -46,6 +76,29 @@ class DaskEstimator(MetaEstimatorMixin, BaseEstimator):
     ----------
     estimator_ : estimator
         An ordinary fitted model, which needs no Dask.
+    classes_ : ndarray
+        A classifier's classes.
+
+    See Also
+    --------
+    skctr.FMClassifier.partial_fit : Learns from a stream of chunks on one machine.
+
+    References
+    ----------
+    Chen and Huo (2016). Scalable training of deep learning machines by incremental block training
+    with intra-block parallel optimization and blockwise model-update filtering. ICASSP.
+
+    Examples
+    --------
+    >>> import dask.dataframe as dd
+    >>> from distributed import Client
+    >>> from skctr import FMClassifier, datasets
+    >>> X, y = datasets.make_click_log(1000, random_state=0)
+    >>> frame = dd.from_pandas(X.assign(click=y), npartitions=2)
+    >>> with Client(processes=False, host="tcp://127.0.0.1", dashboard_address=None):
+    ...     model = DaskEstimator(FMClassifier(max_iter=2)).fit(frame, "click")
+    ...     model.predict_proba(frame).compute().shape
+    (1000, 2)
     """
 
     def __init__(self, estimator: Any, client: Any = None) -> None:
@@ -58,56 +111,43 @@ class DaskEstimator(MetaEstimatorMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "client": None}  # a connection cannot be copied
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        callback: Callable[..., object] | None = None,
+    ) -> Self:
         """Fit a clone of the estimator.
 
         Parameters
         ----------
         X : dask.dataframe.DataFrame
             Raw rows.
-        y, sample_weight : dask.dataframe.Series or column name
-            Partitioned like `X`. A named column is taken out of `X`.
-        """
-        model = clone(self.estimator)
-        if not isinstance(model, Pointwise) or not model._streams():
-            raise ValueError(
-                "DaskEstimator takes skctr's classifiers and regressors, without a batch solver."
-            )
-        model._check_parameters()
-        client = self.client or distributed.get_client()
-        partitions = client.compute(self._partitions(X, y, sample_weight))
-        sizes = survey(client, model, partitions)
-        partitions = [part for part, size in zip(partitions, sizes, strict=True) if size]
-        model = fit_encoder(client, model, partitions, int(sizes.sum()))
-        rng, model._seed = model._peek_generator()
-        work = ClusterWorkload(client, model, partitions, sizes[sizes > 0], rng)
-        del partitions  # so that the workers can free the raw rows
-        model._start(work.summary, rng)
-        model._train(work, rng)
-        self.estimator_ = model.set_params(**clone(self.estimator).get_params(deep=False))
-        self._taken_out = [name for name in (y, sample_weight) if isinstance(name, str)]
-        return self
+        y, sample_weight, groups : column name or dask.dataframe.Series
+            As for the estimator's own `fit`. A named column is taken out of `X`; to group by a
+            column that is also a feature, pass the series. A series must be partitioned like `X`.
+        callback : callable, default=None
+            As for the estimator's own `fit`. It runs on the client.
 
-    def _partitions(self, X: Any, *others: Any) -> list[Any]:
-        if not isinstance(X, frames.DataFrame):
-            raise TypeError(
-                "X must be a Dask DataFrame. For rows in memory, fit the estimator itself."
-            )
-        y, weights = (X[other] if isinstance(other, str) else other for other in others)
-        X = X.drop(columns=[other for other in others if isinstance(other, str)])
-        given = [y] if weights is None else [y, weights]
-        if not all(
-            isinstance(own, frames.Series) and own.npartitions == X.npartitions for own in given
-        ):
+        Returns
+        -------
+        self : DaskEstimator
+        """
+        estimator = clone(self.estimator)
+        if not isinstance(estimator, Supervised) or estimator.solver in BATCH_SOLVERS:
             raise ValueError(
-                "y and sample_weight must be column names, or Dask Series partitioned like X."
+                "DaskEstimator takes skctr's LR, FM, FFM and network classifiers and regressors, "
+                "without a batch solver."
             )
-        parts = [own.to_delayed() for own in (X, *given)] + [[None] * X.npartitions] * (
-            weights is None
+        partitions = _partitions(X, {"y": y, "weights": sample_weight, "groups": groups})
+        cluster = Cluster(self.client or distributed.get_client())
+        self.estimator_ = fit_on_cluster(
+            estimator, cluster, partitions, groups is not None, callback
         )
-        return [
-            dask.delayed(tuple, pure=False)(list(together)) for together in zip(*parts, strict=True)
-        ]
+        return self
 
     @property
     def classes_(self) -> np.ndarray:
@@ -115,7 +155,6 @@ class DaskEstimator(MetaEstimatorMixin, BaseEstimator):
 
     def _lazily(self, method: str, X: Any) -> Any:
         check_is_fitted(self)
-        X = X.drop(columns=[name for name in self._taken_out if name in X.columns])
         if not isinstance(X, frames.DataFrame):
             return getattr(self.estimator_, method)(X)
         classes = getattr(self, "classes_", np.zeros(0))
@@ -125,7 +164,8 @@ class DaskEstimator(MetaEstimatorMixin, BaseEstimator):
         )
         model = dask.delayed(self.estimator_, pure=False, traverse=False)
         parts = [
-            dask.delayed(_call, pure=False)(model, method, part, empty) for part in X.to_delayed()
+            dask.delayed(_predict, pure=False)(model, method, part, empty)
+            for part in X.to_delayed(optimize_graph=False)  # or Dask would regroup the partitions
         ]
         shape = (np.nan, *empty.shape[1:])
         return arrays.concatenate([arrays.from_delayed(part, shape, empty.dtype) for part in parts])

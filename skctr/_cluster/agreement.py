@@ -1,160 +1,141 @@
-"""Agree on the classes and on one vocabulary. Only distinct values and their counts travel."""
+"""Agree on the classes, the target's units and one vocabulary."""
 
 import copy
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._data.log import Log
+from .._encoding.encoding import Counts, Encoding, merge_counts
 from .._encoding.numbers import spaced
-from .._encoding.vocabulary import Census
-from .._estimators.base import read_sample_weight
-from .._estimators.pointwise import Pointwise, weight_of_one_row
-from .._estimators.tasks import Classifier, read_labels
-from .._kernels.keys import distinct
-from .calls import submit
+from .._estimators.arguments import read_labels, read_sample_weight
+from .._estimators.specification import Specification
+from .._estimators.targets import Target, class_weights_of
+from .calls import Cluster, Future
+from .partitions import Partition, stack
+from .splitting import Part
 
 PLANNING_ROWS = 200_000
-_FAN_IN = 8
 
-Partition = tuple[pd.DataFrame, pd.Series, pd.Series | None]  # X, y and the weights
-
-
-class Counted(NamedTuple):
-    censuses: list[Census]
-    n_texts: float
+Planning = tuple[Log, np.ndarray]  # a sample, and its rows that are not held out
 
 
-def _survey(partition: Partition, has_classes: bool) -> tuple[int, pd.Series | None]:
-    """Return the number of rows that weigh anything, and the weight of each class."""
-    X, y, weights = partition
-    if len(X) != len(y) or (weights is not None and len(weights) != len(X)):
-        raise ValueError("X, y and sample_weight must be partitioned alike.")
-    weights = np.ones(len(X)) if weights is None else weights.to_numpy(float)
-    if not weights.any():
-        return 0, None
-    totals = (
-        pd.Series(read_sample_weight(weights, len(X))).groupby(read_labels(y)).sum()
-        if has_classes
-        else None
+def _class_totals(partition: Partition, spec: Specification) -> tuple[int, pd.Series]:
+    """Return the number of rows, or 0 if none weighs anything, and the weight of each class."""
+    n_rows, weights = len(partition.y), partition.weights
+    if not n_rows or (weights is not None and not weights.to_numpy(float).any()):
+        return 0, pd.Series()
+    if not spec.classifies:
+        return n_rows, pd.Series()
+    weights = read_sample_weight(1.0 if weights is None else weights, n_rows)
+    totals = pd.Series(weights).groupby(read_labels(partition.y)).sum()
+    weighs = not isinstance(spec.class_weight, dict) or any(
+        total * spec.class_weight.get(label, 1) for label, total in totals.items()
     )
-    return int(np.count_nonzero(weights)), totals
+    return n_rows * weighs, totals
 
 
-def survey(client: Any, model: Pointwise, partitions: list[Any]) -> np.ndarray:
-    """Settle a classifier's classes, and return the size of each partition."""
-    has_classes = isinstance(model, Classifier)
-    sizes, totals = zip(
-        *client.gather(
-            [submit(client, _survey, part, has_classes=has_classes) for part in partitions]
-        ),
-        strict=True,
-    )
+def agree_on_classes(
+    cluster: Cluster, partitions: list[Future], spec: Specification
+) -> tuple[np.ndarray, np.ndarray | None, Specification]:
+    """Return the partitions' sizes, the classes, and the specification with its class weights."""
+    sizes, totals = zip(*cluster.map(_class_totals, partitions, spec=spec), strict=True)
     if not any(sizes):
         raise ValueError("X has no rows to learn from.")
-    if isinstance(model, Classifier):
-        by_class = pd.concat(totals).groupby(level=0).sum()
-        model._set_classes(read_labels(by_class.index.to_numpy()))
-        if model.class_weight == "balanced":
-            model.class_weight = (by_class.mean() / by_class[by_class > 0]).to_dict()
-    return np.array(sizes)
+    if not spec.classifies:
+        return np.array(sizes), None, spec
+    by_class = pd.concat([own for own in totals if len(own)]).groupby(level=0).sum()
+    classes: Any = spec.classes(by_class.index.to_numpy())
+    if np.count_nonzero(by_class) < 2:
+        raise ValueError("The weights leave only one class; a classifier needs two.")
+    if spec.class_weight == "balanced":
+        weights = class_weights_of("balanced", classes, by_class.to_numpy())
+        spec = replace(spec, class_weight=dict(zip(classes.tolist(), weights, strict=True)))
+    return np.array(sizes), classes, spec
 
 
-def _thin(partition: Partition, share: float) -> Partition:
-    chosen = spaced(len(partition[0]), int(np.ceil(share * len(partition[0]))))
-    return tuple(None if part is None else part.iloc[chosen] for part in partition)  # type: ignore[return-value]
+def count_rows(part: Part | None) -> int:
+    return len(part.held) if part else 0
 
 
-def _stack(*partitions: Partition) -> Partition:
-    return tuple(
-        None if parts[0] is None else pd.concat(parts) for parts in zip(*partitions, strict=True)
-    )  # type: ignore[return-value]
+def _thin(part: Part, share: float) -> Part:
+    chosen = spaced(len(part.held), int(np.ceil(share * len(part.held))))
+    if not np.ptp(part.log.y[chosen]):  # rare targets must not go unnoticed
+        chosen = np.union1d(chosen, [part.log.y.argmin(), part.log.y.argmax()])
+    log = part.log._replace(X=None).take(chosen)
+    return Part(part.given.take(log.sources), log, part.held[chosen])
 
 
-def _plan(sample: Partition, model: Pointwise) -> Pointwise:
-    model = copy.deepcopy(model)
-    X, y, weights = model._read(*sample)
-    encoder = model._working_encoder()
-    encoder._plan(X, model._signal(y))
-    model._adopt_encoder(encoder)
-    model._weight_unit = weight_of_one_row(weights)
-    return model
-
-
-def _plan_crosses(sample: Partition, model: Pointwise) -> list[Any]:
-    (X, y, _), encoder = model._read(*sample), copy.deepcopy(model.encoder_)
-    encoder._plan_crosses(encoder._encode(X), model._signal(y))
-    return encoder._crosses
-
-
-def _count(partition: Partition, model: Pointwise) -> Counted:
-    """Count the values of the fields or, once there are crosses, of those."""
-    encoder = copy.deepcopy(model.encoder_)  # a worker's threads may share their arguments
-    X = encoder._conform(model._read(*partition)[0])
-    censuses = (
-        encoder._cross_censuses(encoder._encode_fields(X))
-        if encoder._crosses
-        else encoder._censuses(X)
+def _stack(*parts: Part, spec: Specification, classes: Any) -> Planning:
+    given, logs, held = zip(*parts, strict=True)
+    y, offsets = [log.y for log in logs], [log.offsets for log in logs]
+    weighted = any(log.weights is not None for log in logs)
+    log = Log(
+        stack(*given).read(spec, classes).X,
+        np.concatenate(y),
+        np.concatenate([log.full_weights for log in logs]) if weighted else None,
+        None if offsets[0] is None else np.concatenate(offsets),
+        counted=any(log.counted for log in logs),
     )
-    spelled = [
-        own._replace(labels=own.labels(np.arange(len(own.keys))).__getitem__) for own in censuses
-    ]
-    return Counted(spelled, getattr(encoder._layout, "n_texts", 0.0))
+    return log, np.flatnonzero(~np.concatenate(held))
 
 
-def _add_up(*parts: Counted, last: bool) -> Counted:
-    """Merge counts. The last merge keeps only the total of the rare values, to spare the client."""
-    merged = []
-    for censuses in zip(*(part.censuses for part in parts), strict=True):
-        keys, counts, fields, labels = map(
-            np.concatenate,
-            zip(
-                *((c.keys, c.counts, c.fields, c.labels(slice(None))) for c in censuses),
-                strict=True,
-            ),
-        )
-        codes, examples = distinct(keys)
-        counts, first = np.bincount(codes, counts), censuses[0]
-        kept = counts >= first.min_count * last
-        examples = examples[kept]
-        merged.append(
-            first._replace(
-                keys=keys[examples],
-                counts=counts[kept],
-                fields=fields[examples],
-                labels=labels[examples].__getitem__,
-                n_rare=float(counts[~kept].sum()),
-            )
-        )
-    return Counted(merged, sum(part.n_texts for part in parts))
+def _plan(sample: Planning, spec: Specification, classes: Any) -> tuple[Target, Encoding]:
+    target = spec.target(sample[0], classes)
+    return target, spec.plan(sample[0], target, sample[1])
 
 
-def _admit_all(client: Any, model: Pointwise, partitions: list[Any]) -> float:
-    parts = [submit(client, _count, partition, model=model) for partition in partitions]
-    while len(parts) > _FAN_IN:
-        parts = [
-            submit(client, _add_up, *parts[at : at + _FAN_IN], last=False)
-            for at in range(0, len(parts), _FAN_IN)
-        ]
-    counted = submit(client, _add_up, *parts, last=True).result()
-    model.encoder_._admit(counted.censuses)
-    return counted.n_texts
+def _count(part: Part, plan: tuple[Target, Encoding]) -> Counts:
+    return plan[1].count(part.log.X)
 
 
-def fit_encoder(client: Any, model: Pointwise, partitions: list[Any], n_rows: int) -> Pointwise:
-    """Return the model with its encoder: planned on a sample, and counted over all the rows."""
-    share = min(PLANNING_ROWS / n_rows, 1)
-    sample = submit(
-        client, _stack, *(submit(client, _thin, part, share=share) for part in partitions)
-    )
-    model = submit(client, _plan, sample, model=model).result()
-    encoder = model.encoder_
-    if encoder.fields is not None:
+def _add_counts(*counts: Counts) -> Counts:
+    return merge_counts(list(counts), last=False)
+
+
+def _admit(plan: tuple[Target, Encoding], counts: Counts) -> tuple[Target, Encoding]:
+    target, encoding = copy.deepcopy(plan)  # Dask may need a task's arguments again
+    encoding.admit(counts)
+    return target, encoding
+
+
+def _plan_crosses(plan: tuple[Target, Encoding], sample: Planning) -> tuple[Target, Encoding]:
+    (target, encoding), log = copy.deepcopy(plan), sample[0].take(sample[1])
+    encoding.plan_crosses(log.X, log.y, target.loss.n_classes)
+    return target, encoding
+
+
+def _has_crosses(plan: tuple[Target, Encoding]) -> bool:
+    return bool(plan[1].crosses)
+
+
+def agree_on_encoding(
+    cluster: Cluster,
+    parts: list[Future],
+    homes: list[int],
+    n_rows: int,
+    spec: Specification,
+    classes: np.ndarray | None,
+) -> tuple[Future, Future]:
+    """Return the target and the encoding, counted over all the rows, and the planning sample."""
+    if spec.encoder.fields is not None:
         raise ValueError("DaskEstimator takes raw frames, so fields must be None.")
-    encoder._layout.n_texts = _admit_all(client, model, partitions)
-    encoder._layout.n_rows = float(n_rows)
-    if encoder.crosses:
-        encoder._crosses = submit(client, _plan_crosses, sample, model=model).result()
-    if encoder._crosses:
-        _admit_all(client, model, partitions)
-    return model
+
+    def count_and_admit(plan: Future) -> Future:
+        plans = cluster.broadcast(plan)
+        counts = [
+            cluster.submit(_count, part, plans[home], worker=home)
+            for part, home in zip(parts, homes, strict=True)
+        ]
+        return cluster.submit(_admit, plan, cluster.reduce(_add_counts, counts, homes), worker=0)
+
+    shared: dict[str, Any] = {"spec": spec, "classes": classes, "worker": 0}
+    thinned = [cluster.submit(_thin, part, share=min(PLANNING_ROWS / n_rows, 1)) for part in parts]
+    sample = cluster.submit(_stack, *thinned, **shared)
+    plan = count_and_admit(cluster.submit(_plan, sample, **shared))
+    if spec.encoder.crosses:
+        plan = cluster.submit(_plan_crosses, plan, sample, worker=0)
+        plan = count_and_admit(plan) if cluster.submit(_has_crosses, plan).result() else plan
+    return plan, sample

@@ -1,24 +1,111 @@
-"""Run a function on the workers."""
+"""Run functions on the workers, so that no machine's traffic grows with their number."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 
-def submit(
-    client: Any,
-    function: Callable[..., Any],
-    *futures: Any,
-    worker: str | None = None,
-    **arguments: Any,
-) -> Any:
-    """Return the future of `function(*futures, **arguments)`, computed on `worker` while it lives.
+Future = Any
+_FAN_IN = 16  # of the values that one worker adds up at a time
 
-    The arguments travel inside the task. Scattered, they would die with a worker, whereas the
-    scheduler can run a task again.
-    """
-    place = {"workers": [worker], "allow_other_workers": True} if worker else {}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(partial(function, **arguments), *futures, pure=False, **place)
+
+class Cluster:
+    """A client, and the workers that it had when a fit began. They are numbered from 0."""
+
+    def __init__(self, client: Any) -> None:
+        client.wait_for_workers(1)
+        self.client, self.addresses = client, sorted(client.nthreads())
+
+    def __len__(self) -> int:
+        return len(self.addresses)
+
+    def submit(
+        self,
+        function: Callable[..., Any],
+        *futures: Future,
+        worker: int | None = None,
+        **named: Any,
+    ) -> Future:
+        """Compute `function(*futures, **named)`, on this worker for as long as it lives.
+
+        The named arguments travel inside the task. Scattered, they would die with a worker,
+        whereas the scheduler can run a task again.
+        """
+        place = {} if worker is None else {"workers": [self.addresses[worker]]}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(
+                partial(function, **named),
+                *futures,
+                pure=False,
+                allow_other_workers=bool(place),
+                **place,
+            )
+
+    def start_actor(self, kind: type, *arguments: Any, worker: int) -> Future:
+        place = {"workers": [self.addresses[worker]], "allow_other_workers": True}
+        return self.client.submit(kind, *arguments, actor=True, **place)
+
+    def map(self, function: Callable[..., Any], futures: Sequence[Future], **named: Any) -> list:
+        return self.client.gather([self.submit(function, future, **named) for future in futures])
+
+    def homes(self, futures: Sequence[Future], sizes: np.ndarray) -> list[int]:
+        """Share out values of these sizes evenly, leaving as many as possible where they are."""
+        holders, loads, homes = self.client.who_has(futures), np.zeros(len(self)), []
+        for future, size in zip(futures, sizes, strict=True):
+            found = [at for at, own in enumerate(self.addresses) if own in holders[future.key]]
+            stays = found and loads[found[0]] + size / 2 <= sizes.sum() / len(self)
+            homes.append(found[0] if stays else int(loads.argmin()))
+            loads[homes[-1]] += size
+        return homes
+
+    def broadcast(self, future: Future) -> list[Future]:
+        """Return a copy for each worker, which passes it on to at most two others."""
+        copies = [self.submit(_same, future, worker=0)]
+        for worker in range(1, len(self)):
+            copies.append(self.submit(_same, copies[(worker - 1) // 2], worker=worker))
+        return copies
+
+    def reduce(
+        self, add: Callable[..., Any], futures: Sequence[Future], homes: Sequence[int]
+    ) -> Future:
+        """Add up values on worker 0. Each worker adds its own, and those of at most two others."""
+        held = self._by_home(futures, homes)
+        for worker in reversed(range(len(self))):
+            own = held[worker]
+            while len(own) > 1:
+                own = [*own[_FAN_IN:], self.submit(add, *own[:_FAN_IN], worker=worker)]
+            held[max(worker - 1, 0) // 2] += own if worker else []
+        return own[0]
+
+    def deal(
+        self,
+        pick: Callable[..., Any],
+        join: Callable[..., Any],
+        futures: Sequence[Future],
+        homes: Sequence[int],
+        n_hands: int,
+    ) -> list[Future]:
+        """Regroup rows into hands, the first for worker 0 and so on.
+
+        `pick(*values, hand=, n_hands=)` takes a hand's rows from the values of one worker, and
+        `join(*picks)` joins what all the workers picked.
+        """
+        held = [(at, own) for at, own in enumerate(self._by_home(futures, homes)) if own]
+        picks = [
+            [self.submit(pick, *own, worker=at, hand=hand, n_hands=n_hands) for at, own in held]
+            for hand in range(n_hands)
+        ]
+        return [self.submit(join, *own, worker=hand) for hand, own in enumerate(picks)]
+
+    def _by_home(self, futures: Sequence[Future], homes: Sequence[int]) -> list[list[Future]]:
+        held: list[list[Future]] = [[] for _ in self.addresses]
+        for future, home in zip(futures, homes, strict=True):
+            held[home].append(future)
+        return held
+
+
+def _same(value: Any) -> Any:
+    return value

@@ -1,11 +1,13 @@
-"""Merge several workers' steps, each weighted by its *lesson*: the growth of its AdaGrad sum.
+"""Merge the steps that several replicas took from the same start.
 
-Where each worker goes most of the way to a weight's best value, their mean step is right. Where
-each goes a short way, one machine would have gone as far as their sum. So a weight takes the mean
-at once and is *owed* the rest, which it gets over the next rounds, while later steps can still call
-it back. With equal lessons, this is Nesterov's momentum at `1 - 1 / n_workers`.
+Where each replica goes most of the way to a parameter's best value, their mean step is right. Where
+each goes a short way, one machine would have gone as far as their sum. So a parameter takes the
+mean at once. The rest of the sum goes into a momentum buffer and follows over the next rounds, while
+later steps can still call it back. For `n` equal replicas this is Nesterov's momentum at `1 - 1/n`
+(Chen and Huo, 2016).
 
-The debt is of the plain sum. A weighted one would lose the penalty of rows that teach little.
+The mean is weighted by each replica's increment of AdaGrad's accumulator. The sum is not, or it
+would lose the penalty of rows that teach little.
 """
 
 from typing import NamedTuple
@@ -15,90 +17,87 @@ from numpy import float32
 
 from .jit import inline, kernel
 from .optimisers import FACTOR_SUM, LINEAR_SUM, RESERVE, WEIGHT
+from .vectors import load, store, zeros
 
-_LEAST_LESSON = float32(1e-12)
+_LEAST_INCREMENT = float32(1e-12)
+_FOUR = (0, 0)  # the lanes of the narrowest row of factors
 
 
-class Means(NamedTuple):
-    """Sums on the way to the workers' mean step, with a row for each touched feature."""
-
-    n_workers: np.ndarray
-    records: np.ndarray  # the steps times their lessons, beside the lessons
+class Parameters(NamedTuple):
+    records: np.ndarray
     factors: np.ndarray
 
 
-class Debts(NamedTuple):
-    records: np.ndarray  # of the weight and the reserve
-    factors: np.ndarray
+@inline
+def _weigh(
+    record: np.ndarray, replicas: np.ndarray, places: np.ndarray, column: int, shares: np.ndarray
+) -> float32:
+    """Add the increments to an accumulator, and find the share of each.
+
+    One machine would have known them all, and so have taken shorter steps. Return by how much.
+    """
+    before, summed = record[column], float32(0)
+    for at in range(len(places)):
+        shares[at] = abs(replicas[places[at], column] - before) + _LEAST_INCREMENT
+        summed += shares[at]
+    for at in range(len(places)):
+        shares[at] /= summed
+    record[column] = before + summed
+    return np.sqrt((before + summed / float32(len(places))) / (before + summed))
 
 
 @kernel
-def add_steps(
-    features: np.ndarray,
+def merge_steps(
+    agreed: Parameters,
+    momenta: Parameters,
+    replicas: Parameters,
     slots: np.ndarray,
-    moved: np.ndarray,
-    moved_factors: np.ndarray,
-    means: Means,
-    debts: Debts,
+    places: np.ndarray,
+    release: float32,
+    found: np.ndarray,
+    shares: np.ndarray,
 ) -> None:
-    """Add one worker's steps to rows `slots` of the means and rows `features` of the debts."""
-    for at in range(len(slots)):
-        slot, feature = np.uint64(slots[at]), np.uint64(features[at])
-        lesson = abs(moved[at, LINEAR_SUM]) + _LEAST_LESSON
-        means.n_workers[slot] += 1
-        means.records[slot, LINEAR_SUM] += lesson
-        for column in (WEIGHT, RESERVE):
-            means.records[slot, column] += lesson * moved[at, column]
-            debts.records[feature, column] += moved[at, column]
-        lesson = abs(moved[at, FACTOR_SUM]) + _LEAST_LESSON
-        means.records[slot, FACTOR_SUM] += lesson
-        for column in range(moved_factors.shape[1]):
-            means.factors[slot, column] += lesson * moved_factors[at, column]
-            debts.factors[feature, column] += moved_factors[at, column]
+    """Move row `slots[i]` of `agreed` by the steps that led to rows `places[i]` of `replicas`.
 
+    A place of -1 stands for none. `release / n` of the momentum is taken. `found` and `shares` are
+    scratch, with an item for each replica.
+    """
+    length = agreed.factors.shape[1]
+    for position in range(len(slots)):
+        slot, n_found = slots[position], 0
+        record = agreed.records[slot]
+        for place in places[position]:
+            if place >= 0 and (
+                replicas.records[place, WEIGHT] != record[WEIGHT]
+                or replicas.records[place, LINEAR_SUM] != record[LINEAR_SUM]
+                or replicas.records[place, FACTOR_SUM] != record[FACTOR_SUM]
+            ):
+                found[n_found] = place
+                n_found += 1
+        if not n_found:
+            continue
+        moved, taken = found[:n_found], release / float32(n_found)
 
-class _Terms(NamedTuple):
-    """How one round treats a feature's weight, or its factors."""
+        kept, zeroed = _weigh(record, replicas.records, moved, LINEAR_SUM, shares), True
+        for column in range(RESERVE + 1):
+            mean = summed = float32(0)
+            for at in range(n_found):
+                step = replicas.records[moved[at], column] - record[column]
+                mean, summed = mean + shares[at] * step, summed + step
+                zeroed &= replicas.records[moved[at], WEIGHT] == 0
+            momentum = kept * (momenta.records[slot, column] + summed - mean)
+            record[column] += mean + taken * momentum
+            momenta.records[slot, column] = momentum - taken * momentum
+        if zeroed:  # by L1
+            record[WEIGHT] = momenta.records[slot, WEIGHT] = 0
 
-    per_lesson: float32
-    kept: float32  # the share of the debt that stands
-    paid: float32  # the share of that which is paid now
-
-
-@inline
-def _learn(means: Means, slot: int, records: np.ndarray, feature: int, column: int) -> _Terms:
-    """Add the lessons to one of a feature's sums."""
-    before, lessons = records[feature, column], means.records[slot, column]
-    records[feature, column], share = before + lessons, float32(1) / means.n_workers[slot]
-    # One machine would have known all the lessons, and so have taken shorter steps.
-    kept = np.sqrt((before + share * lessons) / (before + lessons))
-    return _Terms(float32(1) / lessons, kept, share)
-
-
-@inline
-def _step(start: float32, debt: float32, summed: float32, terms: _Terms) -> tuple[float32, float32]:
-    """Take the mean step and a share of the debt. Return the new value and the new debt."""
-    mean = terms.per_lesson * summed
-    debt = terms.kept * (debt - mean)
-    return start + mean + terms.paid * debt, debt - terms.paid * debt
-
-
-@kernel
-def take_steps(
-    features: np.ndarray, means: Means, debts: Debts, records: np.ndarray, factors: np.ndarray
-) -> None:
-    """Move row `features[i]` of the tables by row `i` of the means."""
-    for slot in range(len(features)):
-        at = np.uint64(features[slot])
-        weight, terms = records[at, WEIGHT], _learn(means, slot, records, at, LINEAR_SUM)
-        for column in (WEIGHT, RESERVE):
-            records[at, column], debts.records[at, column] = _step(
-                records[at, column], debts.records[at, column], means.records[slot, column], terms
-            )
-        if abs(weight + terms.per_lesson * means.records[slot, WEIGHT]) <= 1e-6 * abs(weight):
-            records[at, WEIGHT] = debts.records[at, WEIGHT] = 0  # L1 zeroed it on every worker
-        terms = _learn(means, slot, records, at, FACTOR_SUM)
-        for column in range(factors.shape[1]):
-            factors[at, column], debts.factors[at, column] = _step(
-                factors[at, column], debts.factors[at, column], means.factors[slot, column], terms
-            )
+        kept = _weigh(record, replicas.records, moved, FACTOR_SUM, shares)
+        for column in range(0, length, 4):
+            start = load(agreed.factors, slot * length + column, _FOUR)
+            means = sums = zeros(_FOUR)
+            for at in range(n_found):
+                steps = load(replicas.factors, moved[at] * length + column, _FOUR) - start
+                means, sums = means + shares[at] * steps, sums + steps
+            owed = kept * (load(momenta.factors, slot * length + column, _FOUR) + sums - means)
+            store(agreed.factors, slot * length + column, start + means + taken * owed)
+            store(momenta.factors, slot * length + column, owed - taken * owed)

@@ -12,7 +12,7 @@ from .._kernels.optimisers import WEIGHT
 from .._kernels.orders import shuffled
 from .._models.model import Model
 from .._threads import ThreadPool, one_blas_thread
-from .._training.steps import Sampler, Steps, Trainer
+from .._training.steps import PhasedTrainer, Sampler, Steps, Trainer
 from .progress import Progress
 
 
@@ -59,12 +59,17 @@ def run_pass(
     trainer: Trainer, order: np.ndarray, steps: Steps, anneals: bool, threads: ThreadPool
 ) -> float:
     """Learn from the units in `order`, and return their summed loss."""
-    summed, start = 0.0, 0
-    with one_blas_thread(), np.errstate(all="ignore"):
-        for share, rate_scale in constants.ANNEALING if anneals else [(1.0, 1.0)]:
-            if (end := round(share * len(order))) > start:
-                summed += trainer.run(order[start:end], steps.scaled(rate_scale), threads)
-            start = end
+    schedule = constants.ANNEALING if anneals else [(1.0, 1.0)]
+    phases = [(share, steps.scaled(rate_scale)) for share, rate_scale in schedule]
+    if isinstance(trainer, PhasedTrainer):
+        summed = trainer.run_phases(order, phases)
+    else:
+        summed, start = 0.0, 0
+        with one_blas_thread(), np.errstate(all="ignore"):
+            for share, own in phases:
+                if (end := round(share * len(order))) > start:
+                    summed += trainer.run(order[start:end], own, threads)
+                start = end
     check_finite(summed)
     return summed
 

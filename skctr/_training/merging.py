@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.merging import Debts, Means, add_steps, take_steps
+from .._kernels.old_merging import Debts, Means, add_steps, take_steps
 from .._kernels.optimisers import FACTOR_SUM
 from .._models.table import ParameterTable
 from .._models.term import DenseTerm

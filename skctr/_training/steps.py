@@ -1,7 +1,7 @@
 """How one pass moves the parameters."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -77,3 +77,11 @@ class Steps:
 class Trainer(Protocol):
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
         """Learn from the units in `order`, such as rows, and return their summed loss."""
+
+
+@runtime_checkable
+class PhasedTrainer(Trainer, Protocol):
+    """A trainer whose every call is costly, and which so takes a whole annealed pass at once."""
+
+    def run_phases(self, order: np.ndarray, phases: list[tuple[float, Steps]]) -> float:
+        """Like `run`, with the steps to take up to each share of the units."""

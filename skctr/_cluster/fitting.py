@@ -1,0 +1,95 @@
+"""The steps of a fit on a cluster: read, split, encode and solve, as on one machine."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from .._data.background import Background
+from .._data.novelty import SeenRows
+from .._encoding.encoding import Encoding
+from .._encoding.numbers import spaced
+from .._estimators.supervised import Supervised, monitor_of, specification_of, with_state
+from .._estimators.targets import Target
+from .agreement import Planning, agree_on_classes, agree_on_encoding, count_rows
+from .calls import Cluster
+from .dataset import ClusterDataset
+from .partitions import Partition, stack
+from .splitting import Part, split
+
+_REMEMBERED_ROWS = 10_000
+
+
+def _first_row(part: Part) -> Partition:
+    return part.given.take(np.arange(1))
+
+
+def _remember(
+    plan: tuple[Target, Encoding], sample: Planning, n_rows: int, seed: int
+) -> tuple[Background, SeenRows]:
+    """Return the samples of the rows that a fitted model keeps."""
+    log = sample[0].take(spaced(len(sample[0].y), _REMEMBERED_ROWS))
+    share, rows = len(log.y) / n_rows, plan[1].encode(log.X)
+    _, seen = SeenRows().observe(log, np.random.default_rng(seed))
+    background = Background().observe(rows, log.full_weights / share, log.offsets)
+    return background, replace(seen, share=seen.share * share)
+
+
+def _held_rows(part: Part, classes: np.ndarray | None) -> tuple[Partition, np.ndarray, Any]:
+    log = part.log._replace(X=None).take(np.flatnonzero(part.held))
+    return part.given.take(log.sources), log.y if classes is None else classes[log.y], log.weights
+
+
+def _scored_rows(cluster: Cluster, parts: list, classes: np.ndarray | None) -> tuple:
+    """Fetch the held rows as the user gave them, since `scoring` may be any function."""
+    given, y, weights = zip(*cluster.map(_held_rows, parts, classes=classes), strict=True)
+    if all(own is None for own in weights):
+        return stack(*given).X, np.concatenate(y), None
+    full = [
+        np.ones(len(rows)) if own is None else own for rows, own in zip(y, weights, strict=True)
+    ]
+    return stack(*given).X, np.concatenate(y), np.concatenate(full)
+
+
+def fit_on_cluster(
+    estimator: Supervised,
+    cluster: Cluster,
+    delayed: list[Any],
+    grouped: bool,
+    callback: Callable[..., object] | None,
+) -> Supervised:
+    """Return the fitted estimator, given the delayed `Partition`s."""
+    spec = specification_of(estimator)
+    rng = np.random.default_rng(check_random_state(estimator.random_state).randint(2**31 - 1))
+    seed = int(rng.integers(2**53))
+
+    partitions = cluster.client.compute(delayed, optimize_graph=False)
+    sizes, classes, spec = agree_on_classes(cluster, partitions, spec)
+    partitions = [own for own, size in zip(partitions, sizes, strict=True) if size]
+    parts, homes = split(cluster, partitions, sizes[sizes > 0], spec, classes, grouped, rng)
+    sizes = cluster.map(count_rows, parts)
+    parts, homes = ([own[at] for at in np.flatnonzero(sizes)] for own in (parts, homes))
+
+    plan, sample = agree_on_encoding(cluster, parts, homes, sum(sizes), spec, classes)
+    data = ClusterDataset(cluster, parts, homes, sum(sizes), plan, spec)
+    columns = cluster.submit(_first_row, parts[0])
+    remembered = cluster.submit(_remember, plan, sample, n_rows=sum(sizes), seed=seed)
+    state = spec.start(columns.result().X, data.encoding, data.target, seed, rng)
+    state.background, state.seen = remembered.result()
+    scores = data.validates and estimator.scoring is not None
+    monitor = monitor_of(
+        estimator, state, _scored_rows(cluster, parts, classes) if scores else None, callback
+    )
+    del (
+        partitions,
+        parts,
+        plan,
+        sample,
+        columns,
+        remembered,
+    )  # so that the workers can free the raw rows
+
+    state.models, state.history, state.n_epochs = spec.solver.fit(state.models, data, monitor, rng)
+    return with_state(estimator, state)

@@ -1,0 +1,77 @@
+"""The Dask actor that trains on one worker, and exchanges parameters with the others."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .hands import Hand, Pass, Replica
+from .shards import LAST_LEVEL, Piece, Shard
+
+
+class Member:
+    """The actor on one worker. Its methods are coroutines, so that none blocks the post."""
+
+    def __init__(self, hand: Hand, levels: np.ndarray, settings: "Parcel") -> None:
+        self.replica = Replica(hand, levels, **settings.content)
+        self.peers: list[Any] = []
+        self.inboxes: dict[str, dict[int, Any]] = {}
+
+    async def deliver(self, inbox: str, sender: int, message: Any) -> None:
+        self.inboxes.setdefault(inbox, {})[sender] = message
+
+    async def _send(self, inbox: str, messages: Sequence[Any]) -> None:
+        index = self.replica.index
+        await asyncio.gather(
+            *(
+                (self if at == index else peer).deliver(inbox, index, Parcel(message))
+                for at, (peer, message) in enumerate(zip(self.peers, messages, strict=True))
+            )
+        )
+
+    def _collect(self, inbox: str) -> list[Any]:
+        parcels = self.inboxes.pop(inbox)
+        return [parcels[sender].content for sender in sorted(parcels)]
+
+    async def connect(self, peers: list[Any]) -> None:
+        self.peers = peers
+        await self._send("subscriptions", self.replica.subscriptions)
+
+    async def begin(self, plan: Pass, values: "Parcel") -> None:
+        def prepare() -> list[list[Piece]]:
+            self.replica.begin(plan)
+            self.shard, self.level = Shard(values.content, self.subscriptions), LAST_LEVEL
+            return self.shard.pieces(LAST_LEVEL)
+
+        if "subscriptions" in self.inboxes:
+            self.subscriptions = self._collect("subscriptions")
+        await self._send("merged", await asyncio.to_thread(prepare))
+
+    async def learn(self, round_: int, level: int) -> float:
+        def work() -> tuple[float, list[list[Piece]]]:
+            self.replica.receive(self._collect("merged"), self.level)
+            return self.replica.learn(round_), self.replica.pieces(level)
+
+        loss, pieces = await asyncio.to_thread(work)
+        self.level = level
+        await self._send("learned", pieces)
+        return loss
+
+    async def merge(self) -> None:
+        await asyncio.to_thread(self.shard.merge, self._collect("learned"), self.level)
+        await self._send("merged", await asyncio.to_thread(self.shard.pieces, self.level))
+
+    async def finish(self) -> "Parcel":
+        await asyncio.to_thread(self.shard.merge, self._collect("learned"), self.level)
+        return Parcel((self.shard.values, self.replica.n_steps))
+
+    async def disconnect(self) -> None:
+        self.peers = []  # or the members would keep each other alive
+
+
+class Parcel:
+    """Keeps Dask from taking a message apart, which is slow and turns named tuples into lists."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content

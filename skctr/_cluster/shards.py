@@ -1,0 +1,140 @@
+"""The models cut into shards, each of which one worker merges.
+
+Of `n` shards, shard `s` has the features `s, s + n, ...` in its *slots* 0, 1, ..., and a slice of
+the dense terms. Every shard has the bias.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels.merging import Parameters, merge_steps
+from .._models.model import Model
+
+DENSE_STATE = "parameters", "statistics", "moments"
+LAST_LEVEL = 62  # at which every feature is due
+
+
+class Piece(NamedTuple):
+    """Some of one model's parameters in one shard."""
+
+    bias: np.ndarray
+    records: np.ndarray
+    factors: np.ndarray
+    dense: np.ndarray
+
+
+def _dense_arrays(model: Model) -> list[np.ndarray]:
+    return [getattr(term, name) for term in model.dense_terms for name in DENSE_STATE]
+
+
+def cut(models: list[Model], features: Sequence[np.ndarray]) -> list[list[Piece]]:
+    """Copy out the pieces with each shard's given features, by shard and then by model."""
+    pieces: list[list[Piece]] = [[] for _ in features]
+    for model in models:
+        table, flat = model.table, np.concatenate([np.float32([]), *_dense_arrays(model)], None)
+        for own, rows, dense in zip(
+            pieces, features, np.array_split(flat, len(pieces)), strict=True
+        ):
+            taken = (array.take(rows, 0) for array in (table.records, table.factors))
+            own.append(Piece(table.bias.copy(), *taken, dense))
+    return pieces
+
+
+def paste(models: list[Model], features: Sequence[np.ndarray], pieces: list[list[Piece]]) -> None:
+    """Undo `cut`."""
+    for model, own in zip(models, zip(*pieces, strict=True), strict=True):
+        table, flat = model.table, np.concatenate([piece.dense for piece in own])
+        for rows, piece in zip(features, own, strict=True):
+            table.records[rows], table.factors[rows] = piece.records, piece.factors
+        table.bias[:] = own[0].bias
+        for array in _dense_arrays(model):
+            array[:], flat = flat[: array.size].reshape(array.shape), flat[array.size :]
+
+
+class Subscription(NamedTuple):
+    """The slots of one shard that one replica trains, the most frequent first."""
+
+    ordered: np.ndarray
+    ends: np.ndarray  # of each level's slots
+
+    @classmethod
+    def to(cls, present: np.ndarray, levels: np.ndarray) -> "Subscription":
+        slots = np.flatnonzero(present).astype(np.int32)
+        ends = np.cumsum(np.bincount(levels[slots], minlength=LAST_LEVEL + 1))
+        return cls(slots[np.argsort(levels[slots], kind="stable")], ends)
+
+    def slots(self, level: int) -> np.ndarray:
+        return self.ordered[: self.ends[level]]
+
+
+class Shard:
+    """The agreed values of some parameters during one pass."""
+
+    def __init__(self, pieces: list[Piece], subscriptions: list[Subscription]) -> None:
+        self.subscriptions = subscriptions
+        self.values = [Piece(*(np.require(own, None, "CAW") for own in piece)) for piece in pieces]
+        self.momenta = [
+            Piece(*(np.zeros(own.shape, np.float32) for own in piece)) for piece in self.values
+        ]
+
+    def pieces(self, level: int) -> list[list[Piece]]:
+        """Return, for each replica and each model, the parameters that are due at this level."""
+        return [
+            [
+                Piece(bias.copy(), records.take(slots, 0), factors.take(slots, 0), dense.copy())
+                for bias, records, factors, dense in self.values
+            ]
+            for slots in (own.slots(level) for own in self.subscriptions)
+        ]
+
+    def merge(self, pieces: list[list[Piece]], level: int) -> None:
+        """Take in the replicas' parameters, laid out as `pieces` returns them."""
+        slots, places = _places([own.slots(level) for own in self.subscriptions])
+        release = LAST_RELEASE if level == LAST_LEVEL else 1
+        for value, momentum, own in zip(
+            self.values, self.momenta, zip(*pieces, strict=True), strict=True
+        ):
+            biases, records, factors, dense = zip(*own, strict=True)
+            replicas = Parameters(np.concatenate(records), np.concatenate(factors))
+            _merge(
+                Parameters(*value[1:3]),
+                Parameters(*momentum[1:3]),
+                replicas,
+                slots,
+                places,
+                release,
+            )
+            only = _places([np.zeros(1, np.int32)] * len(own))
+            tables = value.bias, momentum.bias, np.concatenate(biases)
+            _merge(*(Parameters(table, table[:, :0]) for table in tables), *only, release)
+            value.dense[:] = np.mean(dense, axis=0)
+
+
+LAST_RELEASE = 0
+
+
+def _places(slots: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct slots, and where each replica's copy of each is once they are stacked."""
+    size = max(own.max(initial=0) for own in slots) + 1
+    is_due = np.zeros(size, bool)
+    for own in slots:
+        is_due[own] = True
+    positions, due = np.cumsum(is_due) - 1, np.flatnonzero(is_due)
+    places, start = np.full((len(due), len(slots)), -1), 0
+    for replica, own in enumerate(slots):
+        places[positions[own], replica] = np.arange(start, start := start + len(own))
+    return due, places
+
+
+def _merge(
+    agreed: Parameters,
+    momenta: Parameters,
+    replicas: Parameters,
+    slots: np.ndarray,
+    places: np.ndarray,
+    release: float,
+) -> None:
+    scratch = np.empty(places.shape[1], np.int64), np.empty(places.shape[1], np.float32)
+    merge_steps(agreed, momenta, replicas, slots, places, np.float32(release), *scratch)

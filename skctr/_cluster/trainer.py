@@ -1,0 +1,175 @@
+"""Train on all the workers at once.
+
+Each worker has a replica of the models, and merges one shard of them. In a *round*, every replica
+learns from some of its rows and sends each shard its piece; the shards merge, and send the result
+back. These messages go from worker to worker, between Dask actors. The client only keeps time, and
+holds the models between passes. So a pass that loses a worker can start again.
+"""
+
+import time
+import weakref
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._models.model import Model
+from .._threads import ThreadPool
+from .._training.losses import Loss
+from .._training.steps import Steps
+from .calls import Cluster, Future
+from .hands import N_UNITS, Pass, hollow
+from .member import Member, Parcel
+from .shards import LAST_LEVEL, cut, paste
+
+ROUNDS_PER_WORKER = 4  # in an epoch. Momentum takes about one round a worker to deliver a step
+MIN_ROUND_ROWS, MAX_ROUND_ROWS = 200, 100_000  # of one worker
+MERGED_ROWS = 8  # a feature is merged once a worker has met it in about this many rows
+MAX_ATTEMPTS = 4
+_POLL_SECONDS, _NOTICE_SECONDS = 1.0, 5.0
+
+
+def rounds_per_epoch(n_rows: int, n_hands: int) -> int:
+    hand_rows = n_rows // n_hands
+    wanted = min(ROUNDS_PER_WORKER * n_hands, hand_rows // MIN_ROUND_ROWS)
+    return max(wanted, hand_rows // MAX_ROUND_ROWS, 1) if n_hands > 1 else 1
+
+
+def merge_levels(counts: tuple, n_hands: int) -> np.ndarray:
+    """Return for each feature the `k` such that `2^k` rounds hold enough of its rows to merge."""
+    by_feature, n_rows, _ = counts
+    per_round = by_feature / (n_hands * rounds_per_epoch(n_rows, n_hands))
+    return np.ceil(np.log2(MERGED_ROWS / (per_round + 1e-9))).clip(0).astype(np.uint8)
+
+
+class WorkerLost(Exception):
+    pass
+
+
+class Team:
+    """An actor for each hand. It is of no more use once one of them is lost."""
+
+    def __init__(self, cluster: Cluster, futures: list[Future]) -> None:
+        self.client, self.futures, self.addresses = cluster.client, futures, set()
+        self.members = self.client.gather(futures)
+        self.addresses = {own for found in self.client.who_has(futures).values() for own in found}
+        weakref.finalize(self, _disconnect, self.members)
+
+    def call(self, method: str, *arguments: Any) -> list[Any]:
+        return self.call_each(method, [arguments] * len(self.members))
+
+    def call_each(self, method: str, arguments: Iterable[tuple]) -> list[Any]:
+        try:
+            pairs = zip(self.members, arguments, strict=True)
+            replies = [getattr(member, method)(*own) for member, own in pairs]
+            return [self._wait(reply) for reply in replies]
+        except WorkerLost:
+            raise
+        except Exception:
+            # A loss shows as any of several errors, and the scheduler may hear of it later.
+            deadline = time.monotonic() + _NOTICE_SECONDS
+            while time.monotonic() < deadline:
+                self._check_workers()
+                time.sleep(0.1)
+            raise
+
+    def _wait(self, reply: Any) -> Any:
+        while not reply.done():  # a call that waits for a lost worker may never return
+            try:
+                return reply.result(_POLL_SECONDS)
+            except TimeoutError:
+                self._check_workers()
+        return reply.result()
+
+    def _check_workers(self) -> None:
+        if not self.addresses <= set(self.client.nthreads()):
+            raise WorkerLost
+
+
+def _disconnect(members: list[Any]) -> None:
+    for member in members:
+        with suppress(Exception):  # its worker, or the whole cluster, may be gone
+            member.disconnect()
+
+
+class ClusterTrainer:
+    def __init__(
+        self,
+        cluster: Cluster,
+        hands: list[Future],
+        levels: list[Future],
+        sizes: tuple[int, int],
+        models: list[Model],
+        loss: Loss,
+        n_threads: int,
+        rng: np.random.Generator,
+    ) -> None:
+        """`sizes` are the numbers of training rows and of held ones."""
+        self.cluster, self.hands, self.levels, self.sizes = cluster, hands, levels, sizes
+        self.models, self.loss, self.n_threads, self.rng = models, loss, n_threads, rng
+        self.team: Team | None = None
+
+    def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
+        return self.run_phases(order, [(1.0, steps)])
+
+    def run_phases(self, order: np.ndarray, phases: list[tuple[float, Steps]]) -> float:
+        n_hands, n_train = len(self.hands), self.sizes[0]
+        n_rows = np.take(self.sizes, order // N_UNITS).sum() / N_UNITS
+        n_rounds = max(round(rounds_per_epoch(n_train, n_hands) * n_rows / n_train), 1)
+        phases = [(share, _shared_batches(steps, n_hands)) for share, steps in phases]
+        n_steps = [[term.n_steps for term in model.dense_terms] for model in self.models]
+        plan = Pass(order, phases, n_rounds, int(self.rng.integers(2**53)), n_steps)
+        for _ in range(MAX_ATTEMPTS):
+            try:
+                return self._run(plan)
+            except WorkerLost:
+                self.team = None
+        raise RuntimeError(
+            f"Workers were lost {MAX_ATTEMPTS} times in one epoch. They may be short of memory: "
+            "each holds its rows, a copy of the model, and about two more copies in transit."
+        )
+
+    def _new_team(self) -> Team:
+        models, n_shards = list(map(hollow, self.models)), len(self.hands)
+        shared = {"models": models, "loss": self.loss, "n_threads": self.n_threads}
+        futures = [
+            self.cluster.start_actor(
+                Member,
+                hand,
+                levels,
+                Parcel({**shared, "index": at, "n_shards": n_shards}),
+                worker=at,
+            )
+            for at, (hand, levels) in enumerate(zip(self.hands, self.levels, strict=False))
+        ]
+        team = Team(self.cluster, futures)
+        team.call("connect", team.members)
+        return team
+
+    def _run(self, plan: Pass) -> float:
+        team = self.team = self.team or self._new_team()
+        n_shards, capacity = len(self.hands), len(self.models[0].table.records)
+        features = [np.arange(shard, capacity, n_shards) for shard in range(n_shards)]
+        team.call_each("begin", ((plan, Parcel(own)) for own in cut(self.models, features)))
+        summed = 0.0
+        for round_ in range(1, plan.n_rounds):
+            level = (round_ & -round_).bit_length() - 1  # how often 2 divides it
+            summed += sum(team.call("learn", round_ - 1, level))
+            team.call("merge")
+        summed += sum(team.call("learn", plan.n_rounds - 1, LAST_LEVEL))
+        pieces, n_steps = zip(*(parcel.content for parcel in team.call("finish")), strict=True)
+        paste(self.models, features, list(pieces))
+        for model, counts in zip(self.models, n_steps[0], strict=True):
+            for term, count in zip(model.dense_terms, counts, strict=True):
+                term.n_steps = count
+        return summed
+
+
+def _shared_batches(steps: Steps, n_hands: int) -> Steps:
+    """Let the workers share each mini-batch, so that a network takes as many steps as on one."""
+    if not (dense := steps.dense):
+        return steps
+    size = max(dense.batch_size // n_hands, min(dense.batch_size, 32))
+    return replace(steps, dense=replace(dense, batch_size=size))
