@@ -143,10 +143,10 @@ class DaskEstimator(MetaEstimatorMixin, BaseEstimator):
                 "without a batch solver."
             )
         partitions = _partitions(X, {"y": y, "weights": sample_weight, "groups": groups})
-        cluster = Cluster(self.client or distributed.get_client())
-        self.estimator_ = fit_on_cluster(
-            estimator, cluster, partitions, groups is not None, callback
-        )
+        with Cluster(self.client or distributed.get_client()) as cluster:
+            self.estimator_ = fit_on_cluster(
+                estimator, cluster, partitions, groups is not None, callback
+            )
         return self
 
     @property
@@ -163,9 +163,11 @@ class DaskEstimator(MetaEstimatorMixin, BaseEstimator):
             (0, len(classes)) if wide else 0, classes.dtype if method == "predict" else float
         )
         model = dask.delayed(self.estimator_, pure=False, traverse=False)
+        partitions = X.to_delayed()
+        if len(partitions) != X.npartitions:  # the optimiser has joined small files
+            partitions = X.to_delayed(optimize_graph=False)
         parts = [
-            dask.delayed(_predict, pure=False)(model, method, part, empty)
-            for part in X.to_delayed(optimize_graph=False)  # or Dask would regroup the partitions
+            dask.delayed(_predict, pure=False)(model, method, own, empty) for own in partitions
         ]
         shape = (np.nan, *empty.shape[1:])
         return arrays.concatenate([arrays.from_delayed(part, shape, empty.dtype) for part in parts])

@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -11,12 +13,18 @@ Future = Any
 _FAN_IN = 16  # of the values that one worker adds up at a time
 
 
-class Cluster:
-    """A client, and the workers that it had when a fit began. They are numbered from 0."""
+class Cluster(ExitStack):
+    """A client, and the workers that it had when a fit began. They are numbered from 0.
+
+    The end of the `with` block frees all that the fit left on the workers, even after an error.
+    """
 
     def __init__(self, client: Any) -> None:
+        super().__init__()
         client.wait_for_workers(1)
         self.client, self.addresses = client, sorted(client.nthreads())
+        self.futures: WeakSet[Future] = WeakSet()
+        self.callback(lambda: [future.release() for future in list(self.futures)])
 
     def __len__(self) -> int:
         return len(self.addresses)
@@ -36,17 +44,25 @@ class Cluster:
         place = {} if worker is None else {"workers": [self.addresses[worker]]}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(
+            future = self.client.submit(
                 partial(function, **named),
                 *futures,
                 pure=False,
                 allow_other_workers=bool(place),
                 **place,
             )
+        self.futures.add(future)
+        return future
+
+    def compute(self, delayed: list[Any]) -> list[Future]:
+        futures = self.client.compute(delayed, optimize_graph=False)
+        self.futures.update(futures)
+        return futures
 
     def start_actor(self, kind: type, *arguments: Any, worker: int) -> Future:
         place = {"workers": [self.addresses[worker]], "allow_other_workers": True}
-        return self.client.submit(kind, *arguments, actor=True, **place)
+        self.futures.add(future := self.client.submit(kind, *arguments, actor=True, **place))
+        return future
 
     def map(self, function: Callable[..., Any], futures: Sequence[Future], **named: Any) -> list:
         return self.client.gather([self.submit(function, future, **named) for future in futures])

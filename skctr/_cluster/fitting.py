@@ -65,7 +65,7 @@ def fit_on_cluster(
     rng = np.random.default_rng(check_random_state(estimator.random_state).randint(2**31 - 1))
     seed = int(rng.integers(2**53))
 
-    partitions = cluster.client.compute(delayed, optimize_graph=False)
+    partitions = cluster.compute(delayed)
     sizes, classes, spec = agree_on_classes(cluster, partitions, spec)
     partitions = [own for own, size in zip(partitions, sizes, strict=True) if size]
     parts, homes = split(cluster, partitions, sizes[sizes > 0], spec, classes, grouped, rng)

@@ -66,9 +66,6 @@ class Member:
         await asyncio.to_thread(self.shard.merge, self._collect("learned"), self.level)
         return Parcel((self.shard.values, self.replica.n_steps))
 
-    async def disconnect(self) -> None:
-        self.peers = []  # or the members would keep each other alive
-
 
 class Parcel:
     """Keeps Dask from taking a message apart, which is slow and turns named tuples into lists."""

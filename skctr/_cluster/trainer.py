@@ -7,9 +7,7 @@ holds the models between passes. So a pass that loses a worker can start again.
 """
 
 import time
-import weakref
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -52,10 +50,13 @@ class Team:
     """An actor for each hand. It is of no more use once one of them is lost."""
 
     def __init__(self, cluster: Cluster, futures: list[Future]) -> None:
-        self.client, self.futures, self.addresses = cluster.client, futures, set()
+        self.client, self.futures = cluster.client, futures
+        cluster.callback(self.dismiss)
         self.members = self.client.gather(futures)
         self.addresses = {own for found in self.client.who_has(futures).values() for own in found}
-        weakref.finalize(self, _disconnect, self.members)
+
+    def dismiss(self) -> None:
+        self.client.cancel(self.futures, force=True)  # or the members would keep each other alive
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
         return self.call_each(method, [arguments] * len(self.members))
@@ -86,12 +87,6 @@ class Team:
     def _check_workers(self) -> None:
         if not self.addresses <= set(self.client.nthreads()):
             raise WorkerLost
-
-
-def _disconnect(members: list[Any]) -> None:
-    for member in members:
-        with suppress(Exception):  # its worker, or the whole cluster, may be gone
-            member.disconnect()
 
 
 class ClusterTrainer:
@@ -125,6 +120,8 @@ class ClusterTrainer:
             try:
                 return self._run(plan)
             except WorkerLost:
+                if self.team:
+                    self.team.dismiss()
                 self.team = None
         raise RuntimeError(
             f"Workers were lost {MAX_ATTEMPTS} times in one epoch. They may be short of memory: "
@@ -144,12 +141,12 @@ class ClusterTrainer:
             )
             for at, (hand, levels) in enumerate(zip(self.hands, self.levels, strict=False))
         ]
-        team = Team(self.cluster, futures)
-        team.call("connect", team.members)
-        return team
+        return Team(self.cluster, futures)
 
     def _run(self, plan: Pass) -> float:
-        team = self.team = self.team or self._new_team()
+        if not (team := self.team):
+            team = self.team = self._new_team()
+            team.call("connect", team.members)
         n_shards, capacity = len(self.hands), len(self.models[0].table.records)
         features = [np.arange(shard, capacity, n_shards) for shard in range(n_shards)]
         team.call_each("begin", ((plan, Parcel(own)) for own in cut(self.models, features)))

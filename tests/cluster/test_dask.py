@@ -43,9 +43,9 @@ def large(monkeypatch):
     monkeypatch.setattr(splitting, "ONE_WORKER_ROWS", 100)
 
 
-def of_parts(parts):
+def of_parts(parts, **options):
     delayed = [dask.delayed(part, traverse=False, pure=False) for part in parts]
-    return dd.from_delayed(delayed, parts[0][:0], verify_meta=False)
+    return dd.from_delayed(delayed, parts[0][:0], **options)
 
 
 def partitioned(frame):
@@ -111,7 +111,7 @@ def test_the_cells_of_a_row_stay_together(rearrange, tmp_path):
     for arguments in (frame, "click"), (frame[["user", "site"]], frame["click"]):
         model = DaskEstimator(quick(LRClassifier)).fit(*arguments)
         assert roc_auc_score(rows["click"], model.decision_function(rows)) > 0.999
-    assert model.predict(frame).numblocks == (frame.npartitions,)
+    assert model.predict(frame[["user", "site"]]).numblocks == (frame.npartitions,)
 
 
 def test_cells_that_dask_turns_into_text_mean_what_they_did_in_pandas():
@@ -142,7 +142,8 @@ def test_partitions_may_differ_in_categories_and_dtypes():
     rows = pd.DataFrame({"ad": ads, "user": users, "click": ads > 100})
     parts = [rows[at : at + 1000].astype({"ad": "category"}) for at in (0, 1000, 2000)]
     parts[0] = parts[0].assign(user=np.nan)
-    encoder = DaskEstimator(quick(LRClassifier)).fit(of_parts(parts), "click").estimator_.encoder_
+    frame = of_parts(parts, verify_meta=False)
+    encoder = DaskEstimator(quick(LRClassifier)).fit(frame, "click").estimator_.encoder_
     assert encoder.encoding_.space.kinds == ["ids", "ids"]
     assert {f"user={user}" for user in users} < set(encoder.get_feature_names_out())
 
@@ -248,7 +249,7 @@ def test_losing_a_worker_changes_nothing_and_a_fit_leaves_nothing(client, monkey
     monkeypatch.setattr(trainer.Team, "call", call_and_kill)
     assert_array_equal(model.fit(frame, "click").estimator_.coef_, expected)
     assert calls.count("connect") == 2
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + 10
     while set(tasks) - earlier and time.monotonic() < deadline:
         time.sleep(0.1)
     assert set(tasks) <= earlier
