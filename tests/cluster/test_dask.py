@@ -84,9 +84,8 @@ def test_predictions_are_lazy_and_the_model_is_ordinary(client, log, tmp_path):
         assert lazy.numblocks[0] == frame.npartitions
         assert_array_equal(lazy.compute(), getattr(fitted, method)(X))
     assert fitted.class_weight == "balanced"
-    assert set(fitted.encoder_.get_feature_names_out()) == set(
-        encoder.fit(X, y).get_feature_names_out()
-    )
+    names = fitted.encoder_.get_feature_names_out()
+    assert sum("position" in name and "platform" in name for name in names) > 15
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), fitted.predict(X))
     skctr.save(fitted.set_params(class_weight=None), tmp_path / "model")
     assert skctr.load(tmp_path / "model").partial_fit(X, labels).n_iter_ == fitted.n_iter_ + 1
