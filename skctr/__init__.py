@@ -1,6 +1,6 @@
 """Click-through-rate models as scikit-learn estimators."""
 
-from . import datasets, io, metrics
+from . import datasets, export, inspection, io, metrics
 from ._encoding.encoder import FieldEncoder
 from ._encoding.words import WordHasher
 from ._estimators.ctr_boost import CTRBoostClassifier, CTRBoostRegressor
@@ -32,6 +32,8 @@ __all__ = [
     "WideDeepRegressor",
     "WordHasher",
     "datasets",
+    "export",
+    "inspection",
     "io",
     "load",
     "metrics",

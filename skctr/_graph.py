@@ -92,6 +92,10 @@ class Node:
         """A 0 keeps the length of that axis."""
         return self.apply("Reshape", np.array(shape, np.int64))
 
+    def flatten(self) -> "Node":
+        """Merge all the axes after the first."""
+        return self.apply("Flatten")
+
     def transpose(self, *axes: int) -> "Node":
         return self.apply("Transpose", perm=list(axes))
 
@@ -183,6 +187,7 @@ class Entries(NamedTuple):
     field: int
     features: Node | np.ndarray  # int64 (n_rows, width), or an array (width,) for every row
     values: Node | None  # float32 (n_rows, width), or None where all are 1
+    line: bool = False  # a quantity's straight line, beside its knots
 
 
 @dataclass(frozen=True)
@@ -195,6 +200,29 @@ class GraphRows:
 
     def of_fields(self, fields: Sequence[int]) -> "GraphRows":
         return replace(self, entries=[own for own in self.entries if own.field in fields])
+
+    def joined(self, field: int) -> Entries:
+        """Return a field's entries side by side, without a line that goes with knots."""
+        parts = [own for own in self.entries if own.field == field and not own.line]
+        if len(parts) == 1 and isinstance(parts[0].features, Node):
+            return parts[0]
+        features, values = [], []
+        for _, own, weights, _ in parts:
+            if isinstance(own, np.ndarray):
+                assert weights
+                own = weights.full_like(0, np.int64) + own
+            features.append(own)
+            values.append(weights or own.full_like(1, np.float32))
+        return Entries(field, concatenate(features, 1), concatenate(values, 1))
+
+    def strongest(self, field: int) -> Node:
+        """Return, as (n_rows, 1), the last feature of the largest size among `joined(field)`."""
+        _, features, values, _ = self.joined(field)
+        assert isinstance(features, Node)
+        if values is None:
+            return features.slice(-1, 2**62, axis=1)
+        places = values.apply("Abs").apply("ArgMax", dtype=np.int64, axis=1, select_last_index=1)
+        return features.apply("GatherElements", places, axis=1)
 
     def squared(self) -> "GraphRows":
         """Return the rows with `x_i^2` for values."""

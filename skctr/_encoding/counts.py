@@ -9,7 +9,7 @@ from numpy.dtypes import StringDType
 from .._kernels.keys import distinct
 from .cells import Cells, is_name
 
-LONGEST_LABEL = 200
+LONGEST_LABEL = 4096  # an ONNX graph matches ids by their whole text
 
 
 class ValueCounts(NamedTuple):

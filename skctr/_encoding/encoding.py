@@ -4,19 +4,21 @@ import copy
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from .._graph import Entries, Graph, GraphRows
 from .._kernels.rows import Rows, join
 from .._threads import ThreadPool
 from .._validation import require
 from .counts import Counts, count_values, merge_counts
-from .crosses import SAMPLE, all_cross_cells, choose_crosses, encode_cross
+from .crosses import SAMPLE, all_cross_cells, choose_crosses, cross_cells, encode_cross
 from .curve import SETTLED
 from .frames import FrameLayout
+from .graphs import Feed, cross_entries
 from .matrices import MatrixLayout
 from .numbers import Target, read_target
 from .settings import MOST_FEATURES, Settings
@@ -101,6 +103,12 @@ class Encoding:
             return rows
         cells = all_cross_cells(rows, self.space, self.vocabulary)
         return join([rows, *(encode_cross(at, own, self.vocabulary) for at, own in cells)])
+
+    def cross_features(self, field: int, members: np.ndarray) -> np.ndarray:
+        """Return a cross's feature, or `NOT_FOUND`, for each column of its members' features."""
+        offsets, fields = np.arange(members.shape[1] + 1), self.vocabulary.fields
+        rows = [Rows(offsets, features, None, fields) for features in members]
+        return self.vocabulary.find(field, cross_cells("", rows, self.vocabulary).keys)
 
     def encode_columns(self, X: Any, columns: list[int], chosen: np.ndarray | None = None) -> Rows:
         """Encode only some columns of conformed input, and perhaps only the chosen rows."""
@@ -300,6 +308,43 @@ class Encoding:
         fields = self.by_output(self.vocabulary.fields.astype(np.int64), fill=-1)
         self.layout.describe_inputs(range(self.n_columns), None, fields)
         return fields
+
+    def _exported(self, columns: list[int] | None) -> list[Any]:
+        if not isinstance(self.layout, FrameLayout):
+            raise ValueError(
+                "ONNX export needs a model that was fitted on raw columns, not features."
+            )
+        fields = self.layout.fields
+        return fields if columns is None else [fields[at] for at in self.fields_of(columns)]
+
+    def to_graph(self, graph: Graph, columns: list[int] | None = None) -> GraphRows:
+        """Write `encode`, or for some columns `encode_columns`, into an ONNX graph."""
+        rows = GraphRows(graph, [], self.vocabulary.fields)
+        for own in self._exported(columns):
+            try:
+                rows.entries.extend(own.to_graph(graph, self.vocabulary, self.column_names))
+            except ValueError as error:
+                raise ValueError(
+                    f"Column {own.name!r} cannot be exported: {error}. Drop it, or read it in "
+                    "another way with FieldEncoder(kinds=)."
+                ) from None
+        for at, cross in enumerate(
+            self.crosses if columns is None else (), len(self.layout.fields)
+        ):
+            members = [
+                rows.joined(member)
+                if self.layout.fields[member].multi_valued
+                else Entries(member, rows.strongest(member), None)
+                for member in cross
+            ]
+            rows.entries.append(cross_entries(at, members, rows, self.vocabulary))
+        return rows
+
+    def feed(self, X: Any, columns: list[int] | None = None) -> Feed:
+        """Return the inputs of that graph, from conformed rows."""
+        fields = self._exported(columns)
+        table = replace(X, names=self.column_names)
+        return {name: cells for own in fields for name, cells in own.feed(table).items()}
 
     def to_document(self, training_state: bool = True) -> dict[str, Any]:
         vocabulary = self.vocabulary.to_document()

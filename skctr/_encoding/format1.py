@@ -80,6 +80,7 @@ def _field(
         return field | {
             "n_buckets": buckets,
             "scale": old["scale"],
+            "weighted": kind == "list",  # it may have been
             "separator": "",
             "brackets": "[",
         }

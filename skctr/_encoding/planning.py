@@ -257,7 +257,9 @@ class Planner:
         field = List(**self._common("list", reason), rules=("subseconds",), separator=separator)
         weights = field.parse(self.sample).weights
         scale = 1.0 if weights is None else float(raw_scales(np.nanmean(weights**2)))
-        return replace(field, scale=scale, n_buckets=self.settings.n_buckets)
+        return replace(
+            field, scale=scale, weighted=weights is not None, n_buckets=self.settings.n_buckets
+        )
 
     def _text(self, reason: str) -> Text:
         n_spares = SHARED_SPARES if self.share_text else 1

@@ -17,6 +17,7 @@ from .counts import ValueCounts
 RESERVED = 2.0**800
 UNKNOWN = RESERVED
 _BY_FEATURE = ("keys", "groups", "fields", "counts", "labels")
+_LONGEST_SHOWN = 200  # characters of a label
 WAITING_SLOTS = 2**12, 2**22  # the least and the most
 
 
@@ -112,7 +113,7 @@ class Vocabulary:
     def spell(self, features: np.ndarray) -> list[str]:
         """Return each feature's value as text."""
         pairs = zip(self.keys[features].tolist(), self.labels[features].tolist(), strict=True)
-        return [label or _spell_key(key) for key, label in pairs]
+        return [label[:_LONGEST_SHOWN] or _spell_key(key) for key, label in pairs]
 
     def reserve(self, groups: list[int], keys: list[float], labels: list[str]) -> np.ndarray:
         """Append features that need no evidence, and return them."""

@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from .._graph import Node
 from .._kernels.optimisers import WEIGHT
 from .._validation import NONE, Rule, instance, one_of
 from .arguments import read_labels
@@ -21,6 +22,20 @@ class ClassPredictions(ClassifierMixin):
     _scores: Any
     _state: Any
     state_: Any
+
+    def _outputs_to_graph(self, scores: Node) -> None:
+        graph, loss = scores.graph, self.state_.target.loss
+        if loss.n_models == 1:
+            scores = scores + np.log(self.negative_rate)
+        if self.loss == "log_loss":
+            by_class = scores * np.array([-1, 1]) if loss.n_models == 1 else scores
+            graph.output(
+                "probabilities", loss.mean_to_graph(by_class), (loss.n_classes,), "By class."
+            )
+        scores, shape = (
+            (scores.reshape(-1), ()) if loss.n_models == 1 else (scores, (loss.n_models,))
+        )
+        graph.output("decision_function", scores, shape, "Each row's score.")
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return each row's score: the log odds, under the default loss.

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from .._data.log import Log
+from .._graph import Node
 from .._kernels.optimisers import WEIGHT
 from .._training.losses import SquaredError
 from .._validation import Rule, one_of
@@ -72,6 +73,13 @@ class Regressor(TargetPredictions, Supervised):
 
     def _outputs(self, scores: np.ndarray) -> np.ndarray:
         return self.state_.target.loss.predictions(scores)[0]
+
+    def _outputs_to_graph(self, scores: Node) -> None:
+        loss = self.state_.target.loss
+        predictions = loss.center + loss.scale * loss.mean_to_graph(scores)
+        scores.graph.output(
+            "predictions", predictions.reshape(-1), (), "Each row's expected target."
+        )
 
     @property
     def _score_unit(self) -> float:

@@ -17,14 +17,22 @@ _MAX_STORED_MEANS = 2**18
 
 @dataclass
 class Score:
-    """The user sees `origin + unit * scores(rows)`, plus any offset. Rows include the crosses."""
+    """The user sees `sign * (origin + unit * scores(rows) + offset)`. Rows include the crosses."""
 
     encoding: Encoding
     model: Model
+    background: Background
     read: Callable[[Any], tuple[Any, np.ndarray | None]]  # X for the encoding, and its offsets
     unit: float = 1.0
     origin: float = 0.0
-    offset_name: str | None = None
+    offset_name: str = ""
+    index: int = 0  # among the estimator's scores
+    sign: int = 1  # -1 for the first of two classes
+
+    @property
+    def only_row_terms(self) -> bool:
+        """Tell whether all that two fields do together is in the model's pairwise term."""
+        return not self.model.dense_terms and not self.encoding.space.crosses
 
     def scores(self, rows: Rows) -> np.ndarray:
         return self.model.scores(rows)

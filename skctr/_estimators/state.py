@@ -96,7 +96,7 @@ class SupervisedState(FittedState):
     def offset_name(self) -> str | None:
         if self.offset is None:
             return None
-        return self.column_names[self.offset] if self.column_names else "offset"
+        return self.column_names[self.offset] if self.column_names else f"x{self.offset}"
 
     def to_document(self, training_state: bool) -> Document:
         return super().to_document(training_state) | {

@@ -15,6 +15,7 @@ from .._data.repeats import resolve_repeats
 from .._data.split import HoldOut
 from .._documents import Document
 from .._encoding.table import read
+from .._graph import Graph, Node, concatenate
 from .._kernels.rows import join
 from .._memory import check_memory
 from .._models.model import Model
@@ -51,6 +52,10 @@ class Supervised(Estimator):
 
     def _outputs(self, scores: np.ndarray) -> np.ndarray:
         """Turn whole scores of shape (n_models, n_rows) into what the user sees."""
+        raise NotImplementedError
+
+    def _outputs_to_graph(self, scores: Node) -> None:
+        """Add the outputs to the graph of whole scores of shape (n_rows, n_models)."""
         raise NotImplementedError
 
     def _network_settings(self) -> NetworkSettings | None:
@@ -202,13 +207,24 @@ class Supervised(Estimator):
     def __skctr_scores__(self) -> list[Score]:
         state = self._state
         read = partial(split_offsets, state=state, owner=type(self).__name__)
-        unit, origin = state.target.loss.score_units
+        (unit, origin), name = state.target.loss.score_units, state.offset_name or ""
         origins = origin + state.target.scores(np.zeros((len(state.models), 1)), None)[:, 0]
         origins += np.log(getattr(self, "negative_rate", 1))
         return [
-            Score(state.encoding, model, read, unit, own, state.offset_name)
-            for model, own in zip(state.models, origins.tolist(), strict=True)
+            Score(state.encoding, model, state.background, read, unit, origins[at], name, at)
+            for at, model in enumerate(state.models)
         ]
+
+    def __skctr_graph__(self, graph: Graph) -> None:
+        state = self._state
+        rows = state.encoding.to_graph(graph)
+        scores = concatenate([model.to_graph(rows) for model in state.models], 1)
+        self._outputs_to_graph(state.target.scores_to_graph(scores, state.offset_name))
+
+    def __skctr_feed__(self, X: Any) -> dict[str, np.ndarray]:
+        state = self._state
+        X, offsets = split_offsets(X, state, type(self).__name__)
+        return state.encoding.feed(X) | ({} if offsets is None else {state.offset_name: offsets})
 
     def score_candidates(self, context: Any, candidates: Any) -> np.ndarray:
         """Score one request against many candidates, working out the shared columns once.

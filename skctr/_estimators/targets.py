@@ -13,6 +13,7 @@ from .._data.log import Log
 from .._data.weighting import Weighting
 from .._documents import Document
 from .._encoding.table import listed
+from .._graph import Node
 from .._kernels.rows import Rows
 from .._kernels.sweep import NO_OFFSETS
 from .._training.losses import Hinge, Logistic, Loss, Multinomial, Poisson, SquaredError
@@ -42,6 +43,14 @@ class Target:
         if self.weighting.class_factors:
             calibrated = calibrated + self.weighting.log_factors()
         return calibrated if offsets is None else calibrated + self.loss.offsets(offsets)
+
+    def scores_to_graph(self, calibrated: Node, offset_name: str | None) -> Node:
+        """Return `scores`, where a graph's are (n_rows, n_models)."""
+        scores = calibrated + np.ravel(self.weighting.log_factors())
+        if offset_name is None:
+            return scores
+        offsets = scores.graph.input(offset_name, float, (), "The offset, which is never missing.")
+        return scores + offsets.unsqueeze(1) * self.loss.offsets(np.ones(1))
 
     def to_document(self) -> Document:
         return {

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from .._encoding.space import NGRAM
-from ._subject import encoder_of, field_names, plain_rows
+from ._subject import encoder_of, field_names, plain_rows, reading
 
 
+@reading
 def column_summary(model: Any) -> pd.DataFrame:
     """Return how a fitted model or `FieldEncoder` reads each field, and why.
 
@@ -48,6 +49,7 @@ def column_summary(model: Any) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.Index(space.names, name="field"))
 
 
+@reading
 def unseen_shares(model: Any, X: Any) -> pd.Series:
     """Return, for each field, the share of the rows of `X` with a value that has no feature.
 

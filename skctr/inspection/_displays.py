@@ -148,12 +148,20 @@ class ExplanationDisplay(_Display):
     def plot(self, ax: Any = None, *, max_parts: int = 12) -> Self:
         """Draw the `max_parts` largest parts, and the sum of the others."""
         ax, explanation = self._axes(ax), self.explanation
-        linear, pairs, network = (
+        linear, pairs, network, trees = (
             part.iloc[self.row]
-            for part in (explanation.linear, explanation.pairs, explanation.network)
+            for part in (
+                explanation.linear,
+                explanation.pairs,
+                explanation.network,
+                explanation.trees,
+            )
         )
         parts = {
-            (field,): size + network.get(field, 0) + pairs.get((field, field), 0)
+            (field,): size
+            + network.get(field, 0)
+            + trees.get(field, 0)
+            + pairs.get((field, field), 0)
             for field, size in linear.items()
         }
         parts |= {fields: size for fields, size in pairs.items() if fields[0] != fields[1]}
@@ -169,6 +177,6 @@ class ExplanationDisplay(_Display):
         ax.set_yticks(range(len(sizes)), labels, **_PLAIN)
         ax.set_ylim(len(sizes) - 0.4, -0.6)
         ax.axvline(0, color="black", linewidth=0.8)
-        title = f"Score {explanation.bias + sum(sizes):.3g}, from a bias of {explanation.bias:.3g}"
+        title = f"Score {explanation.bias + sum(sizes):.3g}, from a mean of {explanation.bias:.3g}"
         ax.set(xlabel="Part of the score", title=title)
         return self

@@ -5,27 +5,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._encoding.space import FeatureSpace
 from .._encoding.table import Table, locate, objects
-from .._encoding.vocabulary import RESERVED, Vocabulary
-from .._estimators.dssm import DSSMRanker
-from ._subject import encoder_of, score_of
+from .._models.model import Model
+from .._models.pairs import PairTerm
+from ._subject import encoder_of, reading, score_of
 
 
 def _feature(model: Any, column: Any, value: Any) -> int:
-    encoder = encoder_of(model)
-    if not encoder._names:
+    encoding = encoder_of(model).encoding_
+    space, names = encoding.space, encoding.column_names
+    if "sparse" in space.kinds:
         raise TypeError("For a model of a sparse matrix, read the rows of factors_.")
-    (at,) = locate(encoder._names, [column], "column")
-    if encoder._all_fields()[encoder._fields_of([at])[0]].kind not in (
-        "ids",
-        "both",
-        "list",
-        "boolean",
-    ):
+    (field,), positions = (
+        encoding.locate_fields([column], "column"),
+        locate(names, [column], "column"),
+    )
+    if space.kinds[field] not in ("ids", "both", "list", "boolean"):
         raise ValueError(f"Column {column!r} is not read as ids.")
-    table = Table(encoder._names, [objects([value])] * len(encoder._names), 1, named=True)
-    features = encoder._encode_columns(table, [at]).features
-    features = features[~(encoder._vocabulary.keys[features] >= RESERVED)]  # NaN is a key too
+    table = Table(names, [objects([value])] * len(names), 1, named=True)
+    features = encoding.encode_columns(table, positions).features
+    features = features[space.is_level[features]]
     if len(features) != 1:
         raise ValueError(
             f"{value!r} has no vector in column {column!r}: it was unseen, or too rare."
@@ -33,61 +33,83 @@ def _feature(model: Any, column: Any, value: Any) -> int:
     return int(features[0])
 
 
-def _vectors(model: Any, feature: int, target: Any) -> np.ndarray:
-    if isinstance(model, DSSMRanker):
-        in_query = model.encoder_._vocabulary.fields[feature] in model.encoder_._fields_of(
-            model._sides[0]
-        )
-        weights = model._heads[0 if in_query else -1]
-    else:
-        weights = score_of(model, target).weights
-    if not weights.n_factors:
+def _holder(model: Any, feature: int, target: Any) -> tuple[Model, float]:
+    """Return the model with this feature's vector, and what gives it the user's units."""
+    if hasattr(model, "__skctr_tower__"):
+        return model.__skctr_tower__(feature), 1.0
+    score = score_of(model, target)
+    if not score.model.table.n_factors:
         raise TypeError("A linear model has no vectors.")
-    return weights.by_vector(weights.factors)
+    has_pairs = score.model.row_term.has_pairs
+    return score.model, (score.model.scale * score.unit) ** 0.5 if has_pairs else 1.0
 
 
-def _effects(table: np.ndarray, vocabulary: Vocabulary, peers: np.ndarray) -> np.ndarray:
+def _effects(
+    term: PairTerm, vectors: np.ndarray, space: FeatureSpace, peers: np.ndarray
+) -> np.ndarray:
     """Stretch one field's vectors by its partners', so that unused directions vanish."""
-    field, stretched = vocabulary.fields[peers[0]], []
-    field_aware = table.shape[1] > 1
-    for slot in range(table.shape[1]):
-        partners = np.flatnonzero(
-            (vocabulary.fields == slot) if field_aware else (vocabulary.fields != field)
-        )
-        vectors = table[partners, field if field_aware else 0]
-        sizes, directions = np.linalg.eigh((vectors.T * vocabulary.counts[partners]) @ vectors)
-        stretched.append(table[peers, slot] @ directions * np.sqrt(sizes.clip(0)))
+    field, slots, stretched = space.fields[peers[:1]], term.slots(space.fields), []
+    for slot in range(vectors.shape[1]):
+        partners = np.flatnonzero((slots == slot) & (space.fields != field))
+        theirs = vectors[partners, term.slots(field)]
+        sizes, directions = np.linalg.eigh((theirs.T * space.counts[partners]) @ theirs)
+        stretched.append(vectors[peers, slot] @ directions * np.sqrt(sizes.clip(0)))
     return np.hstack(stretched)
 
 
+@reading
 def embedding(model: Any, column: Any, value: Any, *, target: Any = None) -> np.ndarray:
-    """Return the vector of one id. For FFM it has a row for each field that the id meets."""
+    """Return the vector of one id.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted model with factors.
+    column : str or int
+    value : object
+        An id that the column held in training.
+    target : label, default=None
+        The class whose vector to return. Needed where there are more than two.
+
+    Returns
+    -------
+    ndarray of shape (n_factors,), or for a field-aware model (n_fields, n_factors)
+    """
     feature = _feature(model, column, value)
-    vectors = _vectors(model, feature, target)[feature] * model._factor_unit
-    return vectors if model._block == "ffm" else vectors[0]
+    holder, unit = _holder(model, feature, target)
+    vectors = holder.table.vectors[feature] * unit
+    return vectors if holder.row_term.works_by_field else vectors[0]
 
 
+@reading
 def nearest_neighbors(
     model: Any, column: Any, value: Any, n: int = 10, *, target: Any = None
 ) -> pd.Series:
-    """Return the `n` other ids of the column that are nearest to this one, with their cosines.
+    """Return the other ids of a column that are nearest to this one.
 
-    The vectors are centred. For FM, FFM and DeepFM they are compared by their effects on the
-    other columns' ids.
+    The vectors are centred. In a model with a pairwise term, they are compared by their effects on
+    the other columns' ids.
+
+    Parameters
+    ----------
+    model, column, value, target
+        As for `embedding`.
+    n : int, default=10
+        How many ids to return.
+
+    Returns
+    -------
+    Series
+        The cosine of each, largest first.
     """
-    feature, vocabulary = _feature(model, column, value), encoder_of(model)._vocabulary
-    peers = np.flatnonzero(
-        (vocabulary.fields == vocabulary.fields[feature]) & ~(vocabulary.keys >= RESERVED)
-    )
-    table = _vectors(model, feature, target)
-    vectors = table[peers] if model._block == "linear" else _effects(table, vocabulary, peers)
-    vectors = vectors.reshape(len(peers), -1)
+    feature, encoding = _feature(model, column, value), encoder_of(model).encoding_
+    space, (holder, _) = encoding.space, _holder(model, feature, target)
+    peers = np.flatnonzero((space.fields == space.fields[feature]) & space.is_level)
+    term, table = holder.row_term, holder.table.vectors
+    vectors = _effects(term, table, space, peers) if isinstance(term, PairTerm) else table[peers, 0]
     vectors -= vectors.mean(axis=0)  # what they all share says nothing about likeness
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-30
     cosines = (vectors @ vectors[np.searchsorted(peers, feature)])[peers != feature]
     best = np.argsort(-cosines, kind="stable")[:n]
-    return pd.Series(
-        cosines[best],
-        pd.Index(vocabulary.spell(peers[peers != feature][best]), name=column),
-        name="cosine",
-    )
+    index = pd.Index(encoding.spell(peers[peers != feature][best]), name=column)
+    return pd.Series(cosines[best], index, name="cosine")

@@ -1,67 +1,127 @@
 """Each row's score as a sum of named parts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._training.weights import check_size
-from ._subject import encoder_of, plain_rows, score_of
-from ._terms import blocks_of, linear_terms, network_terms, pair_terms
+from .._data.background import Background
+from .._encoding.table import Table
+from .._memory import check_memory
+from .._validation import import_extra
+from ._subject import reading, score_of
 
 
 @dataclass
 class Explanation:
-    """Scores as `bias + linear + pairs + network`. Each frame has a row for each row of `X`.
+    """Scores as `bias + linear + pairs + network + trees`, with a row for each row of `X`.
+
+    Every part averages zero over the training rows, so it says how this row differs from them.
 
     Attributes
     ----------
     bias : float
-        The score of a row with no features.
+        The mean score of the training rows.
     linear : DataFrame
-        A column for each field, crosses included.
+        A column for each field, crosses included, and a last one for any offset.
     pairs : DataFrame
-        A column for each pair of fields, named by a tuple. A field that holds several features,
-        such as a list or a binned number, also pairs with itself. No columns for LR and Wide&Deep.
-    network : DataFrame
-        Each field's share of the network's output. No columns for the shallow models.
+        A column for each pair of fields, named by a tuple. A field's pair with itself holds what
+        it does to the pairwise term while the other fields are at their means. Models without a
+        pairwise term have no columns here.
+    network, trees : DataFrame
+        Each field's share of a network's or of boosted trees' output, in models that have them.
     """
 
     bias: float
     linear: pd.DataFrame
     pairs: pd.DataFrame
     network: pd.DataFrame
+    trees: pd.DataFrame
+    _crosses: dict[int, list[int]] = field(default_factory=dict, repr=False)  # fields of each
+    _cells: dict[str, Any] = field(default_factory=dict, repr=False)  # the raw columns
 
     @property
     def by_field(self) -> pd.DataFrame:
         """All of a field's parts, with half of each pair that it is in."""
-        halves = np.zeros((self.pairs.shape[1], self.linear.shape[1]), np.float32)
+        names, summed = self.linear.columns, self.linear.to_numpy(copy=True)
+        halves = np.zeros((self.pairs.shape[1], len(names)), np.float32)
         for level in range(2):
-            fields = self.linear.columns.get_indexer(self.pairs.columns.get_level_values(level))
+            fields = names.get_indexer_for(self.pairs.columns.get_level_values(level))
             halves[np.arange(len(halves)), fields] += 0.5
-        network = self.network.to_numpy() if self.network.shape[1] else 0
-        return self.linear + self.pairs.to_numpy() @ halves + network
+        summed += self.pairs.to_numpy() @ halves
+        for shares in self.network, self.trees:
+            summed[:, : shares.shape[1]] += shares.to_numpy()
+        return pd.DataFrame(summed, self.linear.index, names)
+
+    @property
+    def by_column(self) -> pd.DataFrame:
+        """`by_field` with each cross shared equally among its columns. These are SHAP's values."""
+        by_field = self.by_field
+        parts = by_field.to_numpy(copy=True)
+        for cross, members in self._crosses.items():
+            parts[:, members] += parts[:, [cross]] / len(members)
+        kept = np.delete(np.arange(parts.shape[1]), list(self._crosses))
+        return pd.DataFrame(parts[:, kept], by_field.index, by_field.columns[kept])
 
     @property
     def score(self) -> pd.Series:
         """The sum of the parts."""
         return self.bias + self.by_field.astype(float).sum(axis=1)
 
+    def to_shap(self) -> Any:
+        """Return `by_column` as a `shap.Explanation`, for the plots of the `shap` package."""
+        parts = self.by_column
+        data = np.full(parts.shape, "", object)
+        for at, name in enumerate(parts.columns):
+            if name in self._cells:
+                data[:, at] = _shown(self._cells[name])
+        return import_extra("shap", "shap").Explanation(
+            parts.to_numpy(float), np.full(len(parts), self.bias), data, feature_names=list(parts)
+        )
 
-def explain(model: Any, X: Any, *, target: Any = None) -> Explanation:
-    """Split each row's score by field and by pair of fields.
 
-    The parts sum to `decision_function`, or to `predict` for a regressor or a ranker. The linear
-    and the pairwise parts are exact. A network's output is shared out by DeepLIFT's rescale rule.
+def _shown(column: Any) -> list[Any]:
+    """Return a column as floats if it holds numbers, and otherwise as text."""
+    as_list = getattr(column, "to_pylist", getattr(column, "to_list", None))
+    cells = as_list() if as_list else list(column)
+    gaps = [pd.api.types.is_scalar(cell) and pd.isna(cell) for cell in cells]
+    pairs = list(zip(cells, gaps, strict=True))
+    if all(gap or (isinstance(cell, Real) and abs(cell) < 2**53) for cell, gap in pairs):
+        return [np.nan if gap else float(cell) for cell, gap in pairs]
+    return ["<missing>" if gap else str(cell) for cell, gap in pairs]
+
+
+@reading
+def explain(model: Any, X: Any, *, target: Any = None, background: Any = None) -> Explanation:
+    """Split each row's score by field and by pair of fields, as SHAP does.
+
+    The parts sum to `decision_function`, or to `predict` for a ranker or a regressor. Under the
+    Poisson and the log loss, a regressor's parts sum to the log and the log odds of `predict`.
 
     Parameters
     ----------
     model : estimator
         Any fitted model but `DSSMRanker`.
     X : DataFrame, array or sparse matrix
+        The rows to explain.
     target : label, default=None
         The class whose score to explain. Needed where there are more than two.
+    background : DataFrame, array or sparse matrix, default=None
+        The rows to compare with. By default they are the model's sample of its training rows.
+
+    Returns
+    -------
+    Explanation
+
+    See Also
+    --------
+    field_importances : How much each field matters over many rows.
+
+    References
+    ----------
+    Lundberg and Lee, "A unified approach to interpreting model predictions", 2017.
 
     Examples
     --------
@@ -73,30 +133,34 @@ def explain(model: Any, X: Any, *, target: Any = None) -> Explanation:
     >>> np.allclose(explain(model, X).score, model.decision_function(X), atol=1e-5)
     True
     """
-    (weights, bias, scale), encoder = score_of(model, target), encoder_of(model)
-    rows, names = encoder._with_crosses(plain_rows(model, X)), pd.Index(encoder.field_names_)
-    left, right = np.triu_indices(0 if weights.block == "linear" else len(names))
-    columns = [
-        names,
-        pd.MultiIndex.from_arrays([names[left], names[right]]),
-        names[: len(names) * bool(weights.network)],
-    ]
-    check_size(
-        rows.n_rows * sum(map(len, columns)), "Explain fewer rows at a time.", "This explanation"
-    )
-    linear, pairs, network = parts = [
-        np.empty((rows.n_rows, len(own)), np.float32) for own in columns
-    ]
-    empty_row = 0.0
-    for place, block in blocks_of(rows, weights):
-        linear[place] = scale * linear_terms(weights, block)
-        if len(left):
-            pairs[place] = scale * pair_terms(weights, block)[:, left, right]
-        if weights.network:
-            empty_row, shares = network_terms(weights, block)
-            network[place] = scale * shares
-    index = X.index if isinstance(X, pd.DataFrame) else None
-    frames = (
-        pd.DataFrame(part, index, own, copy=False) for part, own in zip(parts, columns, strict=True)
-    )
-    return Explanation(bias + scale * empty_row, *frames)
+    score, index = score_of(model, target), X.index if isinstance(X, pd.DataFrame) else None
+    encoding, (X, offsets), centre = score.encoding, score.read(X), score.background
+    if background is not None:
+        background, its_offsets = score.read(background)
+        centre = Background.of(encoding.encode(background), its_offsets)
+    space, rows, names = encoding.space, encoding.encode(X), pd.Index(encoding.space.names)
+    left, right = np.triu_indices(len(names) * score.model.row_term.has_pairs)
+    n_bytes = 4 * rows.n_rows * (len(left) + 2 * len(names))
+    check_memory(n_bytes, "Explain fewer rows at a time.", "This explanation")
+
+    means = centre.means[score.index] if centre.means else score.mean_parts(centre)
+    unit, reference = score.sign * score.unit, score.rows_of(centre.mean())
+    labels = {"pairs": pd.MultiIndex.from_arrays([names[left], names[right]])}
+    labels |= {
+        kind: names[: len(names) * (kind in means)] for kind in ("linear", "network", "trees")
+    }
+    arrays = {kind: np.empty((rows.n_rows, len(own)), np.float32) for kind, own in labels.items()}
+    for place, block in score.blocks(rows):
+        for kind, parts in score.parts(block, reference).items():
+            parts = unit * (parts - means[kind])
+            arrays[kind][place] = parts[:, left, right] if kind == "pairs" else parts
+    frames = {kind: pd.DataFrame(arrays[kind], index, labels[kind], copy=False) for kind in labels}
+
+    bias = score.sign * score.origin + unit * means["score"].item()
+    cells = dict(zip(encoding.column_names, X.columns, strict=True)) if isinstance(X, Table) else {}
+    if offsets is not None:
+        mean_offset, cells[score.offset_name] = centre.shares @ centre.offsets, offsets
+        frames["linear"][score.offset_name] = score.sign * (offsets - mean_offset)
+        bias += score.sign * mean_offset
+    crosses = dict(enumerate(space.crosses, space.n_plain_fields))
+    return Explanation(float(bias), **frames, _crosses=crosses, _cells=cells)

@@ -12,16 +12,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._encoding.crosses import cross_cells
-from .._encoding.encoder import FieldEncoder
+from .._encoding.space import FeatureSpace
+from .._estimators.score import Score
 from .._kernels.keys import NOT_FOUND
-from .._kernels.optimisers import WEIGHT
 from .._kernels.rows import Rows, join, keep_fields, take
-from .._training.weights import Weights
-from ._subject import encoder_of, field_names, plain_rows, score_of
-from ._terms import blocks_of, field_vectors, products
+from .._models.pairs import PairTerm
+from ._subject import field_names, plain_rows, reading, score_of
 
 _ENTRY_BUDGET = 5e7  # bounds the rows that are scored again and again
+_PRESENT = 0.25  # the least value at which a row counts as holding a feature
 
 
 def _sample(model: Any, X: Any, n_passes: int) -> tuple[Rows, np.ndarray]:
@@ -34,136 +33,159 @@ def _sample(model: Any, X: Any, n_passes: int) -> tuple[Rows, np.ndarray]:
     return take(rows, order), np.roll(np.arange(rows.n_rows), 1)
 
 
-def _borrowing(
-    encoder: FieldEncoder, weights: Weights, rows: Rows, lenders: np.ndarray
-) -> Callable[..., np.ndarray]:
+def _borrowing(score: Score, rows: Rows, lenders: np.ndarray) -> Callable[..., np.ndarray]:
     """Return a function that scores the rows with the given fields taken from their lenders."""
 
     def scores(*fields: int) -> np.ndarray:
-        borrowed = np.isin(np.arange(weights.n_fields), fields)
+        borrowed = np.isin(np.arange(score.encoding.space.n_fields), fields)
         parts = [keep_fields(rows, ~borrowed), keep_fields(rows, borrowed)]
-        return weights.scores(
-            encoder._with_crosses(join(parts, [np.arange(rows.n_rows), lenders]))
-        ).astype(float)
+        mixed = join(parts, [np.arange(rows.n_rows), lenders])
+        return score.unit * score.scores(score.encoding.add_crosses(mixed))
 
     return scores
 
 
+@reading
 def field_importances(model: Any, X: Any, *, target: Any = None) -> pd.Series:
-    """Return the standard deviation that each field causes in the score, largest first.
+    """Return the standard deviation that each field causes in the score, with its interactions.
 
-    It includes the field's interactions, and is measured on up to 20,000 rows of `X`. It needs no
-    `y`: for the effect on a loss, use scikit-learn's `permutation_importance`.
+    Parameters
+    ----------
+    model : estimator
+        Any fitted model but `DSSMRanker`.
+    X : DataFrame, array or sparse matrix
+        Up to 20,000 of its rows are used.
+    target : label, default=None
+        The class whose score to measure. Needed where there are more than two.
+
+    Returns
+    -------
+    Series
+        Largest first.
+
+    See Also
+    --------
+    sklearn.inspection.permutation_importance : The effect on a loss, which needs `y`.
     """
-    (weights, _, scale), names = score_of(model, target), field_names(model)
-    scores = _borrowing(encoder_of(model), weights, *_sample(model, X, len(names)))
+    score, names = score_of(model, target), field_names(model)
+    scores = _borrowing(score, *_sample(model, X, len(names)))
     own = scores()
-    spreads = [np.sqrt(np.mean((scores(field) - own) ** 2) / 2) for field in range(len(names))]
-    return pd.Series(abs(scale) * np.array(spreads), names, name="importance").sort_values(
-        ascending=False
-    )
+    deviations = [np.sqrt(np.mean((scores(at) - own) ** 2) / 2) for at in range(len(names))]
+    return pd.Series(deviations, names, name="importance").sort_values(ascending=False)
 
 
+@reading
 def interaction_strengths(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
-    """Return a symmetric table of what each two fields do together beyond their separate effects.
+    """Return what each two fields do together beyond their separate effects.
 
-    Each figure is a standard deviation of the score. It covers crosses and the network too, for
-    which it uses fewer rows the more fields there are.
+    It covers crosses, networks and trees too. For those it uses fewer rows the more fields there are.
+
+    Parameters
+    ----------
+    model, X, target
+        As for `field_importances`.
+
+    Returns
+    -------
+    DataFrame of shape (n_fields, n_fields)
+        Standard deviations of the score. It is symmetric.
     """
-    (weights, _, scale), names, encoder = (
-        score_of(model, target),
-        field_names(model),
-        encoder_of(model),
-    )
-    squares = np.zeros((len(names), len(names)))
-    if weights.network or encoder._crosses:
-        rows, lenders = _sample(model, X, len(names) ** 2)
-        scores = _borrowing(encoder, weights, rows, lenders)
+    score, names = score_of(model, target), field_names(model)
+    squares, table, term = np.zeros((len(names),) * 2), score.model.table, score.model.row_term
+    rows, lenders = _sample(model, X, len(names) ** (1 if score.only_row_terms else 2))
+    if not score.only_row_terms:
+        scores = _borrowing(score, rows, lenders)
         own, singly = scores(), [scores(field) for field in range(len(names))]
         for left, right in combinations(range(len(names)), 2):
             together = scores(left, right) - singly[left] - singly[right] + own
             squares[left, right] = squares[right, left] = together @ together
-    else:
-        rows, lenders = _sample(model, X, len(names))
-        for place, block in blocks_of(rows, weights) if weights.n_factors else ():
-            changes = field_vectors(weights, take(rows, lenders[place])) - field_vectors(
-                weights, block
-            )
-            squares += (products(changes) ** 2).sum(axis=0)
-        np.fill_diagonal(squares, 0)
-    return pd.DataFrame(abs(scale) * np.sqrt(squares / rows.n_rows) / 2, names, names)
+    elif isinstance(term, PairTerm):
+        for place, block in score.blocks(rows):
+            changes = table.field_vectors(take(rows, lenders[place])) - table.field_vectors(block)
+            squares += (term.products(changes, changes) ** 2).sum(axis=0)
+        squares *= (score.unit * score.model.scale) ** 2 * (1 - np.eye(len(names)))
+    return pd.DataFrame(np.sqrt(squares / rows.n_rows) / 2, names, names)
 
 
-def _pair_effects(weights: Weights, rows: Rows, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Return the inner product of two features' vectors, each less its field's mean."""
-    if weights.block == "linear":
-        return np.zeros(len(left))
-    totals = np.bincount(rows.features, rows.full_values, rows.n_features)
-    members = sparse.csr_matrix(
-        (totals, (rows.fields, np.arange(rows.n_features))),
-        (weights.n_fields, len(weights.factors)),
-    )
-    means = weights.by_vector(
-        members
-        @ weights.factors
-        / np.maximum(np.bincount(rows.fields, np.abs(totals), weights.n_fields), 1e-9)[:, None]
-    )
-    vectors = weights.by_vector(weights.factors)
+def _as_values(space: FeatureSpace, rows: Rows) -> tuple[Any, Any]:
+    """Return how much of each value each row holds, and the entries that stand for each value.
 
-    def centred(features: np.ndarray, partners: np.ndarray) -> np.ndarray:
-        which = rows.fields[partners] if weights.block == "ffm" else 0
-        return vectors[features, which] - means[rows.fields[features], which]
-
-    return np.einsum("ij,ij->i", centred(left, right), centred(right, left))
+    A value is a feature, except that a knot stands for its number, which also sets the line.
+    """
+    shares, entries = np.ones(space.n_features), sparse.eye(space.n_features, format="csr")
+    for curve in (field.curve for field in space.layout.fields if len(field.curve.knots)):
+        knots = curve.features[: len(curve.knots)]
+        shares[knots], own = 1 / curve.bend, np.full(len(knots), curve.bend - 1)
+        entries += sparse.csr_matrix((own, (knots, knots)), entries.shape)
+        if curve.line.slope:
+            shares[curve.line_feature], line = 0, np.full(len(knots), curve.line_feature)
+            entries += sparse.csr_matrix((curve.line(curve.knots), (knots, line)), entries.shape)
+    values = rows.full_values * shares[rows.features]
+    return sparse.csr_matrix(
+        (values, rows.features, rows.offsets), (rows.n_rows, len(shares))
+    ), entries
 
 
-def _cross_effects(
-    encoder: FieldEncoder, weights: Weights, left: np.ndarray, right: np.ndarray
-) -> np.ndarray:
-    effects, vocabulary = np.zeros(len(left)), encoder._vocabulary
-    for cross in (cross for cross in encoder._crosses if len(cross.sources) == 2):
-        for pair in (left, right), (right, left):
-            chosen = np.flatnonzero(
-                (cross.sources == vocabulary.fields[np.array(pair)].T).all(axis=1)
-            )
-            if len(chosen):
-                members = [
-                    Rows(np.arange(len(chosen) + 1), own[chosen], None, vocabulary.fields)
-                    for own in pair
-                ]
-                features = vocabulary.find(
-                    cross.group, cross_cells(cross.name, members, vocabulary).keys
-                )
-                effects[chosen[features != NOT_FOUND]] += weights.records[
-                    features[features != NOT_FOUND], WEIGHT
-                ]
+def _pair_effects(score: Score, held: Any, entries: Any, pair: np.ndarray) -> np.ndarray:
+    """Return the inner product of two values' vectors, each less its field's mean."""
+    table, term, fields = score.model.table, score.model.row_term, score.encoding.space.fields
+    if not isinstance(term, PairTerm):
+        return np.zeros(pair.shape[1])
+    factors, totals = table.factors[: len(fields)], np.asarray(held.sum(axis=0))[0]
+    shares = totals / np.maximum(np.bincount(fields, np.abs(totals))[fields], 1e-9)
+    members = sparse.csr_matrix((shares, (fields, np.arange(len(fields)))))
+    means = table.by_vector((members @ entries).astype(np.float32) @ factors)
+    used, places = np.unique(pair.ravel(), return_inverse=True)
+    centred = table.by_vector(entries[used].astype(np.float32) @ factors) - means[fields[used]]
+    left, right = centred[places.reshape(pair.shape), term.slots(fields[pair[::-1]])]
+    return np.einsum("ij,ij->i", left, right)
+
+
+def _cross_effects(score: Score, pair: np.ndarray) -> np.ndarray:
+    effects, space = np.zeros(pair.shape[1]), score.encoding.space
+    for field, cross in enumerate(space.crosses, space.n_plain_fields):
+        for members in (pair, pair[::-1]) if len(cross) == 2 else ():
+            if len(chosen := np.flatnonzero((cross == space.fields[members].T).all(axis=1))):
+                features = score.encoding.cross_features(field, members[:, chosen])
+                found = features != NOT_FOUND
+                effects[chosen[found]] += score.model.table.weights[features[found]]
     return effects
 
 
+@reading
 def strongest_pairs(
     model: Any, X: Any, n: int = 20, *, min_count: int = 10, target: Any = None
 ) -> pd.DataFrame:
-    """Return the `n` pairs of values that move the score most, beyond their separate effects.
+    """Return the pairs of values that move the score most, beyond their separate effects.
 
-    The candidates are the pairs that share `min_count` rows, among up to 20,000 rows of `X`. The
-    effect is that of the pairwise term and of any cross, and leaves out a network's.
+    The effect is that of the pairwise term and of any cross. It leaves out networks and trees.
+
+    Parameters
+    ----------
+    model, X, target
+        As for `field_importances`.
+    n : int, default=20
+        How many pairs to return.
+    min_count : int, default=10
+        The least number of rows that a pair must share.
+
+    Returns
+    -------
+    DataFrame
+        The two fields and values of each pair, its `effect`, and the `rows` that hold it.
     """
-    (weights, _, scale), encoder = score_of(model, target), encoder_of(model)
-    rows, _ = _sample(model, X, 1 + len(field_names(model)) // 2)
-    present = sparse.csr_matrix(
-        (np.abs(rows.full_values) >= 0.25, rows.features, rows.offsets),
-        (rows.n_rows, rows.n_features),
-        np.int32,
-    )
+    score, names = score_of(model, target), field_names(model)
+    rows, _ = _sample(model, X, 1 + len(names) // 2)
+    held, entries = _as_values(score.encoding.space, rows)
+    present = (abs(held) >= _PRESENT).astype(np.int32)
     together = (present.T @ present).tocoo()
     kept = (rows.fields[together.row] < rows.fields[together.col]) & (together.data >= min_count)
-    left, right, counts = together.row[kept], together.col[kept], together.data[kept]
-    effects = scale * (
-        _pair_effects(weights, rows, left, right) + _cross_effects(encoder, weights, left, right)
-    )
+    pair, counts = np.array([together.row[kept], together.col[kept]]), together.data[kept]
+    effects = _pair_effects(score, held, entries, pair) + _cross_effects(score, pair)
+    effects *= score.sign * score.unit * score.model.scale
     best = np.argsort(-np.abs(effects), kind="stable")[: min(n, np.count_nonzero(effects))]
     columns = {}
-    for side, features in enumerate((left[best], right[best]), 1):
-        columns[f"field_{side}"] = field_names(model)[rows.fields[features]]
-        columns[f"value_{side}"] = encoder._vocabulary.spell(features)
+    for side, features in enumerate(pair[:, best], 1):
+        columns[f"field_{side}"] = names[rows.fields[features]]
+        columns[f"value_{side}"] = score.encoding.spell(features)
     return pd.DataFrame({**columns, "effect": effects[best], "rows": counts[best]})

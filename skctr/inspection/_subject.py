@@ -1,6 +1,9 @@
 """Reach the score and the encoded rows of any fitted model."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -8,25 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 from .._encoding.encoder import FieldEncoder
 from .._encoding.numbers import spaced
 from .._encoding.table import listed
-from .._estimators.base import Model
-from .._estimators.dssm import DSSMRanker
-from .._estimators.ranker import Ranker
-from .._estimators.tasks import Classifier, Regressor
-from .._kernels.optimisers import WEIGHT
+from .._estimators.score import Score
 from .._kernels.rows import Rows
-from .._training.weights import Weights
 
-
-class Score(NamedTuple):
-    """What the user sees is `bias + scale * (the weights' score without their bias)`."""
-
-    weights: Weights
-    bias: float
-    scale: float
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def encoder_of(model: Any) -> FieldEncoder:
-    if not isinstance(model, Model | FieldEncoder):
+    if not isinstance(model, FieldEncoder) and not hasattr(model, "__skctr_scores__"):
         raise TypeError(
             f"Expected one of skctr's models; got a {type(model).__name__}. For a Pipeline, pass "
             "pipeline[-1] and pipeline[:-1].transform(X)."
@@ -35,33 +27,44 @@ def encoder_of(model: Any) -> FieldEncoder:
     return model if isinstance(model, FieldEncoder) else model.encoder_
 
 
+def reading(function: Function) -> Function:
+    """Keep other threads from training the function's first argument while it runs."""
+
+    @wraps(function)
+    def locked(model: Any, *arguments: Any, **options: Any) -> Any:
+        encoder_of(model)
+        with model.__skctr_reading__():
+            return function(model, *arguments, **options)
+
+    return cast(Function, locked)
+
+
+def _scores_of(model: Any) -> list[Score]:
+    return [] if encoder_of(model) is model else model.__skctr_scores__()
+
+
 def score_of(model: Any, target: Any) -> Score:
-    """Return the model's score, or with more than two classes, that of the class `target`."""
-    if encoder_of(model) is model or isinstance(model, DSSMRanker):
+    """Return the model's score, or for a classifier that of the class `target`."""
+    if not (scores := _scores_of(model)):
         raise TypeError(f"The score of a {type(model).__name__} is no sum over its fields.")
-    if isinstance(model, Regressor):
-        return Score(model._heads[0], model.intercept_, model.target_scale_)
-    if not isinstance(model, Classifier):
-        return Score(model._heads[0], float(model._heads[0].bias[0, WEIGHT]), 1.0)
+    if not hasattr(model, "classes_"):
+        return scores[0]
     classes = model.classes_.tolist()
     if target not in classes and (len(classes) > 2 or target is not None):
         raise ValueError(f"Pass one of the classes as target: {listed(classes)}.")
-    head = classes.index(target) if len(classes) > 2 else 0
-    sign = -1.0 if len(classes) == 2 and target == classes[0] else 1.0
-    return Score(model._heads[head], sign * float(model.intercept_[head]), sign)
+    score = scores[classes.index(target) if len(classes) > 2 else 0]
+    return replace(score, sign=-1) if len(classes) == 2 and target == classes[0] else score
 
 
 def plain_rows(model: Any, X: Any, most: int | None = None) -> Rows:
     """Encode `X`, or up to `most` rows spread over it, without the crosses."""
-    encoder = encoder_of(model)
-    X = (
-        model._conform(X)
-        if isinstance(model, Ranker)
-        else encoder._conform(X, type(model).__name__)
-    )
-    return encoder._encode_fields(X[spaced(X.shape[0], most)] if most and X.shape[0] > most else X)
+    encoding, scores = encoder_of(model).encoding_, _scores_of(model)
+    X = scores[0].read(X)[0] if scores else encoding.conform(X, type(model).__name__)
+    X = X[spaced(X.shape[0], most)] if most and X.shape[0] > most else X
+    return encoding.encode(X, crosses=False)
 
 
 def field_names(model: Any) -> np.ndarray:
     """Return the names of the fields that are not crosses."""
-    return np.array([field.name for field in encoder_of(model)._plain_fields()], object)
+    space = encoder_of(model).encoding_.space
+    return np.array(space.names[: space.n_plain_fields], object)

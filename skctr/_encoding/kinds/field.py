@@ -5,12 +5,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..._graph import Entries, Graph
 from ..._kernels.keys import NOT_FOUND
 from ..._kernels.rows import Rows, owners_of, take
 from ..._validation import require
 from ..cells import Cells, error_context, read_cells
 from ..counts import ValueCounts
 from ..curve import NO_CURVE, NO_FEATURE, Curve
+from ..graphs import Feed
 from ..rules import RULES
 from ..space import KNOT, LINE
 from ..table import Table
@@ -107,6 +109,14 @@ class Field:
     def shared_as(self) -> Any:
         """Return what two fields of a two-tower model must agree on to share features, or None."""
         return None
+
+    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+        """Declare the field's inputs in an ONNX graph, and encode them. `names` are X's."""
+        raise ValueError(f"it is read as {self.kind}, which ONNX has no operators for")
+
+    def feed(self, table: Table) -> Feed:
+        """Return the inputs that `to_graph` declares."""
+        return {self.name: self.read(table).keys}
 
     def to_document(self) -> dict[str, Any]:
         return {

@@ -6,15 +6,27 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..._graph import Entries, Graph, Node, concatenate
 from ..._kernels.rows import Rows
 from ..._validation import require
 from ..cells import Cells, error_context, is_name, read_cells
 from ..counts import ValueCounts, count_values
-from ..rules import RULES
+from ..graphs import (
+    Feed,
+    find_keys,
+    list_entries,
+    missing_feature,
+    pad_lists,
+    spell_cells,
+    spellings,
+)
+from ..rules import RULES, TRUTHS
 from ..table import Table
 from ..tags import BRACKETS, read_lists
 from ..vocabulary import Vocabulary, tags_of
 from .field import Field, encode_lists
+
+_MISSING_ITEM = "<missing>"  # in a graph's lists, where "" is padding
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -23,6 +35,7 @@ class Ids(Field):
 
     n_buckets: int | None = None
     scale: float = 1.0  # of the items' weights, where the cells are weighted lists
+    weighted: bool = False  # training has shown such cells
 
     multi_valued: ClassVar[bool] = False
 
@@ -39,7 +52,8 @@ class Ids(Field):
         return encode_lists(self, cells, vocabulary, self.scale)
 
     def adapted(self, cells: Cells, bounded: bool) -> Any:
-        return self if cells.offsets is None or self.multi_valued else self.as_list()
+        field = self if cells.offsets is None or self.multi_valued else self.as_list()
+        return field if field.weighted or cells.weights is None else replace(field, weighted=True)
 
     def as_list(self) -> "List":
         """Return the field that takes lists, and reads a single value as this one does."""
@@ -60,8 +74,31 @@ class Ids(Field):
             ("truths", "clock")
         )
 
+    def find_texts(self, texts: Node, vocabulary: Vocabulary, missing: str) -> Node:
+        """Return the feature of each id in a graph."""
+        if self.n_buckets:
+            raise ValueError("n_buckets hashes its ids, which ONNX has no operators for")
+        known = spellings(self.group, vocabulary)
+        known.setdefault(missing, missing_feature(self.group, self.unknown, vocabulary))
+        if self.kind == "boolean" or "truths" in self.rules:
+            known |= {word: known.get(str(truth), self.unknown) for word, truth in TRUTHS.items()}
+        return texts.look_up(
+            np.array(list(known), object), np.array(list(known.values())), self.unknown
+        )
+
+    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+        hours = ' A time of day is its hours, so "13:30" is "13.5".' * ("clock" in self.rules)
+        texts = graph.input(self.name, object, (), f'An id as text, or "" if it is missing.{hours}')
+        return [Entries(self.group, self.find_texts(texts, vocabulary, "").unsqueeze(1), None)]
+
+    def feed(self, table: Table) -> Feed:
+        if (cells := self.read(table)).offsets is not None:
+            raise TypeError(f"Column {self.name!r} holds lists, but the graph takes one id a row.")
+        return {self.name: spell_cells(cells, "")}
+
     def to_document(self) -> dict[str, Any]:
-        return {**super().to_document(), "n_buckets": self.n_buckets, "scale": self.scale}
+        own = {"n_buckets": self.n_buckets, "scale": self.scale, "weighted": self.weighted}
+        return {**super().to_document(), **own}
 
     @classmethod
     def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
@@ -70,7 +107,11 @@ class Ids(Field):
             n_buckets is None or (type(n_buckets) is int and 0 < n_buckets < 2**31), "n_buckets"
         )
         return super().from_document(
-            document, n_buckets=n_buckets, scale=float(document["scale"]), **own
+            document,
+            n_buckets=n_buckets,
+            scale=float(document["scale"]),
+            weighted=bool(document["weighted"]),
+            **own,
         )
 
 
@@ -89,6 +130,35 @@ class List(Ids):
         elif cells.offsets is None:
             cells = replace(cells, offsets=np.arange(len(cells.keys) + 1))
         return super().parse(cells)
+
+    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+        shape, weights = (f"{self.name}:length",), None
+        texts = graph.input(
+            self.name, object, shape, 'Ids as text, with "" to fill up short lists.'
+        )
+        present = texts.look_up(np.array([""], object), np.zeros(1), 1)
+        # One more item, the missing value, is present where no other is.
+        empty = 1 - present.sum(1, keepdims=True).minimum(1)
+        missing = np.int64(missing_feature(self.group, self.unknown, vocabulary))
+        features = self.find_texts(texts, vocabulary, _MISSING_ITEM)
+        features = concatenate([features, empty.full_like(missing, np.int64)], 1)
+        if self.weighted:
+            description = "The weight of each id, or NaN where a list has no weights."
+            given = graph.input(f"{self.name}:weights", float, shape, description)
+            weights = concatenate(
+                [given.isnan().where(1, given * self.scale), empty.astype(float)], 1
+            )
+        return [list_entries(self.group, features, concatenate([present, empty], 1) > 0, weights)]
+
+    def feed(self, table: Table) -> Feed:
+        cells = self.read(table)
+        feed = {self.name: pad_lists(cells, spell_cells(cells, _MISSING_ITEM), "")}
+        if self.weighted:
+            weights = np.full(len(cells.keys), np.nan) if cells.weights is None else cells.weights
+            feed[f"{self.name}:weights"] = pad_lists(cells, weights, np.nan)
+        elif cells.weights is not None:
+            raise TypeError(f"Column {self.name!r} has weights, but it had none in training.")
+        return feed
 
     def to_document(self) -> dict[str, Any]:
         return {**super().to_document(), "separator": self.separator, "brackets": self.openers}
@@ -128,6 +198,20 @@ class OneHot(Field):
 
     def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
         return encode_lists(self, cells, vocabulary)
+
+    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+        columns = [graph.input(names[at], float, (), "1 or 0.").unsqueeze(1) for at in self.sources]
+        weights = concatenate(columns, 1)
+        keys = weights.full_like(0, float) + np.array(self.sources)
+        features = find_keys(keys, self.group, self.unknown, vocabulary)
+        return [list_entries(self.group, features, weights.apply("Abs") > 0, weights)]
+
+    def feed(self, table: Table) -> Feed:
+        self.read(table)  # which refuses anything but numbers
+        return {
+            table.names[at]: RULES["truths"](read_cells(table.columns[at])).keys
+            for at in self.sources
+        }
 
 
 def _with_missing(cells: Cells) -> Cells:

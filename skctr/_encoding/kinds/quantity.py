@@ -1,13 +1,16 @@
 """Numbers whose size matters."""
 
+import json
 from dataclasses import dataclass, replace
 from types import NoneType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..cells import Cells, is_number
+from ..._graph import Entries, Graph
+from ..cells import Cells, is_name, is_number
 from ..counts import ValueCounts, count_values
+from ..graphs import curve_entries, find_keys, levels_of
 from ..notation import Notation
 from ..vocabulary import Vocabulary
 from .field import Field
@@ -61,6 +64,19 @@ class Quantity(Field):
     @property
     def plain_types(self) -> tuple[type, ...]:
         return int, float, bool, NoneType
+
+    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+        levels = levels_of(self.group, vocabulary)
+        words = levels[is_name(vocabulary.keys[levels])]
+        codes = dict(zip(vocabulary.spell(words), vocabulary.keys[words].tolist(), strict=True))
+        description = "A number, or NaN if it is missing."
+        description += " A time of day is its hours." * ("clock" in self.rules)
+        description += f" These words are passed as codes: {json.dumps(codes)}" * bool(codes)
+        keys = graph.input(self.name, float, (), description).unsqueeze(1)
+        entries, are_numbers = curve_entries(self.group, self.curve, keys)
+        as_ids = None if self.keeps_ids or not entries else (~are_numbers).astype(np.float32)
+        features = find_keys(keys, self.group, self.unknown, vocabulary)
+        return [*entries, Entries(self.group, features, as_ids)]
 
     def to_document(self) -> dict[str, Any]:
         return {**super().to_document(), "notation": self.notation and self.notation.to_document()}

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._graph import Entries, Graph, concatenate
 from ..._kernels.assembly import Plan
 from ..._kernels.keys import NOT_FOUND, distinct
 from ..._kernels.rows import Rows, join
@@ -13,6 +14,7 @@ from ..._validation import require, require_array
 from ..cells import Cells, is_number
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE, assemble_rows, make_plan
+from ..graphs import calendar_keys, curve_entries, find_keys, list_entries
 from ..numbers import SAMPLE, spaced
 from ..space import FIRST_CYCLE
 from ..times import CYCLES, DAY, HOUR, calendar_parts, read_seconds
@@ -93,6 +95,17 @@ class Time(Field):
 
     def numbers(self, cells: Cells) -> np.ndarray:
         return cells.keys
+
+    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+        description = "Seconds since 1970 on the time's own clock, or NaN if it is missing."
+        seconds = graph.input(self.name, float, (), description).unsqueeze(1)
+        entries, known = curve_entries(self.group, self.curve, seconds)
+        keys, present = [seconds.full_like(np.nan, float)], [~known]
+        if self.cycles:
+            keys.append(calendar_keys(known.where(seconds, 0), self.cycles))
+            present += [known] * len(self.cycles)
+        features = find_keys(concatenate(keys, 1), self.group, self.unknown, vocabulary)
+        return [*entries, list_entries(self.group, features, concatenate(present, 1))]
 
     def to_document(self) -> dict[str, Any]:
         own = {"formats": self.formats, "cycles": list(self.cycles), "span": np.array(self.span)}

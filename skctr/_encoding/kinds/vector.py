@@ -5,12 +5,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..._graph import Entries, Graph
 from ..._kernels.rows import Rows
 from ..._validation import require, require_array
 from ..cells import Cells, is_name
 from ..curve import NO_FEATURE
+from ..graphs import Feed
 from ..notation import Notation
 from ..space import LINE
+from ..table import Table
 from ..tags import BRACKETS, read_lists
 from ..vocabulary import Reservations, Vocabulary
 from .field import Field
@@ -119,6 +122,25 @@ class Vector(Field):
     @property
     def shared_as(self) -> Any:
         return len(self.scales)
+
+    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+        width = len(self.scales)
+        vectors = graph.input(self.name, float, (width,), "A vector, or all NaN if it is missing.")
+        gaps = vectors.isnan()
+        values = ((vectors - self.centres) * self.scales).clip(-self.limit, self.limit)
+        missing = gaps.astype(np.float32).sum(1, keepdims=True) >= width
+        return [
+            Entries(
+                self.group, self.first + np.arange(width), gaps.where(0, values.astype(np.float32))
+            ),
+            Entries(self.group, np.array([self.unknown]), missing.astype(np.float32)),
+        ]
+
+    def feed(self, table: Table) -> Feed:
+        matrix, present = as_matrix(self.read(table), len(self.scales))
+        vectors = np.full((len(present), len(self.scales)), np.nan)
+        vectors[present] = np.where(np.isnan(matrix), self.centres, matrix)
+        return {self.name: vectors}
 
     def to_document(self) -> dict[str, Any]:
         own = {"centres": self.centres, "scales": self.scales, "limit": self.limit}

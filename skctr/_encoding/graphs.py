@@ -1,0 +1,153 @@
+"""The steps that kinds of column share when they write their part of an ONNX graph."""
+
+import numpy as np
+
+from .._graph import Entries, GraphRows, Node, concatenate
+from .._kernels.keys import LARGEST_EXACT, NAMES, NOT_FOUND
+from .cells import Cells, is_name, is_number
+from .counts import LONGEST_LABEL
+from .curve import Curve
+from .keys import byte_keys
+from .times import CYCLES, HOUR
+from .vocabulary import RESERVED, Vocabulary, tags_of
+
+Feed = dict[str, np.ndarray]
+
+
+def levels_of(group: int, vocabulary: Vocabulary) -> np.ndarray:
+    """Return the features that a field finds by key, but for that of missing values."""
+    return np.flatnonzero((vocabulary.groups == group) & (vocabulary.keys < RESERVED))
+
+
+def missing_feature(group: int, unknown: int, vocabulary: Vocabulary) -> int:
+    feature = vocabulary.find(group, np.array([np.nan]))[0]
+    return unknown if feature == NOT_FOUND else int(feature)
+
+
+def find_keys(keys: Node, group: int, unknown: int, vocabulary: Vocabulary) -> Node:
+    """Return the feature of each float64 key."""
+    levels = levels_of(group, vocabulary)
+    found = keys.look_up(vocabulary.keys[levels], levels, unknown)
+    return keys.isnan().where(missing_feature(group, unknown, vocabulary), found)
+
+
+def _spell_number(number: float) -> str:
+    is_whole = number == int(number) and abs(number) <= LARGEST_EXACT
+    return str(int(number)) if is_whole else repr(number)
+
+
+def spell_cells(cells: Cells, missing: str) -> np.ndarray:
+    """Return each key as the text under which `spellings` lists it."""
+    keys, first, codes = np.unique(cells.keys, return_index=True, return_inverse=True)
+    texts, names, numbers = np.full(len(keys), missing, object), is_name(keys), is_number(keys)
+    texts[names] = cells.texts(first[names])
+    texts[numbers] = list(map(_spell_number, keys[numbers].tolist()))
+    return texts[codes]
+
+
+def spellings(group: int, vocabulary: Vocabulary) -> dict[str, int]:
+    """Map each way of writing an id to its feature. A graph cannot hash, so it needs the texts."""
+    levels = levels_of(group, vocabulary)
+    names, numbers = (levels[test(vocabulary.keys[levels])] for test in (is_name, is_number))
+    labels = vocabulary.labels[names].tolist()
+    if (byte_keys(list(map(str.encode, labels))) != vocabulary.keys[names]).any():
+        raise ValueError(
+            "the model knows some of its ids only by their hashes, as it does bytes, times finer "
+            f"than a second, and text of over {LONGEST_LABEL:,} characters (200 in release 0.1)"
+        )
+    spelled = {}
+    for number, feature in zip(vocabulary.keys[numbers].tolist(), numbers.tolist(), strict=True):
+        spelled[_spell_number(number)] = spelled[repr(number)] = feature  # "7" and "7.0"
+    return spelled | dict(zip(labels, names.tolist(), strict=True))
+
+
+def pad_lists(cells: Cells, items: np.ndarray, padding: object) -> np.ndarray:
+    """Lay out one value for each item of the lists as (n_rows, the longest list)."""
+    assert cells.offsets is not None
+    lengths = np.diff(cells.offsets)
+    padded = np.full((len(lengths), lengths.max()), padding, items.dtype)
+    padded[np.arange(lengths.max()) < lengths[:, None]] = items
+    return padded if cells.picks is None else padded[cells.picks]
+
+
+def list_entries(field: int, features: Node, present: Node, weights: Node | None = None) -> Entries:
+    """Do what `encode_lists` does with the present items, by sorting each row."""
+    graph, counts = features.graph, present.astype(np.float32)
+    width = features.apply("Shape", dtype=np.int64, start=1)
+    ordered, order = graph.apply("TopK", [features, width], [np.int64, np.int64])
+    previous = ordered.apply("Pad", [0, 1, 0, 0], np.int64(-1)).slice(0, -1, axis=1)
+    runs = (~ordered.equals(previous)).astype(np.int64).apply("CumSum", np.int64(1)) - 1
+
+    def by_run(values: Node, reduction: str = "add") -> Node:
+        zeros, values = (
+            values.full_like(0, values.dtype),
+            values.apply("GatherElements", order, axis=1),
+        )
+        return zeros.apply("ScatterElements", runs, values, axis=1, reduction=reduction)
+
+    totals = by_run(counts)
+    sums = totals if weights is None else by_run(present.where(weights.astype(np.float32), 0))
+    norms = (totals * totals).sum(1, keepdims=True).maximum(1).apply("Sqrt")
+    return Entries(field, by_run(features, "max"), sums / norms)
+
+
+def curve_entries(field: int, curve: Curve, keys: Node) -> tuple[list[Entries], Node]:
+    """Do what the kernel `assemble` does with keys (n_rows, 1). Also tell which are numbers."""
+    are_numbers, entries = keys.apply("Abs") < NAMES, []
+    if (line := curve.line).slope:
+        values = (keys.clip(line.low, line.high) - line.centre) * line.slope
+        values = are_numbers.where(values.astype(np.float32), 0)
+        entries.append(
+            Entries(field, np.array([curve.line_feature]), values, line=len(curve.knots) > 0)
+        )
+    if n_knots := len(knots := curve.knots):
+        # `passed[j]` is how much of the way from knot j - 1 to knot j lies below the number.
+        starts, widths = np.r_[-np.inf, knots[:-1], np.inf], np.r_[1, np.diff(knots), 1]
+        passed = ((keys - starts) / widths).clip(0, 1)
+        values = (passed.slice(0, -1, axis=1) - passed.slice(1, n_knots + 1, axis=1)) * curve.bend
+        values = are_numbers.where(values.astype(np.float32), 0)
+        entries.append(Entries(field, curve.features[:n_knots], values))
+    return entries, are_numbers
+
+
+def calendar_keys(seconds: Node, cycles: tuple[str, ...]) -> Node:
+    """Return `100 * cycle + value` for each cycle, by Hinnant's `civil_from_days`."""
+    # Days count from 1 March of the year 0, so that a leap day is the last of its year.
+    hours = (seconds / HOUR).apply("Floor").astype(np.int64) + 24 * 719_468
+    days = hours / 24
+    of_era = days % 146_097
+    years = (of_era - of_era / 1460 + of_era / 36_524 - of_era / 146_096) / 365
+    of_year = of_era - (365 * years + years / 4 - years / 100)
+    months = (5 * of_year + 2) / 153
+    parts = {
+        "month": (months + 2) % 12 + 1,
+        "day": of_year - (153 * months + 2) / 5 + 1,
+        "weekday": (days + 2) % 7,
+        "hour": hours % 24,
+    }
+    keys = [parts[name] + 100 * CYCLES.index(name) for name in cycles]
+    return concatenate(keys, 1).astype(float)
+
+
+def cross_entries(
+    field: int, members: list[Entries], rows: GraphRows, vocabulary: Vocabulary
+) -> Entries:
+    """Do what `cross_cells` and `encode_cross` do, in int64 arithmetic that wraps around."""
+    tags = rows.graph.constant(tags_of(0, vocabulary.keys).view(np.int64))
+    multiplier = np.uint64(0x9E3779B97F4A7C15).view(np.int64)
+    digests, values = tags.take(members[0].features), members[0].values
+    for member in members[1:]:
+        earlier, later = (
+            (digests * multiplier).unsqueeze(2),
+            tags.take(member.features).unsqueeze(1),
+        )
+        if values or member.values:
+            left = values or digests.full_like(1, np.float32)
+            right = member.values or tags.take(member.features).full_like(1, np.float32)
+            values = (left.unsqueeze(2) * right.unsqueeze(1)).flatten()
+        digests = (earlier + later).flatten()
+    levels = levels_of(field, vocabulary)
+    kept_bits = digests.apply("BitwiseAnd", np.int64(-16))  # a key drops the lowest four
+    known = (vocabulary.keys[levels].view(np.uint64) << 4).view(np.int64)
+    features = kept_bits.look_up(known, levels, -1)
+    return Entries(field, features.maximum(0), (features >= 0).where(values or 1, 0, np.float32))

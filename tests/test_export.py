@@ -1,0 +1,169 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from every_kind import CROSSES, KINDS, every_kind
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+
+import skctr
+from skctr import FFMClassifier, FieldEncoder, FMClassifier, FMRegressor, LRClassifier
+from skctr.export import onnx_inputs, to_onnx
+
+MODELS = [name for name in skctr.__all__ if name.endswith(("Classifier", "Regressor"))]
+X, CLICKS = every_kind(600, seed=0)
+NEW, _ = every_kind(300, seed=1, n_ids=20)
+
+
+def quick(kind, crosses=None, **params):
+    wanted = {
+        "max_iter": 2,
+        "random_state": 0,
+        "hidden_layer_sizes": (9, 5),
+        "n_factors": 3,
+        "alpha": 1e-4,
+        "encoder": FieldEncoder(kinds=KINDS, crosses=crosses),
+    }
+    model = kind()
+    return model.set_params(**{k: v for k, v in wanted.items() if k in model.get_params()} | params)
+
+
+def session_of(model, **options):
+    proto, settings = to_onnx(model, **options), onnxruntime.SessionOptions()
+    onnx.checker.check_model(proto, full_check=True)
+    assert {node.domain for node in proto.graph.node} <= {"", "ai.onnx.ml"}
+    settings.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(proto.SerializeToString(), settings)
+
+
+def assert_agrees(model, *frames):
+    session = session_of(model)
+    methods = {"probabilities": "predict_proba", "predictions": "predict"}
+    names = [output.name for output in session.get_outputs()]
+    assert names
+    for rows in frames:
+        for name, got in zip(names, session.run(None, onnx_inputs(model, rows)), strict=True):
+            expected = getattr(model, methods.get(name, name))(rows)
+            assert got.shape == expected.shape
+            assert_allclose(got, expected, atol=1e-4, rtol=0)
+    return names
+
+
+def test_the_frame_has_every_kind_that_can_be_exported():
+    kinds = set(FieldEncoder(kinds=KINDS).fit(X, CLICKS).kinds_.values())
+    assert kinds == {"ids", "boolean", "bins", "both", "raw", "date", "list", "one-hot", "vector"}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_agrees_on_every_kind_of_column(name):
+    model = quick(getattr(skctr, name), CROSSES if "Classifier" in name else None).fit(X, CLICKS)
+    names = assert_agrees(model, X, NEW, NEW[:1])
+    assert ("probabilities" if "Classifier" in name else "predictions") in names
+
+
+@pytest.mark.parametrize(
+    ("kind", "params", "y"),
+    [
+        (FMClassifier, {"class_weight": "balanced", "alpha": "auto"}, X["red"] + 2 * CLICKS),
+        (FMClassifier, {"negative_rate": 0.1, "offset": "prior", "alpha": "auto"}, CLICKS),
+        (LRClassifier, {"loss": "hinge"}, np.array(["no", "yes"])[CLICKS]),
+        (FMRegressor, {"offset": "prior"}, 1e9 + 10 * CLICKS),
+        (FMRegressor, {"loss": "poisson", "offset": "prior"}, 3 * CLICKS),
+        (FMRegressor, {"loss": "log_loss"}, 0.1 + CLICKS / 2),
+        (
+            skctr.WideDeepClassifier,
+            {"activation": "tanh", "batch_norm": True, "deep_columns": ["price", "user"]},
+            CLICKS,
+        ),
+    ],
+)
+def test_losses_classes_and_offsets(kind, params, y):
+    frames = [own.assign(prior=np.cos(np.arange(len(own)))) for own in (X, NEW)]
+    assert_agrees(quick(kind, **params).fit(frames[0], y), frames[1])
+
+
+def test_a_young_stream_and_a_file_for_serving(tmp_path):
+    model = quick(FFMClassifier, CROSSES).partial_fit(X[:3], CLICKS[:3], classes=[0, 1])
+    assert_agrees(model, NEW)
+    skctr.save(model.partial_fit(X[3:], CLICKS[3:]), tmp_path / "model", training_state=False)
+    assert_agrees(skctr.load(tmp_path / "model"), NEW)
+
+
+def test_an_array_has_inputs_named_by_position():
+    matrix = np.random.default_rng(0).normal(size=(200, 3))
+    model = FMRegressor(max_iter=2, offset=1).fit(matrix, matrix.sum(axis=1))
+    assert sorted(onnx_inputs(model, matrix)) == ["x0", "x1", "x2"]
+    assert_agrees(model, matrix)
+
+
+def test_the_calendar_over_centuries():
+    times = pd.DataFrame({"time": pd.date_range("1890-01-01", "2110-01-01", freq="499h")})
+    parts = times["time"].dt
+    y = parts.month + parts.day / 3 + parts.weekday + parts.hour / 2
+    assert_agrees(skctr.LRRegressor(max_iter=2).fit(times, y), times)
+
+
+def test_inputs_written_by_hand_as_the_manual_says():
+    columns = ["user", "mixed", "mobile", "price", "time", "tags", "history"]
+    kinds = {"mixed": "ids"}
+    model = quick(FMClassifier, encoder=FieldEncoder(kinds=kinds)).fit(X[columns], CLICKS)
+    rows = [
+        ["ü3", 7, True, 1.5, pd.Timestamp("2024-02-29 13:30"), ["t1", "t1", "new"], {3: 2.5}],
+        [None, 7, False, None, None, [], {4: 1.0, 5: 8.0}],
+    ]
+    feed = {
+        "user": ["ü3", ""],
+        "mixed": ["7", "7.0"],
+        "mobile": ["true", "0"],
+        "price": [1.5, np.nan],
+        "time": [1709213400, np.nan],
+        "tags": [["t1", "t1", "new"], ["", "", ""]],
+        "history": [["3", ""], ["4", "5"]],
+        "history:weights": [[2.5, 0], [1, 8]],
+    }
+    session, expected = (
+        session_of(model),
+        model.decision_function(pd.DataFrame(rows, None, columns)),
+    )
+    feed = {name: np.array(cells) for name, cells in feed.items()}
+    assert_allclose(session.run(["decision_function"], feed)[0], expected, atol=1e-4)
+    last = {name: cells[1:] for name, cells in feed.items()} | {"tags": np.zeros((1, 0), object)}
+    assert_allclose(session.run(["decision_function"], last)[0], expected[1:], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("cells", "encoder", "message"),
+    [
+        (["red sofa", "blue chair"], FieldEncoder(kinds={"odd": "text"}), "read as text"),
+        (["a", "b"], FieldEncoder(n_buckets=5), "n_buckets"),
+        ([b"\xff", b"\xfe"], None, "only by their hashes"),
+        (["a" * 5000, "b"], FieldEncoder(kinds={"odd": "ids"}), "only by their hashes"),
+    ],
+)
+def test_a_column_that_cannot_be_exact_is_refused_by_name(cells, encoder, message):
+    model = LRClassifier(max_iter=1, encoder=encoder)
+    model.fit(pd.DataFrame({"odd": cells * 5}), [0, 1] * 5)
+    with pytest.raises(ValueError, match=f"Column 'odd' cannot be exported.*{message}"):
+        to_onnx(model)
+
+
+def test_other_refusals():
+    model, y = LRClassifier(max_iter=1), [0, 1] * 5
+    with pytest.raises(NotFittedError):
+        to_onnx(model)
+    with pytest.raises(TypeError, match="got a Pipeline"):
+        to_onnx(make_pipeline(model))
+    with pytest.raises(ValueError, match="raw columns"):
+        to_onnx(model.fit(sparse.eye(10, format="csr"), y))
+    with pytest.raises(ValueError, match="may not be named 'probabilities'"):
+        to_onnx(model.fit(pd.DataFrame({"probabilities": y}), y))
+    model.fit(pd.DataFrame({"ad": ["a", "b"] * 5, "tags": [["a"], ["a", "b"]] * 5}), y)
+    with pytest.raises(TypeError, match="'ad' holds lists"):
+        onnx_inputs(model, {"ad": ["a", "b"], "tags": ["a"]})
+    with pytest.raises(TypeError, match="'tags' has weights"):
+        onnx_inputs(model, {"ad": "a", "tags": {"a": 2.0}})
+    with pytest.raises(ValueError, match="for a ranker"):
+        to_onnx(model, side="query")
