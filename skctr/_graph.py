@@ -136,7 +136,7 @@ class Graph:
         port = Port(Node(self, name, np.dtype(dtype)), shape, description)
         return self.inputs.setdefault(name, port).node
 
-    def output(self, name: str, node: Node, shape: tuple[int, ...], description: str) -> None:
+    def output(self, name: str, node: Node, shape: tuple[int | str, ...], description: str) -> None:
         self.outputs[name] = Port(node, shape, description)
 
     def constant(self, value: Any, dtype: Any = None) -> Node:
@@ -234,11 +234,20 @@ class GraphRows:
         """Return `sum_i x_i table[i]` as (n_rows, length), for a table (n_features, length)."""
         return self._dot(self.graph.constant(table[: len(self.fields)], np.float32))
 
-    def by_field(self, table: np.ndarray, fields: Sequence[int]) -> Node:
-        """Return `dot` for each of these fields, as (n_rows, len(fields), length)."""
+    def by_field(self, table: np.ndarray, fields: Sequence[Any]) -> Node:
+        """Return `dot` for each field or list of fields, as (n_rows, len(fields), length)."""
         stored = self.graph.constant(table[: len(self.fields)], np.float32)
-        sums = [self.of_fields([field])._dot(stored) for field in fields]
+        parts, zeros = (
+            [self.of_fields(np.ravel(own).tolist()) for own in fields],
+            self._zeros(table),
+        )
+        sums = [part._dot(stored) if part.entries else zeros for part in parts]
         return concatenate(sums, 1).reshape(0, len(fields), table.shape[1])
+
+    def _zeros(self, table: np.ndarray) -> Node:
+        _, features, values, _ = self.entries[0]
+        column = (values or features).full_like(0, np.float32).slice(0, 1, axis=1)  # type: ignore[union-attr]
+        return column + np.zeros(table.shape[1])
 
     def _dot(self, table: Node) -> Node:
         sums = []

@@ -5,7 +5,7 @@ import pandas as pd
 
 
 def every_kind(n_rows, seed, n_ids=12):
-    """Return the frame and clicks. More `n_ids` than in training bring unseen values of all kinds."""
+    """Return the frame and clicks. More `n_ids` than in training bring unseen values."""
     rng = np.random.default_rng(seed)
 
     def with_gaps(cells, gap=None):

@@ -13,6 +13,8 @@ import skctr
 from skctr import FFMClassifier, FieldEncoder, FMClassifier, FMRegressor, LRClassifier
 from skctr.export import onnx_inputs, to_onnx
 
+pytestmark = pytest.mark.filterwarnings("ignore:Column .* where training had")
+
 MODELS = [name for name in skctr.__all__ if name.endswith(("Classifier", "Regressor"))]
 X, CLICKS = every_kind(600, seed=0)
 NEW, _ = every_kind(300, seed=1, n_ids=20)
@@ -42,6 +44,7 @@ def session_of(model, **options):
 def assert_agrees(model, *frames):
     session = session_of(model)
     methods = {"probabilities": "predict_proba", "predictions": "predict"}
+    methods |= {"query_embeddings": "embed_queries", "document_embeddings": "embed_documents"}
     names = [output.name for output in session.get_outputs()]
     assert names
     for rows in frames:
@@ -85,10 +88,43 @@ def test_losses_classes_and_offsets(kind, params, y):
     assert_agrees(quick(kind, **params).fit(frames[0], y), frames[1])
 
 
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("FMRanker", {}),
+        ("FFMRanker", {}),
+        ("DSSMRanker", {"hidden_layer_sizes": ()}),
+        ("DSSMRanker", {}),
+        ("DSSMRanker", {"residual": False, "shared": False}),
+    ],
+)
+def test_a_rankers_two_embeddings_and_scores(name, params):
+    frames = [own.assign(taste=own["picture"][::-1].tolist()) for own in (X, NEW)]
+    query, encoder = (
+        ["user", "tags", "time", "taste"],
+        FieldEncoder(kinds=KINDS | {"taste": "vector"}),
+    )
+    model = quick(getattr(skctr, name), query=query, encoder=encoder, **params).fit(
+        frames[0], CLICKS
+    )
+    assert len(assert_agrees(model, frames[1])) == 3
+    for side, embed, rows in (
+        ("query", model.embed_queries, frames[1][query]),
+        ("document", model.embed_documents, frames[1].drop(columns=query)),
+    ):
+        (vectors,) = session_of(model, side=side).run(None, onnx_inputs(model, rows, side=side))
+        assert_allclose(vectors, embed(rows), atol=1e-4)
+
+
+def test_a_ranker_without_query_columns():
+    model = quick(skctr.FFMRanker).fit(X, CLICKS, qid=np.arange(len(X)) // 10)
+    assert assert_agrees(model, NEW) == ["document_embeddings", "predictions"]
+
+
 def test_a_young_stream_and_a_file_for_serving(tmp_path):
-    model = quick(FFMClassifier, CROSSES).partial_fit(X[:3], CLICKS[:3], classes=[0, 1])
-    assert_agrees(model, NEW)
-    skctr.save(model.partial_fit(X[3:], CLICKS[3:]), tmp_path / "model", training_state=False)
+    model = quick(FFMClassifier, CROSSES).partial_fit(X[:30], CLICKS[:30])
+    assert_agrees(model, NEW.assign(mixed=7))
+    skctr.save(model.partial_fit(X[30:], CLICKS[30:]), tmp_path / "model", training_state=False)
     assert_agrees(skctr.load(tmp_path / "model"), NEW)
 
 
@@ -102,7 +138,7 @@ def test_an_array_has_inputs_named_by_position():
 def test_the_calendar_over_centuries():
     times = pd.DataFrame({"time": pd.date_range("1890-01-01", "2110-01-01", freq="499h")})
     parts = times["time"].dt
-    y = parts.month + parts.day / 3 + parts.weekday + parts.hour / 2
+    y = parts.month + parts.day / 3 + parts.day_of_week + parts.hour / 2
     assert_agrees(skctr.LRRegressor(max_iter=2).fit(times, y), times)
 
 

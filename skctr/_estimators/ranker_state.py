@@ -53,16 +53,19 @@ class RankerState(FittedState):
 
     def side_rows(self, side: int, given: Any, owner: str) -> Rows:
         """Encode queries or documents that are given alone."""
+        return self.encoding.encode_columns(self.side_input(side, given, owner), self.sides[side])
+
+    def side_input(self, side: int, given: Any, owner: str) -> Any:
+        """Put such rows in the encoder's columns, where the other side's may be None."""
         encoding, columns = self.encoding, self.sides[side]
         if not columns:
             raise ValueError("This ranker was fitted with qid alone, so it has no query to embed.")
         if not self.columns:
-            return encoding.encode_columns(encoding.conform(given, owner), columns)
+            return encoding.conform(given, owner)
         names = encoding.column_names
         part = side_table(given, [names[at] for at in columns], ("queries", "documents")[side])
         own = dict(zip(columns, part.columns, strict=True))
-        X = Table(names, [own.get(at) for at in range(len(names))], part.n_rows, True)
-        return encoding.encode_columns(X, columns)
+        return Table(names, [own.get(at) for at in range(len(names))], part.n_rows, True)
 
     def forget(self, kept: float) -> None:
         super().forget(kept)

@@ -9,6 +9,8 @@ from sklearn.utils import check_array, column_or_1d
 from .. import _ranks
 from .._data.log import Log
 from .._encoding.groups import column_groups, table_groups
+from .._graph import Graph
+from .._models.model import Model
 from .._ranking import retrieval
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs
 from .._ranking.sides import exclusions
@@ -16,6 +18,8 @@ from .._validation import integer
 from .arguments import read_sample_weight
 from .base import Estimator
 from .ranker_state import RankerState
+
+_SIDES = "query", "document"
 
 
 def read_pairs(
@@ -104,6 +108,37 @@ class Retriever(Estimator):
             hidden = None if known is None else known[rows]
             scores = retrieval.catalogue_scores(left[rows], right, clicks[rows], hidden)
             yield clicks[rows].toarray(), scores, weights[rows]
+
+    def __skctr_graph__(self, graph: Graph, side: str | None = None) -> None:
+        state, vectors = self._state, []
+        for at, name in enumerate(_SIDES):
+            if side == name and not state.sides[at]:
+                raise ValueError("This ranker was fitted with qid alone, so it has no query.")
+            if side in (None, name) and state.sides[at]:
+                rows = state.encoding.to_graph(graph, state.sides[at])
+                vectors.append(state.towers().to_graph(state.models, at, rows))
+                graph.output(
+                    f"{name}_embeddings", vectors[-1], ("width",), f"Each {name}'s vector."
+                )
+        if side is None:
+            both = len(vectors) == 2
+            terms = vectors[0] * vectors[1] if both else state.models[0].raw_to_graph(rows)
+            graph.output("predictions", terms.astype(float).sum(1), (), "Each pair's score.")
+
+    def __skctr_feed__(self, X: Any, side: str | None = None) -> dict[str, np.ndarray]:
+        state, owner = self._state, type(self).__name__
+        if side is None:
+            return state.encoding.feed(state.conform(X, owner))
+        at = _SIDES.index(side)
+        return state.encoding.feed(state.side_input(at, X, owner), state.sides[at])
+
+    def __skctr_tower__(self, feature: int) -> Model | None:
+        """For inspection: return the tower with a feature's vector, where the score is a cosine."""
+        state = self._state
+        if state.models[0].row_term.has_pairs:
+            return None
+        in_query = state.encoding.space.fields[feature] in state.towers().fields[QUERY]
+        return state.models[0 if in_query else -1]
 
     def _embed(self, side: int, given: Any) -> np.ndarray:
         with self._lock.reading():

@@ -140,13 +140,16 @@ class Model:
 
     def to_graph(self, rows: GraphRows) -> Node:
         """Return `scores`, as float64 (n_rows, 1)."""
+        return self.raw_to_graph(rows).astype(float) * self.scale + self.shift
+
+    def raw_to_graph(self, rows: GraphRows) -> Node:
         terms = [
             term.to_graph(self.table, rows) for term in self.terms if isinstance(term, RowTerm)
         ]
         if self.pooling:
             inputs = self.pooling.to_graph(self.table, rows)
             terms += [term.to_graph(inputs) for term in self.dense_terms]
-        return add_all(terms).astype(float) * self.scale + self.shift
+        return add_all(terms)
 
     def to_document(self, n_features: int, training_state: bool) -> Document:
         return {

@@ -95,9 +95,10 @@ class Pooling:
     def to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
         """Return what `inputs` does."""
         places, level_places, levels = self.wiring
-        fields, width = np.flatnonzero(places >= 0), table.n_factors
-        sums = [rows.by_field(table.vectors[:, 0], fields.tolist()).reshape(0, len(fields) * width)]
-        targets = (places[fields, None] + np.arange(width)).ravel().tolist()
+        starts = np.unique(places[places >= 0])
+        fields = [np.flatnonzero(places == start) for start in starts]
+        sums = [rows.by_field(table.vectors[:, 0], fields).flatten()]
+        targets = (starts[:, None] + np.arange(table.n_factors)).ravel().tolist()
         by_feature = np.pad(levels, (0, len(rows.fields) - len(levels)))[:, None]
         for place in np.unique(level_places[level_places >= 0]):
             field = rows.fields[np.argmax(level_places == place)]

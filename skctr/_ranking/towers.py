@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from .._graph import GraphRows, Node, concatenate
 from .._kernels.optimisers import WEIGHT
 from .._kernels.rows import Rows, take
 from .._models.linear import Linear
@@ -23,6 +24,10 @@ def _ends(side: int, own: np.ndarray, anchor: float) -> np.ndarray:
     return ends
 
 
+def _ends_to_graph(side: int, own: Node, anchor: float) -> list[Node]:
+    return [own, own.full_like(anchor, np.float32)][:: 1 - 2 * side]
+
+
 @dataclass(frozen=True)
 class Towers(ABC):
     fields: tuple[np.ndarray, np.ndarray]  # of the query and of the document
@@ -35,6 +40,10 @@ class Towers(ABC):
     @abstractmethod
     def scores(self, models: list[Model], pairs: Pairs) -> np.ndarray:
         """Return the score of each pair."""
+
+    @abstractmethod
+    def to_graph(self, models: list[Model], side: int, rows: GraphRows) -> Node:
+        """Return `vectors` in an ONNX graph."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,19 @@ class FactorTowers(Towers):
 
     def scores(self, models: list[Model], pairs: Pairs) -> np.ndarray:
         return models[0].raw_scores(pairs.joined(), self.n_threads).astype(float)
+
+    def to_graph(self, models: list[Model], side: int, rows: GraphRows) -> Node:
+        (model,), table = models, models[0].table
+        ends = _ends_to_graph(side, model.raw_to_graph(rows) - side * table.bias[0, WEIGHT], 1)
+        if not model.row_term.works_by_field:
+            return concatenate([rows.dot(table.vectors[:, 0]), *ends], 1)
+        if not len(others := self.fields[1 - side]):
+            return concatenate(ends, 1)
+        strips = table.vectors[:, others].reshape(len(table.factors), -1)
+        across = rows.by_field(strips, self.fields[side].tolist())
+        if side == DOCUMENT:  # so that the query's fields come first on both sides
+            across = across.reshape(0, 0, len(others), table.n_factors).transpose(0, 2, 1, 3)
+        return concatenate([across.flatten(), *ends], 1)
 
 
 @dataclass(frozen=True)
@@ -102,3 +124,20 @@ class CosineTowers(Towers):
                 sides.append(self.vectors(models, side, take(pairs.rows[side], chosen))[places])
             cosines[part] = np.einsum("ij,ij->i", *sides)
         return cosines.clip(-1, 1)
+
+    def to_graph(self, models: list[Model], side: int, rows: GraphRows) -> Node:
+        model = models[-side]
+        assert model.pooling
+        sums = model.pooling.to_graph(model.table, rows)
+        sums = sums if self.residual else sums.apply("Tanh")
+        vectors = sums.slice(0, model.table.n_factors, axis=1)
+        for layers in model.dense_terms:
+            outputs = layers.to_graph(sums)
+            vectors = vectors + outputs if self.residual else outputs.apply("Tanh")
+        if self.anchor:
+            own = Linear().to_graph(model.table, rows)
+            vectors = concatenate([vectors, *_ends_to_graph(side, own, self.anchor)], 1)
+        first_axis = np.arange(model.table.n_factors + 2 * bool(self.anchor)) == 0
+        empty = vectors.apply("Abs").sum(1, keepdims=True) <= 0
+        vectors = vectors + empty.astype(np.float32) * first_axis
+        return vectors / ((vectors * vectors).sum(1, keepdims=True) + 1e-20).apply("Sqrt")

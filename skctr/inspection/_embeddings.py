@@ -35,8 +35,8 @@ def _feature(model: Any, column: Any, value: Any) -> int:
 
 def _holder(model: Any, feature: int, target: Any) -> tuple[Model, float]:
     """Return the model with this feature's vector, and what gives it the user's units."""
-    if hasattr(model, "__skctr_tower__"):
-        return model.__skctr_tower__(feature), 1.0
+    if hasattr(model, "__skctr_tower__") and (tower := model.__skctr_tower__(feature)):
+        return tower, 1.0
     score = score_of(model, target)
     if not score.model.table.n_factors:
         raise TypeError("A linear model has no vectors.")

@@ -78,7 +78,7 @@ def field_importances(model: Any, X: Any, *, target: Any = None) -> pd.Series:
 def interaction_strengths(model: Any, X: Any, *, target: Any = None) -> pd.DataFrame:
     """Return what each two fields do together beyond their separate effects.
 
-    It covers crosses, networks and trees too. For those it uses fewer rows the more fields there are.
+    It covers crosses, networks and trees too, for which it uses fewer rows the more fields it has.
 
     Parameters
     ----------
