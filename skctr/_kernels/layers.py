@@ -15,7 +15,7 @@ from numpy import float32
 from .calls import address_of
 from .jit import Function, exact_inline, inline, kernel
 from .products import PANEL, Matrix, multiply
-from .vectors import Vector, address, lanes_for, load, root, store, zeros
+from .vectors import Vector, address, lanes_for, load, root, store, where_below, zeros
 
 LANES = lanes_for(PANEL)
 Tile = tuple[int, int]  # the first row, and the one after the last
@@ -195,8 +195,9 @@ def update_layers(
         last = _share_end(layers, depth, part + 1, n_parts)
         for at in range(start + first * width, start + last * width, PANEL):
             gradient = load(layers.gradients, at, LANES)
-            # The tiny terms keep a dead unit's moments from decaying into slow denormals.
-            mean = float32(1e-25) + momentum * get(moments, 0, at)
+            # An idle unit's moments must not decay into slow denormals, and padding must stay 0.
+            mean = momentum * get(moments, 0, at)
+            mean = where_below(mean, -1e-25, mean, where_below(mean, 1e-25, zeros(LANES), mean))
             mean += (float32(1) - momentum) * gradient
             square = float32(1e-19) + memory * get(moments, 1, at) + intake * gradient * gradient
             put(moments, 0, at, mean)

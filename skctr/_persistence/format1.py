@@ -89,7 +89,8 @@ def _estimator(name: str, parameters: Document, state: Document) -> Stored:
 
 
 def _ranker(state: Document) -> Document:
-    return {}
+    towers = {"residual": state.get("residual_", True), "anchor": 0.0}
+    return {"sides": state["_sides"], "columns": state["_columns"]} | towers
 
 
 def _target(parameters: Document, state: Document) -> Document:

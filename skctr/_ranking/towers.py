@@ -130,14 +130,14 @@ class CosineTowers(Towers):
         assert model.pooling
         sums = model.pooling.to_graph(model.table, rows)
         sums = sums if self.residual else sums.apply("Tanh")
-        vectors = sums.slice(0, model.table.n_factors, axis=1)
+        vectors = sums.slice(0, width := model.table.n_factors, axis=1)
         for layers in model.dense_terms:
-            outputs = layers.to_graph(sums)
+            outputs, width = layers.to_graph(sums), len(layers.stored_layers()[-1]["bias"])
             vectors = vectors + outputs if self.residual else outputs.apply("Tanh")
         if self.anchor:
             own = Linear().to_graph(model.table, rows)
             vectors = concatenate([vectors, *_ends_to_graph(side, own, self.anchor)], 1)
-        first_axis = np.arange(model.table.n_factors + 2 * bool(self.anchor)) == 0
+        first_axis = np.arange(width + 2 * bool(self.anchor)) == 0
         empty = vectors.apply("Abs").sum(1, keepdims=True) <= 0
         vectors = vectors + empty.astype(np.float32) * first_axis
         return vectors / ((vectors * vectors).sum(1, keepdims=True) + 1e-20).apply("Sqrt")
