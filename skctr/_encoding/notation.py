@@ -13,6 +13,7 @@ from .._validation import require
 from .cells import Cells, is_name, is_number
 
 MOST_MARKERS = 12  # distinct words, such as "?" and "n.a.", that a column may use for missing
+GLANCE = 50  # distinct texts, which are enough to rule out a spelling
 _BLANKS = " \t\r\n\u00a0\u202f"
 _GAP = f"[{_BLANKS}]*"
 _PLAIN = r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
@@ -113,6 +114,8 @@ def best_notation(texts: list[str], decimal: str = "") -> tuple[Notation, np.nda
 
 def find_notation(texts: list[str], name: str) -> Notation | None:
     """Return the notation of some distinct texts, or None unless they are numbers."""
+    if len(texts) > GLANCE and np.isnan(best_notation(texts[:GLANCE])[1]).mean() > 0.5:
+        return None
     numerals = list(filter(DIGIT.search, texts))
     if len(texts) - len(numerals) > min(MOST_MARKERS, len(numerals) / 2) or not numerals:
         return None

@@ -1,5 +1,6 @@
 """Decide whether a number column holds ids or quantities, and place a quantity's knots."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,12 @@ def spaced(n_rows: int, most: int) -> np.ndarray:
     """Return the positions of at most `most` rows, spread over all of them without a period."""
     if n_rows <= most:
         return np.arange(n_rows)
-    return ((np.arange(most) + np.random.default_rng(0).random(most)) * (n_rows / most)).astype(int)
+    return (_jittered(most) * (n_rows / most)).astype(int)
+
+
+@lru_cache(maxsize=8)
+def _jittered(count: int) -> np.ndarray:
+    return np.arange(count) + np.random.default_rng(0).random(count)
 
 
 def default_bins(n_rows: int) -> int:

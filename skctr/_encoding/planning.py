@@ -14,7 +14,7 @@ from .curve import SETTLED, Curve, Line
 from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
 from .kinds.text import SHARED_SPARES
 from .kinds.vector import as_matrix, read_vectors
-from .notation import DIGIT, Notation, best_notation, find_notation
+from .notation import DIGIT, GLANCE, Notation, best_notation, find_notation
 from .numbers import SAMPLE, Target, bins_differ, choose_kind, default_bins, raw_scales, spaced
 from .rules import CLOCK, RULES, TRUTHS
 from .settings import Settings
@@ -145,13 +145,13 @@ class Planner:
 
     def _judge_text(self) -> Field:
         texts = self.texts
-        if np.mean([is_bracketed(text, _OPENERS) and _is_listed(text) for text in texts]) > 0.9:
+        if _mostly(_is_printed_list, texts):
             return self._vector([""]) or self._list("lists written as text", "")
         formats = self._time_formats(False)
         if formats and formats[0] not in UNITS:
             return self._time(formats)
         few = len(texts) <= FEW and len(self.sample.present) >= 2 * len(texts)
-        if not few and np.mean([bool(CLOCK.fullmatch(text)) for text in texts]) > 0.9:
+        if not few and _mostly(CLOCK.fullmatch, texts):
             hours = RULES["clock"](self.cells)
             kind = "both" if self.settings.numeric == "auto" else self.settings.numeric
             return self._quantity(hours, None, kind, ("clock",), "times of day")
@@ -240,7 +240,7 @@ class Planner:
     def _ids(self, reason: str) -> Ids:
         sample, kind, rules = self.sample, "ids", ["subseconds"]
         if sample.family == "text":
-            has_truths = any(text.strip() in TRUTHS for text in self.texts)
+            has_truths = not TRUTHS.keys().isdisjoint(map(str.strip, self.texts))
         else:
             has_truths = bool(np.isin(sample.keys[sample.present], (0, 1)).all())
         rules += ["truths"] * has_truths
@@ -338,7 +338,11 @@ class Planner:
         return Quantity(**common, rules=rules, notation=notation, curve=curve, undecided=undecided)
 
 
-def _is_listed(text: str) -> bool:
-    """Tell a printed tuple from a number in brackets, or a remark such as "(not set)"."""
+def _mostly(test: Callable[[str], Any], texts: list[str]) -> bool:
+    return sum(map(bool, map(test, texts[:GLANCE]))) > 0.9 * len(texts[:GLANCE])
+
+
+def _is_printed_list(text: str) -> bool:
+    """Tell a list or a tuple from a number in brackets, or a remark such as "(not set)"."""
     text = text.strip()
-    return text[0] != "(" or "," in text or text == "()"
+    return is_bracketed(text, _OPENERS) and (text[0] != "(" or "," in text or text == "()")

@@ -11,7 +11,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from .cells import Cells, is_name, read_cells
 from .keys import objects
-from .notation import DIGIT, MOST_MARKERS, join_texts
+from .notation import DIGIT, GLANCE, MOST_MARKERS, join_texts
 
 ISO = "ISO8601"
 HOUR, DAY = 3600, 86_400
@@ -47,7 +47,7 @@ def parse_texts(texts: list[str], formats: list[str]) -> np.ndarray:
             times = pd.to_datetime(
                 local[unread], format=form, errors="coerce", utc=True, cache=False
             )
-            read = read_cells(times.values).keys
+            read = read_cells(times.array).keys
             # Python puts the years 50 to 68 in the future, where no data lies.
             seconds[unread] = read - 36_525 * DAY * ("%y" in form) * (read > _LIKELY_SECONDS[1])
     return seconds
@@ -120,7 +120,7 @@ def _text_formats(
     dates = list(filter(DIGIT.search, texts))
     if not dates or (len(texts) - len(dates) > min(MOST_MARKERS, len(dates)) and not sure):
         return None
-    alike = [bool(_LIKE_A_DATE.fullmatch(text.strip())) for text in dates[:50]]
+    alike = [bool(_LIKE_A_DATE.fullmatch(text.strip())) for text in dates[:GLANCE]]
     if not sure and np.mean(alike) < 0.9:
         return None
     dates = _local(dates)
@@ -174,6 +174,9 @@ def time_formats(
         return [ISO]
     keys = sample.keys if sample.rounded is None else sample.rounded
     if sample.family == "text":
+        glance = "\n".join(sample.texts(sample.present[:GLANCE]))
+        if not sure and not re.search(r"(?m)\d[-/., ]|\d{8}T|[- ]\d\d$|^\d{8}\d*$", glance):
+            return None
         texts = list(filter(None, sample.distinct_texts()[0]))
         numerals = list(filter(DIGIT.search, texts))
         if not all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in numerals):

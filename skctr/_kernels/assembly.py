@@ -73,10 +73,11 @@ def assemble(
                     continue
             feature = found[column, row]
             feature = roles[column, UNKNOWN_FEATURE] if feature == NOT_FOUND else feature
-            features[at] = feature
-            if len(values):
-                values[at] = 1
-            at += uint64(feature != NOT_FOUND)
+            if feature != NOT_FOUND:
+                features[at] = feature
+                if len(values):
+                    values[at] = 1
+                at += one
         offsets[row + 1] = at
 
 
