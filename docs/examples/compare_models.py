@@ -1,4 +1,4 @@
-"""Train every model with its defaults, and print the log loss, the AUC and the seconds.
+"""Show how each column is read, then every model's log loss, AUC and seconds with its defaults.
 
 python docs/examples/compare_models.py
 python docs/examples/compare_models.py clicks.csv --target click
@@ -13,6 +13,7 @@ from sklearn.model_selection import train_test_split
 from tables import pop_labels, read_table
 
 import skctr
+from skctr.inspection import column_summary
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("file", nargs="?", help="CSV, TSV or Parquet; by default, a generated log")
@@ -29,6 +30,11 @@ if arguments.file:
 else:
     X, y = skctr.datasets.make_click_log(arguments.rows, random_state=0)
 X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, stratify=y, random_state=0)
+
+try:
+    print(column_summary(skctr.FieldEncoder().fit(X, y))[["kind", "reason"]].to_string(), end="\n\n")
+except (TypeError, ValueError) as error:
+    raise SystemExit(error) from error
 
 print(f"{len(X):,} training rows. A model's first run also compiles its kernels.")
 print(f"{'model':<10}{'log loss':>10}{'AUC':>8}{'seconds':>9}")

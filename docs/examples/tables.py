@@ -1,20 +1,24 @@
 """Read the table that an example is given."""
 
+import csv
 from pathlib import Path
 
 import pandas as pd
 
 
 def read_table(path, *needed, header=True, as_text=()):
-    """Read Parquet, or UTF-8 text with tabs (.tsv) or commas. Stop unless it has these columns."""
+    """Read Parquet, or UTF-8 text with commas, semicolons or tabs. It must have these columns."""
     suffixes = [suffix.lower() for suffix in Path(path).suffixes]
     try:
         if ".parquet" in suffixes:
             frame = pd.read_parquet(path)
         else:
-            separator = "\t" if ".tsv" in suffixes else ","
+            first_line = pd.read_csv(path, sep="\x1f", nrows=0, quoting=csv.QUOTE_NONE).columns[0]
+            separator = max(",;\t", key=first_line.count)
             options = {
                 "header": 0 if header else None,
+                # Beside semicolons, 1.234 may be a thousand. It stays text, for skctr to judge.
+                "decimal": "," if separator == ";" else ".",
                 "index_col": False,
                 "low_memory": False,
                 "dtype": dict.fromkeys(as_text, str),
@@ -28,7 +32,8 @@ def read_table(path, *needed, header=True, as_text=()):
                 **options,
             )
     except (OSError, ValueError) as error:
-        raise SystemExit(f"Cannot read {path} as Parquet or as UTF-8 CSV: {error}") from error
+        expected = "Parquet, or as UTF-8 CSV that starts with one row of column names"
+        raise SystemExit(f"Cannot read {path} as {expected}: {error}") from error
     frame = frame.rename(columns=lambda name: str(name).strip()).dropna(how="all")
     frame = frame.drop(
         columns=[
@@ -41,7 +46,7 @@ def read_table(path, *needed, header=True, as_text=()):
         if name not in frame:
             raise SystemExit(
                 f"{path} has no column {name!r}; its first row gives {frame.columns.tolist()[:9]}. "
-                "Expected one header row, with commas between cells, or tabs in a .tsv file."
+                "The file must start with one row of column names."
             )
     return frame
 

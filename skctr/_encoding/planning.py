@@ -19,13 +19,12 @@ from .numbers import SAMPLE, Target, bins_differ, choose_kind, default_bins, raw
 from .rules import CLOCK, RULES, TRUTHS
 from .settings import Settings
 from .tags import BRACKETS, SEPARATORS, find_separator, is_bracketed
-from .times import DAY, HOUR, ISO, UNITS, read_seconds, time_formats
+from .times import DAY, HOUR, ISO, TIME_WORDS, UNITS, read_seconds, time_formats
 from .words import count_words, looks_like_text
 
 PEEK = 1000  # rows that show how a column is spelled
 FEW = 20  # distinct values, which do as ids whatever they spell
 _LARGE_SAMPLE = 100_000  # rows that show how often its values recur
-_TIME_WORDS = re.compile(r"(?i)time|date|(^|[_ ])(ts|at|epoch)($|[_ ])")
 _OPENERS = "".join(BRACKETS)
 
 
@@ -218,7 +217,7 @@ class Planner:
         rows = np.flatnonzero(is_number(cells.keys) & (cells.keys > 0))
         seconds, firsts = cells.keys[rows] / per_second, rows[distinct(self.cells.keys[rows])[1]]
         if (
-            _TIME_WORDS.search(self.name)
+            TIME_WORDS.search(self.name)
             or len(firsts) > 0.8 * len(rows)
             or not (seconds % 60).any()
         ):

@@ -31,7 +31,7 @@ def _is_request(request: Any) -> bool:
     if kind in ("list", "vector"):
         return len(spelling.encode()) == 1
     if kind == "date":
-        return "%" in spelling or spelling in ("s", "ms", "us", "ns", "ISO8601")
+        return "%" in spelling or spelling in ("s", "ms", "us", "ns", "serial", "ISO8601")
     return kind in ("bins", "both", "raw", "number") and spelling in (".", ",")
 
 

@@ -17,6 +17,8 @@ ISO = "ISO8601"
 HOUR, DAY = 3600, 86_400
 CYCLES = ("month", "day", "weekday", "hour")
 UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+SERIAL = "serial"  # a spreadsheet's days since the end of 1899
+_SERIAL_OF_1970 = 25_569
 _LIKELY_SECONDS = 6e8, 2.5e9  # 1989 to 2049: a column of numbers that all lie here holds times
 _POSSIBLE_SECONDS = -1e10, 1e10
 _PACKED = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -27,6 +29,7 @@ _LIKE_A_DATE = re.compile(
     r"|(?=.{6,40}$).*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d\d.*",
     re.IGNORECASE,
 )
+TIME_WORDS = re.compile(r"(?i)time|date|(^|[_ ])(ts|at|epoch)($|[_ ])")
 _SERVER_LOG = re.compile(r"\d\d/[A-Za-z]{3}/\d{4}(:\d\d){3}")
 _SHORT_YEAR = re.compile(r"^(\d\d?([-/. ])\w+\2)(\d\d)\b")
 _ZONE = re.compile(r"(:\d\d(?:\.\d+)?) *(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)(?=\0|$)")
@@ -59,6 +62,8 @@ def read_seconds(cells: Cells, formats: list[str]) -> np.ndarray:
         raise TypeError("it should hold dates, not lists")
     if cells.family == "date" or np.isnan(cells.keys).all():
         return cells.keys
+    if formats == [SERIAL] and cells.family == "number":
+        return np.rint((cells.keys.clip(0, 1e6) - _SERIAL_OF_1970) * DAY)
     unit = UNITS.get(formats[0])
     if cells.family == "number" and formats == [ISO]:
         raise TypeError("it should hold dates, not numbers")
@@ -77,7 +82,7 @@ def read_seconds(cells: Cells, formats: list[str]) -> np.ndarray:
         seconds = parse_texts(np.where(digits, "", texts).tolist(), [ISO])
         seconds[digits] = read_seconds(read_cells(np.array(texts)[digits].astype(float)), formats)
     else:
-        seconds = parse_texts(texts, list(dict.fromkeys([*formats, ISO])))
+        seconds = parse_texts(texts, list(dict.fromkeys([*formats, ISO][formats == [SERIAL] :])))
     wrong = [at for at in np.flatnonzero(np.isnan(seconds)) if re.search("[2-9]", texts[at])]
     if wrong and np.isin(codes, wrong).sum() > len(cells.present) / 2:
         form = formats[0] if "%" in formats[0] else "%Y-%m-%d %H:%M"
@@ -182,7 +187,12 @@ def time_formats(
         if not all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in numerals):
             return _text_formats(texts, column, name, sure)
         keys = np.array(numerals, float)
-    return _number_formats(np.unique(keys[~np.isnan(keys)]), sure)
+    numbers = np.unique(keys[~np.isnan(keys)])
+    if sample.family == "number" and len(numbers) and numbers[0] > 7000 and numbers[-1] < 60_000:
+        # Nothing but its name tells days from any other numbers of this size.
+        recent = numbers[0] > 36_000 and numbers[-1] > numbers[0] + 1
+        return [SERIAL] if sure or (recent and TIME_WORDS.search(name)) else None
+    return _number_formats(numbers, sure)
 
 
 def calendar_parts(hours: np.ndarray) -> np.ndarray:

@@ -104,6 +104,9 @@ def test_dates_in_other_forms():
     days, births = TIMES.normalize(), pd.Timestamp("1955") + pd.to_timedelta(CODES * 111, "D")
     assert_twins(days.strftime("%Y%m%d").astype(int), days)
     assert_twins(days.strftime("%d-%b-%y"), days)
+    serials = (TIMES - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")
+    assert_twins(serials, TIMES, kinds={"c": "date"})
+    assert FieldEncoder().fit(pd.DataFrame({"date": serials})).kinds_ == {"date": "date"}
     assert_twins(births.strftime("%d.%m.%y"), births)
     assert_twins([f"{day.month}/{day.day}/{day.year}" for day in days], days)
     assert_twins(np.where(CODES < 70, days.strftime("%d/%m/%Y"), days.astype(str)), days)
