@@ -32,7 +32,9 @@ else:
 X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, stratify=y, random_state=0)
 
 try:
-    print(column_summary(skctr.FieldEncoder().fit(X, y))[["kind", "reason"]].to_string(), end="\n\n")
+    print(
+        column_summary(skctr.FieldEncoder().fit(X, y))[["kind", "reason"]].to_string(), end="\n\n"
+    )
 except (TypeError, ValueError) as error:
     raise SystemExit(error) from error
 

@@ -16,10 +16,10 @@ from .kinds.text import SHARED_SPARES
 from .kinds.vector import as_matrix, read_vectors
 from .notation import DIGIT, GLANCE, Notation, best_notation, find_notation
 from .numbers import SAMPLE, Target, bins_differ, choose_kind, default_bins, raw_scales, spaced
-from .rules import CLOCK, RULES, TRUTHS
+from .rules import CLOCK, DURATION, RULES, TRUTHS
 from .settings import Settings
 from .tags import BRACKETS, SEPARATORS, find_separator, is_bracketed
-from .times import DAY, HOUR, ISO, TIME_WORDS, UNITS, read_seconds, time_formats
+from .times import DAY, HOUR, ISO, TIME_WORDS, UNITS, is_possible, read_seconds, time_formats
 from .words import count_words, looks_like_text
 
 PEEK = 1000  # rows that show how a column is spelled
@@ -150,10 +150,10 @@ class Planner:
         if formats and formats[0] not in UNITS:
             return self._time(formats)
         few = len(texts) <= FEW and len(self.sample.present) >= 2 * len(texts)
-        if not few and _mostly(CLOCK.fullmatch, texts):
-            hours = RULES["clock"](self.cells)
-            kind = "both" if self.settings.numeric == "auto" else self.settings.numeric
-            return self._quantity(hours, None, kind, ("clock",), "times of day")
+        for rule, pattern in () if few else (("clock", CLOCK), ("duration", DURATION)):
+            if _mostly(pattern.fullmatch, texts):
+                cells, kind = RULES[rule](self.cells), self.settings.numeric
+                return self._quantity(cells, None, kind, (rule,))
         if not few and (notation := find_notation(texts, self.name)):
             is_code = self.sample.categorical and all(map(str.isdigit, texts))
             return self._ids("categories") if is_code else self._judge_numbers(notation)
@@ -286,6 +286,7 @@ class Planner:
     def _time(self, formats: list[str]) -> Time:
         rows = spaced(len(self.column), SAMPLE) if len(self.sample.present) == PEEK else slice(None)
         seconds = read_seconds(read_cells(take_cells(self.column, rows)), formats)
+        seconds = np.where(is_possible(seconds), seconds, np.nan)
         spelled = "" if formats == [ISO] else f" written as {' or '.join(formats)}"
         field = Time(**self._common("date", f"times{spelled}"), formats=formats)
         curve = self._curve(seconds, Curve.trend, self.target and self.target.take(rows))
@@ -301,15 +302,10 @@ class Planner:
         return fit(keys[rows], target and target.take(rows), n_bins)
 
     def _quantity(
-        self,
-        cells: Cells,
-        notation: Notation | None,
-        kind: str,
-        rules: tuple[str, ...],
-        reason: str = "",
+        self, cells: Cells, notation: Notation | None, kind: str, rules: tuple[str, ...]
     ) -> Field:
         present = is_number(cells.keys)
-        numbers, undecided, reason = cells.keys[present], False, reason or f"numeric={kind!r}"
+        numbers, undecided, reason = cells.keys[present], False, f"numeric={kind!r}"
         if kind == "auto" and self.streaming and len(numbers) < SETTLED:
             kind, undecided, reason = "both", True, "numbers, in too small a first chunk to judge"
         elif kind == "auto":

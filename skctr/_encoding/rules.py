@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from .._kernels.keys import LARGEST_EXACT
 from .cells import Cells, is_name, is_number
@@ -16,6 +17,7 @@ TRUTHS = {
     for word in ("true", "false")
     for form in (word, word.title(), word.upper())
 }
+DURATION = re.compile(r"-?\d{1,5} days?( \+?\d\d:\d\d:\d\d(\.\d+)?)")  # as pandas writes one
 CLOCK = re.compile(r"\s*(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*([AP]M)?\s*", re.IGNORECASE)
 
 
@@ -43,6 +45,10 @@ def _hours(text: str) -> float:
     return hours + minutes / 60 + seconds / 3600
 
 
+def _seconds(text: str) -> float:
+    return pd.Timedelta(text).total_seconds() if DURATION.fullmatch(text) else np.nan
+
+
 def _subseconds(cells: Cells) -> Cells:
     if cells.nanoseconds is None or not (finer := cells.nanoseconds > 0).any():
         return cells
@@ -68,6 +74,7 @@ def _escape_bytes(cells: Cells) -> Cells:
 RULES: dict[str, Callable[[Cells], Cells]] = {
     "truths": _truths,  # "True" is True
     "clock": lambda cells: _respelled(cells, _hours),  # "13:30" is 13.5
+    "duration": lambda cells: _respelled(cells, _seconds),  # "0 days 00:01:30" is 90
     "subseconds": _subseconds,  # times that differ by less than a second are different ids
     "round": lambda cells: cells if cells.rounded is None else replace(cells, keys=cells.rounded),
     "refuse_rounded": _refuse_rounded,

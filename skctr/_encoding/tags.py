@@ -16,7 +16,8 @@ from .notation import DIGIT, join_texts
 SEPARATORS = "|;,\t "
 BRACKETS = {"[": "]", "(": ")", "{": "}"}
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
-_WEIGHTED = re.compile(r"""(?:'([^']*)'|"([^"]*)"|([^\s,:(\[{]+))\s*[:,]\s*(-?[\d.]+(?:e-?\d+)?)""")
+_QUOTED = r"""'([^']*)'|"([^"]*)"|"""
+_PAIR = re.compile(rf"(?:{_QUOTED}([^\s,:(\[{{]+))\s*[:,]\s*(?:{_QUOTED}(-?\d+\.?\d*(?:e-?\d+)?))")
 
 
 def is_bracketed(text: str, openers: str) -> bool:
@@ -58,8 +59,8 @@ def _bracketed_items(text: str, openers: str) -> list:
     has_pairs = inside.startswith("(") or (
         "{" in text and re.match(r"""(['"]).*?\1:|\d+:""", inside)
     )
-    if has_pairs and "{" in openers and (pairs := _WEIGHTED.findall(inside)):
-        return [("".join(name), float(weight)) for *name, weight in pairs]
+    if has_pairs and "{" in openers and (pairs := _PAIR.findall(inside)):
+        return [("".join(own[:3]), float(own[5]) if own[5] else own[3] + own[4]) for own in pairs]
     return list(map("".join, _ITEM.findall(inside)))
 
 

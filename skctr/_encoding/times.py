@@ -20,7 +20,7 @@ UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 SERIAL = "serial"  # a spreadsheet's days since the end of 1899
 _SERIAL_OF_1970 = 25_569
 _LIKELY_SECONDS = 6e8, 2.5e9  # 1989 to 2049: a column of numbers that all lie here holds times
-_POSSIBLE_SECONDS = -1e10, 1e10
+_POSSIBLE_SECONDS = 1e10  # from 1653 to 2286
 _PACKED = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?|\d{8}T\d{4}.*")
 _LIKE_A_DATE = re.compile(
@@ -30,14 +30,22 @@ _LIKE_A_DATE = re.compile(
     re.IGNORECASE,
 )
 TIME_WORDS = re.compile(r"(?i)time|date|(^|[_ ])(ts|at|epoch)($|[_ ])")
-_SERVER_LOG = re.compile(r"\d\d/[A-Za-z]{3}/\d{4}(:\d\d){3}")
+_UNGUESSED = {  # by pandas
+    r"\d\d/[A-Za-z]{3}/\d{4}(:\d\d){3}": "%d/%b/%Y:%H:%M:%S",
+    r"[A-Za-z]{3} \d{4}": "%b %Y",
+    r"[A-Za-z]+ \d{4}": "%B %Y",
+}
 _SHORT_YEAR = re.compile(r"^(\d\d?([-/. ])\w+\2)(\d\d)\b")
-_ZONE = re.compile(r"(:\d\d(?:\.\d+)?) *(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)(?=\0|$)")
+_ZONE = re.compile(r"(:\d\d(?:\.\d+)?) *(?:Z|[A-Z]{3,4}|[+-]\d\d(?::?\d\d)?)(?=\0|$)")
 
 
 def _local(texts: list[str]) -> list[str]:
-    """Drop any time zone, as a time is read on its own clock."""
+    """Drop what pandas cannot read, and any time zone, as a time is read on its own clock."""
     joined = join_texts(list(map(str.strip, texts)))
+    if not joined.isascii():
+        joined = joined.replace("年", "-").replace("月", "-").replace("日", "")
+    if any(ending in joined for ending in ("st", "nd", "rd", "th")):
+        joined = re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", joined)
     return _ZONE.sub(itemgetter(1), joined).split("\0")[: len(texts)]
 
 
@@ -56,6 +64,11 @@ def parse_texts(texts: list[str], formats: list[str]) -> np.ndarray:
     return seconds
 
 
+def is_possible(seconds: np.ndarray) -> np.ndarray:
+    """Tell real times from the likes of 9999-12-31 and 0001-01-01, which stand for none."""
+    return np.abs(seconds) < _POSSIBLE_SECONDS
+
+
 def read_seconds(cells: Cells, formats: list[str]) -> np.ndarray:
     """Return each cell's seconds since 1970. Words such as "unknown", 0 and -1 are missing."""
     if cells.offsets is not None:
@@ -70,7 +83,7 @@ def read_seconds(cells: Cells, formats: list[str]) -> np.ndarray:
     if unit and cells.family == "number":
         numbers = cells.keys if cells.rounded is None else cells.rounded
         seconds = np.floor(np.where(np.isin(numbers, (0, -1)), np.nan, numbers) / unit)
-        wrong = (seconds < _POSSIBLE_SECONDS[0]) | (seconds > _POSSIBLE_SECONDS[1])
+        wrong = np.abs(seconds) > _POSSIBLE_SECONDS
         if wrong.sum() > (~np.isnan(seconds)).sum() / 2:
             raise ValueError(f"{numbers[wrong][0]:.0f} is not a Unix time in {formats[0]!r}")
         return np.where(wrong, np.nan, seconds)
@@ -95,8 +108,8 @@ def _guess(text: str, dayfirst: bool) -> str | None:
     """Return pandas' guess at the format, with the day and the month in the given order."""
     full = _SHORT_YEAR.sub(r"\g<1>20\3", text)
     full = re.sub(r"(?i)\d\d?(:\d\d(:\d\d)?\s*)[AP]M$", r"10\1AM", full)  # it knows only mornings
-    if _SERVER_LOG.fullmatch(text):
-        return "%d/%b/%Y:%H:%M:%S"
+    if known := [form for pattern, form in _UNGUESSED.items() if re.fullmatch(pattern, text)]:
+        return known[0]
     with warnings.catch_warnings(action="ignore"):
         form = guess_datetime_format(full)
     if not form or "%Y" not in form or not re.search("%[mbB]", form):
@@ -125,7 +138,7 @@ def _text_formats(
     dates = list(filter(DIGIT.search, texts))
     if not dates or (len(texts) - len(dates) > min(MOST_MARKERS, len(dates)) and not sure):
         return None
-    alike = [bool(_LIKE_A_DATE.fullmatch(text.strip())) for text in dates[:GLANCE]]
+    alike = [bool(_LIKE_A_DATE.fullmatch(text)) for text in _local(dates[:GLANCE])]
     if not sure and np.mean(alike) < 0.9:
         return None
     dates = _local(dates)
@@ -134,7 +147,10 @@ def _text_formats(
         dates = column().distinct_texts()[0] if every else dates
         times = [parse_texts(dates, formats) for formats in readings]
         shares = [np.mean(~np.isnan(own)) for own in times]
-        if not every and max(shares) < (0.5 if sure else 0.95):
+        usual = max(
+            np.mean(is_possible(own) | (np.abs(own) > 6e10)) for own in times
+        )  # or the year 1 or 9999
+        if not every and usual < (0.5 if sure else 0.95):
             return None
         if readings[0] == readings[1] or shares[0] != shares[1]:
             return readings[int(np.argmax(shares))]
@@ -166,7 +182,7 @@ def _number_formats(numbers: np.ndarray, sure: bool) -> list[str] | None:
     for unit, per_second in UNITS.items():
         low, high = numbers.min() / per_second, numbers.max() / per_second
         likely = _LIKELY_SECONDS[0] < low and low + DAY < high < _LIKELY_SECONDS[1]
-        if likely or (sure and 1e7 < size / per_second < _POSSIBLE_SECONDS[1]):
+        if likely or (sure and 1e7 < size / per_second < _POSSIBLE_SECONDS):
             return [unit]
     return None
 
@@ -180,7 +196,9 @@ def time_formats(
     keys = sample.keys if sample.rounded is None else sample.rounded
     if sample.family == "text":
         glance = "\n".join(sample.texts(sample.present[:GLANCE]))
-        if not sure and not re.search(r"(?m)\d[-/., ]|\d{8}T|[- ]\d\d$|^\d{8}\d*$", glance):
+        if not sure and not re.search(
+            r"(?m)\d[-/., 年]|\dth|\d{8}T|[- ](\d\d)+$|^\d{8}\d*$", glance
+        ):
             return None
         texts = list(filter(None, sample.distinct_texts()[0]))
         numerals = list(filter(DIGIT.search, texts))

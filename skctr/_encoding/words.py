@@ -85,7 +85,7 @@ def ngram_digests(
 
 def looks_like_text(samples: list[str]) -> bool:
     """Tell words and titles from codes such as "1043", "a99f214a" and "user_17"."""
-    code = re.compile(r"[!-~]*\d[!-~]*|[a-f]{6,}|[A-F]{6,}")
+    code = re.compile(r"[!-~]*\d[!-~]*|[a-f]{6,}|[A-F]{6,}|[\d\s.,:;+()/-]+")
     return sum(code.fullmatch(sample.strip()) is None for sample in samples) > len(samples) / 2
 
 

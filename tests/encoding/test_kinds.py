@@ -87,6 +87,9 @@ def test_whole_numbers_as_text_and_words_for_missing():
         "%d/%b/%Y:%H:%M:%S +0200",
         "%Y-%m-%dT%H:%M:%S.000Z",
         "%Y%m%d%H%M",
+        "%Y-%m-%d %H:%M:%S EST",
+        "%Y年%m月%d日 %H:%M",
+        "%b %dth, %Y %H:%M",
     ],
 )
 def test_times_as_text(form):
@@ -111,6 +114,8 @@ def test_dates_in_other_forms():
     assert_twins([f"{day.month}/{day.day}/{day.year}" for day in days], days)
     assert_twins(np.where(CODES < 70, days.strftime("%d/%m/%Y"), days.astype(str)), days)
     assert_twins(np.where(CODES < 3, "unknown", TIMES.astype(str)), TIMES.where(CODES >= 3))
+    assert_twins(np.where(CODES < 30, "9999-12-31", days.astype(str)), days.where(CODES >= 30))
+    assert_twins((TIMES - TIMES[0]).astype(str), TIMES - TIMES[0])
     clocks = (TIMES.strftime("%I:%M %p"), TIMES.time)
     text, clean = (FieldEncoder(numeric="bins").fit_transform(frame(cells)) for cells in clocks)
     assert_allclose(text.toarray(), clean.toarray())
@@ -159,7 +164,14 @@ def test_tags_as_text(separator, spell):
 
 
 @pytest.mark.parametrize(
-    "container", [list, tuple, np.array, lambda tags: dict.fromkeys(tags, 0.5)]
+    "container",
+    [
+        list,
+        tuple,
+        np.array,
+        lambda tags: dict.fromkeys(tags, 0.5),
+        lambda tags: dict.fromkeys(tags, "on"),
+    ],
 )
 def test_printed_containers(container):
     for cells in list(map(container, TAGS)), [container([f"a, {t}" for t in own]) for own in TAGS]:
@@ -229,6 +241,7 @@ def test_two_towers_share_text_and_vectors_but_not_labels():
         lambda code: f"{code:05d}",
         lambda code: f"{code}e{code * 7919}",
         lambda code: f"v{code}",
+        lambda code: f"{code % 28 + 1}-{code % 12 + 1}-{code + 1000}",
         lambda code: f"({WORDS[code]})",
         lambda code: 1_700_000_000 + code * 7919,
         lambda code: str(2**60 + code),

@@ -17,7 +17,7 @@ from ..curve import NO_FEATURE, assemble_rows, make_plan
 from ..graphs import calendar_keys, curve_entries, find_keys, list_entries
 from ..numbers import SAMPLE, spaced
 from ..space import FIRST_CYCLE
-from ..times import CYCLES, DAY, HOUR, calendar_parts, read_seconds
+from ..times import CYCLES, DAY, HOUR, calendar_parts, is_possible, read_seconds
 from ..vocabulary import Vocabulary
 from .field import Field, encode_lists
 
@@ -35,7 +35,10 @@ class Time(Field):
     span: tuple[float, float] = (np.inf, -np.inf)  # the times that the rows have covered
 
     def parse(self, cells: Cells) -> Cells:
-        return Cells("date", read_seconds(cells, self.formats), cells.texts)
+        seconds = read_seconds(cells, self.formats)
+        if self.curve:
+            seconds = np.where(is_possible(seconds), seconds, np.nan)
+        return Cells("date", seconds, cells.texts)
 
     def covering(self, seconds: np.ndarray) -> Self:
         """Return the field with the cycles that it covers once it has seen these times too."""
