@@ -12,10 +12,10 @@ from .._kernels.rows import Rows, join
 from .._memory import check_memory
 from .._threads import ThreadPool
 from .cells import Cells, first_cell, is_name, is_number
+from .checks import N_CHECKED, are_unusual, check_spelling, warn_if_respelled
 from .curve import assemble_rows, make_plan
 from .keys import byte_keys, spell
 from .kinds import Field, Ids, Vector
-from .respelling import N_CHECKED, are_unusual, check_spelling, warn_if_respelled
 from .table import Table
 from .vocabulary import Vocabulary
 
@@ -107,7 +107,7 @@ class BlockEncoder:
                 numbers[at] = cell
             elif (cells := self.singles[at].read(table)).offsets is None:
                 numbers[at] = cells.keys[0]
-                named += [at] * bool(is_name(numbers[at]) and at not in named)
+                named += [at] * bool(is_name(cells.keys)[0] and at not in named)
             elif table.from_dict:
                 problem = f"A dict is one row, so {table.names[source]!r} needs one value."
                 raise ValueError(f"{problem} For many rows, pass a frame.")
@@ -130,9 +130,8 @@ class BlockEncoder:
     ) -> Rows:
         n_rows, every, block = span.stop - span.start, self.singles + self.others, table
         if n_rows < table.n_rows:
-            block = table.only(at for f in every if f.sources[0] not in ready for at in f.sources)[
-                span
-            ]
+            unread = [field for field in every if field.sources[0] not in ready]
+            block = table.only(at for field in unread for at in field.sources)[span]
         keys, read = np.empty((len(self.singles), n_rows)), {}
         for at, field in enumerate(self.singles):
             if (counted := ready.get(field.sources[0])) is None:
@@ -150,9 +149,8 @@ class BlockEncoder:
             if not span.start and not ready:
                 absent = found[:, :N_CHECKED] == NOT_FOUND
                 absent &= self.only_ids | is_name(keys[:, :N_CHECKED])
-                for at in np.flatnonzero(
-                    are_unusual(absent.mean(axis=1), self.unknowns, vocabulary)
-                ):
+                unusual = are_unusual(absent.mean(axis=1), self.unknowns, vocabulary)
+                for at in np.flatnonzero(unusual).tolist():
                     check_spelling(self.singles[at], read[at], vocabulary)
         for field in self.others:
             if (rows := ready.get(field.sources[0])) is None:
@@ -185,7 +183,7 @@ def _rows_in(rows: Rows, span: slice) -> Rows:
     return Rows(offsets - offsets[0], rows.features[own], values, rows.fields)
 
 
-def _stack(tasks: list[Callable[[], Rows]], n_rows: int, threads: ThreadPool) -> Rows:
+def _stack(tasks: Sequence[Callable[[], Rows]], n_rows: int, threads: ThreadPool) -> Rows:
     """Set the tasks' rows one below another, holding only a few blocks besides the result."""
     offsets, features, values = np.zeros(n_rows + 1, np.int64), np.zeros(0, np.uint32), None
     done, at_once = 0, 1 if threads.size == 1 else 4 * threads.size

@@ -1,7 +1,6 @@
 """The fitted engine that turns raw input into rows of features. Other packages use only this."""
 
 import copy
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from .._graph import Entries, Graph, GraphRows
 from .._kernels.rows import Rows, join
 from .._threads import ThreadPool
 from .._validation import require
+from .checks import warn_of_empty_fields
 from .counts import Counts, count_values, merge_counts
 from .crosses import SAMPLE, all_cross_cells, choose_crosses, cross_cells, encode_cross
 from .curve import SETTLED
@@ -23,7 +23,7 @@ from .matrices import MatrixLayout
 from .numbers import Target, read_target
 from .settings import MOST_FEATURES, Settings
 from .space import N_PRIOR_GROUPS, FeatureSpace
-from .table import Table, align, listed, read
+from .table import Table, align, read
 from .vocabulary import Vocabulary
 
 __all__ = ["N_PRIOR_GROUPS", "Counts", "Encoding", "FeatureSpace", "merge_counts"]
@@ -119,7 +119,7 @@ class Encoding:
         return self.layout.encode_request(context, candidates, self.column_names, self.vocabulary)
 
     def numbers(self, X: Any, field: int) -> np.ndarray | None:
-        """Return a quantity's numbers, a time's seconds or a matrix of vectors, with NaN for gaps."""
+        """Return a quantity's numbers, a time's seconds or a matrix of vectors. Gaps are NaN."""
         own = self.layout.fields[field]
         return own.numbers(own.read(X)) if own.sources else None
 
@@ -203,30 +203,8 @@ class Encoding:
         vocabulary.n_texts += counts.n_texts
         self.__dict__.pop("space", None)
         if first and not streaming:
-            self._warn_of_empty_fields(counts)
+            warn_of_empty_fields(self.layout.fields, counts, vocabulary)
         return admitted
-
-    def _warn_of_empty_fields(self, counts: Counts) -> None:
-        """Name the columns whose values are nearly all too rare for a feature."""
-        names = []
-        for values in counts.values:
-            own, total = (
-                self.layout.fields[values.group],
-                values.n_rare + values.counts[~np.isnan(values.keys)].sum(),
-            )
-            if (
-                own.kind in ("ids", "list")
-                and 0 < 0.95 * total < self.vocabulary.counts[own.unknown]
-                and total >= 200
-            ):
-                names.append(own.name)
-        if names:
-            warnings.warn(
-                f"Almost no value recurs in the column{'s' * (len(names) > 1)} {listed(names)}, so the "
-                "model learns nothing there. Drop such a column or, if it holds numbers, dates, "
-                "lists or text, say so with FieldEncoder(kinds=).",
-                stacklevel=2,
-            )
 
     def plan_crosses(self, X: Any, y: Any, n_classes: int = 0) -> None:
         if self.settings.crosses and not self.crosses:
@@ -273,7 +251,7 @@ class Encoding:
         return self.vocabulary.spell(features)
 
     def output_columns(self) -> tuple[np.ndarray | None, int]:
-        """Return each feature's column in `transform`, or None if they are the same, and the width."""
+        """Return each feature's column in `transform`, or None for its own, and the width."""
         return self.layout.output_columns(self.vocabulary, self.n_columns)
 
     def by_output(self, by_feature: np.ndarray, fill: Any = 0) -> np.ndarray:

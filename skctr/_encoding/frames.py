@@ -6,23 +6,21 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from .._kernels.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._threads import ThreadPool
 from .._validation import require
 from .blocks import BlockEncoder, Singles, spread
-from .cells import Cells, error_context, read_cells, take_cells
+from .cells import Cells
+from .checks import check_spelling
 from .counts import Counts, ValueCounts, merge_values
-from .curve import SETTLED
 from .kinds import CLASSES, Field, Ids, OneHot, Text
 from .numbers import Target
+from .one_hot import one_hot_runs
 from .planning import FEW, Planner
-from .respelling import check_spelling
-from .rules import RULES
 from .settings import Settings
-from .table import Table, align, first_row, locate, read
+from .table import Table, align, locate, read, read_candidates, read_context
 from .vocabulary import Reservations, Vocabulary
 
 _MOST_ENCODERS = 32  # that are kept, one for each set of fields that has been asked for
@@ -63,7 +61,7 @@ class FrameLayout:
         fields, reservations = [], Reservations(vocabulary)
         owners: dict[Any, Field] = {}
         for at, field in enumerate(
-            spread(threads, plan_run, _one_hot_runs(table, stated, streaming))
+            spread(threads, plan_run, one_hot_runs(table, stated, streaming))
         ):
             if share_text and (owner := owners.get(field.shared_as)):
                 field = replace(owner, name=field.name, sources=field.sources, reason=field.reason)
@@ -171,7 +169,7 @@ class FrameLayout:
     def encode_request(
         self, context: Any, candidates: Any, names: list[str], vocabulary: Vocabulary
     ) -> tuple[Rows, Rows]:
-        record, table = _record(context), _candidates(candidates)
+        record, table = read_context(context), read_candidates(candidates)
         if both := sorted(record.keys() & set(table.names)):
             raise ValueError(f"The context and the candidates both have {both}.")
         columns = [*([cell] for cell in record.values()), *table.columns]
@@ -258,59 +256,3 @@ def _has_outgrown(field: Field, table: Table, vocabulary: Vocabulary) -> bool:
     keys = cells.keys[cells.present]
     n_unseen = len(np.unique(keys[vocabulary.find(field.group, keys) == NOT_FOUND]))
     return n_unseen > 2 * FEW or (n_unseen > 0 and vocabulary.n_levels(field.group) <= 1)
-
-
-def _indicator(column: Any) -> np.ndarray | None:
-    """Return where a 0/1 column is on, and None for any other column."""
-    for part in (take_cells(column, slice(8)), take_cells(column, slice(256)), column):
-        if (cells := read_cells(part)).offsets is not None or cells.categorical:
-            return None
-        cells = RULES["truths"](cells)
-        if (
-            cells.family not in ("number", "boolean")
-            or not ((cells.keys == 0) | (cells.keys == 1)).all()
-        ):
-            return None
-    return cells.keys == 1
-
-
-def _one_hot_runs(table: Table, stated: dict[int, str], streaming: bool) -> list[list[int]]:
-    """Split the columns into runs of 0/1 columns that exclude each other, and single columns."""
-    runs: list[list[int]] = []
-    taken, judge = None, not streaming or table.n_rows >= SETTLED
-    for position, column in enumerate(table.columns):
-        with error_context(table.names[position]):
-            on = _indicator(column) if judge and position not in stated else None
-        if streaming and on is not None and not on.any():  # it may be a quantity that starts at 0
-            on = None
-        if stated.get(position) == stated.get(position - 1) == "one-hot":
-            runs[-1].append(position)
-        elif on is not None and taken is not None and not (on & taken).any():
-            runs[-1].append(position)
-            taken |= on
-        else:
-            runs.append([position])
-            taken = on
-    return runs
-
-
-def _record(context: Any) -> dict[str, Any]:
-    if isinstance(context, Mapping | pd.Series):
-        return {str(name): cell for name, cell in context.items()}
-    table = read(context)
-    if not isinstance(table, Table) or not table.named or table.n_rows != 1:
-        raise ValueError("context must be a dict, a Series or a frame of one row.")
-    return first_row(table)
-
-
-def _candidates(candidates: Any) -> Table:
-    if isinstance(candidates, Mapping):
-        columns = [
-            list(c) if isinstance(c, tuple) else getattr(c, "array", c) for c in candidates.values()
-        ]
-        if len(lengths := set(map(len, columns))) != 1 or 0 in lengths:
-            raise ValueError("The columns of candidates must have the same length, of at least 1.")
-        return Table(list(map(str, candidates)), columns, lengths.pop(), named=True)
-    if not isinstance(table := read(candidates), Table) or not table.named:
-        raise ValueError("candidates must be a frame, or a dict of columns.")
-    return table

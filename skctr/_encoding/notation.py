@@ -1,10 +1,10 @@
 """Numbers that are written as text, such as "$1,234.50", "12,5 %" and "(300)"."""
 
 import re
-from collections import Counter
 from dataclasses import replace
 from functools import cache
 from itertools import compress
+from statistics import mode
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -99,14 +99,7 @@ def _pattern(notation: Notation) -> re.Pattern[str]:
 def best_notation(texts: list[str], decimal: str = "") -> tuple[Notation, np.ndarray]:
     """Return the notation that reads most of some distinct texts, and their numbers."""
     units = [match.groups("") for match in map(_UNITS.fullmatch, texts) if match]
-    prefix, suffix = (
-        max(
-            counts := Counter(unit[side] for unit in units if unit[side]),
-            key=counts.get,
-            default="",
-        )  # type: ignore[arg-type]
-        for side in (0, 1)
-    )
+    prefix, suffix = (mode([unit[side] for unit in units if unit[side]] or [""]) for side in (0, 1))
     notations = [Notation(mark, True, prefix, suffix) for mark in decimal or ".,"]
     readings = [(notation, notation.parse(texts)) for notation in notations]
     return min(readings, key=lambda reading: np.isnan(reading[1]).sum())

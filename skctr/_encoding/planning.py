@@ -76,6 +76,11 @@ class Planner:
     def _is_empty(self) -> bool:
         return self.sample.offsets is None and not len(self.sample.present)
 
+    @property
+    def _has_few(self) -> bool:
+        """Tell whether there are too few values, so far, to be sure that they are ids."""
+        return len(self.texts) <= FEW or (self.streaming and len(self.column) < PEEK / 4)
+
     def _common(self, kind: str, reason: str) -> dict[str, Any]:
         return {"name": self.name, "kind": kind, "sources": [self.position], "reason": reason}
 
@@ -160,7 +165,7 @@ class Planner:
         if vector := self._vector(SEPARATORS):
             return vector
         if not re.search(r"[|;,\t ]|[^\0-\x7f]", "".join(texts)) and not self.share_text:
-            return replace(self._ids("short labels or codes"), undecided=few)
+            return replace(self._ids("short labels or codes"), undecided=self._has_few)
         counts = self._counts
         recur = np.count_nonzero(counts == 1) < 0.2 * counts.sum()
         is_text = self._is_free_text(len(counts), counts.sum())
@@ -170,7 +175,9 @@ class Planner:
             return self._list(f"items separated by {separator!r}", separator)
         if is_text:
             return self._text("words, in many different cells")
-        return replace(self._ids("labels that recur" if recur else "codes"), undecided=few)
+        return replace(
+            self._ids("labels that recur" if recur else "codes"), undecided=self._has_few
+        )
 
     def _is_free_text(self, n_distinct: int, n_cells: int) -> bool:
         if not looks_like_text(self.texts) or max(map(len, self.texts)) <= 2:
@@ -316,7 +323,7 @@ class Planner:
         if kind == "ids":
             return replace(
                 self._ids(reason),
-                undecided=len(self.texts) <= FEW and self.settings.numeric == "auto",
+                undecided=self._has_few and self.settings.numeric == "auto",
             )
         if kind == "raw":
             curve = Curve(

@@ -138,3 +138,25 @@ def align(table: Table, names: list[str], *, allow_extra: bool = False) -> Table
         problems += [f"Not seen in fit: {listed(extra)}."] * bool(extra)
         raise ValueError(f"The columns differ from those in fit. {' '.join(problems)}")
     return table.select(present[name] for name in names)
+
+
+def read_context(context: Any) -> dict[str, Any]:
+    if isinstance(context, Mapping | pd.Series):
+        return {str(name): cell for name, cell in context.items()}
+    table = read(context)
+    if not isinstance(table, Table) or not table.named or table.n_rows != 1:
+        raise ValueError("context must be a dict, a Series or a frame of one row.")
+    return first_row(table)
+
+
+def read_candidates(candidates: Any) -> Table:
+    if isinstance(candidates, Mapping):
+        columns: list[Any] = [
+            list(c) if isinstance(c, tuple) else getattr(c, "array", c) for c in candidates.values()
+        ]
+        if len(lengths := set(map(len, columns))) != 1 or 0 in lengths:
+            raise ValueError("The columns of candidates must have the same length, of at least 1.")
+        return Table(list(map(str, candidates)), columns, lengths.pop(), named=True)
+    if not isinstance(table := read(candidates), Table) or not table.named:
+        raise ValueError("candidates must be a frame, or a dict of columns.")
+    return table

@@ -96,11 +96,11 @@ def read_seconds(cells: Cells, formats: list[str]) -> np.ndarray:
         seconds[digits] = read_seconds(read_cells(np.array(texts)[digits].astype(float)), formats)
     else:
         seconds = parse_texts(texts, list(dict.fromkeys([*formats, ISO][formats == [SERIAL] :])))
-    wrong = [at for at in np.flatnonzero(np.isnan(seconds)) if re.search("[2-9]", texts[at])]
-    if wrong and np.isin(codes, wrong).sum() > len(cells.present) / 2:
+    strays = [at for at in np.flatnonzero(np.isnan(seconds)) if re.search("[2-9]", texts[at])]
+    if strays and np.isin(codes, strays).sum() > len(cells.present) / 2:
         form = formats[0] if "%" in formats[0] else "%Y-%m-%d %H:%M"
         example = pd.Timestamp("2024-01-31 13:05").strftime(form)
-        raise ValueError(f"{texts[wrong[0]]!r} is not a date such as {example}")
+        raise ValueError(f"{texts[strays[0]]!r} is not a date such as {example}")
     return seconds[codes]
 
 

@@ -90,7 +90,7 @@ class Vocabulary:
 
     @cached_property
     def spellings(self) -> dict[int, Any]:
-        """What `respelling.py` has worked out about each group."""
+        """What `checks.py` has worked out about each group."""
         return {}
 
     @cached_property
@@ -108,7 +108,7 @@ class Vocabulary:
 
     def n_levels(self, group: int) -> int:
         """Count the values of a group that have features, apart from the missing one."""
-        return np.count_nonzero((self.groups == group) & (self.keys < RESERVED))
+        return int(np.count_nonzero((self.groups == group) & (self.keys < RESERVED)))
 
     def spell(self, features: np.ndarray) -> list[str]:
         """Return each feature's value as text."""

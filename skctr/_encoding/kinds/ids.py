@@ -57,7 +57,8 @@ class Ids(Field):
 
     def as_list(self) -> "List":
         """Return the field that takes lists, and reads a single value as this one does."""
-        return List(**vars(self) | {"kind": "list", "openers": ""})
+        attributes: dict[str, Any] = vars(self) | {"kind": "list", "openers": ""}
+        return List(**attributes)
 
     def fill_scales(self, vocabulary: Vocabulary, scales: np.ndarray) -> None:
         scales[vocabulary.fields == self.group] = self.scale

@@ -1,4 +1,4 @@
-"""Notice when unseen ids are known ones in another type or spelling, such as 42 for "00042"."""
+"""Warn about a column that carries nothing, or that has changed its spelling since training."""
 
 import warnings
 from typing import NamedTuple
@@ -7,8 +7,10 @@ import numpy as np
 
 from .._kernels.keys import NOT_FOUND
 from .cells import Cells, is_name, is_number
+from .counts import Counts
 from .kinds import Field, Ids
 from .notation import DIGIT
+from .table import listed
 from .vocabulary import RESERVED, Vocabulary
 
 N_CHECKED = 256  # rows of a batch
@@ -47,14 +49,14 @@ def check_spelling(field: Field, cells: Cells, vocabulary: Vocabulary) -> None:
     keys = cells.keys[:N_CHECKED]
     unseen = (vocabulary.find(field.group, keys) == NOT_FOUND) & ~np.isnan(keys)
     if len(unseen := np.flatnonzero(unseen & is_name(keys) if field.curve else unseen)):
-        n_cells = np.count_nonzero(~np.isnan(keys))
+        n_cells = int(np.count_nonzero(~np.isnan(keys)))
         warn_if_respelled(field, cells.texts(unseen), keys[unseen], n_cells, vocabulary)
 
 
 def warn_if_respelled(
     field: Field, texts: list[str], keys: np.ndarray, n_cells: int, vocabulary: Vocabulary
 ) -> None:
-    """Look at the unseen values among `n_cells` cells."""
+    """Look for known ids, such as 42 for "00042", in the unseen values among `n_cells` cells."""
     if isinstance(field, Ids) and field.n_buckets:
         return
     known = _known(field.group, vocabulary)
@@ -81,3 +83,26 @@ def warn_if_respelled(
         "Such values count as unseen. Give the column the type and spelling that it had in fit."
     )
     warnings.warn(f"Column {field.name!r} {change}. {advice}", stacklevel=2)
+
+
+def warn_of_empty_fields(fields: list[Field], counts: Counts, vocabulary: Vocabulary) -> None:
+    """Name the columns whose values are nearly all too rare for a feature."""
+    names = []
+    for values in counts.values:
+        field, total = (
+            fields[values.group],
+            values.n_rare + values.counts[~np.isnan(values.keys)].sum(),
+        )
+        if (
+            isinstance(field, Ids)
+            and total >= 200
+            and vocabulary.counts[field.unknown] > 0.95 * total
+        ):
+            names.append(field.name)
+    if names:
+        warnings.warn(
+            f"Almost no value recurs in the column{'s' * (len(names) > 1)} {listed(names)}, so the "
+            "model learns nothing there. Drop such a column or, if it holds numbers, dates, lists "
+            "or text, say so with FieldEncoder(kinds=).",
+            stacklevel=2,
+        )
