@@ -18,6 +18,7 @@ SETTLED = 2000  # a stream moves a column's knots until it has seen this many nu
 STREAM_BINS = 10
 ENOUGH_OUTSIDE = 200  # numbers beyond the outer knots that earn new ones
 LINE_STD = 0.5  # of a line's values, so that it weighs about as much as its knots
+LINE_REACH = 5.0  # their range at most: the long tail of a skewed column would upset a network
 SLIGHT_BEND = 0.25  # the value of knots where the target shows no bend: a prior 16 times tighter
 LINE_SHARE = 0.7  # of a bent effect, that a line must explain to be worth an entry in every row
 NO_FEATURE = int(NOT_FOUND)
@@ -50,7 +51,8 @@ def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
     margin = goes_on * (high - low) * (0.25 if bounded else 3)
     centre, reach = held.mean(), 5 * std if bounded else np.inf
     limits = max(low - margin, centre - reach), min(high + margin, centre + reach)
-    return Line(float(centre), float(LINE_STD / std), *map(float, limits))
+    slope = min(LINE_STD / std, LINE_REACH / (min(high - centre, reach) + min(centre - low, reach)))
+    return Line(float(centre), float(slope), *map(float, limits))
 
 
 def _shape(
