@@ -1,9 +1,12 @@
 import io
+import itertools
+import math
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from every_kind import every_kind
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.calibration import CalibrationDisplay
@@ -30,6 +33,8 @@ from skctr import (
     LRClassifier,
     WideDeepClassifier,
     inspection,
+    load,
+    save,
 )
 from skctr.datasets import PLANTED_INTERACTIONS, make_click_log
 
@@ -93,14 +98,106 @@ def test_a_field_outside_the_network_gets_none_of_it(log):
 
 
 @over([FMClassifier, FFMClassifier])
-def test_a_pair_term_is_the_product_of_two_embeddings(kind, pairing):
-    X, y = pairing
-    model = quick(kind).fit(X, y > 0)
-    site, ad = (inspection.embedding(model, name, X.loc[0, name]) for name in ("site", "ad"))
-    expected = site @ ad if kind is FMClassifier else site[1] @ ad[0]
-    assert inspection.explain(model, X).pairs.loc[0, ("site", "ad")] == pytest.approx(
-        expected, rel=1e-4
+def test_a_pair_part_is_the_product_of_two_centred_embeddings(kind, pairing):
+    X, y = pairing[0][:500], pairing[1][:500]
+    model, vectors = quick(kind).fit(X, y > 0), []
+    for name, partner in ("site", 1), ("ad", 0):
+        by_id = np.array([inspection.embedding(model, name, at) for at in range(X[name].max() + 1)])
+        by_row = (by_id if kind is FMClassifier else by_id[:, partner])[X[name]]
+        vectors.append(by_row - by_row.mean(axis=0))
+    products = np.einsum("ij,ij->i", *vectors)
+    parts = inspection.explain(model, X).pairs["site", "ad"]
+    assert_allclose(parts, products - products.mean(), atol=1e-4 * products.std())
+
+
+def shapley_values(function, row, background):
+    """Average each column's effect over all the orders, with absent columns from the background."""
+    names = list(background)
+    worth = {
+        frozenset(known): function(
+            background.assign(**{at: [row[at]] * len(background) for at in known})
+        ).mean()
+        for size in range(len(names) + 1)
+        for known in itertools.combinations(names, size)
+    }
+    values = dict.fromkeys(names, 0)
+    for order in itertools.permutations(names):
+        for size, name in enumerate(order):
+            values[name] += worth[frozenset(order[: size + 1])] - worth[frozenset(order[:size])]
+    return np.array(list(values.values())) / math.factorial(len(names))
+
+
+@over([LRClassifier, FMClassifier, FFMClassifier, FMRegressor])
+def test_a_columns_part_is_its_shapley_value(kind):
+    X, y = every_kind(300, seed=0)
+    X = X[["user", "price", "tags", "history"]].assign(prior=X["age"] / 10)
+    model = quick(kind, alpha=0.0, max_iter=20, offset="prior", early_stopping=False).fit(X, 3 * y)
+    expected = shapley_values(lambda rows: scores(model, rows), X.iloc[7], X)
+    explanation = inspection.explain(model, X[7:8])
+    assert np.abs(expected).min() > 1e-3
+    assert_allclose(explanation.by_column.iloc[0], expected, atol=1e-4)
+    assert explanation.bias == pytest.approx(scores(model, X).mean(), abs=1e-4)
+
+
+@over([FFMClassifier, WideDeepClassifier])
+def test_parts_stay_centred_in_streams_and_files(kind, tmp_path):
+    X, y = make_click_log(6000, random_state=0)
+    weights = np.where(X["position"] == 1, 9.0, 1.0)
+    model = quick(kind).fit(X[:2000], y[:2000], weights[:2000])
+    for rows in np.split(np.arange(2000, 6000), 8):
+        model.partial_fit(X.iloc[rows], y[rows], sample_weight=weights[rows])
+    parts = inspection.explain(model, X).by_column[["position", "site", "platform", "price"]]
+    assert (np.abs(np.average(parts, 0, weights)) < 0.12 * parts.std()).all()
+    assert abs(parts["position"].mean()) > 0.3 * parts["position"].std()
+    for training_state in True, False:
+        save(model, tmp_path / "model", training_state=training_state)
+        again = inspection.explain(load(tmp_path / "model"), X[:50])
+        assert_allclose(again.by_column[parts.columns], parts[:50], atol=1e-6)
+        assert_allclose(again.score, scores(model, X[:50]), atol=1e-4)
+    assert_allclose(
+        inspection.explain(model, X[:99], background=X[:99]).by_column.mean(), 0, atol=1e-6
     )
+
+
+def test_the_sample_of_rows_follows_a_half_life():
+    model = quick(LRClassifier, half_life=200)
+    for site in "aaaabb":
+        model.partial_fit(
+            pd.DataFrame({"site": [site] * 1500}), np.arange(1500) % 5 < 1 + (site == "b")
+        )
+    assert inspection.explain(model, {"site": "b"}).linear["site"].abs().item() < 1e-3
+    assert inspection.explain(model, {"site": "a"}).linear["site"].item() < -0.1
+
+
+def test_links_and_the_first_class(log):
+    X, y = log[0].assign(prior=log[0]["position"] / 3), log[1]
+    model = quick(FMRegressor, loss="poisson", offset="prior").fit(X, 7 * y)
+    assert_allclose(inspection.explain(model, X).score, np.log(model.predict(X)), atol=1e-4)
+    model = quick(FMClassifier, class_weight="balanced", offset="prior").fit(X, y)
+    assert_allclose(inspection.explain(model, X, target=0).score, -scores(model, X), atol=1e-4)
+
+
+def test_the_plots_of_shap_open_an_explanation():
+    import shap
+
+    X, y = every_kind(200, seed=0)
+    model = quick(WideDeepClassifier, crosses=[("user", "mobile")]).fit(X, y)
+    explanation = inspection.explain(model, X[:40]).to_shap()
+    assert_allclose(
+        explanation.base_values + explanation.values.sum(1), scores(model, X[:40]), atol=1e-4
+    )
+    assert explanation[3, "age"].data == X["age"][3]
+    assert "user & mobile" not in explanation.feature_names
+    for plot, shown in (
+        (shap.plots.waterfall, explanation[0]),
+        (shap.plots.bar, explanation),
+        (shap.plots.beeswarm, explanation),
+        (shap.plots.scatter, explanation[:, "age"]),
+        (shap.plots.scatter, explanation[:, "user"]),
+    ):
+        plot(shown, show=False)
+        assert any(ax.has_data() for ax in plt.gcf().axes)
+        plt.close("all")
 
 
 @over(CLASSIFIERS[1:])

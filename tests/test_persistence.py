@@ -3,24 +3,35 @@ import io
 import json
 import os
 import signal
+import threading
+import warnings
 import zipfile
+from functools import cache
 
 import numpy as np
+import pandas as pd
+import plain_scorer
 import pytest
-from golden.make import CLICKS, FOLDER, ROWS
+from every_kind import CROSSES, KINDS, every_kind
+from golden.make import CLICKS, FOLDER, ROWS, cases, fitted, outputs, small
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.pipeline import make_pipeline
-from support import CLASSIFIERS, RANKERS, REGRESSORS, over, quick, scores, start_python
+from sklearn.preprocessing import FunctionTransformer
+from support import scores, start_python
 
-from skctr import DeepFMClassifier, FFMClassifier, FieldEncoder, FMClassifier, load, save
+import skctr
+from skctr import FieldEncoder, FMClassifier, load, save
+from skctr._persistence import files
+from skctr._persistence.files import FORMAT
 
 pytestmark = pytest.mark.bounds
 
 GOLDEN = sorted(FOLDER.glob("format*/*.skctr"))
+CASES = cases(FORMAT)
 
 
 @pytest.fixture
@@ -28,72 +39,175 @@ def path(tmp_path):
     return tmp_path / "model.skctr"
 
 
-def test_every_model_has_a_golden_file():
-    assert {file.stem for file in GOLDEN} == {
-        kind.__name__ for kind in CLASSIFIERS + REGRESSORS + RANKERS
-    }
+@cache
+def fitted_case(name):
+    return fitted(CASES[name])
+
+
+def case_of(file):
+    return cases(int(file.parent.name.removeprefix("format")))[file.stem]
+
+
+def train_on(model, case):
+    """Go on with rows that hold a new id, where the model can."""
+    X = case.X.assign(ad=11) if "ad" in getattr(case.X, "columns", ()) else case.X
+    return model.partial_fit(X, case.y) if hasattr(model, "partial_fit") else None
+
+
+def test_every_public_class_has_a_case():
+    classes = {name for name in skctr.__all__ if hasattr(getattr(skctr, name), "fit")}
+    assert classes <= CASES.keys()
 
 
 @pytest.mark.parametrize("file", GOLDEN, ids=lambda file: f"{file.parent.name}-{file.stem}")
-def test_released_files_open_with_the_same_scores_and_train_on(file):
-    model, expected = load(file), json.loads((file.parent / "scores.json").read_text())[file.stem]
-    assert_allclose(scores(model, ROWS[:12]), expected, atol=1e-5)
-    assert (scores(model.partial_fit(ROWS, CLICKS), ROWS[:12]) != expected).any()
-
-
-@pytest.mark.parametrize("mmap", [False, True])
-@over(CLASSIFIERS + REGRESSORS[1:2] + RANKERS)
-def test_saving_between_chunks_changes_no_bit(kind, mmap, log, path):
-    X, y = log
-    model = quick(kind, **{"query": "user"} if kind in RANKERS else {}).partial_fit(
-        X[:800], y[:800]
-    )
+def test_released_files_open_with_the_same_scores_and_train_on(file, path):
+    model, case = load(file), case_of(file)
+    expected = json.loads((file.parent / "scores.json").read_text())[file.stem]
+    assert_allclose(before := outputs(model, case.X), expected, atol=2e-5)
     save(model, path)
-    loaded = load(path, mmap=mmap)
-    assert loaded.get_params() == model.get_params()
-    assert_array_equal(*(scores(own.partial_fit(X[800:], y[800:]), X) for own in (loaded, model)))
-    assert_array_equal(loaded.history_["train_loss"], model.history_["train_loss"])
+    assert_array_equal(outputs(load(path), case.X), before)
+    if case.training_state and train_on(model, case) and hasattr(model, "predict"):
+        assert 1e-4 < np.abs(outputs(model, case.X) - before).max() < 10 * (1 + np.ptp(before))
 
 
-def test_parameters_labels_and_sparse_models_survive(path):
-    X, y = (
-        sparse.random(90, 12, 0.3, "csr", random_state=0) * 50,
-        np.array(["a", "b", "ç"] * 30, object),
-    )
-    model = FFMClassifier(
-        max_iter=2,
-        fields=np.arange(12) // 4,
-        class_weight={"a": 2},
-        random_state=np.random.RandomState(0),
-        encoder=FieldEncoder(min_count=3),
-    )
-    save(model.fit(X, y), path)
-    assert_array_equal(load(path).predict(X), model.predict(X))
-    assert repr(load(path).encoder) == "FieldEncoder(min_count=3)"
-    save(model.encoder_, path)
-    assert (load(path).transform(X) != model.encoder_.transform(X)).nnz == 0
+def test_format_1_keeps_the_meaning_of_its_parameters():
+    def old(name):
+        return load(FOLDER / "format1" / f"{name}.skctr")
+
+    assert [old(name).l1 for name in ("FMClassifier", "ftrl", "wide")] == ["auto", 0.3, 0.1]
+    assert old("FMRegressor").loss == "squared_error"
+    wide = old("wide").partial_fit(ROWS.assign(user="new"), CLICKS)
+    fields = np.array(wide.encoder_.field_names_)[wide.fields_[wide.coef_[0] != 0]]
+    assert set(fields) == {"ad", "user & tags"}
 
 
-@over([FFMClassifier, DeepFMClassifier])
-def test_serving_files_are_smaller_and_shared(kind, split_log, path):
+@pytest.mark.parametrize("name", CASES)
+def test_saving_between_chunks_changes_no_bit(name, path):
+    case = CASES[name]
+    save(model := fitted(case), path)
+    loaded = load(path, mmap=len(name) % 2 == 0)
+    assert repr(loaded) == repr(model) or name == "inferred"  # which shows a generator's address
+    assert_array_equal(outputs(loaded, case.X), outputs(model, case.X))
+    if train_on(loaded, case) and train_on(model, case):
+        assert_array_equal(outputs(loaded, case.X), outputs(model, case.X))
+        np.testing.assert_equal(*(getattr(own, "history_", None) for own in (loaded, model)))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_file_for_serving_gives_the_same_outputs(name, path):
+    save(model := fitted_case(name), path, training_state=False)
+    assert_array_equal(outputs(load(path), CASES[name].X), outputs(model, CASES[name].X))
+
+
+@pytest.mark.parametrize("name", ["FFMClassifier", "DeepFMClassifier"])
+def test_serving_files_are_smaller_and_shared(name, split_log, path):
     X, y, _, _ = split_log
-    model = quick(kind).fit(X, y)
+    model = small(name, n_factors=16, max_iter=1).fit(X, y)
     save(model, path)
     size = path.stat().st_size
     save(model, path, training_state=False)
     loaded = load(path, mmap=True)
     assert path.stat().st_size < size
-    assert isinstance(loaded._heads[0].factors.base, np.memmap)
+    assert isinstance(loaded.state_.models[0].table.factors.base, np.memmap)
+    assert loaded.state_.background.rows.n_rows == 1  # the mean, and no training row
     assert_array_equal(scores(loaded, X), scores(model, X))
     with pytest.raises(ValueError, match="without its training state"):
         loaded.partial_fit(X, y)
 
 
-def test_only_fitted_models_of_this_library_are_saved(path):
+@pytest.mark.parametrize(
+    ("name", "params", "n_classes"),
+    [
+        ("FFMClassifier", {"negative_rate": 0.2, "offset": "prior"}, 2),
+        ("DeepFMClassifier", {"class_weight": "balanced"}, 3),
+        ("WideDeepRegressor", {"activation": "tanh", "offset": "prior"}, 3),
+        ("FMRegressor", {"loss": "poisson", "offset": "prior"}, 3),
+    ],
+)
+def test_the_manual_is_enough_to_write_a_scorer(name, params, n_classes, path):
+    (X, y), (new, _) = every_kind(400, seed=0), every_kind(25, seed=1, n_ids=20)
+    X, new = (
+        own.drop(columns=["income", "genres"]).assign(prior=own["age"] / 50) for own in (X, new)
+    )
+    model = small(name, encoder=FieldEncoder(kinds=KINDS, crosses=CROSSES), **params)
+    save(model.fit(X, y + X["red"] * (n_classes - 2)), path)
+    stored, rows = plain_scorer.read_file(path), new.astype(object).where(new.notna(), None)
+    got = [plain_scorer.predict(stored, row) for row in rows.to_dict("records")]
+    assert_allclose(got, getattr(model, "predict_proba", model.predict)(new), atol=2e-5)
+
+
+@pytest.mark.parametrize("generator", ["MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"])
+def test_a_random_state_goes_on_where_it_was(generator, path):
+    state = np.random.RandomState(getattr(np.random, generator)(0))
+    state.normal()
+    save(small("LRClassifier", random_state=state).fit(ROWS, CLICKS), path)
+    assert_array_equal(load(path).random_state.normal(size=5), state.normal(size=5))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [False, True],
+        ["$a", "\udc80"],
+        [-1.0, 2.0],
+        [2**63, 2**63 + 1],
+        pd.array(["a", "b"], "string"),
+    ],
+    ids=ascii,
+)
+def test_labels_and_parameters_of_any_plain_type_survive(labels, path):
+    y = np.asarray(labels, np.uint64 if labels[0] == 2**63 else None)[CLICKS]
+    kinds = {"$array": "ids", 1: "ids"}
+    model = small("LRClassifier", class_weight={y[0]: 2}, encoder=FieldEncoder(kinds=kinds))
+    save(model.fit(X := ROWS.rename(columns={"user": "$array"}), y), path)
+    loaded = load(path)
+    assert (loaded.class_weight, loaded.encoder.kinds) == (model.class_weight, kinds)
+    assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+
+
+def test_what_load_could_not_open_is_not_written(path):
+    class Subclass(FMClassifier):
+        pass
+
+    model = small("FMClassifier").fit(ROWS, CLICKS)
     with pytest.raises(NotFittedError):
         save(FMClassifier(), path)
-    with pytest.raises(TypeError, match="got a Pipeline"):
-        save(make_pipeline(FMClassifier()), path)
+    with pytest.raises(TypeError, match="got a Subclass"):
+        save(Subclass(), path)
+    with pytest.raises(TypeError, match="steps of Pipeline holds a FunctionTransformer"):
+        save(make_pipeline(FunctionTransformer(), model), path)
+    for scoring in make_scorer(accuracy_score), lambda *_: 0:
+        with pytest.raises(TypeError, match=r"scoring of FMClassifier.*Set it to None"):
+            save(model.set_params(scoring=scoring), path)
+    with pytest.raises(ValueError, match="tol of FMClassifier must be"):
+        save(model.set_params(scoring="roc_auc", tol=-1), path)
+    assert not os.listdir(path.parent)
+
+
+def test_a_pipeline_keeps_its_steps_but_not_its_cache(path):
+    steps = FieldEncoder(), "passthrough", make_pipeline(small("LRClassifier"))
+    pipeline = make_pipeline(*steps).fit(ROWS, CLICKS).set_params(memory=str(path.parent))
+    save(pipeline, path)
+    assert load(path).memory is None
+    assert load(path).named_steps.keys() == pipeline.named_steps.keys()
+    assert_array_equal(load(path).predict_proba(ROWS), pipeline.predict_proba(ROWS))
+
+
+def test_training_waits_for_a_save(path, monkeypatch):
+    model, write = small("FMClassifier").fit(ROWS, CLICKS), files.write_archive
+    before = scores(model, ROWS)
+    training = threading.Thread(target=model.partial_fit, args=(ROWS, 1 - CLICKS))
+
+    def write_slowly(*arguments):
+        training.start()
+        training.join(0.3)
+        write(*arguments)
+
+    monkeypatch.setattr(files, "write_archive", write_slowly)
+    save(model, path)
+    training.join()
+    assert_array_equal(scores(load(path), ROWS), before)
+    assert np.abs(scores(model, ROWS) - before).max() > 1e-3
 
 
 @pytest.mark.parametrize("action", ["SIG_DFL", "SIG_IGN"], ids=["killed", "disk full"])
@@ -156,16 +270,25 @@ def test_a_pickle_in_the_file_is_not_run(path):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda model: model.encoder_._vocabulary.fields.put(0, model.encoder_._crosses[0].group),
-        lambda model: setattr(model.encoder_._layout, "n_buckets", -1),
-        lambda model: setattr(model.encoder_._layout.fields[1], "group", 0),
-        lambda model: setattr(model.encoder_._crosses[0], "sources", [True, 3]),
-        lambda model: setattr(model._heads[0].network, "n_steps", -1),
+        lambda state: state.encoding.vocabulary.fields.put(0, state.encoding.space.n_fields - 1),
+        lambda state: state.encoding.crosses.insert(0, [True, 3]),
+        lambda state: state.models[0].pooling.wiring.places.put(0, 10**6),
+        lambda state: state.models[0].pooling.wiring.level_places.put(0, 10**6),
+        lambda state: setattr(state.models[0].terms[-1], "n_steps", -1),
+        lambda state: setattr(state.models[0].table, "n_factors", 5),
+        lambda state: state.models.append(state.models[0]),
+        lambda state: state.background.rows.features.put(0, 10**6),
+        lambda state: state.background.rows.offsets.put(1, 10**6),
     ],
 )
-def test_inconsistencies_that_fuzzing_found_are_refused(spoil, path):
-    spoil(model := load(next(file for file in GOLDEN if file.stem == "WideDeepRegressor")))
-    save(model, path)
+def test_inconsistent_state_is_neither_saved_nor_loaded(spoil, path, monkeypatch):
+    model = load(FOLDER / "format1" / "WideDeepRegressor.skctr").partial_fit(ROWS, CLICKS)
+    spoil(model.state_)
+    with pytest.raises(ValueError, match="inconsistent"):
+        save(model, path)
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr(files, "unpack", lambda *_: None)
+        save(model, path)
     with pytest.raises(ValueError, match="damaged"):
         load(path)
 
@@ -178,11 +301,15 @@ def slots_of(tree):
         yield from slots_of(tree[key])
 
 
-@given(file=st.sampled_from(GOLDEN), random=st.randoms(use_true_random=True))
-def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(file, random, path):
+@given(source=st.sampled_from([*GOLDEN, *CASES]), random=st.randoms(use_true_random=True))
+def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(source, random, path):
     """With numba's bounds checks on, such a read is an IndexError that says "out of bounds"."""
-    members = members_of(file)
-    if random.random() < 0.5:
+    if source in CASES:
+        save(fitted_case(source), path)
+    case = CASES[source] if source in CASES else case_of(source)
+    members = members_of(path if source in CASES else source)
+    arrays = [name for name in members if name.endswith(".npy")]
+    if random.random() < 0.5 or not arrays:
         document = json.loads(members["model.json"])
         parent, key = random.choice(list(slots_of(document)))
         parent[key] = random.choice(
@@ -190,7 +317,7 @@ def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(file, random, p
         )
         members["model.json"] = json.dumps(document)
     else:
-        name = random.choice([name for name in members if name.endswith(".npy")])
+        name = random.choice(arrays)
         array = np.load(io.BytesIO(members[name]))
         changed = [
             array[:-1],
@@ -210,6 +337,7 @@ def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(file, random, p
     except ValueError as error:
         assert "damaged" in str(error) or "format" in str(error)
         return
-    with contextlib.suppress(ValueError, TypeError), np.errstate(all="ignore"):
-        assert len(scores(model, ROWS)) == len(ROWS)
-        model.partial_fit(ROWS.assign(user="new"), CLICKS)
+    with contextlib.suppress(ValueError, TypeError), warnings.catch_warnings(action="ignore"):
+        outputs(model, case.X)
+        train_on(model, case)
+        skctr.inspection.explain(model, case.X[:3])

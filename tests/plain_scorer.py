@@ -1,0 +1,184 @@
+"""Score one row with a model file, from docs/format.md alone. It must not import skctr."""
+
+import io
+import itertools
+import json
+import math
+import re
+import struct
+import zipfile
+from collections import Counter
+
+import numpy as np
+
+WORD, GOLDEN_RATIO = 2**64 - 1, 0x9E3779B97F4A7C15
+
+
+def read_file(path):
+    def decode(value):
+        if "$array" in value:
+            contents = archive.read(name := value["$array"])
+            return json.loads(contents) if name.endswith(".json") else np.load(io.BytesIO(contents))
+        return float(value["$float"]) if "$float" in value else value.get("$estimator", value)
+
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read("model.json"), object_hook=decode)["model"]
+
+
+def mix(bits):
+    for _ in range(2):
+        bits = (bits ^ bits >> 32) * 0xD6E8FEB86659FD93 & WORD
+    return bits ^ bits >> 32
+
+
+def as_float(bits):
+    return struct.unpack("<d", struct.pack("<Q", bits))[0]
+
+
+def bits_of(key):
+    return WORD if math.isnan(key) else struct.unpack("<Q", struct.pack("<d", key + 0.0))[0]
+
+
+def key_of(cell):
+    if cell is None or cell == "":
+        return math.nan
+    if isinstance(cell, str) and re.fullmatch(r"-?(0|[1-9]\d{0,18})(\.0|\.\d{0,14}[1-9])?", cell):
+        cell = int(cell.removesuffix(".0")) if "." not in cell.removesuffix(".0") else float(cell)
+    if isinstance(cell, str):
+        digest = len(text := cell.encode())
+        for start in range(0, len(text), 8):
+            digest = mix(digest ^ int.from_bytes(text[start : start + 8], "little"))
+    elif isinstance(cell, int) and abs(cell) > 2**53:
+        digest = mix(mix(abs(cell)) + (cell < 0) & WORD)
+    else:
+        return float(cell)
+    return as_float(digest & 0x8FFF_FFFF_FFFF_FFFF | 6 << 60)
+
+
+def curve_entries(curve, number):
+    """Return the entries of the line, and those of the knots."""
+    (centre, slope, low, high), knots = curve["line"], curve["knots"]
+    line = [(curve["line_feature"], (min(max(number, low), high) - centre) * slope)] * bool(slope)
+    shares = [np.interp(number, knots, own) for own in np.eye(len(knots))]
+    pairs = zip(curve["knot_features"], shares, strict=False)
+    return line, [(feature, curve["bend"] * share) for feature, share in pairs if share]
+
+
+def list_entries(features, weights):
+    norm, sums = math.hypot(*Counter(features).values()), Counter()
+    for feature, weight in zip(features, weights, strict=True):
+        sums[feature] += weight
+    return [(feature, total / norm) for feature, total in sums.items()]
+
+
+def field_entries(field, cells, known):
+    """Return a field's entries, and those that it brings to a cross."""
+
+    def find(cell):
+        return known.get((field["group"], bits_of(key_of(cell))), field["unknown"])
+
+    kind, cell, curve = field["kind"], cells[field["columns"][0]], field["curve"]
+    if kind == "list":
+        weights = [field["scale"] * own for own in cell.values()] if isinstance(cell, dict) else []
+        entries = list_entries(list(map(find, cell or [None])), weights or [1] * len(cell or [0]))
+    elif kind == "one-hot":
+        on = [column for column in field["columns"] if cells[column]]
+        entries = list_entries(list(map(find, on)), [cells[column] for column in on])
+    elif kind == "vector" and cell is not None:
+        values = ((cell - field["centres"]) * field["scales"]).clip(-field["limit"], field["limit"])
+        entries = list(enumerate(values, field["first"]))
+    elif kind == "date" and cell is not None:
+        parts = {"month": cell.month, "day": 100 + cell.day}
+        parts |= {"weekday": 200 + cell.weekday(), "hour": 300 + cell.hour}
+        features = [find(parts[cycle]) for cycle in field["cycles"]]
+        line, knots = curve_entries(curve, cell.timestamp()) if curve else ([], [])
+        entries = knots + list_entries(features, [1] * len(features))
+        return line + entries, entries
+    elif curve and isinstance(cell, int | float):
+        line, knots = curve_entries(curve, cell)
+        ids = [(find(cell), 1)] * (kind == "both")
+        strongest, _ = max(reversed((knots or line) + ids), key=lambda entry: abs(entry[1]))
+        return line + knots + ids, [(strongest, 1)]
+    else:
+        entries = [(find(cell), 1)]
+    return entries, entries
+
+
+def encode(encoder, cells):
+    vocabulary, fields = encoder["vocabulary"], encoder["layout"]["fields"]
+    keys = list(map(bits_of, vocabulary["keys"]))
+    known = {pair: at for at, pair in enumerate(zip(vocabulary["groups"], keys, strict=True))}
+    plain, members = zip(*(field_entries(field, cells, known) for field in fields), strict=True)
+    entries = list(itertools.chain(*plain))
+    for group, cross in enumerate(encoder["crosses"], len(fields)):
+        for combination in itertools.product(*(members[field] for field in cross)):
+            digest = 0
+            for feature, _ in combination:
+                digest = (
+                    digest * GOLDEN_RATIO + (mix(keys[feature] + GOLDEN_RATIO & WORD) | 1) & WORD
+                )
+            if (feature := known.get((group, digest >> 4 | 6 << 60))) is not None:
+                entries.append((feature, math.prod(value for _, value in combination)))
+    return [(feature, vocabulary["fields"][feature], value) for feature, value in entries]
+
+
+def perceptron(term, values):
+    for layer in term["layers"][:-1]:
+        values = values @ layer["weights"]
+        if term["batch_norm"]:
+            values = (values - layer["mean"]) * layer["gain"] / np.sqrt(layer["variance"] + 1e-5)
+        values = values + layer["bias"]
+        values = np.tanh(values) if term["activation"] == "tanh" else np.maximum(values, 0)
+    return (values @ term["layers"][-1]["weights"] + term["layers"][-1]["bias"])[0]
+
+
+def model_score(model, entries):
+    table, pooling, k = model["table"], model["pooling"], model["table"]["n_factors"]
+
+    def vector(feature, number=0):
+        start = number * 4 * math.ceil(k / 4)
+        return table["factors"][feature, start : start + k].astype(float)
+
+    inputs = np.zeros(len(pooling["live"]) if pooling else 0)
+    for feature, field, x in entries if pooling else ():
+        if (place := pooling["places"][field]) >= 0:
+            inputs[place : place + k] += x * vector(feature)
+            if feature < len(pooling["levels"]) and pooling["level_places"][feature] >= 0:
+                inputs[pooling["level_places"][feature]] += x * pooling["levels"][feature]
+    pairs = list(itertools.combinations(entries, 2))
+    terms = {
+        "linear": lambda _: (
+            table["bias"][0, 0] + sum(table["records"][i, 0] * x for i, _, x in entries)
+        ),
+        "fm": lambda _: sum(vector(i) @ vector(j) * x * y for (i, _, x), (j, _, y) in pairs),
+        "ffm": lambda _: sum(vector(i, g) @ vector(j, f) * x * y for (i, f, x), (j, g, y) in pairs),
+        "mlp": lambda term: perceptron(term, inputs),
+    }
+    return (
+        model["scale"] * sum(terms[term["type"]](term) for term in model["terms"]) + model["shift"]
+    )
+
+
+def predict(estimator, row):
+    """Return a classifier's probabilities or a regressor's prediction, for a dict of cells."""
+    state = estimator["state"]
+    encoder, target, loss = state["encoder"]["state"], state["target"], state["target"]["loss"]
+    entries = encode(encoder, [row[name] for name in encoder["column_names"]])
+    scores = np.array([model_score(model, entries) for model in state["models"]])
+    if target["class_factors"]:
+        logs = np.log(target["class_factors"])
+        scores += logs[1] - logs[0] if len(logs) == 2 else logs - logs.mean()
+    if state["offset"] is not None:
+        unit = loss["scale"] if loss["type"] == "squared_error" else 1
+        scores += row[state["column_names"][state["offset"]]] / unit
+    if target["classes"] is None:
+        means = {
+            "squared_error": scores,
+            "logistic": 1 / (1 + np.exp(-scores)),
+            "poisson": np.exp(scores),
+        }
+        return loss["center"] + loss["scale"] * means[loss["type"]][0]
+    if len(scores) == 1:
+        scores = np.array([0, scores[0] + math.log(estimator["parameters"]["negative_rate"])])
+    odds = 1 / (1 + np.exp(-scores)) if loss["type"] == "one_vs_rest" else np.exp(scores)
+    return odds / odds.sum()
