@@ -133,11 +133,14 @@ def perceptron(term, values):
 
 
 def model_score(model, entries):
-    table, pooling, k = model["table"], model["pooling"], model["table"]["n_factors"]
+    table, pooling, k = (
+        model["table"],
+        model["pooling"],
+        4 * math.ceil(model["table"]["n_factors"] / 4),
+    )
 
     def vector(feature, number=0):
-        start = number * 4 * math.ceil(k / 4)
-        return table["factors"][feature, start : start + k].astype(float)
+        return table["factors"][feature, number * k : (number + 1) * k].astype(float)
 
     inputs = np.zeros(len(pooling["live"]) if pooling else 0)
     for feature, field, x in entries if pooling else ():

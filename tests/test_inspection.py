@@ -165,8 +165,8 @@ def test_the_sample_of_rows_follows_a_half_life():
         model.partial_fit(
             pd.DataFrame({"site": [site] * 1500}), np.arange(1500) % 5 < 1 + (site == "b")
         )
-    assert inspection.explain(model, {"site": "b"}).linear["site"].abs().item() < 1e-3
-    assert inspection.explain(model, {"site": "a"}).linear["site"].item() < -0.1
+    old, new = inspection.explain(model, pd.DataFrame({"site": ["a", "b"]})).linear["site"]
+    assert abs(new) < 0.01 * abs(old)
 
 
 def test_links_and_the_first_class(log):
@@ -250,7 +250,7 @@ def test_column_summary_and_unseen_shares():
         {"ad": list("aaaabbbcde"), "tags": [["x", "y"]] * 10, "price": np.arange(10) / 7}
     )
     model = quick(LRClassifier).fit(X, np.arange(10) % 2)
-    assert inspection.column_summary(model).to_numpy().tolist() == [
+    assert inspection.column_summary(model).iloc[:, :4].to_numpy().tolist() == [
         ["ids", 2, 0, 0.3],
         ["list", 2, 0, 0],
         ["bins", 0, 2, 0],

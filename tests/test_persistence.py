@@ -9,6 +9,7 @@ import zipfile
 from functools import cache
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import plain_scorer
 import pytest
@@ -27,6 +28,8 @@ import skctr
 from skctr import FieldEncoder, FMClassifier, load, save
 from skctr._persistence import files
 from skctr._persistence.files import FORMAT
+from skctr.export import onnx_inputs, to_onnx
+from skctr.inspection import explain
 
 pytestmark = pytest.mark.bounds
 
@@ -63,11 +66,23 @@ def test_every_public_class_has_a_case():
 def test_released_files_open_with_the_same_scores_and_train_on(file, path):
     model, case = load(file), case_of(file)
     expected = json.loads((file.parent / "scores.json").read_text())[file.stem]
-    assert_allclose(before := outputs(model, case.X), expected, atol=2e-5)
+    assert_allclose(before := outputs(model, case.X), expected, atol=1e-5)
     save(model, path)
     assert_array_equal(outputs(load(path), case.X), before)
     if case.training_state and train_on(model, case) and hasattr(model, "predict"):
         assert 1e-4 < np.abs(outputs(model, case.X) - before).max() < 10 * (1 + np.ptp(before))
+
+
+@pytest.mark.parametrize("name", ["padding", "wide", "classes", "serving", "FFMRegressor"])
+def test_format_1_is_explained_and_exported(name):
+    model = load(FOLDER / "format1" / f"{name}.skctr")
+    target, expected = (
+        ("a", scores(model, ROWS)[:, 0]) if name == "classes" else (None, scores(model, ROWS))
+    )
+    assert_allclose(explain(model, ROWS, target=target).score, expected, atol=1e-5)
+    session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
+    expected = getattr(model, "predict_proba", model.predict)(ROWS)
+    assert_allclose(session.run(None, onnx_inputs(model, ROWS))[0], expected, atol=1e-5)
 
 
 def test_format_1_keeps_the_meaning_of_its_parameters():
@@ -340,4 +355,4 @@ def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(source, random,
     with contextlib.suppress(ValueError, TypeError), warnings.catch_warnings(action="ignore"):
         outputs(model, case.X)
         train_on(model, case)
-        skctr.inspection.explain(model, case.X[:3])
+        explain(model, case.X[:3])

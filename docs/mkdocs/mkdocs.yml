@@ -15,6 +15,7 @@ nav:
   - Ranking and search: ranking.md
   - Streams, saving and Dask: streaming.md
   - Inspection: inspection.md
+  - Serving without Python: onnx.md
   - Coming from other libraries: migrating.md
   - Limits: limits.md
   - Benchmarks: benchmarks.md

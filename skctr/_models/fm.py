@@ -40,5 +40,5 @@ class FM(PairTerm):
         return left[:, :, 0] @ right[:, :, 0].transpose(0, 2, 1)
 
     def products_to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
-        summed = rows.dot(table.vectors[:, 0])
+        summed = rows.dot(table.factors)
         return (summed * summed).sum(1, keepdims=True)

@@ -32,7 +32,7 @@ class PairTerm(RowTerm):
         self, table: ParameterTable, fields: np.ndarray, features: np.ndarray
     ) -> np.ndarray:
         """Return each feature's product with itself, which is no pair."""
-        vectors = table.vectors[features, self.slots(fields[features])]
+        vectors = table.by_padded_vector(table.factors)[features, self.slots(fields[features])]
         return np.einsum("ij,ij->i", vectors, vectors)
 
     def explain(self, table: ParameterTable, rows: Rows, reference: Rows) -> np.ndarray:

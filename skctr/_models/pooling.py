@@ -87,7 +87,7 @@ class Pooling:
         places, level_places, _ = self.wiring
         owners = np.zeros((len(self.live), table.n_fields), np.float32)
         for field in np.flatnonzero(places >= 0):
-            owners[places[field] : places[field] + table.n_factors, field] = 1
+            owners[places[field] : places[field] + table.factors.shape[1], field] = 1
         knots = np.flatnonzero(level_places >= 0)
         owners[level_places[knots], fields[knots]] = 1
         return owners
@@ -97,14 +97,14 @@ class Pooling:
         places, level_places, levels = self.wiring
         starts = np.unique(places[places >= 0])
         fields = [np.flatnonzero(places == start) for start in starts]
-        sums = [rows.by_field(table.vectors[:, 0], fields).flatten()]
-        targets = (starts[:, None] + np.arange(table.n_factors)).ravel().tolist()
+        sums = [rows.by_field(table.factors, fields).flatten()]
+        targets = (starts[:, None] + np.arange(table.factors.shape[1])).ravel().tolist()
         by_feature = np.pad(levels, (0, len(rows.fields) - len(levels)))[:, None]
         for place in np.unique(level_places[level_places >= 0]):
             field = rows.fields[np.argmax(level_places == place)]
             sums.append(rows.of_fields([field]).dot(by_feature))
             targets.append(place)
-        # Padding takes a column of zeros at the end.
+        # An input that nothing feeds takes a column of zeros at the end.
         sources = np.full(len(self.live), len(targets))
         sources[targets] = np.arange(len(targets))
         return concatenate(sums, 1).apply("Pad", [0, 0, 0, 1]).take(sources, 1)

@@ -70,9 +70,12 @@ class ParameterTable:
 
     def by_vector(self, array: np.ndarray) -> np.ndarray:
         """View rows laid out like the factors' as (len(array), n_vectors, n_factors)."""
+        return self.by_padded_vector(array)[..., : self.n_factors]
+
+    def by_padded_vector(self, array: np.ndarray) -> np.ndarray:
+        """Keep the padding, as the kernels do. It is zero, but for networks from release 0.1."""
         width = padded(self.n_factors)
-        used = array[:, : self.n_vectors * width]
-        return used.reshape(len(used), self.n_vectors, width)[..., : self.n_factors]
+        return array[:, : self.n_vectors * width].reshape(len(array), self.n_vectors, width)
 
     def copy(self, capacity: int | None = None) -> "ParameterTable":
         copied = replace(
@@ -111,10 +114,10 @@ class ParameterTable:
         return self.by_vector(matrix @ self.factors)
 
     def field_vectors(self, rows: Rows) -> np.ndarray:
-        """Return each field's `sum_i x_i v_i`, as (n_rows, n_fields, n_vectors, n_factors)."""
+        """Return each field's `sum_i x_i v_i`, as (n_rows, n_fields, n_vectors, padded width)."""
         shape = rows.n_rows * self.n_fields, len(self.factors)
         places = _cells(rows, self.n_fields), rows.features
-        vectors = self.by_vector(
+        vectors = self.by_padded_vector(
             sparse.csr_matrix((rows.full_values, places), shape) @ self.factors
         )
         return vectors.reshape(rows.n_rows, self.n_fields, *vectors.shape[1:])

@@ -131,9 +131,10 @@ def _pooling(wiring: Document, weights: Document) -> Document:
 
 
 def _network(network: Document) -> Document:
-    """Cut the flat arrays into layers, and leave out the units that were padding."""
+    """Cut the flat arrays into layers. The hidden units that were padding stay: they learned."""
     sizes = network["sizes"]
     widths = [sizes[0], *(-(-size // _PANEL) * _PANEL for size in sizes[1:])]
+    kept = [*widths[1:-1], sizes[-1]]
     ends = np.cumsum([(n_in + 2) * n_out for n_in, n_out in pairwise(widths)])
     require(min(sizes) > 0, "layer sizes")
 
@@ -141,8 +142,8 @@ def _network(network: Document) -> Document:
         require_array(flat, np.float32, (ends[-1],), "network")
         layers = []
         for depth, block in enumerate(np.split(flat, ends[:-1])):
-            block = block.reshape(widths[depth] + 2, -1)[:, : sizes[depth + 1]].copy()
-            layers.append({"weights": block[: sizes[depth]], "bias": block[-2], "gain": block[-1]})
+            block = block.reshape(widths[depth] + 2, -1)[:, : kept[depth]].copy()
+            layers.append({"weights": block[:-2], "bias": block[-2], "gain": block[-1]})
         return layers
 
     layers = layers_of(network["parameters"])

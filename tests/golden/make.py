@@ -81,6 +81,7 @@ def variants():
     """Return the cases that every format has."""
     encoder = skctr.FieldEncoder(kinds=MORE_KINDS, crosses=CROSSES)
     wide = {"wide_columns": ["ad"], "deep_columns": ["user", "price"], "activation": "tanh"}
+    long = {"max_iter": 60, "early_stopping": False, "alpha": 0.0, "batch_norm": False}
     return {
         "classes": case("FMClassifier", ROWS, CLASSES, class_weight={"a": 2}),
         "hinge": case("LRClassifier", ROWS, CLASSES, loss="hinge"),
@@ -92,6 +93,7 @@ def variants():
         "hashed": case("FMClassifier", encoder=skctr.FieldEncoder(n_buckets=5)),
         "kinds": case("FMClassifier", MORE_ROWS, encoder=encoder),
         "wide": case("WideDeepClassifier", **wide),
+        "padding": case("DeepFMRegressor", **long, hidden_layer_sizes=(5, 3), activation="tanh"),
         "serving": case("DeepFMClassifier", ROWS, CLICKS, None, False),
         "towers": case(
             "DSSMRanker", ROWS[["tags", "ad"]], query="tags", residual=False, shared=False
