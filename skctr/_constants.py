@@ -104,3 +104,12 @@ TREE_RATE = 0.03, 20_000, 0.35  # on n rows: a * (n / b)^c, since more rows can 
 TRIAL_STRIDE = 2  # the trees that only find when to stop take steps this many times as long
 MORE_TREES = 1.2  # the final fit has more rows and shorter steps, so it overfits later
 TREES_PER_CHECK, TREE_PATIENCE = 10, 50
+
+# Threads, each of which trains its own copies of the frequent features.
+MIN_THREAD_ROWS = 4096  # for each thread, or one thread trains alone
+MAX_COPIED = 2048  # features; more would not stay in a core's cache
+MIN_COPIED_SHARE = 1e-3  # of the rows must hold a feature: threads seldom meet at a rarer one
+EXCHANGE_ROWS = 128  # between two exchanges of the most frequent features
+EXCHANGED_STEPS = 16  # that a copy takes between two exchanges, so that these cost little
+MIN_EXCHANGES = 32  # of a copy in an epoch. With fewer, the delay costs accuracy, so it is shared
+MIN_COUPLING = 4  # even a rare feature has look-alikes, and its factors one stiff direction

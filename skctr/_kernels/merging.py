@@ -2,9 +2,9 @@
 
 Where each replica goes most of the way to a parameter's best value, their mean step is right. Where
 each goes a short way, one machine would have gone as far as their sum. So a parameter takes the
-mean at once. The rest of the sum goes into a momentum buffer and follows over the next rounds, while
-later steps can still call it back. For `n` equal replicas this is Nesterov's momentum at `1 - 1/n`
-(Chen and Huo, 2016).
+mean at once. The rest of the sum goes into a momentum buffer and follows over the next rounds,
+while later steps can still call it back. For `n` equal replicas this is Nesterov's momentum at
+`1 - 1/n` (Chen and Huo, 2016).
 
 The mean is weighted by each replica's increment of AdaGrad's accumulator. The sum is not, or it
 would lose the penalty of rows that teach little.
@@ -17,10 +17,9 @@ from numpy import float32
 
 from .jit import inline, kernel
 from .optimisers import FACTOR_SUM, LINEAR_SUM, RESERVE, WEIGHT
-from .vectors import load, store, zeros
+from .vectors import FOUR, load, store, zeros
 
 _LEAST_INCREMENT = float32(1e-12)
-_FOUR = (0, 0)  # the lanes of the narrowest row of factors
 
 
 class Parameters(NamedTuple):
@@ -93,11 +92,11 @@ def merge_steps(
 
         kept = _weigh(record, replicas.records, moved, FACTOR_SUM, shares)
         for column in range(0, length, 4):
-            start = load(agreed.factors, slot * length + column, _FOUR)
-            means = sums = zeros(_FOUR)
+            start = load(agreed.factors, slot * length + column, FOUR)
+            means = sums = zeros(FOUR)
             for at in range(n_found):
-                steps = load(replicas.factors, moved[at] * length + column, _FOUR) - start
+                steps = load(replicas.factors, moved[at] * length + column, FOUR) - start
                 means, sums = means + shares[at] * steps, sums + steps
-            owed = kept * (load(momenta.factors, slot * length + column, _FOUR) + sums - means)
+            owed = kept * (load(momenta.factors, slot * length + column, FOUR) + sums - means)
             store(agreed.factors, slot * length + column, start + means + taken * owed)
             store(momenta.factors, slot * length + column, owed - taken * owed)

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Lanes = tuple[int, ...]
-PAIR = (0,)
+PAIR, FOUR = (0,), (0, 0)
 LINE = 16  # floats in a cache line
 _ROOT_BITS = 0x5F37642F
 _I32 = ir.IntType(32)

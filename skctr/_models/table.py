@@ -94,11 +94,11 @@ class ParameterTable:
         return replace(self, records=records, factors=factors, counts=self.counts[:0])
 
     def reserve(self, capacity: int) -> None:
-        """Make the arrays writable, with at least this many rows. They grow by half at a time."""
+        """Make the arrays writable, with at least this many rows. They grow by an eighth at least."""
         held = len(self.records)
         arrays = self.bias, self.records, self.factors, self.counts
         if capacity > held or not all(array.flags.writeable for array in arrays):
-            size = max(capacity, held + held // 2) if capacity > held else held
+            size = max(capacity, held + held // 8) if capacity > held else held
             n_bytes = 8 * size * (self.factors.shape[1] + RECORD)
             check_memory(n_bytes, "Set max_features on the encoder.")
             vars(self).update(vars(self.copy(size)))

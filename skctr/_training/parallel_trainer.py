@@ -1,4 +1,4 @@
-"""Train the row terms on several threads."""
+"""Train the row terms on several threads, which share the rare features without locks."""
 
 from functools import partial
 from itertools import pairwise
@@ -6,99 +6,120 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.orders import select_range
+from .. import _constants as constants
+from .._kernels.merging import Parameters
+from .._kernels.optimisers import Optimiser
 from .._kernels.posteriors import Noise
 from .._kernels.rows import Rows, tally
-from .._kernels.sweep import sweep
+from .._kernels.sharing import Copies, Frequent, exchange, point_at_copies, sweep_share
+from .._kernels.vectors import padded
 from .._models.table import aligned_copy
 from .._threads import ThreadPool
-from .merging import Change, Merger
-from .row_trainer import NO_SCORES, RowTrainer
+from .row_trainer import RowTrainer
 from .steps import Steps
 
-N_HOT = 2048  # features of which each thread has a copy
-MIN_THREAD_ROWS = 4096
+_COUNTED_ROWS = 20_000
 
 
-def _share_ends(rows: Rows, n_threads: int) -> np.ndarray:
-    return np.arange(n_threads + 1) * rows.n_rows // n_threads
+def with_copies(rows: Rows, n_threads: int) -> tuple[Rows, Frequent]:
+    """Point each row's frequent features at the copies of the thread that will learn from it.
 
-
-def _share_of(order: np.ndarray, start: int, end: int) -> np.ndarray:
-    share = np.empty(min(end - start, len(order)) + 1, np.int64)
-    return share[: select_range(order, start, end, share)]
-
-
-def with_hot_copies(rows: Rows, n_threads: int) -> tuple[Rows, np.ndarray]:
-    """Point the frequent features of each thread's share of the rows at copies of its own.
-
-    Return those rows, and the frequent features. The copies follow the real features.
+    After the real features comes a row for the bias, which is the first frequent feature. Then
+    come each thread's copies.
     """
-    sample = np.arange(0, rows.n_rows, rows.n_rows // 20_000 + 1)
-    counts = tally(rows, sample)
-    hot = np.flatnonzero(counts >= len(sample) / 1000)
-    hot = np.sort(hot[np.argsort(-counts[hot], kind="stable")[:N_HOT]])
-    features, places = np.empty_like(rows.features), np.arange(rows.n_features, dtype=np.uint32)
-    ends = rows.offsets[_share_ends(rows, n_threads)]
+    sample = np.arange(0, rows.n_rows, rows.n_rows // _COUNTED_ROWS + 1)
+    shares, n_features = tally(rows, sample) / len(sample), rows.n_features
+    least = constants.MIN_EXCHANGES * constants.EXCHANGED_STEPS * n_threads / rows.n_rows
+    copied = np.flatnonzero(shares >= max(constants.MIN_COPIED_SHARE, least))
+    copied = copied[np.argsort(-shares[copied], kind="stable")[: constants.MAX_COPIED]]
+    shares, per_row = np.append(1, shares[copied]), len(rows.features) / rows.n_rows
+    steps = shares * constants.EXCHANGE_ROWS  # that a copy takes in one batch
+    levels = np.log2(constants.EXCHANGED_STEPS / steps).round().clip(0).astype(int)
+    frequent = Frequent(
+        np.append(n_features, copied),
+        np.append(np.uint32(0), rows.fields[copied]),
+        np.cumsum(np.bincount(levels)),
+        np.float32(steps * 2**levels),
+        np.float32(constants.MIN_COUPLING + shares * per_row),
+    )
+
+    places, features = np.arange(n_features, dtype=np.uint32), np.empty_like(rows.features)
+    places[copied] = _first_copy(frequent, 0) + 1 + np.arange(len(copied))
+    shifts = np.arange(n_threads, dtype=np.uint32) * np.uint32(_spacing(frequent))
+    ends = np.linspace(0, rows.n_rows, n_threads + 1).astype(int).tolist()
+    with ThreadPool(n_threads) as threads:
+        point = partial(point_at_copies, rows, places=places, shifts=shifts, out=features)
+        threads.run([partial(point, *bounds) for bounds in pairwise(ends)])
+    fields = np.append(rows.fields, np.zeros(_first_copy(frequent, n_threads) - n_features, "u4"))
     for thread in range(n_threads):
-        places[hot] = rows.n_features + thread * len(hot) + np.arange(len(hot))
-        for start in range(ends[thread], ends[thread + 1], 2**16):
-            share = slice(start, min(start + 2**16, ends[thread + 1]))
-            places.take(rows.features[share], out=features[share], mode="clip")
-    fields = np.concatenate([rows.fields, *[rows.fields[hot]] * n_threads])
-    return Rows(rows.offsets, features, rows.values, fields), hot
+        fields[_first_copy(frequent, thread) :][: len(shares)] = frequent.fields
+    return Rows(rows.offsets, features, rows.values, fields), frequent
+
+
+def _spacing(frequent: Frequent) -> int:
+    return padded(len(frequent.features))  # so that no two threads' copies share a cache line
+
+
+def _first_copy(frequent: Frequent, thread: int) -> int:
+    return padded(int(frequent.features[0]) + 1) + thread * _spacing(frequent)
 
 
 class ParallelTrainer(RowTrainer):
-    """Sweeps on several threads, which share the rare features' weights without locks.
-
-    Sharing the frequent ones would have the cores fight over their cache lines, so each thread
-    trains copies of those, and the copies are merged many times in a pass.
-    """
-
-    def __init__(self, *arguments: Any, hot: np.ndarray) -> None:
+    def __init__(self, *arguments: Any, frequent: Frequent) -> None:
         super().__init__(*arguments)
-        self.hot, self.merger = hot, Merger(len(hot), self.model.table.factors.shape[1])
+        self.frequent = frequent
 
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        table, hot, n_threads = self.model.table, self.hot, threads.size
-        ends = _share_ends(self.rows, n_threads)
-        shares = threads.run(
-            [partial(_share_of, order, *bounds) for bounds in pairwise(ends.tolist())]
-        )
-        n_rounds = max(
-            max(map(len, shares)) // min(8 * self.model.rows_per_call(self.rows), 65_536), 4
-        )
-        first = self.rows.n_features - n_threads * len(hot)
-        copies = [slice(first + t * len(hot), first + (t + 1) * len(hot)) for t in range(n_threads)]
-        models = [
-            self.model.kernel(self.longest)._replace(bias=aligned_copy(table.bias)) for _ in shares
-        ]
-        optimiser = steps.optimiser()
-        slots, summed = np.arange(len(hot)), 0.0
-        records, factors = table.records[hot], table.factors[hot]
-
-        def work(thread: int, part: np.ndarray, noise: Noise | None) -> tuple[float, Change]:
-            model, own = models[thread], copies[thread]
-            model.bias[:], table.records[own], table.factors[own] = (
-                table.bias,
-                records,
-                factors,
-            )
-            loss = sweep(model, self.rows, part, noise, optimiser, self.targets, NO_SCORES)
-            moves = (
-                model.bias - table.bias,
-                table.records[own] - records,
-                table.factors[own] - factors,
-            )
-            return loss, Change(slots, *moves)
-
-        for parts in zip(*(np.array_split(share, n_rounds) for share in shares), strict=True):
-            noise = steps.noise(self.rng)
-            results = threads.run(
-                [partial(work, thread, part, noise) for thread, part in enumerate(parts)]
-            )
-            self.merger.merge(table.bias, records, factors, [change for _, change in results])
-            summed += sum(loss for loss, _ in results)
-        table.records[hot], table.factors[hot] = records, factors
+        table, bias = self.model.table, self.frequent.features[0]
+        table.records[bias] = table.bias
+        size, summed = 4 * threads.size * self.model.rows_per_call(self.rows), 0.0
+        for part in np.array_split(order, len(order) // size + 1):
+            summed += self.run_part(part, steps, threads)
+        table.bias[:] = table.records[bias]
         return summed
+
+    def run_part(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
+        noise, optimiser = steps.noise(self.rng), steps.optimiser()
+
+        def work(index: int) -> float:
+            share = Share(self, (index, threads.size), noise, optimiser)
+            # Threads start their counts apart, so that they exchange at different times.
+            loss = share.learn(order, constants.EXCHANGE_ROWS, n_batches=index)
+            share.finish()
+            return loss
+
+        return sum(threads.run([partial(work, index) for index in range(threads.size)]))
+
+
+class Share:
+    """One thread's work, from fresh copies to their last exchange."""
+
+    def __init__(
+        self,
+        trainer: ParallelTrainer,
+        thread: tuple[int, int],
+        noise: Noise | None,
+        optimiser: Optimiser,
+    ) -> None:
+        self.trainer, self.thread, self.noise, self.optimiser = trainer, thread, noise, optimiser
+        table, frequent = trainer.model.table, trainer.frequent
+        first, shared = _first_copy(frequent, thread[0]), Parameters(table.records, table.factors)
+        starts = Parameters(*(aligned_copy(array[frequent.features]) for array in shared))
+        for array, start in zip(shared, starts, strict=True):
+            array[first : first + len(start)] = start
+        shape = table.n_fields, table.factors.shape[1]
+        precisions = noise.precisions if noise else np.ones(shape, np.float32)
+        self.copies, self.dispersion = Copies(shared, first, starts, precisions), 1.0
+        self.kernel = trainer.model.kernel(trainer.longest)._replace(bias=table.records[first:][:1])
+
+    def learn(self, order: np.ndarray, batch_size: int, n_batches: int) -> float:
+        own, batch = self.trainer, np.empty(batch_size, np.int64)
+        task = self.kernel, own.rows, order, self.noise, self.optimiser, own.targets
+        loss, self.dispersion = sweep_share(
+            *task, self.copies, own.frequent, self.thread, batch, n_batches
+        )
+        return loss
+
+    def finish(self) -> None:
+        frequent = self.trainer.frequent
+        exchange(self.copies, frequent, len(frequent.features), self.optimiser, self.dispersion)

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from .. import _constants as constants
 from .._kernels.sweep import Targets
 from .._models.model import Model
 from .._threads import ThreadPool
 from .losses import Loss
 from .network_trainer import NetworkTrainer
-from .parallel_trainer import MIN_THREAD_ROWS, ParallelTrainer, with_hot_copies
+from .parallel_trainer import ParallelTrainer, with_copies
 from .row_trainer import RowTrainer
 from .sample import Sample
 from .steps import Steps, Trainer
@@ -65,9 +66,9 @@ def sample_trainer(
     kind: Any
     if models[0].dense_terms:
         kind = NetworkTrainer
-    elif n_threads > 1 and rows.n_rows >= MIN_THREAD_ROWS * n_threads:
-        rows, hot = with_hot_copies(rows, n_threads)
-        kind = partial(ParallelTrainer, hot=hot)
+    elif n_threads > 1 and rows.n_rows >= constants.MIN_THREAD_ROWS * n_threads:
+        rows, frequent = with_copies(rows, n_threads)
+        kind = partial(ParallelTrainer, frequent=frequent)
     else:
         kind = RowTrainer
     for model in models:
