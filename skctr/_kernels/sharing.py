@@ -17,7 +17,7 @@ from numpy import float32, uint64
 from .jit import exact_kernel, inline, kernel
 from .losses import SQUARED
 from .merging import Parameters
-from .optimisers import LINEAR_DECAY, LINEAR_SUM, RECORD, RESERVE, WEIGHT, Optimiser
+from .optimisers import LINEAR_DECAY, LINEAR_SUM, RECORD, Optimiser
 from .posteriors import Noise
 from .rows import Rows, entries
 from .sweep import Targets, sweep
@@ -77,12 +77,14 @@ def _exchange_feature(
     by_loss = float32(frequent.couplings[slot] / dispersion) * (increments * sizes)
     by_penalty = frequent.n_rows[slot] * (load(records, copy * RECORD + LINEAR_DECAY, PAIR) * sizes)
 
-    weight, l1 = records[copy, WEIGHT], optimiser.l1
     drift = load(records, shared * RECORD, PAIR) - load(starts.records, slot * RECORD, PAIR)
-    if not (l1 > 0 and weight == 0):  # or L1 holds it there
-        weight += item(drift, 0) / (float32(1) + item(by_loss + by_penalty, 0))
-    reserve = records[copy, RESERVE] + item(drift, 1)
-    merged = pair(weight, l1 if reserve > l1 else -l1 if reserve < -l1 else reserve)
+    kept = float32(1) / (float32(1) + item(by_loss + by_penalty, 0))
+    merged = load(records, copy * RECORD, PAIR) + kept * drift  # the weight and its reserve
+    l1 = optimiser.l1
+    if l1 > 0:  # share them out as an update does, so that a zero stays exact
+        wanted = item(merged, 0) / item(sizes, 0) + item(merged, 1)
+        reserve = l1 if wanted > l1 else -l1 if wanted < -l1 else wanted
+        merged = pair(item(sizes, 0) * (wanted - reserve), reserve)
     for array, row in (records, shared), (records, copy), (starts.records, slot):
         store(array, row * RECORD, merged)
         store(array, row * RECORD + LINEAR_SUM, sums)

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from lockstep import run_in_lockstep
+from numpy.testing import assert_allclose, assert_array_equal
+from support import loss, quick
+
+from skctr import FieldEncoder, FMClassifier, LRClassifier
+from skctr._kernels.rows import Rows
+from skctr._training.parallel_trainer import ParallelTrainer, with_copies
+from skctr.datasets import make_click_log
+
+pytestmark = pytest.mark.xdist_group("parallel trainer")
+
+
+@pytest.fixture(scope="module")
+def sorted_log():
+    """Encoded training rows in the order of their labels, and test rows."""
+    X, y = make_click_log(100_000, random_state=0)
+    X = FieldEncoder().fit(X[::5], y[::5]).transform(X)
+    test = np.arange(len(y)) % 5 == 1
+    order = np.flatnonzero(~test)[np.argsort(y[~test], kind="stable")]
+    return X[order], y[order], X[test], y[test]
+
+
+@pytest.mark.parametrize("in_lockstep", [False, True])
+@pytest.mark.parametrize(
+    "model", [quick(FMClassifier), quick(LRClassifier, solver="ftrl")], ids=["FM", "FTRL"]
+)
+def test_sixteen_threads_learn_as_well_as_one(model, in_lockstep, sorted_log, monkeypatch):
+    X, y, X_test, y_test = sorted_log
+    if in_lockstep:
+        monkeypatch.setattr(ParallelTrainer, "run_part", run_in_lockstep)
+    one, many = (loss(model.set_params(n_jobs=n).fit(X, y), X_test, y_test) for n in (1, 16))
+    assert many < one + 0.002
+
+
+def test_each_row_points_at_the_copies_of_one_thread():
+    rng, n_rows = np.random.default_rng(0), 30_000
+    features = np.column_stack([rng.integers(2, size=n_rows), 2 + np.arange(n_rows)]).astype("u4")
+    fields = (np.arange(n_rows + 2) > 1).astype(np.uint32)
+    given = Rows(2 * np.arange(n_rows + 1), features.ravel(), None, fields)
+    rows, frequent = with_copies(given, 3)
+    copies, rare = rows.features.reshape(-1, 2).T
+    assert sorted(frequent.features) == [0, 1, n_rows + 2]  # the last stands for the bias
+    assert_array_equal(rare, features[:, 1])
+    assert_array_equal(rows.fields[rows.features], fields[given.features])
+    pairs, counts = np.unique([copies, features[:, 0]], axis=1, return_counts=True)
+    assert len(set(pairs[0])) == 6
+    assert_allclose(counts, n_rows / 6, rtol=0.05)
