@@ -9,6 +9,7 @@ import pandas as pd
 from .._kernels.keys import distinct
 
 SIGNIFICANT = 3.0  # standard errors
+SUGGESTIVE = 1.5  # enough to give values ids beside their knots, as a prior prunes useless ids
 SAMPLE = 50_000
 
 
@@ -81,17 +82,15 @@ def place_knots(numbers: np.ndarray, n_bins: int) -> np.ndarray:
     return values[np.unique(np.rint(positions).astype(int))]
 
 
-def _values_stand_out(
-    counts: np.ndarray, sums: np.ndarray, squares: np.ndarray, bins: np.ndarray
-) -> bool:
-    """Tell whether rows with the same value agree on the target more than their bin explains."""
+def _agreement(counts: np.ndarray, sums: np.ndarray, squares: np.ndarray, bins: np.ndarray) -> float:
+    """Return the standard errors by which rows of one value agree more than their bin explains."""
     means = (np.bincount(bins, sums) / np.maximum(np.bincount(bins, counts), 1))[bins]
     residuals = sums - counts * means
     squares = squares - 2 * means * sums + counts * means**2
     variances = (np.bincount(bins, squares) / np.maximum(np.bincount(bins, counts), 1))[bins]
     agreement = ((residuals**2 - squares) / counts).sum()
     noise = np.sqrt((2 * (counts - 1) / counts * variances**2).sum())
-    return agreement > SIGNIFICANT * noise + 1e-9
+    return float(agreement / (noise + 1e-9))
 
 
 def bins_differ(votes: np.ndarray, bins: np.ndarray) -> bool:
@@ -134,9 +133,10 @@ def choose_kind(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> 
     visible, signal = ~np.isnan(signal), np.nan_to_num(signal)
     totals = np.array([np.bincount(codes, own)[order] for own in (visible, signal, signal**2)])
     (counts, sums, squares), bins = totals[:, totals[0] > 0], bins[totals[0] > 0]
-    if not like_ids and not _values_stand_out(counts, sums, squares, bins):
+    agreement = np.inf if like_ids else _agreement(counts, sums, squares, bins)
+    if agreement < SUGGESTIVE:
         return "bins", "numbers whose exact values tell no more than their size"
-    if not whole or _neighbours_agree(counts, sums, bins // 2):
+    if not whole or agreement < SIGNIFICANT or _neighbours_agree(counts, sums, bins // 2):
         return "both", "numbers whose size and exact values both matter"
     return "ids", "whole numbers whose order tells nothing"
 
