@@ -3,6 +3,17 @@
 `m` is the mean of a row's squared values, which is about its number of fields.
 """
 
+# Reading columns.
+SIGNIFICANT = 3.0  # standard errors, for a bend in a quantity or for numbers to be ids
+SUGGESTIVE = 1.5  # enough to give a quantity ids beside its knots, as a prior prunes useless ids
+LINE_STD = 0.5  # of the values of a quantity's line, so that it weighs about as much as its knots
+LINE_RANGE = 5.0  # their range at most: the long tail of a skewed column would upset a network
+LINE_SHARE = 0.7  # of a bent effect, that a line must explain to be worth an entry in every row
+SLIGHT_BEND = 0.25  # the value of knots where the target shows no bend: a prior 16 times tighter
+NUMBERS_PER_NEW_KNOT = 200  # that a stream must bring from beyond the outer knots
+VECTOR_SQUARED_NORM = 2.0  # the mean of a vector column's, where an id has 1
+WILD_COMPONENT = 8.0  # standard deviations, at which a vector's components are clipped
+
 # Reading a log.
 MAX_HELD_ROWS = 100_000  # more would not change a decision
 MAX_COPY_DISAGREEMENT = 0.06  # as a share of chance's; even rates of 5% and 95% give three times it

@@ -68,7 +68,7 @@ def warn_if_respelled(
     if twins and len(twins) >= 0.05 * n_cells:
         change = f"holds {twins[0][0]!r} where training had {twins[0][1]!r}"
     elif not isinstance(field, Ids):
-        if sum(bool(DIGIT.search(text)) for text in texts) <= n_cells / 2:
+        if sum(bool(DIGIT.search(text)) for text in texts) < 0.05 * n_cells:
             return
         change = f"holds {texts[0]!r}, which is not a number as they were written in training"
     elif len(texts) >= max(20, 0.9 * n_cells) and known.are_names == set(is_number(keys)) != {

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .. import _constants as constants
 from .._kernels.assembly import SLOPE, Plan, assemble
 from .._kernels.keys import NOT_FOUND
 from .._kernels.rows import Rows
@@ -16,11 +17,6 @@ from .vocabulary import Reservations
 
 SETTLED = 2000  # a stream moves a column's knots until it has seen this many numbers
 STREAM_BINS = 10
-ENOUGH_OUTSIDE = 200  # numbers beyond the outer knots that earn new ones
-LINE_STD = 0.5  # of a line's values, so that it weighs about as much as its knots
-LINE_REACH = 5.0  # their range at most: the long tail of a skewed column would upset a network
-SLIGHT_BEND = 0.25  # the value of knots where the target shows no bend: a prior 16 times tighter
-LINE_SHARE = 0.7  # of a bent effect, that a line must explain to be worth an entry in every row
 NO_FEATURE = int(NOT_FOUND)
 
 
@@ -51,7 +47,10 @@ def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
     margin = goes_on * (high - low) * (0.25 if bounded else 3)
     centre, reach = held.mean(), 5 * std if bounded else np.inf
     limits = max(low - margin, centre - reach), min(high + margin, centre + reach)
-    slope = min(LINE_STD / std, LINE_REACH / (min(high - centre, reach) + min(centre - low, reach)))
+    slope = min(
+        constants.LINE_STD / std,
+        constants.LINE_RANGE / (min(high - centre, reach) + min(centre - low, reach)),
+    )
     return Line(float(centre), float(slope), *map(float, limits))
 
 
@@ -95,9 +94,9 @@ class Curve:
         if target is None or not line.slope or np.isnan(target.values).all():
             return replace(knots_alone, line=line)
         bends, line_share = _shape(numbers, target, line, knots)
-        if bounded and bends and line_share < LINE_SHARE:
+        if bounded and bends and line_share < constants.LINE_SHARE:
             return knots_alone
-        return replace(knots_alone, line=line, bend=1.0 if bends else SLIGHT_BEND)
+        return replace(knots_alone, line=line, bend=1.0 if bends else constants.SLIGHT_BEND)
 
     @classmethod
     def trend(cls, seconds: np.ndarray, target: Target | None, n_bins: int) -> Self:
@@ -114,7 +113,7 @@ class Curve:
             not (target and len(trained) and line.slope) or _shape(seconds, target, line, knots)[0]
         )
         line = fit_line(seconds, bounded, goes_on=not bends)
-        bend = SLIGHT_BEND * (2 if bends else 1) if line.slope else 1.0
+        bend = constants.SLIGHT_BEND * (2 if bends else 1) if line.slope else 1.0
         return cls(line, NO_FEATURE, knots, np.full(len(knots), NOT_FOUND), bend)
 
     @classmethod
@@ -186,7 +185,7 @@ NO_CURVE = Curve()
 def _further_knots(knots: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Return knots for the numbers above the last one, no closer than the old ones on average."""
     above = numbers[numbers > knots[-1]]
-    if len(above) < ENOUGH_OUTSIDE:
+    if len(above) < constants.NUMBERS_PER_NEW_KNOT:
         return above[:0]
     spacing = max((knots[-1] - knots[0]) / len(knots), 1e-100)
     count = int(min((np.quantile(above, 0.9) - knots[-1]) / spacing, default_bins(len(above)) + 2))

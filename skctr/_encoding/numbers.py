@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .. import _constants as constants
 from .._kernels.keys import distinct
 
-SIGNIFICANT = 3.0  # standard errors
-SUGGESTIVE = 1.5  # enough to give values ids beside their knots, as a prior prunes useless ids
 SAMPLE = 50_000
 
 
@@ -82,7 +81,9 @@ def place_knots(numbers: np.ndarray, n_bins: int) -> np.ndarray:
     return values[np.unique(np.rint(positions).astype(int))]
 
 
-def _agreement(counts: np.ndarray, sums: np.ndarray, squares: np.ndarray, bins: np.ndarray) -> float:
+def _agreement(
+    counts: np.ndarray, sums: np.ndarray, squares: np.ndarray, bins: np.ndarray
+) -> float:
     """Return the standard errors by which rows of one value agree more than their bin explains."""
     means = (np.bincount(bins, sums) / np.maximum(np.bincount(bins, counts), 1))[bins]
     residuals = sums - counts * means
@@ -98,7 +99,7 @@ def bins_differ(votes: np.ndarray, bins: np.ndarray) -> bool:
     squares = np.bincount(bins, votes**2)
     filled = squares > 0
     statistic = (np.bincount(bins, votes)[filled] ** 2 / squares[filled]).sum()
-    return bool(statistic > filled.sum() + SIGNIFICANT * np.sqrt(2 * filled.sum()))
+    return bool(statistic > filled.sum() + constants.SIGNIFICANT * np.sqrt(2 * filled.sum()))
 
 
 def _neighbours_agree(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> bool:
@@ -134,9 +135,9 @@ def choose_kind(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> 
     totals = np.array([np.bincount(codes, own)[order] for own in (visible, signal, signal**2)])
     (counts, sums, squares), bins = totals[:, totals[0] > 0], bins[totals[0] > 0]
     agreement = np.inf if like_ids else _agreement(counts, sums, squares, bins)
-    if agreement < SUGGESTIVE:
+    if agreement < constants.SUGGESTIVE:
         return "bins", "numbers whose exact values tell no more than their size"
-    if not whole or agreement < SIGNIFICANT or _neighbours_agree(counts, sums, bins // 2):
+    if not whole or agreement < constants.SIGNIFICANT or _neighbours_agree(counts, sums, bins // 2):
         return "both", "numbers whose size and exact values both matter"
     return "ids", "whole numbers whose order tells nothing"
 

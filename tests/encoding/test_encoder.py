@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
 from sklearn.preprocessing import OneHotEncoder
-from support import LIBRARIES, run_python
+from support import LIBRARIES
 
 from skctr import FieldEncoder
 from skctr._encoding import blocks
@@ -172,16 +172,21 @@ def test_bins_interpolate_linearly():
 
 
 def test_hashing_is_bounded_and_the_same_in_every_process():
-    code = """
-        import pandas as pd, skctr
-        X = pd.DataFrame({"c": [f"id{i}" for i in range(500)]})
-        encoder = skctr.FieldEncoder(n_buckets=16).fit(X)
-        matrix = encoder.transform(X)
-        print(matrix.shape[1], *encoder.get_feature_names_out()[matrix.indices])
-    """
-    first, second = (run_python(code, PYTHONHASHSEED=seed) for seed in (1, 2))
-    assert first == second
-    assert first.startswith("17 ")
+    X = column([f"id{i}" for i in range(500)])
+    encoder = FieldEncoder(n_buckets=16).fit(X)
+    names = encoder.get_feature_names_out()
+    assert len(names) == 17
+    # Saved models rely on these buckets.
+    assert [int(name[2:]) for name in names[encoder.transform(X[:8]).indices]] == [
+        7,
+        13,
+        4,
+        1,
+        8,
+        5,
+        6,
+        14,
+    ]
 
 
 def test_a_cross_is_the_product_of_its_members():

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ... import _constants as constants
 from ..._graph import Entries, Graph
 from ..._kernels.rows import Rows
 from ..._validation import require, require_array
@@ -17,9 +18,6 @@ from ..table import Table
 from ..tags import BRACKETS, read_lists
 from ..vocabulary import Reservations, Vocabulary
 from .field import Field
-
-ENERGY = 2.0  # the mean squared length of a vector's values, where an id has 1
-REACH = 8.0  # standard deviations, beyond which a component is wild
 
 
 def read_vectors(cells: Cells, separator: str) -> Cells:
@@ -75,11 +73,13 @@ class Vector(Field):
             centres, squares = np.zeros(width), np.full(width, np.mean(matrix.filled(0) ** 2))
         else:
             centres, squares = matrix.mean(axis=0).filled(0), matrix.var(axis=0).filled(0)
-        size = (ENERGY / width) ** 0.5
+        size = (constants.VECTOR_SQUARED_NORM / width) ** 0.5
         scales = size / np.sqrt(
             np.where(squares > 1e-12 * squares.max(), squares, squares.max() or 1)
         )
-        limit = size * (max(REACH, width**0.5) if keep_angles else REACH)
+        limit = size * (
+            max(constants.WILD_COMPONENT, width**0.5) if keep_angles else constants.WILD_COMPONENT
+        )
         return cls(centres=centres, scales=scales, limit=limit, **common)
 
     def parse(self, cells: Cells) -> Cells:
