@@ -99,6 +99,21 @@ GAMMA = 20.0
 MATCHING_ANCHOR = 0.0
 FFM_RANKER_FLOATS = 256
 
+# Models with dense terms.
+DENSE_RATES = {"adam": 3e-3, "adagrad": 1e-2}
+DENSE_DECAY = 0.8  # multiplies the learning rates at each stall
+BATCH_SIZES = 16, 256  # a sixteenth of the rows, within these bounds
+ROWS_PER_CHECK, MAX_CHECKS = 250_000, 8  # in an epoch, since a network can collapse within one
+EMBEDDING_RATE = 0.6  # times the factors' rate, for the gradients that come from the dense terms
+EMBEDDING_STD = 0.5  # of the first embeddings, times their prior's
+PRETRAINING_EPOCHS, PRETRAINING_TOL = 30, 5e-4  # the whole model finishes what the FM leaves
+PRETRAINING_WARM_UP = 4  # epochs before the factors' priors are learned
+PRETRAINING_KEPT = 0.2  # of AdaGrad's sums, or the embeddings would hardly adapt to the network
+NETWORK_TEMPERATURE = 0.75  # times the FM's: the priors stay fixed, and were found without depth
+NETWORK_WARM_UP = 3  # checks in which the dense terms catch up
+INPUT_GAIN = 4  # on the first layers' first weights: embeddings are far below the usual unit size
+OUTPUT_GAIN = 0.1  # on the last layers', beside an FM whose score is good already
+
 # CTRBoost's later stages.
 FOLDS_PER_PART = 2  # for target means: with more, a cell's means tell its folds' labels apart
 STOPPING_ROWS, MAX_VALIDATIONS = 15_000, 3  # parts are set aside in turn until so many rows were

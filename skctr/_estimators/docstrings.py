@@ -28,7 +28,7 @@ _PARAMETERS = {
     "hidden_layer_sizes": ("tuple of int", "Units in each hidden layer."),
     "activation": ('{"relu", "tanh"}', "Activation of the hidden layers."),
     "dropout": ("float", "Share of the hidden units that each training row drops."),
-    "batch_norm": ("bool", "Normalise each hidden layer over the mini-batch."),
+    "batch_norm": ("bool", "Normalise each hidden layer, over 64 rows of a mini-batch at a time."),
     "batch_size": (
         'int or "auto"',
         'Most rows in a mini-batch. "auto" is 256, or less on few rows.',
@@ -87,7 +87,7 @@ NETWORK_PARAMETERS = {
         'float or "auto"',
         'Of the network: "auto" is 0.003 for Adam and 0.01 for AdaGrad. It falls at each stall.',
     ),
-    "n_jobs": ("int", "Threads; None is one and -1 is all. Fits repeat exactly at a given number."),
+    "n_jobs": ("int", "Threads; None is one and -1 is all. Any number gives the same bits."),
 }
 
 RANKER_PARAMETERS = {

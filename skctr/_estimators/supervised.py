@@ -23,6 +23,7 @@ from .._solvers.batch import BatchSolver
 from .._solvers.bayes import BayesianSolver
 from .._solvers.calibration import validate
 from .._solvers.l2 import L2Solver
+from .._solvers.networks import NetworkSolver
 from .._solvers.progress import Monitor
 from .._solvers.solver import NetworkSettings, Solver, start_at_mean
 from .._solvers.stochastic import StochasticSolver
@@ -66,7 +67,7 @@ class Supervised(Estimator):
         if self.solver in BATCH_SOLVERS:
             kind = BatchSolver
         elif self.alpha == "auto" and self.loss != "hinge" and self.solver != "sgd":
-            kind = BayesianSolver
+            kind = NetworkSolver if self._network_settings() else BayesianSolver
         network, l1 = self._network_settings(), stated(getattr(self, "l1", 0))
         return kind(
             "adagrad" if network else self.solver,

@@ -12,7 +12,6 @@ from .._models.model import Model
 from .._training.steps import Steps
 from .calibration import match_means, mean_predictions, posterior_scale
 from .epochs import EpochLoop, Stage
-from .pretraining import factorization_machines, hand_over
 from .prior_learner import (
     PriorLearner,
     accumulated_curvatures,
@@ -35,8 +34,6 @@ class BayesianSolver(StochasticSolver):
         fit.scale_prior = self._scale_prior(models, fit)
         if fit.anchor:
             loop, stage, learner = self._go_on(models, fit)
-        elif models[0].dense_terms and data.validates and fit.progress.epochs_left > 1:
-            loop, stage, learner = self._train_pretrained(models, fit)
         else:
             loop, stage, learner = self._train_cold(models, fit, fit.progress.epochs_left)
         if fit.progress.interrupted:
@@ -116,20 +113,6 @@ class BayesianSolver(StochasticSolver):
             loop.restart_from_best()
             learner = self._weak_priors(models, fit)
             stage = self._stage(models, fit, learner)
-        return loop, stage, learner
-
-    def _train_pretrained(
-        self, models: list[Model], fit: Fit
-    ) -> tuple[EpochLoop, Stage, PriorLearner]:
-        shallow = replace(self, network=None, learning_rate=None, l1=0.0)
-        machines, budget = factorization_machines(models), fit.progress.epochs_left // 2
-        loop, _, learner = shallow._train_cold(machines, fit, budget)
-        loop.restart_from_best()
-        hand_over(machines, models, starting_precision(models, fit.data), fit.rng)
-        learner.models = models
-        learner.apply()
-        loop, stage = fit.loop(models), replace(self._stage(models, fit, learner), warm_up=3)
-        fit.run(loop, self.stopping(replace(stage, tolerance=0), fit.data.summary))
         return loop, stage, learner
 
     def _go_on(self, models: list[Model], fit: Fit) -> tuple[EpochLoop, Stage, PriorLearner]:

@@ -60,9 +60,10 @@ class Solver(ABC):
         steps = Steps(linear_rate, factor_rate, self.optimiser != "sgd", self.l1)
         if not (own := self.network):
             return steps
-        rate = own.learning_rate or (3e-3 if own.optimiser == "adam" else 1e-2)
-        batch_size = own.batch_size or int(np.clip(summary.n_rows // 16, 16, 256))
-        dense = DenseSteps(batch_size, rate, 0.2 * factor_rate, own.optimiser, own.dropout)
+        rate = own.learning_rate or constants.DENSE_RATES[own.optimiser]
+        batch_size = own.batch_size or int(np.clip(summary.n_rows // 16, *constants.BATCH_SIZES))
+        embedding_rate = constants.EMBEDDING_RATE * factor_rate
+        dense = DenseSteps(batch_size, rate, embedding_rate, own.optimiser, own.dropout)
         return replace(steps, dense=dense)
 
 

@@ -147,8 +147,8 @@ class StochasticSolver(Solver):
         stage = replace(stage, patience=patience, tol=self.tol, warm_up=warm_up)
         if not self.network:
             return stage
-        # A network can collapse within an epoch.
-        return replace(stage, decay=0.8, checks_per_epoch=min(summary.n_rows // 250_000 + 1, 8))
+        n_checks = min(summary.n_rows // constants.ROWS_PER_CHECK + 1, constants.MAX_CHECKS)
+        return replace(stage, decay=constants.DENSE_DECAY, checks_per_epoch=n_checks)
 
     def l2_steps(self, summary: Summary, factor_scale: float = 1.0) -> Steps:
         norm = summary.squared_norm

@@ -64,7 +64,7 @@ def sample_trainer(
 ) -> Trainer:
     rows = sample.rows
     kind: Any
-    if models[0].dense_terms:
+    if models[0].pooling:
         kind = NetworkTrainer
     elif n_threads > 1 and rows.n_rows >= constants.MIN_THREAD_ROWS * n_threads:
         rows, frequent = with_copies(rows, n_threads)

@@ -1,0 +1,100 @@
+"""The default solver of the models with dense terms."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .. import _constants as constants
+from .._data.dataset import Summary
+from .._kernels.layers import POOLED, SOURCE
+from .._kernels.optimisers import SUMS
+from .._models.fm import FM
+from .._models.growth import draw_factors
+from .._models.model import Model
+from .._models.pooling import Pooling
+from .bayes import BayesianSolver
+from .epochs import EpochLoop, Stage
+from .prior_learner import PriorLearner, start_priors, starting_precision
+from .stochastic import Fit
+
+
+class NetworkSolver(BayesianSolver):
+    """Fits the embeddings and their priors as an FM, and then the whole model under those priors.
+
+    An FM's epoch is far quicker, and a network finds products of embeddings only slowly.
+    """
+
+    def epoch_budget(self, summary: Summary) -> int:
+        return self.max_epochs or super().epoch_budget(summary) * 3 // 2  # for one more stage
+
+    def _train_cold(
+        self, models: list[Model], fit: Fit, max_epochs: int
+    ) -> tuple[EpochLoop, Stage, PriorLearner]:
+        if fit.data.validates and max_epochs > 1:
+            learner = self._pretrain(
+                models, fit, min(max_epochs // 2, constants.PRETRAINING_EPOCHS)
+            )
+        else:
+            learner = _start(models, fit, max_epochs)
+        stage = self._stage(models, fit, learner)
+        stage = replace(stage, tolerance=0, warm_up=constants.NETWORK_WARM_UP)
+        loop = fit.loop(models)
+        fit.run(loop, self.stopping(stage, fit.data.summary))
+        return loop, stage, learner
+
+    def _pretrain(self, models: list[Model], fit: Fit, max_epochs: int) -> PriorLearner:
+        machines = list(map(_machine, models))
+        learner, loop = _start(machines, fit, max_epochs), fit.loop(machines)
+        stage = self._stage(machines, fit, learner)
+        stage = replace(stage, steps=replace(stage.steps, l1=0.0), warm_up=learner.warm_up + 2)
+        fit.run(loop, replace(stage, patience=2, tol=constants.PRETRAINING_TOL), max_epochs)
+        loop.restart_from_best()
+        for machine, model in zip(machines, models, strict=True):
+            _hand_over(machine, model, starting_precision(models, fit.data), fit.rng)
+        learner.models = models
+        learner.apply()
+        return learner
+
+
+def _machine(model: Model) -> Model:
+    """Return an FM over the model's own table.
+
+    Its pooling has it trained in mini-batches, which give the same bits on any number of threads.
+    """
+    nothing = Pooling.side_by_side(model.table.n_fields, model.table.n_factors, [], [])
+    return Model(model.table, [model.terms[0], FM()], nothing)
+
+
+def _start(models: list[Model], fit: Fit, max_epochs: int) -> PriorLearner:
+    precision = starting_precision(models, fit.data)
+    start_priors(models, fit.data, precision)
+    warm_up = int(np.clip(max_epochs // 4, 1, constants.PRETRAINING_WARM_UP))
+    learner = PriorLearner(models, fit.data, fit.counts, warm_up, cold=True)
+    for model, curvatures in zip(models, learner.curvatures, strict=True):
+        _draw_embeddings(model, precision, fit.rng)
+        model.table.records[learner.used, SUMS] += curvatures * np.float32(constants.HEAD_START)
+    learner.apply()
+    return learner
+
+
+def _draw_embeddings(model: Model, precision: float, rng: np.random.Generator) -> None:
+    std = constants.EMBEDDING_STD / precision**0.5
+    draw_factors(model.table, np.flatnonzero(model.table.counts), std, rng)
+
+
+def _hand_over(machine: Model, model: Model, precision: float, rng: np.random.Generator) -> None:
+    """Start the dense terms beside the trained embeddings, whose priors began at `precision`."""
+    table, priors = model.table, machine.priors
+    assert priors
+    model.priors, priors.temperature = priors, constants.NETWORK_TEMPERATURE * priors.temperature
+    table.discount_accumulators(constants.PRETRAINING_KEPT)
+    pruned = table.by_vector(priors.factors).min() > 2 * precision
+    if pruned:  # the FM found no pairs, and its factors would leave the network blind
+        priors.factors[:], table.factors[:] = precision, 0
+        _draw_embeddings(model, precision, rng)
+    for term in model.dense_terms:
+        layers = term.layers(term.parameters)
+        for layer, source in zip(layers, term.layout.plan[:, SOURCE], strict=True):
+            layer.weights[:] *= constants.INPUT_GAIN if source == POOLED else 1
+        if model.row_term.has_pairs and not pruned:
+            layers[-1].weights[:] *= constants.OUTPUT_GAIN
