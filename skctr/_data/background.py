@@ -10,14 +10,16 @@ from .._documents import Document
 from .._encoding.numbers import spaced
 from .._kernels.rows import Rows, owners_of, stack, take
 from .._validation import require, require_array
+from .stored_rows import rows_from_document, rows_to_document
 
 MAX_ROWS, MAX_ENTRIES = 1000, 200_000  # the mean of 1,000 rows is off by 3% of their deviation
 _CANDIDATES = 10_000
+_NO_FIELDS = np.zeros(0, np.uint32)  # the vocabulary's would go stale as it grows
 
 
 def _one_row(features: np.ndarray, values: np.ndarray) -> Rows:
-    offsets, no_fields = np.array([0, len(features)]), np.zeros(0, np.uint32)
-    return Rows(offsets, features.astype(np.uint32), values.astype(np.float32), no_fields)
+    offsets = np.array([0, len(features)])
+    return Rows(offsets, features.astype(np.uint32), values.astype(np.float32), _NO_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Background:
     for the larger of its weight and the highest priority left out. It starts as one empty row.
     """
 
-    rows: Rows = field(default_factory=partial(_one_row, np.zeros(0), np.zeros(0)))  # no `fields`
+    rows: Rows = field(default_factory=partial(_one_row, np.zeros(0), np.zeros(0)))
     weights: np.ndarray = field(default_factory=partial(np.zeros, 1))
     priorities: np.ndarray = field(default_factory=partial(np.zeros, 1))
     offsets: np.ndarray = field(default_factory=partial(np.zeros, 1))
@@ -89,9 +91,7 @@ class Background:
 
     def to_document(self) -> Document:
         return {
-            "starts": self.rows.offsets,
-            "features": self.rows.features,
-            "values": self.rows.full_values,
+            "rows": rows_to_document(self.rows),
             "weights": self.weights,
             "priorities": self.priorities,
             "offsets": self.offsets,
@@ -101,22 +101,15 @@ class Background:
         }
 
     @classmethod
-    def from_document(cls, document: Document | None, n_features: int) -> Self:
+    def from_document(cls, document: Document | None, fields: np.ndarray) -> Self:
         if document is None:
             return cls()
-        starts, features, values = (document[key] for key in ("starts", "features", "values"))
-        require_array(starts, np.int64, (None,), "background")
-        require(
-            len(starts) > 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all(), "background"
-        )
-        require_array(features, np.uint32, (starts[-1],), "background")
-        require_array(values, np.float32, (starts[-1],), "background")
-        require((features < n_features).all() and document["n_seen"] >= 0, "background")
+        rows = rows_from_document(document["rows"], fields)._replace(fields=_NO_FIELDS)
         weights, priorities, offsets = (
             document[key] for key in ("weights", "priorities", "offsets")
         )
         for by_row in weights, priorities, offsets:
-            require_array(by_row, np.float64, (len(starts) - 1,), "background")
-        rows = Rows(starts, features, values, np.zeros(0, np.uint32))
+            require_array(by_row, np.float64, (rows.n_rows,), "background")
         threshold, n_seen = float(document["threshold"]), int(document["n_seen"])
+        require(threshold >= 0 and n_seen >= 0, "background")
         return cls(rows, weights, priorities, offsets, threshold, n_seen, document["means"])

@@ -7,10 +7,12 @@ import numpy as np
 from sklearn.utils import Tags
 
 from .. import _constants as constants
+from .._data.background import MAX_ROWS
 from .._data.log import Log
 from .._data.split import HoldOut, oldest_first
 from .._encoding.encoder import fitted_encoder
 from .._encoding.encoding import Encoding
+from .._encoding.numbers import spaced
 from .._encoding.table import Table, locate, read
 from .._models.growth import grow
 from .._ranking.catalogue import Catalogue, KnownPairs
@@ -134,6 +136,10 @@ class Ranker(Retriever):
     def _task(self, state: RankerState, pairs: Pairs, rng: np.random.Generator) -> Task:
         """Take note of the pairs, and return what the solver needs to know about them."""
         novelty, state.seen = state.seen.observe(pairs.as_log(), rng)
+        if state.models[0].row_term.has_pairs:  # a cosine is not explained
+            some = pairs.take(spaced(len(pairs.queries), 4 * MAX_ROWS))
+            weights = some.weights * (len(pairs.queries) / len(some.queries))
+            state.background = state.background.observe(some.joined(), weights)
         state.feedback = state.feedback.observe(pairs, state.catalogue)
         towers, consumed = state.towers(self._n_threads), state.feedback.consumed(pairs)
         space = state.encoding.space

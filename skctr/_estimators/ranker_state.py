@@ -1,12 +1,13 @@
 """All that a ranker's fit leaves behind, and how it reads pairs."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from .._data.log import Log
 from .._data.novelty import SeenRows
+from .._documents import Document
 from .._encoding.table import Table, read
 from .._kernels.rows import Rows
 from .._ranking.catalogue import Catalogue, KnownPairs
@@ -14,7 +15,10 @@ from .._ranking.feedback import Feedback
 from .._ranking.pairs import Pairs, encode_pairs
 from .._ranking.sides import side_table
 from .._ranking.towers import CosineTowers, FactorTowers, Towers
+from .._validation import require
 from .state import FittedState
+
+_FEEDBACK_KEYS = "n_pairs", "n_misses", "n_recurring"
 
 
 @dataclass(kw_only=True)
@@ -70,3 +74,54 @@ class RankerState(FittedState):
     def forget(self, kept: float) -> None:
         super().forget(kept)
         self.catalogue = self.catalogue and self.catalogue.forget(kept)
+
+    def to_document(self, training_state: bool) -> Document:
+        feedback = dict(zip(_FEEDBACK_KEYS, self.feedback, strict=True))
+        catalogue, known = (own if training_state else None for own in (self.catalogue, self.known))
+        return super().to_document(training_state) | {
+            "sides": self.sides,
+            "columns": self.columns,
+            "residual": self.residual,
+            "anchor": self.anchor,
+            "feedback": feedback,
+            "catalogue": catalogue and catalogue.to_document(),
+            "known_pairs": known and known.to_document(),
+            "seen_rows": self.seen.to_document() if training_state else None,
+        }
+
+    @classmethod
+    def from_document(cls, document: Document, **own: Any) -> Self:
+        query, others = (list(map(int, side)) for side in document["sides"])
+        state = super().from_document(
+            document,
+            sides=[query, others],
+            columns=list(map(int, document["columns"])),
+            residual=bool(document["residual"]),
+            anchor=float(document["anchor"]),
+            feedback=Feedback(*(float(document["feedback"][key]) for key in _FEEDBACK_KEYS)),
+            seen=SeenRows.from_document(document["seen_rows"]),
+        )
+        if catalogue := document["catalogue"]:
+            state.catalogue = Catalogue.from_document(catalogue, state.encoding.space.fields)
+        if known := document["known_pairs"]:
+            state.known = KnownPairs.from_document(known)
+        n_columns = state.encoding.n_columns
+        require(others and all(0 <= at < n_columns for at in query + others), "sides")
+        require(not set(query) & set(others) and not state.encoding.crosses, "sides")
+        require(len(state.columns) in (0, n_columns), "columns")
+        require(all(0 <= at < state.n_columns for at in state.columns), "columns")
+        state._check_towers()
+        return state
+
+    def _check_towers(self) -> None:
+        if self.models[0].row_term.has_pairs:
+            require(len(self.models) == 1 and not self.models[0].pooling, "towers")
+            return
+        require(len(self.models) <= 2, "towers")
+        for model in self.models:
+            pooling, terms, table = model.pooling, model.dense_terms, model.table
+            require(pooling and len(pooling.live) == table.factors.shape[1], "towers")
+            require(len(terms) <= 1 and (terms or self.residual), "towers")
+            require(
+                not (terms and self.residual) or terms[0].n_outputs == table.n_factors, "towers"
+            )

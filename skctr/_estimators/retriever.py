@@ -18,6 +18,7 @@ from .._validation import integer
 from .arguments import read_sample_weight
 from .base import Estimator
 from .ranker_state import RankerState
+from .score import Score
 
 _SIDES = "query", "document"
 
@@ -108,6 +109,16 @@ class Retriever(Estimator):
             hidden = None if known is None else known[rows]
             scores = retrieval.catalogue_scores(left[rows], right, clicks[rows], hidden)
             yield clicks[rows].toarray(), scores, weights[rows]
+
+    def __skctr_scores__(self) -> list[Score]:
+        state, owner = self._state, type(self).__name__
+        if not (model := state.models[0]).row_term.has_pairs:
+            return []
+        return [
+            Score(
+                state.encoding, model, state.background, lambda X: (state.conform(X, owner), None)
+            )
+        ]
 
     def __skctr_graph__(self, graph: Graph, side: str | None = None) -> None:
         state, vectors = self._state, []

@@ -70,7 +70,7 @@ class FittedState:
         space = encoder.encoding_.space
         shape = space.n_features, space.n_fields
         models = [Model.from_document(model, *shape) for model in document["models"]]
-        require(len({(own.table.n_factors, own.table.trainable) for own in models}) == 1, "models")
+        require(len({model.structure for model in models}) == 1, "models")
         require(names is None or len(names) == document["n_columns"], "column names")
         require(history.keys() >= new_history().keys() and document["seed"] >= 0, "history")
         return cls(
@@ -81,7 +81,7 @@ class FittedState:
             seed=int(document["seed"]),
             history={name: list(map(float, values)) for name, values in history.items()},
             n_epochs=int(document["n_epochs"]),
-            background=Background.from_document(document["background"], space.n_features),
+            background=Background.from_document(document["background"], space.fields),
             **own,
         )
 
@@ -113,9 +113,4 @@ class SupervisedState(FittedState):
         require(len(state.models) == target.loss.n_models, "classes")
         require(offset is None or (type(offset) is int and 0 <= offset < state.n_columns), "offset")
         require(state.n_columns == state.encoding.n_columns + (offset is not None), "columns")
-        alike = {
-            (*map(type, model.terms), *(array.shape for array in model.arrays()))
-            for model in state.models
-        }
-        require(len(alike) == 1, "models")
         return state

@@ -65,6 +65,12 @@ class Model:
     def dense_terms(self) -> list[DenseTerm]:
         return [term for term in self.terms if isinstance(term, DenseTerm)]
 
+    @property
+    def structure(self) -> tuple:
+        """What models that are trained together must have in common."""
+        plans = [term.layout.plan.tobytes() for term in self.dense_terms]
+        return *map(type, self.terms), *plans, self.table.n_factors, self.table.trainable
+
     def kernel(self, longest: int = 0) -> Any:
         return self.row_term.kernel(self.table, longest)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._documents import Document
 from .._graph import GraphRows, Node
-from .._kernels.layers import N_IN, Layers, backward_address, forward_address
+from .._kernels.layers import N_IN, N_OUT, Layers, backward_address, forward_address
 from .._kernels.rows import Rows
 from .._kernels.sweep import add_scores
 from .._kernels.vectors import aligned_zeros, padded
@@ -155,6 +155,10 @@ class DenseTerm(Term):
     @property
     def n_inputs(self) -> int:
         return int(self.layout.plan[0, N_IN])
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.layout.plan[-1, N_OUT])
 
     @abstractmethod
     def attribute(self, inputs: np.ndarray, reference: np.ndarray) -> np.ndarray:

@@ -90,7 +90,9 @@ def _estimator(name: str, parameters: Document, state: Document) -> Stored:
 
 def _ranker(state: Document) -> Document:
     towers = {"residual": state.get("residual_", True), "anchor": 0.0}
-    return {"sides": state["_sides"], "columns": state["_columns"]} | towers
+    unknown = dict.fromkeys(("catalogue", "known_pairs", "seen_rows"))
+    unknown |= {"feedback": {"n_pairs": 0, "n_misses": 0, "n_recurring": 0}}
+    return {"sides": state["_sides"], "columns": state["_columns"]} | towers | unknown
 
 
 def _target(parameters: Document, state: Document) -> Document:

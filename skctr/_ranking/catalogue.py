@@ -7,7 +7,10 @@ import pandas as pd
 from scipy import sparse
 
 from .. import _constants as constants
+from .._data.stored_rows import require_starts, rows_from_document, rows_to_document
+from .._documents import Document
 from .._kernels.rows import Rows, stack, take
+from .._validation import require, require_array
 from .pairs import DOCUMENT, QUERY, Pairs
 
 
@@ -61,6 +64,19 @@ class Catalogue(NamedTuple):
     def forget(self, kept: float) -> "Catalogue":
         return self._replace(counts=kept * self.counts, weights=kept * self.weights)
 
+    def to_document(self) -> Document:
+        by_document = {"digests": self.digests, "counts": self.counts, "weights": self.weights}
+        return {"rows": rows_to_document(self.rows)} | by_document
+
+    @staticmethod
+    def from_document(document: Document, fields: np.ndarray) -> "Catalogue":
+        rows, digests = rows_from_document(document["rows"], fields), document["digests"]
+        require_array(digests, np.uint64, (rows.n_rows,), "catalogue")
+        for numbers in document["counts"], document["weights"]:
+            require_array(numbers, np.float64, (rows.n_rows,), "catalogue")
+            require(((numbers >= 0) & (numbers < np.inf)).all(), "catalogue")
+        return Catalogue(rows, digests, document["counts"], document["weights"])
+
 
 class KnownPairs(NamedTuple):
     """The documents that each query had in `fit`, which a score on other pairs leaves out."""
@@ -84,3 +100,19 @@ class KnownPairs(NamedTuple):
         matrix = sparse.csr_matrix((np.ones(len(self.indices), bool), self.indices, offsets), shape)
         rows, columns = map(_positions, self[:2], pairs.digests)
         return matrix[rows][:, columns]
+
+    def to_document(self) -> Document:
+        digests = {"queries": self.queries, "documents": self.documents}
+        return digests | {"starts": self.offsets, "indices": self.indices}
+
+    @staticmethod
+    def from_document(document: Document) -> "KnownPairs":
+        known = KnownPairs(
+            *(document[key] for key in ("queries", "documents", "starts", "indices"))
+        )
+        require_array(known.queries, np.uint64, (None,), "known pairs")
+        require_array(known.documents, np.uint64, (None,), "known pairs")
+        require_array(known.indices, np.int32, (None,), "known pairs")
+        require_starts(known.offsets, len(known.queries), len(known.indices))
+        require((known.indices.view(np.uint32) < len(known.documents)).all(), "known pairs")
+        return known

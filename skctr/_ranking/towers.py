@@ -132,7 +132,7 @@ class CosineTowers(Towers):
         sums = sums if self.residual else sums.apply("Tanh")
         vectors = sums.slice(0, width := model.table.n_factors, axis=1)
         for layers in model.dense_terms:
-            outputs, width = layers.to_graph(sums), len(layers.stored_layers()[-1]["bias"])
+            outputs, width = layers.to_graph(sums), layers.n_outputs
             vectors = vectors + outputs if self.residual else outputs.apply("Tanh")
         if self.anchor:
             own = Linear().to_graph(model.table, rows)
