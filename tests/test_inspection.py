@@ -169,6 +169,15 @@ def test_the_sample_of_rows_follows_a_half_life():
     assert abs(new) < 0.01 * abs(old)
 
 
+def test_explanations_follow_further_training(log):
+    X, y = log
+    model = quick(FMClassifier).fit(X, y)
+    before = inspection.explain(model, X[:9])
+    after = inspection.explain(model.partial_fit(X[:200], 1 - y[:200]), X[:9])
+    assert after.bias > before.bias + 0.05
+    assert_allclose(after.score, scores(model, X[:9]), atol=1e-5)
+
+
 def test_links_and_the_first_class(log):
     X, y = log[0].assign(prior=log[0]["position"] / 3), log[1]
     model = quick(FMRegressor, loss="poisson", offset="prior").fit(X, 7 * y)

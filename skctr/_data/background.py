@@ -22,7 +22,7 @@ def _one_row(features: np.ndarray, values: np.ndarray) -> Rows:
     return Rows(offsets, features.astype(np.uint32), values.astype(np.float32), _NO_FIELDS)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Background:
     """A priority sample (Duffield, Lund and Thorup, 2007), which can follow a weighted stream.
 

@@ -53,11 +53,13 @@ class Score:
     def rows_of(self, background: Background) -> Rows:
         return background.rows._replace(fields=self.encoding.space.fields)
 
+    def mean_score(self, background: Background) -> np.ndarray:
+        return np.array([background.shares @ self.scores(self.rows_of(background))])
+
     def mean_parts(self, background: Background) -> Parts:
         """Return the mean of each kind of part over the background, and that of the "score"."""
         rows, reference = self.rows_of(background), self.rows_of(background.mean())
-        shares = background.shares
-        means = {"score": np.array([shares @ self.scores(rows)])}
+        shares, means = background.shares, {"score": self.mean_score(background)}
         for place, block in self.blocks(rows):
             for kind, parts in self.parts(block, reference).items():
                 means[kind] = means.get(kind, 0) + np.tensordot(shares[place], parts, 1)

@@ -149,9 +149,13 @@ class ParameterTable:
     def from_document(
         cls, document: Document, n_features: int, n_fields: int, n_vectors: int, row_length: int
     ) -> Self:
-        arrays = [document[key] for key in ("bias", "records", "factors", "counts")]
+        bias, records, factors, counts = (
+            document[key] for key in ("bias", "records", "factors", "counts")
+        )
         sizes = float(document["n_rows"]), float(document["total_weight"])
-        table = cls(n_fields, n_vectors, document["n_factors"], *arrays, *sizes)
+        table = cls(
+            n_fields, n_vectors, document["n_factors"], bias, records, factors, counts, *sizes
+        )
         require(type(table.n_factors) is int and 0 <= table.n_factors <= MAX_FACTORS, "n_factors")
         require(all(0 <= size < np.inf for size in sizes), "count of rows")
         width = RECORD if table.trainable else 1

@@ -3,15 +3,21 @@
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from .._data.background import Background
 from .._encoding.table import Table
+from .._estimators.score import Parts, Score
+from .._kernels.rows import Rows
 from .._memory import check_memory
 from .._validation import import_extra
 from ._subject import reading, score_of
+
+# Splitting a whole background takes ten times as long as explaining one row.
+_CENTRES: WeakKeyDictionary[Background, dict[int, tuple[Rows, Parts]]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -88,9 +94,19 @@ def _shown(column: Any) -> list[Any]:
     cells = as_list() if as_list else list(column)
     gaps = [pd.api.types.is_scalar(cell) and pd.isna(cell) for cell in cells]
     pairs = list(zip(cells, gaps, strict=True))
-    if all(gap or (isinstance(cell, Real) and abs(cell) < 2**53) for cell, gap in pairs):
+    if all(gap or (isinstance(cell, Real) and abs(float(cell)) < 2**53) for cell, gap in pairs):
         return [np.nan if gap else float(cell) for cell, gap in pairs]
     return ["<missing>" if gap else str(cell) for cell, gap in pairs]
+
+
+def _centre(score: Score, background: Background) -> tuple[Rows, Parts]:
+    """Return the mean row and the mean parts. The mean score shows whether known ones are stale."""
+    if background.means:
+        return score.rows_of(background), background.means[score.index]
+    known = _CENTRES.setdefault(background, {})
+    if score.index not in known or known[score.index][1]["score"] != score.mean_score(background):
+        known[score.index] = score.rows_of(background.mean()), score.mean_parts(background)
+    return known[score.index]
 
 
 @reading
@@ -143,8 +159,7 @@ def explain(model: Any, X: Any, *, target: Any = None, background: Any = None) -
     n_bytes = 4 * rows.n_rows * (len(left) + 2 * len(names))
     check_memory(n_bytes, "Explain fewer rows at a time.", "This explanation")
 
-    means = centre.means[score.index] if centre.means else score.mean_parts(centre)
-    unit, reference = score.sign * score.unit, score.rows_of(centre.mean())
+    (reference, means), unit = _centre(score, centre), score.sign * score.unit
     labels = {"pairs": pd.MultiIndex.from_arrays([names[left], names[right]])}
     labels |= {
         kind: names[: len(names) * (kind in means)] for kind in ("linear", "network", "trees")
