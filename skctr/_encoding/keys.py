@@ -150,7 +150,7 @@ def from_strings(strings: np.ndarray) -> Cells:
         keys = from_arrow_text(pa.array(strings, pa.large_string())).keys
     else:
         keys = byte_keys(list(map(str.encode, strings.tolist())))
-    return Cells("text", keys, _speller(strings))
+    return Cells("text", keys, lambda positions: strings[positions].tolist())
 
 
 def from_objects(cells: np.ndarray) -> Cells:

@@ -108,6 +108,14 @@ def _neighbours_agree(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray) ->
     return bins_differ(votes, bins)
 
 
+def _recur_soon(codes: np.ndarray, reach: int = 10) -> np.ndarray:
+    """Tell which rows have the same value as one of the few before them."""
+    recur = np.zeros(len(codes), bool)
+    for lag in range(1, reach + 1):
+        recur[lag:] |= codes[lag:] == codes[:-lag]
+    return recur
+
+
 def choose_kind(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tuple[str, str]:
     """Return "ids", "bins" or "both", and why. `signal` is the target, or NaN where hidden."""
     sample = numbers[spaced(len(numbers), SAMPLE)]
@@ -132,10 +140,15 @@ def choose_kind(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> 
         return "both" if whole else "bins", "numbers that repeat, and no y to judge them by"
     bins = (_tempered_ranks(counts) * (2 * n_bins - 1e-6)).astype(int)
     visible, signal = ~np.isnan(signal), np.nan_to_num(signal)
+    if not whole:  # rows of one query or visit share a measurement, and agree for other reasons
+        visible &= ~_recur_soon(codes)
+        signal = signal * visible
+        if not visible.any():
+            return "bins", "numbers that seldom repeat"
     totals = np.array([np.bincount(codes, own)[order] for own in (visible, signal, signal**2)])
     (counts, sums, squares), bins = totals[:, totals[0] > 0], bins[totals[0] > 0]
     agreement = np.inf if like_ids else _agreement(counts, sums, squares, bins)
-    if agreement < constants.SUGGESTIVE:
+    if agreement < (constants.SUGGESTIVE if whole else constants.SIGNIFICANT):
         return "bins", "numbers whose exact values tell no more than their size"
     if not whole or agreement < constants.SIGNIFICANT or _neighbours_agree(counts, sums, bins // 2):
         return "both", "numbers whose size and exact values both matter"

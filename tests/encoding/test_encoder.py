@@ -164,6 +164,15 @@ def test_ids_and_quantities_are_told_apart():
     }
 
 
+def test_a_measurement_that_a_querys_rows_share_is_not_an_id():
+    rng = np.random.default_rng(0)
+    values, effects = rng.random(300).round(3), rng.normal(size=300)
+    queries = np.repeat(np.arange(300), 15)
+    for rows, kind in (queries, "bins"), (rng.permutation(queries), "both"):
+        y = rng.logistic(size=len(rows)) < effects[rows]
+        assert FieldEncoder().fit(column(values[rows]), y).kinds_ == {"c": kind}
+
+
 def test_bins_interpolate_linearly():
     X = column(np.random.default_rng(0).normal(size=300))
     encoder = FieldEncoder(n_bins=5).fit(X)
