@@ -117,18 +117,22 @@ OUTPUT_GAIN = 0.1  # on the last layers', beside an FM whose score is good alrea
 # CTRBoost's later stages.
 FOLDS_PER_PART = 2  # for target means: with more, a cell's means tell its folds' labels apart
 STOPPING_ROWS, MAX_VALIDATIONS = 15_000, 3  # parts are set aside in turn until so many rows were
-STAGE_STANDARD_ERRORS = 1.0  # a stage is kept if it gains more than this on those rows
+STAGE_STANDARD_ERRORS = 0.5  # a stage is kept if it gains more than this on those rows
 CLOCK_CORRELATION = 0.9  # with the blocks of time, beyond which a number is the time itself
 SEARCH_CELLS, SEARCH_ROWS = 20_000_000, 200_000  # views times rows; and at least this many rows
 BACKFITTING_PASSES = 3
 DESCRIBED = 64, 45, 20  # ids, pairs and triples of them, whose counts and means the trees see,
 DESCRIBED_CELLS = 1e8  # with fewer pairs and triples once their number times the rows passes this
 MEAN_SMOOTHING = 2.0  # rows' worth of the overall mean
-# The trees start from this share of the score and relearn the rest, which blends two models.
-SHRINKAGE = 0.5
+RELEARNED_SHARE = 0.65, 0.25  # of the score: at most a, and b * sqrt(noise / signal)
+TREE_SHARE = 0.85  # of what the trees add, that is kept: a blend with the score before them
 TREE_RATE = 0.03, 20_000, 0.35  # on n rows: a * (n / b)^c, since more rows can take longer steps
 TRIAL_STRIDE = 2  # the trees that only find when to stop take steps this many times as long
 MORE_TREES = 1.2  # the final fit has more rows and shorter steps, so it overfits later
+LEAF_PENALTY = 5.0  # L2, on the summed loss
+# Splits are chosen on this times sqrt(n) rows, among this times sqrt(n) inputs at each level. The
+# noise of both samples smooths the trees.
+SPLIT_ROWS, SPLIT_INPUTS = 50, 1.5
 TREES_PER_CHECK, TREE_PATIENCE = 10, 50
 
 # Threads, each of which trains its own copies of the frequent features.

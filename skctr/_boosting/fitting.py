@@ -206,9 +206,10 @@ def _boost(
         steps = [n_more] * len(trials) + [n_early]
         threads.run([partial(own.grow, n) for own, n in zip(boosters, steps, strict=True)])
         n_grown += n_more
-        losses = validation.losses([own.scores for own in boosters[:-1]])
+        blends = [trial.blended() for trial in trials]
+        losses = validation.losses(blends)
         if losses.sum() < best.sum():
-            best, n_best, ends = losses, n_grown, [own.scores.copy() for own in boosters[:-1]]
+            best, n_best, ends = losses, n_grown, blends
     if not (n_best and clearly_lower(best, to_beat)):
         return 0, to_beat, [stages.crossed + stages.offsets for stages in everyone]
     n_trees = min(int(stride * n_best * constants.MORE_TREES), settings.max_trees)
@@ -218,4 +219,4 @@ def _boost(
     while (n_grown := len(final.booster)) < n_trees:
         final.booster.grow(min(constants.TREES_PER_CHECK, n_trees - n_grown))
         bar.update(len(final.booster) - bar.n)
-    return n_trees, best, [*ends, final.booster.scores]
+    return n_trees, best, [*ends, final.blended()]

@@ -12,6 +12,7 @@ from .. import _constants as constants
 from .._encoding.cross_search import MOST_MEMBERS, Cross, CrossSearch, Labels, Members
 from .._encoding.numbers import spaced
 from .._kernels.crosses import count_classes
+from .._kernels.losses import apply_loss
 from .._threads import ThreadPool
 from .correction import COUNT, MEAN, N_SCORES, CellTable, Correction
 from .statistics import Cells, Folds, Statistic, mean_step
@@ -159,7 +160,7 @@ class Stages:
         crosses, numbers = self._crosses(described=True), self.rowset.readings.numbers
         inputs = TreeInputs(N_SCORES + 3 * len(crosses) + len(numbers), len(self.scores))
         for place in range(N_SCORES):
-            inputs.set(place, self.crossed if place else self.scores)
+            inputs.set(place, self.crossed if place else self.scores, evenly=place == 2)
         self._by_cell = {}
         for at, (keys, statistics) in enumerate(self._described(crosses, threads)):
             for kind in COUNT, MEAN:
@@ -169,8 +170,26 @@ class Stages:
         first = N_SCORES + 3 * len(crosses)
         threads.run([partial(inputs.set, at, own) for at, own in enumerate(numbers, first)])
         self.centre = float(np.average(self.crossed, weights=self.labels.weights))
-        start = self.centre + constants.SHRINKAGE * (self.crossed - self.centre)
+        self.shrinkage = 1 - self._relearned_share()
+        start = self.centre + self.shrinkage * (self.crossed - self.centre)
         self.booster = Booster(inputs, self.labels, start + self.offsets, settings, rng)
+
+    def _relearned_share(self) -> float:
+        """Return the share of the score that the trees start without, and learn in their own way.
+
+        That blends two models, which pays on noisy targets. A strong signal would only be coarsened.
+        """
+        loss, targets, weights = self.labels
+        _, gradients, curvatures = apply_loss(loss, self.crossed + self.offsets, targets, weights)
+        signal = curvatures @ (self.crossed - self.centre) ** 2 / weights.sum()
+        noise = gradients @ gradients / (curvatures @ weights + 1e-30)
+        most, spread = constants.RELEARNED_SHARE
+        return min(most, spread * float(noise / (signal + 1e-30)) ** 0.5)
+
+    def blended(self) -> np.ndarray:
+        """Return the scores, with their offsets, that the trees so far lead to."""
+        before = self.crossed + self.offsets
+        return before + constants.TREE_SHARE * (self.booster.scores - before)
 
     def correction(self, n_trees: int, threads: ThreadPool) -> Correction:
         crosses, gains = self._crosses(bool(n_trees)), {m: gain for m, gain, _ in self.plan.chosen}
@@ -192,7 +211,7 @@ class Stages:
         return Correction(
             table,
             np.array([gains.get(members, 0.0) for members in crosses]),
-            self.booster.trees(n_trees),
+            self.booster.trees(n_trees, constants.TREE_SHARE),
             self.centre,
-            constants.SHRINKAGE if n_trees else 1.0,
+            1 - constants.TREE_SHARE * (1 - self.shrinkage) * bool(n_trees),
         )

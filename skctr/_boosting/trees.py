@@ -1,10 +1,12 @@
 """Gradient boosting with oblivious trees, from any starting score."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from .. import _constants as constants
 from .._documents import Document
 from .._encoding.cross_search import Labels
 from .._encoding.numbers import spaced
@@ -17,13 +19,8 @@ _PACKED_TOTAL = 2.0**28  # the units in all the rows; a sample's sum of them mus
 
 
 class TreeSettings(NamedTuple):
-    learning_rate: float = 0.05
-    depth: int = 6
-    l2: float = 10.0
-    input_share: float = 0.2  # tried at each level
-    row_share: float = 0.5  # that choose a tree's splits. All the rows give its values
-    most_rows: int = 50_000
-    noise: float = 2.0  # added to a split's gain, in units of what a useless split gains
+    learning_rate: float
+    depth: int
 
 
 def quantile_edges(numbers: np.ndarray, n_bins: int) -> np.ndarray:
@@ -52,9 +49,12 @@ class TreeInputs:
         self.edges = np.full((n_inputs, N_BINS), np.inf, np.float32)
         self.bins = np.zeros((n_inputs, n_rows), np.uint8)
 
-    def set(self, place: int, numbers: np.ndarray) -> None:
+    def set(self, place: int, numbers: np.ndarray, evenly: bool = False) -> None:
+        """Cut into bins of like size or, if `evenly`, of like width."""
         numbers = np.asarray(numbers, np.float32)
         edges = quantile_edges(numbers, N_BINS)
+        if evenly and len(edges):
+            edges = np.linspace(*np.quantile(numbers, [0.001, 0.999]), N_BINS + 1)[1:-1]
         self.edges[place, : len(edges)] = edges
         self.bins[place] = bins_of(numbers, self.edges[place])
 
@@ -116,9 +116,8 @@ class Booster:
         self.splits: list[np.ndarray] = []
         self.leaf_sums: list[np.ndarray] = []
         self._varying = np.flatnonzero(np.isfinite(self.edges[:, 0]))
-        self._derivatives = np.empty((len(scores), 2), np.float32)
-        self._chosen = np.empty(len(scores) + 1, np.uint32)
-        self._packed = np.empty(len(scores) + 1, np.int64)
+        self._derivatives = np.empty((2, len(scores)), np.float32)
+        self._sample = np.empty(len(scores), np.uint32), np.empty(len(scores), np.int64)
         self._histograms = np.zeros((AT_ONCE, N_BINS << settings.depth), np.int64)
 
     def __len__(self) -> int:
@@ -126,7 +125,7 @@ class Booster:
 
     def grow(self, n_trees: int) -> None:
         loss, targets, weights = self.labels
-        rate, depth, l2 = self.settings[:3]
+        (rate, depth), l2 = self.settings, constants.LEAF_PENALTY
         for _ in range(n_trees):
             totals = kernels.differentiate(loss, self.scores, targets, weights, self._derivatives)
             splits, sums = self._choose_splits(*totals), np.zeros((2**depth, 2))
@@ -137,37 +136,35 @@ class Booster:
             self.splits.append(splits)
             self.leaf_sums.append(sums)
 
-    def _choose_splits(self, sizes: float, curvatures: float, squares: float) -> np.ndarray:
-        settings, rng, splits = (
-            self.settings,
-            self.rng,
-            np.zeros((self.settings.depth, 2), np.int64),
-        )
-        if not (len(self._varying) and sizes > 1e-30 and curvatures > 1e-30):
+    def _choose_splits(self, sizes: float, curvatures: float) -> np.ndarray:
+        """Choose among a sample of the inputs, on a sample of the rows."""
+        rng, depth, n_inputs = self.rng, self.settings.depth, len(self._varying)
+        splits = np.zeros((depth, 2), np.int64)
+        if not (n_inputs and sizes > 1e-20 and curvatures > 1e-20):
             return splits
         g_unit, h_unit = sizes / _PACKED_TOTAL, curvatures / _PACKED_TOTAL
-        n_wanted = max(min(settings.row_share * len(self.scores), settings.most_rows), 200)
-        share, seed = n_wanted / (1.5 * _PACKED_TOTAL), int(rng.integers(2**62))
+        share = constants.SPLIT_ROWS * len(self.scores) ** 0.5 / (1.5 * _PACKED_TOTAL)
         n_chosen = kernels.sample_rows(
-            self._derivatives, g_unit, h_unit, share, seed, self._chosen, self._packed
+            self._derivatives, g_unit, h_unit, share, int(rng.integers(2**62)), *self._sample
         )
-        n_tried = AT_ONCE * int(np.ceil(settings.input_share * len(self._varying) / AT_ONCE))
-        shuffled = rng.random((settings.depth, len(self._varying))).argsort()
-        candidates = self._varying[shuffled.take(range(n_tried), axis=1, mode="wrap")]
-        useless_gain = squares / curvatures * h_unit / g_unit**2
-        noise = rng.standard_normal((*candidates.shape, N_BINS)) * (settings.noise * useless_gain)
-        noise[np.isinf(self.edges[candidates])] = -np.inf
-        chosen, leaves = self._chosen[:n_chosen], np.zeros(n_chosen, np.uint8)
-        l2 = settings.l2 / h_unit
+        n_tried = AT_ONCE * math.ceil(constants.SPLIT_INPUTS * n_inputs**0.5 / AT_ONCE)
+        picks = rng.random((depth, n_inputs)).argsort().take(np.arange(n_tried), 1, mode="wrap")
         kernels.choose_splits(
-            self.bins, chosen, self._packed, candidates, noise, l2, leaves, self._histograms, splits
+            self.bins,
+            *(own[:n_chosen] for own in self._sample),
+            self._varying[picks],
+            constants.LEAF_PENALTY / h_unit,
+            np.zeros(n_chosen, np.uint8),
+            self._histograms,
+            np.zeros(N_BINS),
+            splits,
         )
         return splits
 
-    def trees(self, n_trees: int) -> Trees:
-        """Return the first trees."""
+    def trees(self, n_trees: int, scale: float = 1.0) -> Trees:
+        """Return the first trees, with their values times `scale`."""
         depth = self.settings.depth
         splits = np.array(self.splits[:n_trees], np.int64).reshape(-1, depth, 2)
         sums = np.array(self.leaf_sums[:n_trees], np.float32).reshape(-1, 2**depth, 2)
         features, bins, values, sizes = (a[..., at].copy() for a in (splits, sums) for at in (0, 1))
-        return Trees(features, self.edges[features, bins], values, sizes)
+        return Trees(features, self.edges[features, bins], values * scale, sizes)

@@ -7,11 +7,11 @@ number tells whether its rows are above the threshold of level d.
 import math
 
 import numpy as np
-from numpy import float32, int64, uint8, uint64
+from numpy import float32, int32, int64, uint8, uint64
 
 from .jit import exact_kernel, inline, kernel
 from .keys import mix
-from .losses import evaluate
+from .losses import LOGISTIC, SQUARED
 
 N_BINS = 32
 AT_ONCE = 4  # inputs whose histograms are filled in one pass over the rows
@@ -28,18 +28,32 @@ def find_bins(numbers: np.ndarray, edges: np.ndarray, bins: np.ndarray) -> None:
         bins[row] = count
 
 
+@inline
+def _exp(x: float32) -> float32:
+    """Return `exp(x / 256)^256` to about four digits. Unlike `math.exp`, it vectorises."""
+    y = min(max(x, float32(-30)), float32(30)) * float32(1 / 256)
+    power = float32(1) + y * (float32(1) + y * (float32(1 / 2) + float32(1 / 6) * y))
+    for _ in range(8):
+        power *= power
+    return power
+
+
 @kernel
 def differentiate(
     loss: int, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray, out: np.ndarray
-) -> tuple[float, float, float]:
-    """Fill `out` with each row's negative gradient g and curvature h. Sum |g|, h and g^2."""
-    sizes = curvatures = squares = 0.0
+) -> tuple[float, float]:
+    """Fill `out` (2, n_rows) with the negative gradients g and curvatures h. Sum |g| and h."""
+    sizes = curvatures = 0.0
     for row in range(len(scores)):
-        _, gradient, curvature = evaluate(loss, scores[row], targets[row])
-        g, h = -weights[row] * gradient, weights[row] * curvature
-        out[row, 0], out[row, 1] = g, h
-        sizes, curvatures, squares = sizes + abs(g), curvatures + h, squares + g * g
-    return sizes, curvatures, squares
+        score = float32(scores[row])
+        power = _exp(score)
+        miss = float32(1) / (float32(1) + power) if loss == LOGISTIC else float32(1)
+        mean = score if loss == SQUARED else power * miss
+        g = weights[row] * (targets[row] - mean)
+        h = weights[row] if loss == SQUARED else weights[row] * mean * miss
+        out[0, row], out[1, row] = g, h
+        sizes, curvatures = sizes + abs(g), curvatures + h
+    return sizes, curvatures
 
 
 @kernel
@@ -57,13 +71,17 @@ def sample_rows(
     Both derivatives of a row are packed as whole numbers of units into one integer, so that a
     histogram takes one addition. Return how many rows were drawn.
     """
-    n_chosen = 0
-    for row in range(len(derivatives)):
-        g, h = derivatives[row, 0] / g_unit, derivatives[row, 1] / h_unit
-        chance = min(share * (abs(g) + h / 2), 1.0) + 1e-30
-        chosen[n_chosen] = row
-        packed[n_chosen] = (int64(g / chance) << 32) + int64(h / chance)
-        n_chosen += (int64(mix(uint64(seed + row)) >> uint64(12)) + 1) * 2.0**-52 <= chance
+    for row in range(derivatives.shape[1]):
+        g, h = derivatives[0, row] * float32(1 / g_unit), derivatives[1, row] * float32(1 / h_unit)
+        chance = min(float32(share) * (abs(g) + float32(0.5) * h), float32(1)) + float32(1e-20)
+        draw = float32(int32(mix(uint64(seed + row)) >> uint64(33)) | 1) * float32(2.0**-31)
+        both = (int64(int32(g / chance)) << 32) + int32(h / chance)
+        packed[row] = both if draw <= chance else 0
+    n_chosen = uint64(0)
+    for row in range(derivatives.shape[1]):
+        both = packed[row]
+        chosen[n_chosen], packed[n_chosen] = row, both
+        n_chosen += uint64(both != 0)
     return n_chosen
 
 
@@ -78,17 +96,17 @@ def choose_splits(
     chosen: np.ndarray,
     packed: np.ndarray,
     candidates: np.ndarray,
-    noise: np.ndarray,
     l2: float,
     leaves: np.ndarray,
     histograms: np.ndarray,
+    gains: np.ndarray,
     splits: np.ndarray,
 ) -> None:
     """Fill `splits` (depth, 2) with each level's input and the last bin on its lower side.
 
     `bins` is (n_inputs, n_rows). `candidates` (depth, a multiple of AT_ONCE) are the inputs to try.
-    `noise` (depth, n_candidates, N_BINS) is added to the gains, in place. `leaves` is zeros for
-    the chosen rows, and `histograms` is (AT_ONCE, N_BINS << depth) zeros.
+    The scratch is zeros: `leaves` by chosen row, `histograms` (AT_ONCE, N_BINS << depth), and
+    `gains` by bin.
     """
     for level in range(len(splits)):
         best = -math.inf
@@ -103,7 +121,6 @@ def choose_splits(
                 histograms[2, k] += both
                 histograms[3, m] += both
             for offset in range(AT_ONCE):
-                gains = noise[level, first + offset]
                 for leaf in range(1 << level):
                     sums, total = histograms[offset, leaf * N_BINS :], 0
                     for edge in range(N_BINS):
@@ -113,9 +130,10 @@ def choose_splits(
                         g, h = float(sums[edge] >> 32), float(sums[edge] & _LOW_HALF)
                         gains[edge] += _split_gain(g, h, total >> 32, total & _LOW_HALF, l2)
                         sums[edge] = 0
-                for edge in range(N_BINS - 1):
+                for edge in range(N_BINS):
                     if gains[edge] > best:
                         best, splits[level, 0], splits[level, 1] = gains[edge], inputs[offset], edge
+                    gains[edge] = 0
         column, edge = bins[splits[level, 0]], splits[level, 1]
         for at in range(len(chosen)):
             leaves[at] |= uint8(column[chosen[at]] > edge) << level
@@ -141,8 +159,8 @@ def fit_leaves(
         for row in range(len(leaves)):
             leaves[row] |= uint8(1 << level) if column[row] > edge else uint8(0)
     for row in range(len(leaves)):
-        sums[leaves[row], 0] += derivatives[row, 0]
-        sums[leaves[row], 1] += derivatives[row, 1]
+        sums[leaves[row], 0] += derivatives[0, row]
+        sums[leaves[row], 1] += derivatives[1, row]
     for leaf in range(len(sums)):
         sums[leaf, 0] = float32(rate * min(max(sums[leaf, 0] / (sums[leaf, 1] + l2), -4.0), 4.0))
     for row in range(len(leaves)):
