@@ -34,6 +34,7 @@ class CellTable(NamedTuple):
         require_array(table.members, np.int64, (None, MOST_MEMBERS), "crosses")
         n_crosses, n_cells = len(table.members), len(table.keys)
         require((table.members.T < n_views + np.arange(n_crosses)).all(), "crosses")
+        require((table.members[:, 0] >= 0).all(), "crosses")
         require_array(table.starts, np.int64, (n_crosses + 1,), "cells")
         require(((table.starts >= 0) & (table.starts <= n_cells)).all(), "cells")
         require((np.diff(table.starts) > 0).all(), "cells")
@@ -75,6 +76,27 @@ class Correction:
         changes = self.centre + self.shrinkage * (inputs[1].astype(float) - self.centre) - scores
         self.trees.add_to(changes, inputs)
         return changes
+
+    def explain(self, views: Views, readings: Readings, scores: np.ndarray) -> np.ndarray:
+        """Split the changes by input, up to a constant, as (n_inputs, n_rows)."""
+        inputs = self.inputs(views, readings, scores)
+        parts = self.trees.explain(inputs)
+        effects = slice(N_SCORES + EFFECT, N_SCORES + 3 * len(self.gains), 3)
+        parts[effects] += self.shrinkage * inputs[effects]
+        parts[0] += (self.shrinkage - 1) * (scores - self.centre)
+        return parts
+
+    def sources(self, views: Views, fields: np.ndarray, n_fields: int) -> np.ndarray:
+        """Return each field's share in each input after the scores. Members share equally."""
+
+        def alone(features: np.ndarray) -> list[np.ndarray]:
+            return list(fields[features][:, None] == np.arange(n_fields))
+
+        shares = alone(views.features)
+        for cross in range(len(self.gains)):
+            shares.append(np.mean([shares[view] for view in self.members_of(cross)], axis=0))
+        crosses = [own for own in shares[len(views) :] for _ in range(3)]
+        return np.reshape(crosses + alone(views.examples[1]), (-1, n_fields))
 
     @cached_property
     def is_empty(self) -> bool:

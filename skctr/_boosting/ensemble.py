@@ -1,9 +1,8 @@
 """The fitted later stages, for all of an estimator's scores."""
 
-import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
@@ -13,20 +12,11 @@ from .._encoding.encoding import Encoding
 from .._kernels.rows import Rows
 from .._threads import ThreadPool
 from .._validation import require
-from .correction import Correction
+from .correction import N_SCORES, Correction
+from .rare import FullVocabulary
 from .views import Views
 
 BLOCK_ROWS = 1024  # so that the trees' inputs stay in cache
-
-
-def with_rare_values(encoding: Encoding, X: Any, n_threads: int) -> Encoding:
-    """Return a copy in which a value that `X` holds only once has a feature too.
-
-    A factorization machine gains nothing from such a value, but its count and its mean do.
-    """
-    encoding = replace(copy.deepcopy(encoding), settings=encoding.settings._replace(min_count=1))
-    encoding.learn(X, n_threads=n_threads)
-    return encoding
 
 
 def log_odds(scores: np.ndarray, index: int) -> np.ndarray:
@@ -38,13 +28,16 @@ def log_odds(scores: np.ndarray, index: int) -> np.ndarray:
 
 @dataclass
 class Ensemble:
-    encoding: Encoding  # from `with_rare_values`
+    vocabulary: FullVocabulary
     views: Views
-    corrections: list[Correction]  # one for each model of the first stage, applied in turn
+    corrections: list[Correction]  # one for each model of the first stage, applied in turn; or none
 
-    @property
-    def is_empty(self) -> bool:
-        return all(correction.is_empty for correction in self.corrections)
+    @classmethod
+    def empty(cls, encoding: Encoding) -> Self:
+        """Return later stages that change nothing."""
+        views = Views.of(encoding.space)
+        views = views.keeping(np.zeros(views.n_ids, bool), np.zeros(views.n_numbers, bool))
+        return cls(FullVocabulary(encoding, encoding), views, [])
 
     def correct(self, scores: np.ndarray, rows: Rows, n_threads: int = 1) -> None:
         """Change the first stage's scores, of shape (n_models, n_rows), in place."""
@@ -60,8 +53,27 @@ class Ensemble:
         with ThreadPool(min(n_threads, len(tasks))) as threads:
             threads.run(tasks)
 
+    def explain(
+        self, scores: np.ndarray, rows: Rows, index: int, first_parts: np.ndarray
+    ) -> np.ndarray:
+        """Split one score's correction by field, up to a constant, as (n_rows, n_fields).
+
+        What follows from the first stage's score is shared in proportion to its `first_parts`.
+        """
+        readings, scores = self.views.read(rows, 0, rows.n_rows), scores.copy()
+        for earlier, correction in enumerate(self.corrections[:index]):
+            scores[earlier] += correction(self.views, readings, log_odds(scores, earlier))
+        own, fields = self.corrections[index], self.vocabulary.full.space.fields
+        by_input = own.explain(self.views, readings, log_odds(scores, index))
+        sources = own.sources(self.views, fields, first_parts.shape[1])
+        # Where the first parts cancel out, the shares lean on their sizes, and so stay bounded.
+        sizes, total = np.abs(first_parts) + 1e-9, first_parts.sum(axis=1, keepdims=True)
+        shares = first_parts * total + 0.1 * sizes * sizes.sum(axis=1, keepdims=True)
+        of_score = by_input[:N_SCORES].sum(axis=0) / shares.sum(axis=1)
+        return by_input[N_SCORES:].T @ sources + of_score[:, None] * shares
+
     def crosses(self) -> dict[tuple[str, ...], float]:
-        gains, names = dict[tuple[str, ...], float](), self.views.names(self.encoding.space)
+        gains, names = dict[tuple[str, ...], float](), self.views.names(self.vocabulary.full.space)
         for correction in self.corrections:
             for members, gain in correction.found(names).items():
                 gains[members] = gains.get(members, 0.0) + gain
@@ -69,15 +81,15 @@ class Ensemble:
 
     def to_document(self) -> Document:
         return {
-            "encoding": self.encoding.to_document(training_state=False),
+            "encoding": self.vocabulary.to_document(),
             "views": self.views.to_document(),
             "corrections": [correction.to_document() for correction in self.corrections],
         }
 
     @classmethod
-    def from_document(cls, document: Document, n_models: int) -> Self:
-        encoding = Encoding.from_document(document["encoding"])
-        views = Views.from_document(document["views"], encoding.space.n_features)
-        require(len(document["corrections"]) == n_models, "number of corrections")
+    def from_document(cls, document: Document, first: Encoding, n_models: int) -> Self:
+        vocabulary = FullVocabulary.from_document(document["encoding"], first)
+        views = Views.from_document(document["views"], vocabulary.full.space.n_features)
+        require(len(document["corrections"]) in (0, n_models), "number of corrections")
         corrections = [Correction.from_document(own, views) for own in document["corrections"]]
-        return cls(encoding, views, corrections)
+        return cls(vocabulary, views, corrections)

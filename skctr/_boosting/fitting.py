@@ -206,10 +206,11 @@ def _boost(
         steps = [n_more] * len(trials) + [n_early]
         threads.run([partial(own.grow, n) for own, n in zip(boosters, steps, strict=True)])
         n_grown += n_more
-        blends = [trial.blended() for trial in trials]
-        losses = validation.losses(blends)
-        if losses.sum() < best.sum():
-            best, n_best, ends = losses, n_grown, blends
+        for share in constants.TREE_SHARES:
+            losses = validation.losses([trial.blended(share) for trial in trials])
+            if losses.sum() < best.sum():
+                best, n_best, final.share = losses, n_grown, share
+                ends = [trial.blended(share) for trial in trials]
     if not (n_best and clearly_lower(best, to_beat)):
         return 0, to_beat, [stages.crossed + stages.offsets for stages in everyone]
     n_trees = min(int(stride * n_best * constants.MORE_TREES), settings.max_trees)
@@ -219,4 +220,4 @@ def _boost(
     while (n_grown := len(final.booster)) < n_trees:
         final.booster.grow(min(constants.TREES_PER_CHECK, n_trees - n_grown))
         bar.update(len(final.booster) - bar.n)
-    return n_trees, best, [*ends, final.blended()]
+    return n_trees, best, [*ends, final.blended(final.share)]

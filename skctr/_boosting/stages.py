@@ -85,6 +85,7 @@ class Stages:
     scores: np.ndarray  # the first stage's, out of fold
     offsets: np.ndarray | float
     plan: Plan
+    share: float = 1.0  # of what the trees change, that is kept
     _counts: list[np.ndarray] = field(default_factory=list)
     _effects: dict[Members, np.ndarray] = field(default_factory=dict)
 
@@ -186,10 +187,10 @@ class Stages:
         most, spread = constants.RELEARNED_SHARE
         return min(most, spread * float(noise / (signal + 1e-30)) ** 0.5)
 
-    def blended(self) -> np.ndarray:
+    def blended(self, share: float) -> np.ndarray:
         """Return the scores, with their offsets, that the trees so far lead to."""
         before = self.crossed + self.offsets
-        return before + constants.TREE_SHARE * (self.booster.scores - before)
+        return before + share * (self.booster.scores - before)
 
     def correction(self, n_trees: int, threads: ThreadPool) -> Correction:
         crosses, gains = self._crosses(bool(n_trees)), {m: gain for m, gain, _ in self.plan.chosen}
@@ -211,7 +212,7 @@ class Stages:
         return Correction(
             table,
             np.array([gains.get(members, 0.0) for members in crosses]),
-            self.booster.trees(n_trees, constants.TREE_SHARE),
+            self.booster.trees(n_trees, self.share),
             self.centre,
-            1 - constants.TREE_SHARE * (1 - self.shrinkage) * bool(n_trees),
+            1 - self.share * (1 - self.shrinkage) * bool(n_trees),
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from .. import _constants as constants
 from .._documents import Document
@@ -24,7 +25,7 @@ class TreeSettings(NamedTuple):
 
 
 def quantile_edges(numbers: np.ndarray, n_bins: int) -> np.ndarray:
-    """Return up to `n_bins - 1` edges of bins of like size, each midway between two values."""
+    """Return up to `n_bins - 1` edges of bins of like size, each between two values."""
     values, counts = np.unique(numbers[spaced(len(numbers), 20_000)], return_counts=True)
     below = np.arange(len(values) - 1)
     if len(values) > n_bins:
@@ -32,8 +33,9 @@ def quantile_edges(numbers: np.ndarray, n_bins: int) -> np.ndarray:
         ranks = np.cumsum(np.minimum(counts, counts.sum() / n_bins))
         below = np.searchsorted(ranks, np.arange(1, n_bins) * ranks[-1] / n_bins)
         below = np.unique(np.minimum(below, len(values) - 2))
-    middles = values[below] / 2 + values[below + 1] / 2
-    return np.where(middles < values[below + 1], middles, values[below])
+    # Not halfway, where a third value is likely to lie, and rounding would decide its bin.
+    middles = 0.537 * values[below] + 0.463 * values[below + 1]
+    return np.where(middles < values[below + 1], np.maximum(middles, values[below]), values[below])
 
 
 def bins_of(numbers: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -77,6 +79,28 @@ class Trees:
     def leaves(self, inputs: np.ndarray, tree: int) -> np.ndarray:
         above = inputs[self.features[tree]] > self.thresholds[tree, :, None]
         return np.packbits(above, axis=0, bitorder="little")[0]
+
+    def explain(self, inputs: np.ndarray) -> np.ndarray:
+        """Credit each split's input with the change that it makes to the mean value (Saabas, 2014)."""
+        n_trees, parts = len(self), np.zeros(inputs.shape)
+        trees, nodes = np.arange(n_trees), np.zeros((n_trees, inputs.shape[1]), np.uint8)
+        before = self._node_means(0)
+        for level, (features, thresholds) in enumerate(
+            zip(self.features.T, self.thresholds.T, strict=True)
+        ):
+            nodes |= (inputs[features] > thresholds[:, None]).view(np.uint8) << level
+            means = self._node_means(level + 1)
+            changes = np.take_along_axis(means - np.tile(before, 2), nodes, axis=1)
+            parts += (
+                csr_array((np.ones(n_trees), (features, trees)), (len(inputs), n_trees)) @ changes
+            )
+            before = means
+        return parts
+
+    def _node_means(self, level: int) -> np.ndarray:
+        shape = len(self), self.values.shape[1] >> level, 1 << level
+        sizes = self.sizes.reshape(shape) + np.float64(1e-9)
+        return np.average(self.values.reshape(shape), axis=1, weights=sizes)
 
     def to_document(self) -> Document:
         return {

@@ -1,6 +1,6 @@
 """What CTRBoost's classifier and regressor share: a first stage, and corrections of its scores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -9,39 +9,35 @@ from sklearn.base import clone, is_classifier
 from tqdm import tqdm
 
 from .. import _constants as constants
-from .._boosting.ensemble import Ensemble, with_rare_values
+from .._boosting.ensemble import Ensemble
 from .._boosting.fitting import Settings, first_scores, fit_corrections, make_rowset, stopping_parts
 from .._boosting.folds import LEAST_PARTS, N_PARTS, Partition, partition, parts_of_splitter
+from .._boosting.graph import correct
+from .._boosting.rare import FullVocabulary
 from .._boosting.trees import MOST_DEPTH, TreeSettings
 from .._data.dataset import MemoryDataset
+from .._documents import Document
 from .._encoding.encoding import Encoding
+from .._graph import Graph, concatenate
+from .._kernels.rows import Rows, join
 from .._solvers.progress import Monitor
 from .._threads import ThreadPool
 from .._training.sample import Sample
-from .._validation import NONE, Rule, integer
+from .._validation import NONE, Rule, integer, require
 from .arguments import read_labels
 from .base import Estimator
+from .boosted_state import BoostedScore, BoostedState, corrected_scores
+from .score import Score
 from .specification import Specification, split_offsets
 from .state import SupervisedState
-from .supervised import Supervised, specification_of
+from .supervised import Supervised, request_offsets, specification_of
 
 LEAST_ROWS = 60  # with fewer, no gain could be told from chance
 _PASSED_ON = "loss", "class_weight", "negative_rate", "offset", "encoder", "fields"
 
 
-@dataclass
-class BoostedState:
-    first: Any  # the fitted first stage
-    later: Ensemble | None  # None if no later stage helps
-    validation_losses: dict[str, float]
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("encoder", "history", "n_epochs", "n_columns", "column_names", "target"):
-            return getattr(self.first.state_, name)
-        raise AttributeError(name)
-
-
 class Boosted(Estimator):
+    _state_type = BoostedState
     _default: ClassVar[type[Supervised]]
     _rules: ClassVar[dict[str, Rule]] = {
         "max_crosses": integer(0, 1000),
@@ -57,9 +53,6 @@ class Boosted(Estimator):
     max_crosses: int
     max_trees: int
     max_depth: int
-
-    def _outputs(self, scores: np.ndarray) -> np.ndarray:
-        return self._state.first._outputs(scores)
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `estimator__...` works even while `estimator` is None."""
@@ -116,9 +109,9 @@ class Boosted(Estimator):
             stated = parts[log.sources]
         split = partition(log, state.encoding, stated, n_parts, spec.classifies, rng)
         if len(split.parts) < LEAST_ROWS or split.parts.max() + 1 < LEAST_PARTS:
-            return self._store(BoostedState(first, None, {}))
+            return self._store(BoostedState(first, Ensemble.empty(state.encoding), {}))
         later, losses = self._fit_later_stages(spec, state, split, rng)
-        return self._store(BoostedState(first, None if later.is_empty else later, losses))
+        return self._store(BoostedState(first, later, losses))
 
     def _fit_later_stages(
         self,
@@ -130,29 +123,19 @@ class Boosted(Estimator):
         log, n_threads, stops = split.log, self._n_threads, stopping_parts(split)
         bar = tqdm(disable=not self.verbose, desc=type(self).__name__)
         with ThreadPool(n_threads) as threads, bar:
-            rows = state.encoding.encode(log.X, n_threads=n_threads)
-            sample = spec.sample(rows, log, state.target)
+            vocabulary = FullVocabulary.of(state.encoding, log.X)
+            rows = vocabulary.encode(log.X, n_threads)
+            sample = spec.sample(vocabulary.first_rows(rows), log, state.target)
             refit = partial(_refit, spec, state, sample)
             scores = first_scores(refit, split.parts, stops, rng, threads, bar)
-
-            encoding = with_rare_values(state.encoding, log.X, n_threads)
-            rows = encoding.encode(log.X, crosses=False, n_threads=n_threads)
-            sample, rowset = (
-                sample._replace(rows=rows),
-                make_rowset(rows, encoding.space, split, rng),
-            )
+            rowset = make_rowset(rows, vocabulary.full.space, split, rng)
+            settings, loss = self._settings(len(log.y)), state.target.loss
             corrections, losses = fit_corrections(
-                rowset,
-                sample,
-                state.target.loss,
-                stops,
-                scores,
-                self._settings(len(log.y)),
-                rng,
-                threads,
-                bar,
+                rowset, sample, loss, stops, scores, settings, rng, threads, bar
             )
-        return Ensemble(encoding, rowset.views, corrections), losses
+        if all(correction.is_empty for correction in corrections):
+            return Ensemble.empty(state.encoding), losses
+        return Ensemble(vocabulary, rowset.views, corrections), losses
 
     def _settings(self, n_rows: int) -> Settings:
         rate, usual_rows, power = constants.TREE_RATE
@@ -161,16 +144,59 @@ class Boosted(Estimator):
         return Settings(self.max_crosses, self.max_trees, TreeSettings(rate, int(self.max_depth)))
 
     def _scores(self, X: Any) -> np.ndarray:
-        state, n_threads = self._state, self._n_threads
-        first = state.first.state_
-        X, offsets = split_offsets(X, first, type(self).__name__)
-        rows = first.encoding.encode(X, n_threads=n_threads)
-        scores = np.array([model.scores(rows, n_threads) for model in first.models])
-        if later := state.later:
-            later.correct(
-                scores, later.encoding.encode(X, crosses=False, n_threads=n_threads), n_threads
-            )
-        return self._outputs(first.target.scores(scores, offsets))
+        state = self._state
+        X, offsets = split_offsets(X, state.first.state_, type(self).__name__)
+        return self._scores_of(state, state.later.vocabulary.encode(X, self._n_threads), offsets)
+
+    def _scores_of(self, state: Any, rows: Rows, offsets: np.ndarray | None) -> np.ndarray:
+        scores = corrected_scores(state.first.state_, state.later, rows, self._n_threads)
+        return state.first._outputs(state.target.scores(scores, offsets))
+
+    def score_candidates(self, context: Any, candidates: Any) -> np.ndarray:
+        """Score one request against many candidates, reading the shared columns once.
+
+        Parameters
+        ----------
+        context : dict, Series or frame of one row
+            The columns that the candidates share.
+        candidates : DataFrame or dict of arrays
+            The other columns, with a row for each candidate.
+
+        Returns
+        -------
+        scores : ndarray
+            What `decision_function`, or a regressor's `predict`, gives for the joined rows.
+        """
+        state = self._state
+        shared, own = state.later.vocabulary.full.encode_request(context, candidates)
+        rows = join([shared, own], [np.zeros(own.n_rows, int), np.arange(own.n_rows)])
+        return self._scores_of(
+            state, rows, request_offsets(state.first.state_, context, candidates)
+        )
+
+    def __skctr_save__(self, training_state: bool) -> Document | None:
+        return self._state.to_document() if self.__sklearn_is_fitted__() else None
+
+    def __skctr_load__(self, state: Document) -> None:
+        super().__skctr_load__(state)
+        require(is_classifier(self.estimator_) == is_classifier(self), "first stage")
+
+    def __skctr_scores__(self) -> list[Score]:
+        first, later = self._state.first, self._state.later
+        own = {"first": first.state_, "later": later}
+        return [BoostedScore(**vars(score), **own) for score in first.__skctr_scores__()]
+
+    def __skctr_graph__(self, graph: Graph) -> None:
+        first, later = self._state.first, self._state.later
+        rows, state = first.state_.encoding.to_graph(graph), first.state_
+        scores = [model.to_graph(rows) for model in state.models]
+        scores = correct(later, scores, later.vocabulary.full.to_graph(graph))
+        first._outputs_to_graph(
+            state.target.scores_to_graph(concatenate(scores, 1), state.offset_name)
+        )
+
+    def __skctr_feed__(self, X: Any) -> dict[str, np.ndarray]:
+        return self._state.first.__skctr_feed__(X)
 
     @property
     def estimator_(self) -> Any:
@@ -178,12 +204,11 @@ class Boosted(Estimator):
 
     @property
     def crosses_(self) -> dict[tuple[str, ...], float]:
-        return later.crosses() if (later := self._state.later) else {}
+        return self._state.later.crosses()
 
     @property
     def n_trees_(self) -> int:
-        later = self._state.later
-        return sum(len(own.trees) for own in later.corrections) if later else 0
+        return sum(len(own.trees) for own in self._state.later.corrections)
 
     @property
     def validation_losses_(self) -> dict[str, float]:

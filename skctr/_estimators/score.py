@@ -34,6 +34,9 @@ class Score:
         """Tell whether all that two fields do together is in the model's pairwise term."""
         return not self.model.dense_terms and not self.encoding.space.crosses
 
+    def encode(self, X: Any) -> Rows:
+        return self.encoding.encode(X)
+
     def scores(self, rows: Rows) -> np.ndarray:
         return self.model.scores(rows)
 

@@ -255,10 +255,10 @@ class Supervised(Estimator):
                     model.row_term.candidate_scores(model.table, shared, own) for model in models
                 ]
             scores = np.array(list(map(Model.calibrated, models, raw)))
-            return self._outputs(state.target.scores(scores, _offsets(state, context, candidates)))
+            return self._outputs(state.target.scores(scores, request_offsets(state, context, candidates)))
 
 
-def _offsets(state: SupervisedState, context: Any, candidates: Any) -> np.ndarray | None:
+def request_offsets(state: SupervisedState, context: Any, candidates: Any) -> np.ndarray | None:
     if state.offset is None:
         return None
     name = (state.column_names or [])[state.offset]

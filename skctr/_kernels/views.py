@@ -28,7 +28,7 @@ def read_rows(
     for row in range(ids.shape[1]):
         for entry in entries(rows, first + row):
             feature = rows.features[entry]
-            if slots[feature, 0] >= 0:
+            if slots[feature, 0] >= 0 and value(rows, entry) != 0:
                 ids[slots[feature, 0], row] += salts[feature]
             if slots[feature, 1] >= 0:
                 numbers[slots[feature, 1], row] += value(rows, entry) * coefficients[feature]

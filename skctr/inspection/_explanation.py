@@ -153,8 +153,8 @@ def explain(model: Any, X: Any, *, target: Any = None, background: Any = None) -
     encoding, (X, offsets), centre = score.encoding, score.read(X), score.background
     if background is not None:
         background, its_offsets = score.read(background)
-        centre = Background.of(encoding.encode(background), its_offsets)
-    space, rows, names = encoding.space, encoding.encode(X), pd.Index(encoding.space.names)
+        centre = Background.of(score.encode(background), its_offsets)
+    space, rows, names = encoding.space, score.encode(X), pd.Index(encoding.space.names)
     left, right = np.triu_indices(len(names) * score.model.row_term.has_pairs)
     n_bytes = 4 * rows.n_rows * (len(left) + 2 * len(names))
     check_memory(n_bytes, "Explain fewer rows at a time.", "This explanation")

@@ -1,0 +1,67 @@
+"""Features for the values that are too rare for the first stage.
+
+A factorization machine gains nothing from an id that it has seen once, but that id's count and
+target do tell the trees something.
+"""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from .._documents import Document
+from .._encoding.encoding import Counts, Encoding
+from .._kernels.rows import Rows
+from .._validation import require
+
+
+@dataclass
+class FullVocabulary:
+    first: Encoding
+    full: Encoding  # the same, with more features at the end
+
+    @classmethod
+    def of(cls, first: Encoding, X: Any) -> Self:
+        """Admit every value of the single-valued columns, unless the user has set a limit."""
+        if first.settings.max_features or "sparse" in first.space.kinds:
+            return cls(first, first)
+        full = replace(
+            copy.deepcopy(first), settings=first.settings._replace(min_count=1), crosses=[]
+        )
+        values = [
+            own for own in full.count(X).values if not full.layout.fields[own.group].multi_valued
+        ]
+        full.crosses = first.crosses
+        return cls(first, full if len(full.admit(Counts(values))) else first)
+
+    def encode(self, X: Any, n_threads: int = 1) -> Rows:
+        return self.full.encode(X, crosses=False, n_threads=n_threads)
+
+    @cached_property
+    def _first_features(self) -> np.ndarray:
+        space, n_first = self.full.space, self.first.space.n_features
+        rare = space.unknowns[space.fields[n_first:]]
+        return np.append(np.arange(n_first), rare).astype(np.uint32)
+
+    def without_rare(self, rows: Rows) -> Rows:
+        """Put each field's unknown feature in place of its rare values."""
+        features = rows.features if self.full is self.first else self._first_features[rows.features]
+        return Rows(rows.offsets, features, rows.values, self.first.space.fields)
+
+    def first_rows(self, rows: Rows) -> Rows:
+        """Turn what `encode` gave into what the first stage's own encoder would have."""
+        return self.first.add_crosses(self.without_rare(rows))
+
+    def to_document(self) -> Document | None:
+        return None if self.full is self.first else self.full.to_document(training_state=False)
+
+    @classmethod
+    def from_document(cls, document: Document | None, first: Encoding) -> Self:
+        own = cls(first, first if document is None else Encoding.from_document(document))
+        space, n_first = own.full.space, first.space.n_features
+        require(np.array_equal(space.fields[:n_first], first.space.fields), "rare values")
+        require(space.n_fields == first.space.n_fields, "rare values")
+        require((own._first_features < n_first).all(), "rare values")
+        return own
