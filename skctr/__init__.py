@@ -11,6 +11,8 @@ from ._estimators.fm import FMClassifier, FMRegressor
 from ._estimators.fm_ranker import FFMRanker, FMRanker
 from ._estimators.lr import LRClassifier, LRRegressor
 from ._estimators.wide_deep import WideDeepClassifier, WideDeepRegressor
+from ._features.leaves import TreeLeafEncoder
+from ._features.statistics import StatisticsEncoder
 from ._persistence.files import load, save
 
 __all__ = [
@@ -28,6 +30,8 @@ __all__ = [
     "FieldEncoder",
     "LRClassifier",
     "LRRegressor",
+    "StatisticsEncoder",
+    "TreeLeafEncoder",
     "WideDeepClassifier",
     "WideDeepRegressor",
     "WordHasher",

@@ -11,9 +11,14 @@ from .._data.weighting import expand, in_counts, thin
 from .._encoding.encoding import Encoding
 from .._encoding.groups import column_digests
 from .._kernels.orders import shuffled
+from .._validation import Rule
 
 N_PARTS = 6
 LEAST_PARTS = 3  # one to stop on, and two to cross-fit
+SPLITTER = Rule(
+    "a scikit-learn splitter or a list of splits",
+    lambda cv: isinstance(cv, list | tuple) or hasattr(cv, "get_n_splits"),
+)
 
 
 class Partition(NamedTuple):
@@ -79,13 +84,10 @@ def _thinned(log: Log, n_parts: int, rng: np.random.Generator) -> Partition:
         rest = both.take(np.flatnonzero(~held))
         if not len(rest.y):
             break
-    rows, weights = (np.concatenate([getattr(own, name) for own in pieces]) for name in _THINNED)
+    rows, weights = np.hstack([(own.sources, own.weights) for own in pieces])
     parts = np.repeat(np.arange(len(pieces)), [len(own.y) for own in pieces])
-    log, sources = expand(log.take(rows)._replace(weights=weights))
+    log, sources = expand(log.take(rows.astype(np.intp))._replace(weights=weights))
     return Partition(log, parts[sources], shuffled=True)
-
-
-_THINNED = "sources", "weights"
 
 
 def partition(

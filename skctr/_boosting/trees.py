@@ -76,9 +76,10 @@ class Trees:
         leaves = np.empty(len(scores), np.uint32)
         kernels.add_trees(inputs, self.features, self.thresholds, self.values, leaves, scores)
 
-    def leaves(self, inputs: np.ndarray, tree: int) -> np.ndarray:
-        above = inputs[self.features[tree]] > self.thresholds[tree, :, None]
-        return np.packbits(above, axis=0, bitorder="little")[0]
+    def leaves(self, columns: np.ndarray, tree: int) -> np.ndarray:
+        """Return each row's leaf, from the inputs of one tree's levels, (depth, n_rows)."""
+        above = columns > self.thresholds[tree, :, None]
+        return np.packbits(above, axis=0, bitorder="little")[0].astype(np.int32)
 
     def explain(self, inputs: np.ndarray) -> np.ndarray:
         """Credit each split's input with the change that it makes to the mean value (Saabas, 2014)."""

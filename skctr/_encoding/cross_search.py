@@ -1,7 +1,7 @@
 """The search for crosses of columns, and counts of them, that explain what a score has left."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from .._kernels import crosses as kernels
 from .._kernels.keys import distinct
-from .._kernels.losses import apply_loss
+from .._kernels.losses import LOGISTIC, SQUARED, apply_loss
 from .._threads import ThreadPool
 
 MOST_MEMBERS = 4
@@ -29,6 +29,15 @@ class Labels(NamedTuple):
     loss: int
     targets: np.ndarray  # float32; a quantity has a standard deviation of about 1
     weights: np.ndarray  # float32, about 1
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> tuple["Labels", np.ndarray]:
+        """Return labels of 0 and 1 or of a quantity, and scores that predict their mean."""
+        if np.isin(y, (0, 1)).all():
+            loss, start = LOGISTIC, np.log((y.sum() + 1) / ((1 - y).sum() + 1))
+        else:
+            loss, start, y = SQUARED, 0.0, (y - y.mean()) / (y.std() or 1)
+        return cls(loss, y.astype(np.float32), np.ones(len(y), np.float32)), np.full(len(y), start)
 
     def take(self, rows: np.ndarray) -> "Labels":
         return Labels(self.loss, self.targets[rows], self.weights[rows])
@@ -75,7 +84,7 @@ class CrossSearch:
 
     def __init__(
         self,
-        columns: Sequence[np.ndarray],
+        columns: Iterable[np.ndarray],
         families: Sequence[int],
         labels: Labels,
         scores: np.ndarray,
@@ -95,9 +104,13 @@ class CrossSearch:
 
         _, targets, weights = labels
         self._set_derivatives((np.average(targets, weights=weights) - targets) * weights, weights)
-        alone = self._weigh((), range(len(columns)))
+        alone = self._weigh((), range(len(self.columns)))
         self.strengths = np.array([own.cross.gain for own in alone if not own.counted])
-        self._set_derivatives(*apply_loss(labels.loss, self._scores, targets, weights)[1:])
+        self._differentiate()
+
+    def _differentiate(self) -> None:
+        loss, targets, weights = self.labels
+        self._set_derivatives(*apply_loss(loss, self._scores, targets, weights)[1:])
 
     def _set_derivatives(self, gradients: np.ndarray, curvatures: np.ndarray) -> None:
         dispersion = (np.square(gradients).sum() + 1e-12) / (curvatures.sum() + 1e-12)
@@ -199,11 +212,20 @@ class CrossSearch:
 
     def _fit(self, cross: Cross) -> None:
         codes = self._codes(cross.members)
-        effects, (loss, targets, weights) = np.zeros(codes.max() + 1), self.labels
+        effects = np.zeros(codes.max() + 1)
         for _ in range(2):
             self.labels.newton_step(codes, cross.precision, effects, self._scores)
-        self._set_derivatives(*apply_loss(loss, self._scores, targets, weights)[1:])
+        self._differentiate()
         self._n_fitted += 1
+
+    def fit_columns(self) -> None:
+        """Add each column's own effects to the scores, by backfitting."""
+        alone = [own.cross for own in self._weigh((), range(len(self.columns))) if not own.counted]
+        effects = [np.zeros(codes.max() + 1) for codes in self.columns]
+        for _ in range(5):
+            for codes, cross, own in zip(self.columns, alone, effects, strict=True):
+                self.labels.newton_step(codes, cross.precision, own, self._scores)
+        self._differentiate()
 
     def run(self, most: int) -> list[Cross]:
         """Return up to `most` crosses, in the order in which they won."""

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 
 from .._kernels.keys import NOT_FOUND
-from .._kernels.pairs import pair_gains, pick_strongest
+from .._kernels.pairs import pick_strongest
 from .._kernels.rows import Rows, keep_entries, keep_fields, owners_of, take
 from .._memory import check_memory
+from .._threads import ThreadPool
 from .cells import Cells
+from .cross_search import MOST_FAMILIES, CrossSearch, Labels
 from .numbers import spaced
 from .space import FeatureSpace
 from .vocabulary import Vocabulary, name_keys, tags_of
 
 SAMPLE = 100_000
-MOST_CANDIDATES = 48  # fields, so about a thousand pairs
+PAIR_ROWS, SAMPLE_CELLS = 20_000_000, 10_000_000  # rows times pairs, and times fields, searched
 MOST_ENTRIES = 100_000  # of one cross in one row
 _BYTES_PER_ENTRY = 120  # at the peak of counting a cross, with its hash table
 
@@ -30,27 +32,24 @@ def strongest_features(rows: Rows, n_fields: int) -> np.ndarray:
     return codes
 
 
-def useful_pairs(rows: Rows, n_fields: int, signal: np.ndarray, most: int) -> list[list[int]]:
-    """Return up to `most` pairs of fields that predict `signal` beyond their separate effects."""
-    chosen = spaced(rows.n_rows, min(SAMPLE, 2 * 10**7 // min(n_fields, MOST_CANDIDATES) ** 2 * 2))
-    chosen = np.random.default_rng(0).permutation(chosen)
-    codes = strongest_features(take(rows, chosen), n_fields)
-    dense = [np.unique(column, return_inverse=True)[1] for column in codes]
-    residuals = signal[chosen] - signal[chosen].mean()
-    effects = [np.zeros(column.max() + 1) for column in dense]
-    for _ in range(5):  # backfitting
-        for column, effect in zip(dense, effects, strict=True):
-            residuals += effect[column]
-            effect[:] = np.bincount(column, residuals) / (np.bincount(column) + 5)
-            residuals -= effect[column]
-    strengths = [effect[column].std() for column, effect in zip(dense, effects, strict=True)]
-    candidates = np.sort(np.argsort(strengths, kind="stable")[-MOST_CANDIDATES:])
-    gains = np.zeros((len(candidates), len(candidates)))
-    cells = np.empty((1 << (4 * len(chosen)).bit_length(), 2), np.float32)
-    pair_gains(codes[candidates], residuals.astype(np.float32), cells, gains)
-    best = np.argsort(-gains, axis=None, kind="stable")[:most]
-    best = best[gains.flat[best] > 3 * residuals.var()]
-    return [candidates[[at % len(gains), at // len(gains)]].tolist() for at in best]
+def useful_crosses(
+    rows: Rows, space: FeatureSpace, signal: np.ndarray, most: int
+) -> list[list[int]]:
+    """Return up to `most` crosses of fields that predict `signal` beyond their separate effects.
+
+    `signal` is NaN in the rows that are held out.
+    """
+    n_fields, visible = space.n_plain_fields, np.flatnonzero(~np.isnan(signal))
+    if n_fields < 2 or not len(visible) or not np.ptp(signal[visible]):
+        return []
+    n_rows = min(
+        SAMPLE, PAIR_ROWS // min(n_fields, MOST_FAMILIES) ** 2 * 2, SAMPLE_CELLS // n_fields
+    )
+    chosen = visible[spaced(len(visible), n_rows)]
+    codes = strongest_features(space.without_lines(take(rows, chosen)), n_fields)
+    search = CrossSearch(codes, range(n_fields), *Labels.of(signal[chosen]), ThreadPool(1))
+    search.fit_columns()
+    return [list(cross.members) for cross in search.run(most) if len(cross.members) > 1]
 
 
 def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells:
@@ -102,13 +101,11 @@ def all_cross_cells(
 
 def choose_crosses(rows: Rows, space: FeatureSpace, signal: np.ndarray) -> list[list[int]]:
     """Return the crosses for `crosses="auto"`. `signal` is NaN in the rows that are held out."""
-    if np.isnan(signal).any():
-        rows, signal = take(rows, np.flatnonzero(~np.isnan(signal))), signal[~np.isnan(signal)]
+    chosen = useful_crosses(rows, space, signal, most=12)
     n_fields, rows = space.n_plain_fields, space.without_lines(rows)
-    chosen = useful_pairs(rows, n_fields, signal, most=12)
     entries = np.bincount(rows.fields[rows.features[: 10**6]], minlength=n_fields + 1)
     lengths = entries / entries.sum() * len(rows.features) / rows.n_rows
-    return [sorted(pair) for pair in chosen if lengths[pair].prod() <= 32]
+    return [cross for cross in chosen if lengths[cross].prod() <= 32]
 
 
 def encode_cross(field: int, cells: Cells, vocabulary: Vocabulary) -> Rows:

@@ -11,7 +11,14 @@ from tqdm import tqdm
 from .. import _constants as constants
 from .._boosting.ensemble import Ensemble
 from .._boosting.fitting import Settings, first_scores, fit_corrections, make_rowset, stopping_parts
-from .._boosting.folds import LEAST_PARTS, N_PARTS, Partition, partition, parts_of_splitter
+from .._boosting.folds import (
+    LEAST_PARTS,
+    N_PARTS,
+    SPLITTER,
+    Partition,
+    partition,
+    parts_of_splitter,
+)
 from .._boosting.graph import correct
 from .._boosting.rare import FullVocabulary
 from .._boosting.trees import MOST_DEPTH, TreeSettings
@@ -43,10 +50,7 @@ class Boosted(Estimator):
         "max_crosses": integer(0, 1000),
         "max_trees": integer(0),
         "max_depth": integer(1, MOST_DEPTH),
-        "cv": NONE
-        | integer(LEAST_PARTS, 100)
-        | Rule("a splitter", lambda cv: hasattr(cv, "split") and not isinstance(cv, str))
-        | Rule("a list of splits", lambda cv: isinstance(cv, list | tuple)),
+        "cv": NONE | integer(LEAST_PARTS, 100) | SPLITTER,
     }
     estimator: Any
     cv: Any

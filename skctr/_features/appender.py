@@ -11,26 +11,29 @@ from sklearn.utils import Tags, assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
-from .._encoding.crosses import strongest_features
-from .._encoding.encoder import FieldEncoder
+from .._documents import Storable
+from .._encoding.encoder import FieldEncoder, fitted_encoder
+from .._encoding.encoding import Encoding
 from .._encoding.table import listed, read
 from .._kernels.rows import Rows
 
 MOST_CLASSES = 50  # more distinct whole numbers than this are a quantity
 
 
-class Appender(TransformerMixin, BaseEstimator):
+class Appender(Storable, TransformerMixin, BaseEstimator):
     encoder_: FieldEncoder
 
     def _new_names(self) -> list[str]:
         raise NotImplementedError
 
-    def _read_y(self, y: Any) -> tuple[np.ndarray, bool]:
-        """Return `y` as class numbers or as floats, and whether it holds classes."""
+    def _read_y(self, y: Any) -> tuple[np.ndarray, int]:
+        """Return `y` as class numbers or as floats, and the number of classes or 0."""
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        y = column_or_1d(y, warn=True)
+        y = column_or_1d(
+            y.astype(object) if (y := np.asarray(y)).dtype.kind == "T" else y, warn=True
+        )
         if pd.isna(y).any():
             raise ValueError("Input y contains NaN, or another missing value.")
         if y.dtype.kind in "fc":
@@ -39,32 +42,37 @@ class Appender(TransformerMixin, BaseEstimator):
         if y.dtype.kind in "iuf" and (
             len(labels) > MOST_CLASSES or type_of_target(np.repeat(labels, 3)) == "continuous"
         ):
-            return y.astype(float), False
-        return codes, True
+            return y.astype(float), 0
+        return codes, len(labels)
 
-    def _learn_columns(self, X: Any, y: np.ndarray, encoder: FieldEncoder) -> Rows:
-        rows, _ = encoder._learn(X, y)
-        self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
-        self.__dict__.pop("feature_names_in_", None)
-        if hasattr(encoder, "feature_names_in_"):
-            self.feature_names_in_ = encoder.feature_names_in_
+    def _learn_columns(self, X: Any, y: np.ndarray, n_classes: int, encoder: FieldEncoder) -> Rows:
+        encoding = Encoding.plan(encoder.get_params(), X, y, n_classes=n_classes)
+        rows, _ = encoding.update(X)
+        self.encoder_ = fitted_encoder(encoder, encoding)
         return rows
 
-    def _encode(self, X: Any) -> Rows:
+    def _conform(self, X: Any) -> Any:
         check_is_fitted(self)
-        return self.encoder_._encode(X, type(self).__name__)
+        return self.encoder_.encoding_.conform(X, type(self).__name__)
 
-    def _levels(self, rows: Rows) -> np.ndarray:
-        """Return one feature for each field and row."""
-        return strongest_features(rows, self.encoder_._n_fields)
+    @property
+    def n_features_in_(self) -> int:
+        return self.encoder_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self.encoder_.feature_names_in_
 
     def _append(self, X: Any, columns: list[Any]) -> Any:
         """Return a frame of the same library, or for an array a pandas one, with more columns."""
-        names, new = self.encoder_._names, dict(zip(self._new_names(), columns, strict=True))
+        names, new = (
+            self.encoder_.encoding_.column_names,
+            dict(zip(self._new_names(), columns, strict=True)),
+        )
         if clashes := [name for name in names if name in new]:
             raise ValueError(f"X already has columns named {listed(clashes)}.")
         table = read(X)
-        by_name = table.named and self.encoder_._named
+        by_name = table.named and self.encoder_.encoding_.named
         if isinstance(X, pd.DataFrame) or not nw.dependencies.is_into_dataframe(X):
             frame = (
                 X if isinstance(X, pd.DataFrame) else pd.DataFrame(dict(enumerate(table.columns)))
@@ -80,25 +88,20 @@ class Appender(TransformerMixin, BaseEstimator):
         added = nw.from_dict(
             {name: np.asarray(cells) for name, cells in new.items()}, backend=other.implementation
         )
-        return (nw.concat([other, added], how="horizontal") if new else other).to_native()
+        return other.with_columns(*added.iter_columns()).to_native()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the input's columns, and then those of the new ones."""
         check_is_fitted(self)
-        return np.array([*self.encoder_._input_names(input_features), *self._new_names()], object)
+        return np.array(
+            [*self.encoder_.encoding_.input_names(input_features), *self._new_names()], object
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.allow_nan = tags.target_tags.required = True
         tags.transformer_tags.preserves_dtype = []
         return tags
-
-
-def target_columns(y: np.ndarray, has_classes: bool) -> np.ndarray:
-    """Return what to average, as (n_targets, n_rows): the target, or each class's indicator."""
-    if has_classes and y.max() > 1:
-        return (y == np.arange(y.max() + 1)[:, None]).astype(float)
-    return y[None].astype(float)
 
 
 def refuse_sparse(X: Any, owner: str) -> None:

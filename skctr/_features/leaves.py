@@ -1,20 +1,22 @@
 """Each boosted tree's leaf as a categorical column (He et al., 2014)."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
 from sklearn.utils import Tags, check_random_state
 
-from .._encoding.cells import is_number
-from .._encoding.columns import QUANTITIES, field_cells
+from .._boosting.trees import Booster, TreeInputs, Trees, TreeSettings
+from .._documents import Document
+from .._encoding.cross_search import Labels
 from .._encoding.encoder import FieldEncoder
-from .._encoding.machinery import signal_of
+from .._encoding.numbers import read_target
+from .._encoding.space import KNOT, LINE
 from .._kernels.rows import Rows, owners_of, tally
-from .._validation import check_parameters, integer, number
+from .._validation import check_parameters, integer, number, require, require_array
 from .appender import Appender
 
 _RULES = {
@@ -23,9 +25,37 @@ _RULES = {
 }
 _LEAST_ROWS_FOR_MEAN = 50  # the mean target of a rarer id would give its rows' targets away
 _HUGE = 1e30  # scikit-learn's trees work in float32, and not all of them take NaN
+_N_TREES, _LEARNING_RATE = 20, 0.2
+_MOST_SPARSE_COLUMNS = 256  # the fullest ones, which the default trees read
+
+
+def _default_trees(matrix: Any, signal: np.ndarray, rng: np.random.Generator) -> Trees:
+    columns = np.arange(matrix.shape[1])
+    if sparse.issparse(matrix):
+        columns = np.argsort(-matrix.getnnz(axis=0), kind="stable")[:_MOST_SPARSE_COLUMNS]
+    inputs = TreeInputs(len(columns), len(signal))
+    for place, numbers in enumerate(_dense_columns(matrix, columns)):
+        inputs.set(place, numbers)
+    labels, start = Labels.of(signal)
+    depth = int(np.log2(np.clip(len(signal) // 1000, 8, 32)))
+    booster = Booster(inputs, labels, start, TreeSettings(_LEARNING_RATE, depth), rng)
+    booster.grow(_N_TREES)
+    trees = booster.trees(_N_TREES)
+    return replace(trees, features=columns[trees.features])
+
+
+def _dense_columns(matrix: Any, columns: np.ndarray) -> np.ndarray:
+    return (matrix[:, columns].toarray() if sparse.issparse(matrix) else matrix[:, columns]).T
 
 
 def _leaves(trees: Any, matrix: Any) -> np.ndarray:
+    if isinstance(trees, Trees):
+        return np.transpose(
+            [
+                trees.leaves(_dense_columns(matrix, own), tree)
+                for tree, own in enumerate(trees.features)
+            ]
+        )
     if hasattr(trees, "calc_leaf_indexes"):  # CatBoost
         leaves = trees.calc_leaf_indexes(matrix)
     elif hasattr(trees, "apply"):  # scikit-learn and XGBoost
@@ -53,7 +83,8 @@ class TreeLeafEncoder(Appender):
     ----------
     estimator : estimator, default=None
         A scikit-learn ensemble with `apply`, or a LightGBM, XGBoost or CatBoost estimator. The
-        default is 20 gradient-boosted trees of 8 leaves, or up to 32 on many rows.
+        default is 20 of CTRBoost's trees with 8 leaves, or up to 32 on many rows. Only the default
+        can be saved with `skctr.save`.
     subsample : float, default=0.3
         Share of the rows that the trees are fitted on.
     max_samples : int, default=100_000
@@ -91,66 +122,56 @@ class TreeLeafEncoder(Appender):
 
     def transform(self, X: Any) -> Any:
         """Return `X` with a column for each tree."""
-        return self._with_leaves(X, self._matrix(X, self._encode(X)), np.arange(0))
+        return self._with_leaves(
+            X,
+            self._matrix(table := self._conform(X), self.encoder_.encoding_.encode(table)),
+            np.arange(0),
+        )
 
     def _fit(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         """Return what the trees see of `X`, and the rows that they were fitted on."""
         check_parameters(self, _RULES)
-        y, has_classes = self._read_y(y)
-        rows, rng = self._learn_columns(X, y, FieldEncoder()), check_random_state(self.random_state)
-        order, signal = rng.permutation(len(y)), signal_of(y, len(y))
-        assert signal is not None
+        y, n_classes = self._read_y(y)
+        rows = self._learn_columns(X, y, n_classes, FieldEncoder())
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        order, target = rng.permutation(len(y)), read_target(y, len(y), n_classes)
+        assert target
+        signal = target.signal
         chosen = order[: min(int(np.ceil(self.subsample * len(y))), self.max_samples)]
-        if has_classes:  # so that no class is missing
+        if n_classes:  # so that no class is missing
             chosen = np.union1d(chosen, order[np.unique(y[order], return_index=True)[1]])
         counts = tally(rows, chosen)
         sums = tally(rows, chosen, (signal - signal[chosen].mean()).astype(np.float32))
         self._means = sums / (counts + _LEAST_ROWS_FOR_MEAN) * (counts >= _LEAST_ROWS_FOR_MEAN)
         self._counts = tally(rows, order)
-        binary = has_classes and y.max() == 1
-        trees = (
-            self._default(binary, len(chosen), rng)
-            if self.estimator is None
-            else clone(self.estimator)
-        )
-        matrix, target = (
-            self._matrix(X, rows),
-            signal if self.estimator is None and not binary else y,
-        )
-        self.estimator_ = trees.fit(matrix[chosen], target[chosen])
-        self._leaves = [np.unique(column) for column in _leaves(trees, matrix[chosen]).T]
+        matrix = self._matrix(self._conform(X), rows)
+        if self.estimator is None:
+            self.estimator_ = _default_trees(matrix[chosen], signal[chosen], rng)
+        else:
+            self.estimator_ = clone(self.estimator).fit(matrix[chosen], y[chosen])
+        self._leaves = [np.unique(own) for own in _leaves(self.estimator_, matrix[chosen]).T]
         return matrix, chosen
 
-    def _default(self, binary: bool, n_rows: int, rng: np.random.RandomState) -> Any:
-        return (GradientBoostingClassifier if binary else GradientBoostingRegressor)(
-            n_estimators=20,
-            learning_rate=0.2,
-            max_depth=None,
-            max_leaf_nodes=int(np.clip(n_rows // 1000, 8, 32)),
-            min_samples_leaf=int(np.clip(n_rows // 8, 1, 50)),
-            max_features=0.3,
-            random_state=rng.randint(2**31 - 1),
-        )
-
     def _matrix(self, X: Any, rows: Rows) -> Any:
-        X, fields = self.encoder_._conform(X), self.encoder_._plain_fields()
+        """Return what the trees see of conformed input."""
         if sparse.issparse(X):
             return X.astype(np.float32)
+        encoding, space = self.encoder_.encoding_, self.encoder_.encoding_.space
         cells = rows.fields[rows.features].astype(np.intp) * rows.n_rows + owners_of(rows.offsets)
-        is_id = (self.encoder_._families() % 2 == 0)[rows.features] * rows.full_values
+        of_ids = ~np.isin(space.parts, (KNOT, LINE))[rows.features] * rows.full_values
         counts, means = (
-            np.bincount(cells, table[rows.features] * is_id, len(fields) * rows.n_rows).reshape(
-                len(fields), -1
-            )
+            np.bincount(cells, table[rows.features] * of_ids, space.n_fields * rows.n_rows)
             for table in (self._counts, self._means)
         )
         columns = []
-        for at, field in enumerate(fields):
-            if field.kind in QUANTITIES:
-                keys = field_cells(field, X, None).keys
-                columns.append(np.where(is_number(keys), keys.clip(-_HUGE, _HUGE), -_HUGE))
-            if field.kind != "bins":
-                columns += [counts[at], means[at]]
+        for field, kind in enumerate(space.kinds):
+            if (numbers := encoding.numbers(X, field)) is not None:
+                columns += list(
+                    np.atleast_2d(np.nan_to_num(numbers.T, nan=-_HUGE).clip(-_HUGE, _HUGE))
+                )
+            if kind not in ("bins", "vector"):
+                own = slice(field * rows.n_rows, (field + 1) * rows.n_rows)
+                columns += [counts[own], means[own]]
         return np.array(columns, np.float32).T
 
     def _with_leaves(self, X: Any, matrix: Any, hidden: np.ndarray) -> Any:
@@ -164,7 +185,7 @@ class TreeLeafEncoder(Appender):
                 sparse.eye(len(known) + 1, len(known), format="csr")[own]
                 for known, own in zip(self._leaves, codes, strict=True)
             ]
-            return sparse.hstack([self.encoder_._conform(X), *blocks], "csr")
+            return sparse.hstack([self._conform(X), *blocks], "csr")
         return self._append(
             X,
             [
@@ -174,9 +195,31 @@ class TreeLeafEncoder(Appender):
         )
 
     def _new_names(self) -> list[str]:
-        if self.encoder_._names:
+        if self.encoder_.encoding_.column_names:
             return [f"leaf{tree}" for tree in range(len(self._leaves))]
         return [f"leaf{tree}={leaf}" for tree, known in enumerate(self._leaves) for leaf in known]
+
+    def __skctr_save__(self, training_state: bool) -> Document | None:
+        if "estimator_" not in vars(self):
+            return None
+        trees = self.estimator_  # any others are refused by name
+        return {
+            "encoder": self.encoder_,
+            "counts": self._counts,
+            "means": self._means,
+            "trees": trees.to_document() if isinstance(trees, Trees) else trees,
+            "leaves": self._leaves,
+        }
+
+    def __skctr_load__(self, state: Document) -> None:
+        self.encoder_, self._counts, self._means = state["encoder"], state["counts"], state["means"]
+        for by_feature in self._counts, self._means:
+            require_array(
+                by_feature, np.float64, (self.encoder_.encoding_.space.n_features,), "means"
+            )
+        # Only numpy indexes with the trees' inputs, and it checks them.
+        self.estimator_, self._leaves = Trees.from_document(state["trees"], 2**62), state["leaves"]
+        require(len(self._leaves) == len(self.estimator_), "leaves")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,4 +1,4 @@
-"""Counts and out-of-fold target means, of columns and of pairs of columns."""
+"""Counts and out-of-fold target means, of columns and of crosses of columns."""
 
 from itertools import combinations
 from math import comb
@@ -8,48 +8,46 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
-from .._encoding.crosses import useful_pairs
+from .._boosting.folds import SPLITTER, partition, parts_of_splitter
+from .._boosting.statistics import Cells, Folds, cross_keys, mean_step
+from .._data.log import Log
+from .._data.repeats import resolve_repeats, row_digests
+from .._documents import Document
+from .._encoding.cross_search import dense_codes
+from .._encoding.crosses import strongest_features, useful_crosses
 from .._encoding.encoder import FieldEncoder
-from .._encoding.machinery import signal_of
+from .._encoding.numbers import read_target
+from .._encoding.space import FeatureSpace
+from .._estimators.arguments import read_groups, read_sample_weight
 from .._kernels.rows import Rows
-from .._validation import AUTO, NONE, POSITIVE, check_parameters, instance, integer
-from .appender import Appender, refuse_sparse, target_columns
+from .._validation import AUTO, NONE, POSITIVE, check_parameters, instance, integer, require
+from .appender import Appender, refuse_sparse
 
 _RULES = {
     "pairs": NONE | AUTO | instance("a list of tuples of columns", list, tuple),
     "max_pairs": integer(0),
     "smooth": POSITIVE,
-    "cv": integer(2),
+    "cv": integer(2) | SPLITTER,
 }
-_STEPS_A_DEVIATION = 3
 
 
 class _Tally(NamedTuple):
     fields: list[int]
     keys: pd.Index
-    # Both end with an item for unseen keys.
-    counts: np.ndarray
-    means: np.ndarray  # (n_targets, n_keys + 1)
-    step: float  # what the means are rounded to
+    statistics: np.ndarray  # float32 (1 + n_targets, n_keys + 1): the last are for unseen keys
 
 
 def _magnitudes(counts: np.ndarray) -> np.ndarray:
-    return np.rint(2 ** (np.rint(2 * np.log2(np.maximum(counts, 0.1))) / 2)).astype(np.float32)
+    return np.rint(2 ** (np.rint(2 * np.log2(np.maximum(counts, 0.1))) / 2))
 
 
-def _rounded(means: np.ndarray, step: float) -> np.ndarray:
-    return (np.rint(means / step) * step).astype(np.float32)
-
-
-def _keys(levels: np.ndarray, fields: list[int]) -> np.ndarray:
-    keys = np.zeros(levels.shape[1], np.uint64)
-    for field in fields:
-        keys = keys * np.uint64(0x9E3779B97F4A7C15) + levels[field]
-    return keys
+def _levels(rows: Rows, space: FeatureSpace) -> np.ndarray:
+    """Return one feature for each field and row."""
+    return strongest_features(space.without_lines(rows), space.n_fields)
 
 
 class StatisticsEncoder(Appender):
-    """Append how often each id and each useful pair of values occurs, and its mean target.
+    """Append how often each id and each useful cross of values occurs, and its mean target.
 
     As with scikit-learn's `TargetEncoder`, `fit_transform` differs from `fit` and then `transform`:
     it takes each row's means from the other folds, and counts only the other rows. So a row's own
@@ -62,14 +60,17 @@ class StatisticsEncoder(Appender):
     Parameters
     ----------
     pairs : list of tuples, "auto" or None, default="auto"
-        Combinations of columns to describe besides the id columns. "auto" picks the pairs that
-        predict `y` beyond their separate effects, and every pair of id columns if those are few.
+        Combinations of columns to describe besides the id columns. "auto" picks crosses of two to
+        four columns that predict `y` beyond their separate effects, and every pair of id columns
+        if those are few.
     max_pairs : int, default=45
-        The most pairs that "auto" picks.
+        The most combinations that "auto" picks.
     smooth : float, default=3.0
         The overall mean counts as this many rows in every mean.
-    cv : int, default=5
-        Folds of `fit_transform`.
+    cv : int, splitter or list of splits, default=5
+        The folds of `fit_transform`. A number makes blocks of time where the rows are in time
+        order, and random folds otherwise. A splitter's test sets become the folds. Unless the folds
+        are random, a row's count also leaves out its whole fold.
     random_state : int or RandomState, default=None
         Seeds the folds.
 
@@ -92,7 +93,7 @@ class StatisticsEncoder(Appender):
         *,
         max_pairs: int = 45,
         smooth: float = 3.0,
-        cv: int = 5,
+        cv: Any = 5,
         random_state: Any = None,
     ) -> None:
         self.pairs = pairs
@@ -101,71 +102,101 @@ class StatisticsEncoder(Appender):
         self.cv = cv
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Choose the pairs, and learn the counts and the means."""
-        self._fit(X, y)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Choose the crosses, and learn the counts and the means.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_samples, n_columns)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+            The rows' weights in the means. Counts are of rows.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group stay in one fold. It is passed on to `cv`.
+
+        Returns
+        -------
+        self : StatisticsEncoder
+        """
+        self._fit(X, y, sample_weight, groups)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """Fit, and return `X` with the statistics of the other folds."""
-        targets, all_codes = self._fit(X, y)
-        folds = check_random_state(self.random_state).permutation(targets.shape[1]) % self.cv
-        columns = []
-        for tally, codes in zip(self._tallies, all_codes, strict=True):
-            cells = codes * self.cv + folds
-            counts, *sums = (
-                np.bincount(codes, values)[codes] - np.bincount(cells, values)[cells]
-                for values in (None, *targets)
-            )
-            means = _rounded(self._means(np.array(sums), counts, targets), tally.step)
-            columns += [_magnitudes(tally.counts - 1)[codes], *means]
-        return self._append(X, columns)
+    def fit_transform(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None
+    ) -> Any:
+        """Fit as `fit` does, and return `X` with the statistics of the other folds."""
+        return self._append(X, self._fit(X, y, sample_weight, groups))
 
     def transform(self, X: Any) -> Any:
         """Return `X` with the statistics of all the training rows."""
         refuse_sparse(X, type(self).__name__)
-        levels, columns = self._levels(self._encode(X)), []
-        for tally in self._tallies:
-            codes = tally.keys.get_indexer(_keys(levels, tally.fields))
-            columns += [
-                _magnitudes(tally.counts[codes]),
-                *_rounded(tally.means[:, codes], tally.step),
-            ]
+        table, encoding, columns = self._conform(X), self.encoder_.encoding_, []
+        levels = _levels(encoding.encode(table), encoding.space)
+        for fields, keys, statistics in self._tallies:
+            columns += list(statistics[:, keys.get_indexer(cross_keys(levels[fields]))])
         return self._append(X, columns)
 
-    def _fit(self, X: Any, y: Any) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _fit(self, X: Any, given_y: Any, sample_weight: Any, groups: Any) -> list[np.ndarray]:
+        """Return the training rows' new columns."""
         check_parameters(self, _RULES)
         refuse_sparse(X, type(self).__name__)
-        y, has_classes = self._read_y(y)
-        rows = self._learn_columns(X, y, FieldEncoder(min_count=1))
-        levels, targets = self._levels(rows), target_columns(y, has_classes)
-        self._tallies, all_codes = [], []
-        for fields in self._choose_groups(rows, y):
-            codes, keys = pd.factorize(_keys(levels, fields))
-            counts = np.append(np.bincount(codes), 0.0)
-            sums = [np.bincount(codes, target, len(counts)) for target in targets]
-            means = self._means(np.array(sums), counts, targets)
-            step = max(float(means[:, codes].std(axis=1).mean()) / _STEPS_A_DEVIATION, 1e-30)
-            self._tallies.append(_Tally(fields, pd.Index(keys), counts, means, step))
-            all_codes.append(codes)
-        return targets, all_codes
+        y, n_classes = self._read_y(given_y)
+        rows = self._learn_columns(X, y, n_classes, FieldEncoder(min_count=1))
+        weights = read_sample_weight(1.0 if sample_weight is None else sample_weight, len(y))
+        targets = y == np.arange(n_classes)[:, None] if n_classes > 2 else y[None]
+        priors = np.average(targets, axis=1, weights=weights)[:, None]
+        levels, folds = (
+            _levels(rows, self.encoder_.encoding_.space),
+            self._folds(X, y, n_classes, groups),
+        )
+        self._tallies, columns = [], []
+        for fields in self._choose_crosses(rows, y, n_classes):
+            cells = Cells.of(levels[fields])
+            counts = folds.counts(cells)
+            means = [
+                folds.means(cells, target, weights, self.smooth, prior)
+                for target, prior in zip(targets, priors[:, 0], strict=True)
+            ]
+            by_cell, by_row = map(np.array, zip(*means, strict=True))
+            by_cell, step = np.pad(by_cell, ((0, 0), (0, 1))), mean_step(by_cell[:, cells.codes])
+            by_cell, by_row = (
+                np.float32([_magnitudes(count), *(priors + np.rint(mean / step) * step)])
+                for count, mean in (
+                    (np.append(counts.by_cell, 0), by_cell),
+                    (counts.by_row, by_row),
+                )
+            )
+            self._tallies.append(_Tally(fields, pd.Index(cells.keys), by_cell))
+            columns += list(by_row)
+        return columns
 
-    def _means(self, sums: np.ndarray, counts: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return (sums + self.smooth * targets.mean(axis=1, keepdims=True)) / (counts + self.smooth)
+    def _folds(self, X: Any, y: np.ndarray, n_classes: int, groups: Any) -> Folds:
+        log, stated, n_parts = (
+            Log(self._conform(X), y, groups=read_groups(groups, len(y))),
+            None,
+            self.cv,
+        )
+        if groups is None and len(resolve_repeats(log, bool(n_classes)).y) < len(y):
+            log = log._replace(groups=dense_codes(row_digests(log.X)))  # copies share a fold
+        if SPLITTER.accepts(self.cv):
+            stated, n_parts = parts_of_splitter(self.cv, X, y, groups, bool(n_classes)), 2
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        split = partition(log, self.encoder_.encoding_, stated, n_parts, False, rng)
+        return Folds(split.parts, split.shuffled)
 
-    def _choose_groups(self, rows: Rows, y: np.ndarray) -> list[list[int]]:
-        fields = self.encoder_._plain_fields()
-        ids = [at for at, field in enumerate(fields) if field.kind in ("ids", "both")]
+    def _choose_crosses(self, rows: Rows, y: np.ndarray, n_classes: int) -> list[list[int]]:
+        encoding = self.encoder_.encoding_
+        ids = [at for at, kind in enumerate(encoding.space.kinds) if kind in ("ids", "both")]
         if self.pairs == "auto":
-            signal = signal_of(y, len(y))
-            assert signal is not None
-            pairs = list(map(sorted, useful_pairs(rows, len(fields), signal, self.max_pairs)))
+            target = read_target(y, len(y), n_classes)
+            assert target
+            crosses = useful_crosses(rows, encoding.space, target.signal, self.max_pairs)
             if comb(len(ids), 2) <= self.max_pairs:
-                pairs += map(list, combinations(ids, 2))
+                crosses += map(list, combinations(ids, 2))
         else:
-            pairs = [self.encoder_._locate_fields(pair, "pairs") for pair in self.pairs or ()]
-        pairs = list(map(list, dict.fromkeys(map(tuple, pairs))))
-        return [[at] for at in ids] + pairs[: self.max_pairs if self.pairs == "auto" else None]
+            crosses = [encoding.locate_fields(pair, "pairs") for pair in self.pairs or ()]
+        crosses = list(map(list, dict.fromkeys(map(tuple, crosses))))
+        return [[at] for at in ids] + crosses[: self.max_pairs if self.pairs == "auto" else None]
 
     @property
     def groups_(self) -> list[tuple[str, ...]]:
@@ -175,10 +206,25 @@ class StatisticsEncoder(Appender):
     def _new_names(self) -> list[str]:
         names = []
         for group, tally in zip(map(", ".join, self.groups_), self._tallies, strict=True):
-            means = (
-                [f"share{at}" for at in range(len(tally.means))]
-                if len(tally.means) > 1
-                else ["mean"]
-            )
+            n_means = len(tally.statistics) - 1
+            means = [f"share{at}" for at in range(n_means)] if n_means > 1 else ["mean"]
             names += [f"{statistic}({group})" for statistic in ("count", *means)]
         return names
+
+    def __skctr_save__(self, training_state: bool) -> Document | None:
+        if "encoder_" not in vars(self):
+            return None
+        crosses = [
+            {"fields": fields, "keys": keys.to_numpy(), "statistics": statistics}
+            for fields, keys, statistics in self._tallies
+        ]
+        return {"encoder": self.encoder_, "crosses": crosses}
+
+    def __skctr_load__(self, state: Document) -> None:
+        self.encoder_, self._tallies = state["encoder"], []
+        n_fields = self.encoder_.encoding_.space.n_fields
+        for own in state["crosses"]:
+            tally = _Tally(list(own["fields"]), pd.Index(own["keys"]), own["statistics"])
+            require(tally.fields and set(tally.fields) <= set(range(n_fields)), "crosses")
+            require(tally.statistics.shape[1:] == (len(tally.keys) + 1,), "statistics")
+            self._tallies.append(tally)
