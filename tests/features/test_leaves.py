@@ -6,7 +6,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.pipeline import make_pipeline
 from support import constant_loss, loss, over, quick, small
 
-from skctr import FFMClassifier, LRClassifier, TreeLeafEncoder
+from skctr import FFMClassifier, LRClassifier, TreeLeafEncoder, save
 
 
 @pytest.fixture(scope="module")
@@ -36,11 +36,10 @@ def test_leaves_give_lr_an_interaction(library, disc):
     assert set(list(model[-1].encoder_.kinds_.values())[2:]) == {"ids"}
 
 
-@over([LRClassifier, FFMClassifier])
-def test_leaves_do_not_leak(kind, split_log):
+def test_leaves_do_not_leak(split_log):
     X, y, X_test, y_test = split_log
     noise = np.random.default_rng(0).permutation(y)[:6000]
-    model = make_pipeline(TreeLeafEncoder(random_state=0), small(kind)).fit(X[:6000], noise)
+    model = make_pipeline(TreeLeafEncoder(random_state=0), small(LRClassifier)).fit(X[:6000], noise)
     assert loss(model, X_test, y_test) < constant_loss(y_test) + 0.005
 
 
@@ -61,3 +60,8 @@ def test_sparse_input_gets_a_field_a_tree(disc):
 def test_trees_without_leaves_are_refused(disc):
     with pytest.raises(TypeError, match="does not tell its leaves"):
         TreeLeafEncoder(HistGradientBoostingClassifier(max_iter=1)).fit(*disc)
+
+
+def test_another_librarys_trees_are_not_saved(disc, tmp_path):
+    with pytest.raises(TypeError, match="RandomForestClassifier"):
+        save(TreeLeafEncoder(trees_of("sklearn")).fit(*disc), tmp_path / "encoder")

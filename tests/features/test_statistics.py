@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
 from support import constant_loss, loss, small
@@ -61,3 +62,22 @@ def test_a_seed_fixes_the_folds(log):
     assert_array_equal(
         *(StatisticsEncoder(random_state=0).fit_transform(*log)["mean(ad)"] for _ in range(2))
     )
+
+
+@pytest.mark.parametrize("how", ["groups", "splitter", "time", "copies"])
+def test_rows_that_belong_together_share_a_fold(how):
+    rng, visits = np.random.default_rng(0), np.arange(1200) // 4
+    X = pd.DataFrame({"visit": visits.astype(str), "ad": rng.integers(99, size=300)[visits]})
+    y = rng.integers(2, size=300)[visits]
+    if how != "copies":
+        X["at"] = pd.Timestamp("2024") + pd.to_timedelta(np.arange(1200), "min")
+        X["at"] = X["at"] if how == "time" else rng.permutation(X["at"])
+    encoder = StatisticsEncoder(None, cv=GroupKFold(3) if how == "splitter" else 5)
+    out = encoder.fit_transform(X, y, groups=visits if how in ("groups", "splitter") else None)
+    assert not out["count(visit)"].any() and out["mean(visit)"].nunique() == 1
+
+
+def test_means_are_weighted():
+    X, y = pd.DataFrame({"ad": list("aabb")}), [1, 0, 1, 0]
+    out = StatisticsEncoder(smooth=1e-9).fit(X, y, [3, 1, 1, 3]).transform(X)
+    assert_allclose(out["mean(ad)"], [0.75, 0.75, 0.25, 0.25], atol=0.05)
