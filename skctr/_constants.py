@@ -116,8 +116,8 @@ OUTPUT_GAIN = 0.1  # on the last layers', beside an FM whose score is good alrea
 
 # CTRBoost's later stages.
 FOLDS_PER_PART = 2  # for target means: with more, a cell's means tell its folds' labels apart
-STOPPING_ROWS, MAX_VALIDATIONS = 15_000, 3  # parts are set aside in turn until so many rows were
-STAGE_STANDARD_ERRORS = 0.5  # a stage is kept if it gains more than this on those rows
+STOPPING_ROWS, MAX_TRIALS = 15_000, 3  # parts are set aside in turn until so many rows were
+STAGE_STANDARD_ERRORS = 0.5, 2.5  # that a stage must gain there; more if the first found nothing
 CLOCK_CORRELATION = 0.9  # with the blocks of time, beyond which a number is the time itself
 SEARCH_CELLS, SEARCH_ROWS = 20_000_000, 200_000  # views times rows; and at least this many rows
 BACKFITTING_PASSES = 3
@@ -126,7 +126,9 @@ DESCRIBED_CELLS = 1e8  # with fewer pairs and triples once their number times th
 MEAN_SMOOTHING = 2.0  # rows' worth of the overall mean
 RELEARNED_SHARE = 0.65, 0.25  # of the score: at most a, and b * sqrt(noise / signal)
 TREE_SHARES = 0.9, 0.55  # of what the trees change, that may be kept: a blend with the score before
-TREE_RATE = 0.03, 20_000, 0.35  # on n rows: a * (n / b)^c, since more rows can take longer steps
+TREE_RATES = 0.03, 0.15  # the least and the most. More rows can take longer steps:
+TREE_RATE_GROWTH = 20_000, 0.35  # the least, times (n_rows / a)^b
+FE,FH=0,1
 TRIAL_STRIDE = 2  # the trees that only find when to stop take steps this many times as long
 MORE_TREES = 1.2  # the final fit has more rows and shorter steps, so it overfits later
 LEAF_PENALTY = 5.0  # L2, on the summed loss

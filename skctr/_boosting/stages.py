@@ -15,20 +15,9 @@ from .._kernels.crosses import count_classes
 from .._kernels.losses import apply_loss
 from .._threads import ThreadPool
 from .correction import COUNT, MEAN, N_SCORES, CellTable, Correction
-from .statistics import Cells, Folds, Statistic, mean_step
+from .rowset import Rowset
+from .statistics import Cells, Statistic, mean_step
 from .trees import Booster, TreeInputs, TreeSettings
-from .views import Readings, Views
-
-
-class Rowset(NamedTuple):
-    """The training rows, as every class and every validation sees them."""
-
-    views: Views
-    readings: Readings
-    families: list[int]
-    ids: list[int]  # the views that get statistics, alone and in pairs
-    parts: np.ndarray
-    folds: Folds  # which divide the parts further, if they are shuffled
 
 
 class Plan(NamedTuple):
@@ -83,9 +72,9 @@ class Stages:
     rowset: Rowset
     labels: Labels
     scores: np.ndarray  # the first stage's, out of fold
-    offsets: np.ndarray | float
+    offsets: np.ndarray
     plan: Plan
-    share: float = 1.0  # of what the trees change, that is kept
+    share: float = 0.0  # of what the trees change, that is kept
     _counts: list[np.ndarray] = field(default_factory=list)
     _effects: dict[Members, np.ndarray] = field(default_factory=dict)
 
@@ -187,10 +176,10 @@ class Stages:
         most, spread = constants.RELEARNED_SHARE
         return min(most, spread * float(noise / (signal + 1e-30)) ** 0.5)
 
-    def blended(self, share: float) -> np.ndarray:
-        """Return the scores, with their offsets, that the trees so far lead to."""
-        before = self.crossed + self.offsets
-        return before + share * (self.booster.scores - before)
+    def current(self, share: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return some rows' scores and offsets, with this share of what the trees have changed."""
+        before = self.crossed[rows] + self.offsets[rows]
+        return before + share * (self.booster.scores[rows] - before) if share else before
 
     def correction(self, n_trees: int, threads: ThreadPool) -> Correction:
         crosses, gains = self._crosses(bool(n_trees)), {m: gain for m, gain, _ in self.plan.chosen}
@@ -214,5 +203,5 @@ class Stages:
             np.array([gains.get(members, 0.0) for members in crosses]),
             self.booster.trees(n_trees, self.share),
             self.centre,
-            1 - self.share * (1 - self.shrinkage) * bool(n_trees),
+            1 - self.share * (1 - self.shrinkage),
         )

@@ -24,9 +24,9 @@ def _codes(values: np.ndarray) -> np.ndarray:
     return distinct(values)[0]
 
 
-def row_digests(X: Any) -> np.ndarray:
-    """Return a hash of all the cells of each row."""
-    digests = np.zeros(X.shape[0], np.uint64)
+def row_digests(X: Any, earlier: np.ndarray | None = None) -> np.ndarray:
+    """Return a hash of all the cells of each row. For a table it can go on from `earlier` ones."""
+    digests = np.zeros(X.shape[0], np.uint64) if earlier is None else earlier
     if isinstance(X, Table):
         for position in range(X.shape[1]):
             digests = digests * _ODD + column_digests(X, position)
@@ -45,7 +45,7 @@ def _recurring(X: Any) -> tuple[np.ndarray, np.ndarray]:
         parts = [X.select(own) for own in np.split(order, [2, 4, 8, 16]) if len(own)]
     digests = np.zeros(len(rows), np.uint64)
     for part in parts:
-        digests = digests * _ODD + row_digests(part if len(rows) == X.shape[0] else part[rows])
+        digests = row_digests(part if len(rows) == X.shape[0] else part[rows], digests)
         codes = _codes(digests)
         kept = np.bincount(codes)[codes] > 1
         rows, digests = rows[kept], digests[kept]

@@ -10,12 +10,11 @@ from tqdm import tqdm
 
 from .. import _constants as constants
 from .._boosting.ensemble import Ensemble
-from .._boosting.fitting import Settings, first_scores, fit_corrections, make_rowset, stopping_parts
+from .._boosting.fitting import LaterFit
 from .._boosting.folds import (
     LEAST_PARTS,
     N_PARTS,
     SPLITTER,
-    Partition,
     partition,
     parts_of_splitter,
 )
@@ -114,38 +113,29 @@ class Boosted(Estimator):
         split = partition(log, state.encoding, stated, n_parts, spec.classifies, rng)
         if len(split.parts) < LEAST_ROWS or split.parts.max() + 1 < LEAST_PARTS:
             return self._store(BoostedState(first, Ensemble.empty(state.encoding), {}))
-        later, losses = self._fit_later_stages(spec, state, split, rng)
+        n_threads, log = self._n_threads, split.log
+        vocabulary = FullVocabulary.of(state.encoding, log.X)
+        rows = vocabulary.encode(log.X, n_threads)
+        sample = spec.sample(vocabulary.first_rows(rows), log, state.target)
+        refit, trees = partial(_refit, spec, state, sample), self._tree_settings(len(log.y))
+        with ThreadPool(n_threads) as threads, tqdm(disable=not self.verbose) as bar:
+            fit = LaterFit(self.max_crosses, self.max_trees, trees, rng, threads, bar)
+            calibration, later, losses = fit.run(
+                vocabulary, rows, sample, state.target.loss, split, refit
+            )
+        for model, shift in zip(state.models, calibration.shifts.tolist(), strict=True):
+            model.scale, model.shift = (
+                calibration.scale * model.scale,
+                calibration.scale * model.shift + shift,
+            )
         return self._store(BoostedState(first, later, losses))
 
-    def _fit_later_stages(
-        self,
-        spec: Specification,
-        state: SupervisedState,
-        split: Partition,
-        rng: np.random.Generator,
-    ) -> tuple[Ensemble, dict[str, float]]:
-        log, n_threads, stops = split.log, self._n_threads, stopping_parts(split)
-        bar = tqdm(disable=not self.verbose, desc=type(self).__name__)
-        with ThreadPool(n_threads) as threads, bar:
-            vocabulary = FullVocabulary.of(state.encoding, log.X)
-            rows = vocabulary.encode(log.X, n_threads)
-            sample = spec.sample(vocabulary.first_rows(rows), log, state.target)
-            refit = partial(_refit, spec, state, sample)
-            scores = first_scores(refit, split.parts, stops, rng, threads, bar)
-            rowset = make_rowset(rows, vocabulary.full.space, split, rng)
-            settings, loss = self._settings(len(log.y)), state.target.loss
-            corrections, losses = fit_corrections(
-                rowset, sample, loss, stops, scores, settings, rng, threads, bar
-            )
-        if all(correction.is_empty for correction in corrections):
-            return Ensemble.empty(state.encoding), losses
-        return Ensemble(vocabulary, rowset.views, corrections), losses
-
-    def _settings(self, n_rows: int) -> Settings:
-        rate, usual_rows, power = constants.TREE_RATE
-        rate = float(np.clip(rate * (n_rows / usual_rows) ** power, rate, 0.15))
-        rate = rate if self.learning_rate == "auto" else float(self.learning_rate)
-        return Settings(self.max_crosses, self.max_trees, TreeSettings(rate, int(self.max_depth)))
+    def _tree_settings(self, n_rows: int) -> TreeSettings:
+        rate = self.learning_rate
+        if rate == "auto":
+            (least, most), (usual_rows, power) = constants.TREE_RATES, constants.TREE_RATE_GROWTH
+            rate = np.clip(least * (n_rows / usual_rows) ** power, least, most)
+        return TreeSettings(float(rate), int(self.max_depth))
 
     def _scores(self, X: Any) -> np.ndarray:
         state = self._state
@@ -228,8 +218,12 @@ def _refit(
     rng: np.random.Generator,
 ) -> np.ndarray:
     encoding: Encoding = state.encoding
-    held = rng.random(len(train)) < 0.1
+    held = rng.random(len(train)) < 0.1 * constants.FH
     data = MemoryDataset(sample.take(train), encoding.space, state.target.loss, held)
     models = spec.new_models(encoding, len(state.models), rng)
-    models = replace(spec.solver, n_threads=1).fit(models, data, Monitor(), rng).models
+    models = (
+        replace(spec.solver, n_threads=1, max_epochs=constants.FE or spec.solver.max_epochs)
+        .fit(models, data, Monitor(), rng)
+        .models
+    )
     return np.array([own.calibrated(own.raw_scores(sample.rows, 1, scored)) for own in models])

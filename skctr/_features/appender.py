@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._documents import Storable
 from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
-from .._encoding.table import listed, read
+from .._encoding.table import Table, listed, read
 from .._kernels.rows import Rows
 
 MOST_CLASSES = 50  # more distinct whole numbers than this are a quantity
@@ -75,7 +75,7 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
         by_name = table.named and self.encoder_.encoding_.named
         if isinstance(X, pd.DataFrame) or not nw.dependencies.is_into_dataframe(X):
             frame = (
-                X if isinstance(X, pd.DataFrame) else pd.DataFrame(dict(enumerate(table.columns)))
+                X if isinstance(X, pd.DataFrame) else _as_pandas(table)
             )
             frame = frame.set_axis(table.names if by_name else names, axis=1)[names]
             return pd.concat([frame, pd.DataFrame(new, frame.index)], axis=1)
@@ -102,6 +102,15 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
         tags.input_tags.string = tags.input_tags.allow_nan = tags.target_tags.required = True
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+
+def _as_pandas(table: Table) -> pd.DataFrame:
+    """Keep Arrow's columns as they are, since pandas would make floats of ids with gaps."""
+    columns = (
+        pd.arrays.ArrowExtensionArray(own) if type(own).__module__.startswith("pyarrow") else own
+        for own in table.columns
+    )
+    return pd.DataFrame(dict(enumerate(columns)))
 
 
 def refuse_sparse(X: Any, owner: str) -> None:

@@ -101,13 +101,14 @@ def test_noise_ends_at_the_constant(copies):
 
 def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
     (X, odds), stopping, seen = three_way(3000), np.arange(3000) >= 2500, []
-    blended = fitting.Stages.blended
+    current = fitting.Stages.current
 
-    def recording(stages, share):
-        seen.append(blended(stages, share))
-        return seen[-1]
+    def recording(stages, share, *rows):
+        seen.extend([current(stages, share)] * bool(share))
+        return current(stages, share, *rows)
 
-    monkeypatch.setattr(fitting.Stages, "blended", recording)
+    monkeypatch.setattr(fitting.Validation, "clearly_lower", lambda *_: True)
+    monkeypatch.setattr(fitting.Stages, "current", recording)
     first = LRClassifier(alpha=1e-3, max_iter=3, early_stopping=False)
     model, y, recorded = quick(estimator=first, cv=PredefinedSplit(stopping - 1)), clicks(odds), []
     for labels in y, np.where(stopping, y[::-1], y):

@@ -72,7 +72,10 @@ def test_a_tree_takes_the_best_splits_and_a_newton_step(loss):
 )
 def test_a_forged_index_is_refused(place):
     X = np.random.default_rng(0).normal(size=(1000, 2))
-    model = CTRBoostClassifier(LRClassifier(max_iter=2), max_crosses=0, max_trees=20, cv=3, random_state=0)
+    X[:, 0] = np.sign(X[:, 0])
+    model = CTRBoostClassifier(
+        LRClassifier(max_iter=2), max_crosses=0, max_trees=20, cv=3, random_state=0
+    )
     document = model.fit(X, X.prod(axis=1) > 0).state_.later.to_document()
     array = document if place.startswith("views") else document["corrections"][0]
     for key in place.split("/"):

@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
-from support import constant_loss, loss, over, quick, small
+from support import constant_loss, loss, quick, small
 
 from skctr import FFMClassifier, LRClassifier, TreeLeafEncoder, save
 
