@@ -22,13 +22,21 @@ PIECES_PER_ROW = 4  # a table of counts is cut into this many pieces a row,
 MIN_PIECES = 50_000  # or this many in all, so that a small table still gets enough steps
 
 # Epochs.
-ENTRY_BUDGET = 3.2e8  # max_iter="auto" allows as many epochs as visit this many entries,
-AUTO_EPOCHS = 4, 100  # within these bounds
+ENTRY_BUDGET = 5e8  # max_iter="auto" allows as many epochs as visit this many entries,
+AUTO_EPOCHS = 6, 150  # within these bounds
+# An epoch must gain this share of the loss for each multiplication that it takes, so that a long
+# fit does not spend most of its time on its last thousandth.
+PRICE = 3e-12
+MAX_PRICE = 4e-3
+SLACK = 1e-3  # by how much, in all, epochs may fall short of their price: a plateau can end
 MIN_UPDATES = 20_000  # rows to learn from before a stall counts: a tiny epoch changes little
 SMALL_VALIDATION = 30  # on n rows, a loss must be worse by this / n more standard errors to count
 # Up to each share of a pass, steps have this size. Ending small settles the frequent features.
 ANNEALING = (0.6, 1.0), (0.8, 0.5), (0.92, 0.2), (1.0, 0.05)
-AVERAGED_SHARE = 3  # the k-th check takes this / (k + 2) of the running average
+AVERAGED_SHARE = 4  # the k-th check takes this / (k + 2) of the running average
+REFIT_SHARE = 0.4  # epochs on all the rows, as a share of those behind the best models
+REFIT_RESERVE = 0.15  # of max_iter, kept for them
+HELD_RATE = 0.4  # steps on the held rows alone are shorter, or the others would be forgotten
 
 # A fixed L2 penalty. Rates fall with m, since all of a row's features move its score at once.
 L2_LINEAR_RATE = 0.6  # over sqrt(m)
@@ -39,29 +47,29 @@ L2_FACTOR_STD = 0.1  # of the first factors, and at most 0.7 / m
 
 # The first stage of a default fit, whose factors are free to memorise pairs.
 WEAK_FACTOR_PENALTY = 0.03  # times m
-WEAK_FACTOR_STD = 1.5  # times the usual: larger first factors give each pair a direction of its own
-WEAK_FACTOR_RATE = 0.5  # times the usual
+WEAK_FACTOR_STD = 1.5  # times the usual: larger first factors give each pair its own direction
+WEAK_TOL = 0.015  # pairs that can be memorised gain more than this share of the loss in an epoch
 
 # Learned priors.
 LINEAR_RATE = 1.2  # over sqrt(m), and at most
 MAX_LINEAR_RATE = 0.4
-FACTOR_RATE = 0.6  # times the factors' first prior standard deviation
-REGRESSION_FACTOR_RATE = (
-    0.36,
-    0.85,
-)  # the larger of this, and this over sqrt(m): errors are unbounded
+FACTOR_RATE = 0.8  # times the factors' first prior standard deviation. For a regression,
+REGRESSION_FACTOR_RATE = 0.36, 0.85  # the larger of this and this / sqrt(m): errors are unbounded
+FACTOR_STD = 0.5  # of the first factors, likewise. Smaller ones are pruned before they can learn
+WARM_UP = 3  # epochs before the factors' priors move, for the same reason
+WARM_UP_PRICE = 2e-3  # fewer where they would cost more than this: large logs need fewer
 HEAD_START = 0.05, 0.2  # epochs of AdaGrad's sums, or frequent features' first steps overshoot
-MAX_NOISE_VARIANCE = 1.5  # that products of two draws may add to a score, or nothing is learned
-# The diagonal Gaussian posterior overstates what clicks pin down, so the plain rule over-prunes.
-CLASS_TEMPERATURE = 0.7  # multiplies the variance of the draws
+MAX_NOISE_VARIANCE = 1.5  # that products of two uncertain factors may add to a score
+# A diagonal posterior misses that factors can rotate together, so the plain rules prune too much.
+CLASS_TEMPERATURE = 0.7  # multiplies the posterior variances, for classes
+VARIANCE_PENALTY = 0.8  # the share of a score's variance that is charged to the factors
+LOSS_SMOOTHING = 0.3  # the share of it that smooths the logistic loss
 CLASS_LINEAR_SHARE = 0.5  # of a weight's estimated precision, that is applied
-FACTOR_EVIDENCE = 0.85  # the share of the factors' effective parameters that counts,
-SHARED_CLASS_FACTOR_EVIDENCE = 0.7  # and for clicks, where one vector serves every partner
+FACTOR_EVIDENCE = 0.75  # the share of the factors' effective parameters that counts
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
-SCALE_PRECISION = 8.0  # keeps the calibration's scale near its expected value on few rows
-REFIT_SHARE = 0.5  # epochs on all the rows, as a share of those that validated
-WARM_UP = 4
-WEAK, WEAK_TOL, RESTART, FRESH, STD, GRACE, REFIT_LESS = True, 1e-3, 0, False, 0.5, 2, 2
+SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
+
+# Streams.
 STREAM_STD, STREAM_TEMPERATURE, STREAM_RATE, STREAM_FACTORS = 0.2, 0.3, 0.6, False
 
 # Rankers.
@@ -105,7 +113,6 @@ DENSE_DECAY = 0.8  # multiplies the learning rates at each stall
 BATCH_SIZES = 16, 256  # a sixteenth of the rows, within these bounds
 ROWS_PER_CHECK, MAX_CHECKS = 250_000, 8  # in an epoch, since a network can collapse within one
 EMBEDDING_RATE = 0.6  # times the factors' rate, for the gradients that come from the dense terms
-EMBEDDING_STD = 0.5  # of the first embeddings, times their prior's
 PRETRAINING_EPOCHS, PRETRAINING_TOL = 30, 5e-4  # the whole model finishes what the FM leaves
 PRETRAINING_WARM_UP = 4  # epochs before the factors' priors are learned
 PRETRAINING_KEPT = 0.2  # of AdaGrad's sums, or the embeddings would hardly adapt to the network

@@ -4,6 +4,9 @@ In a row, each field is one *strip* of `n_fields` vectors. Where it holds one fe
 that is the feature's own row of the table, and otherwise it is pooled into scratch. Transposing the
 strips gives each field's *partners*, laid out like its strip. The score is then half their inner
 product and the partners are the gradient, so both are flat loops over wide vectors.
+
+Under noise, a vector is charged for the typical variance of its partners in each field. Their own
+variances would have to be transposed too, which doubles the time.
 """
 
 from typing import NamedTuple
@@ -14,7 +17,7 @@ from numpy import float32
 from .jit import implements, inline
 from .linear import Linear, linear_term
 from .optimisers import Optimiser, update
-from .posteriors import Noise, sample_factors, updated_factors
+from .posteriors import Noise, factors_of, updated_factors
 from .rows import Rows, coming_feature, entries, value
 from .sweep import backward, forward
 from .vectors import (
@@ -86,7 +89,7 @@ def _prefetch_factors(model: FFM, start: int, size: int) -> None:
 
 
 @inline
-def _gather(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) -> float32:
+def _gather(model: FFM, rows: Rows, row: int, lead: int) -> float32:
     """Find each field's strip, and return the score of the pairs inside fields."""
     lanes, wide, length = model.lanes, model.wide, model.factors.shape[1]
     nothing, inside = address(model.pooled, len(model.partners) * length, length), zeros(lanes)
@@ -101,13 +104,9 @@ def _gather(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) ->
         else:
             _prefetch_factors(model, coming, length)
             own = np.intp(field) * width_of(lanes)
-            inside += (
-                x
-                * sample_factors(model, rows, feature, entry, own, lanes, noise)
-                * load(before, own, lanes)
-            )
+            inside += x * factors_of(model, feature, own, lanes) * load(before, own, lanes)
         model.counts[field] += 1
-        if before == nothing and x == 1 and noise is None:
+        if before == nothing and x == 1:
             model.strips[field] = address(model.factors, np.intp(feature) * length, length)
             continue
         strip = model.strips[field] = address(model.pooled, np.intp(field) * length, length)
@@ -115,8 +114,7 @@ def _gather(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) ->
             store(
                 strip,
                 at,
-                x * sample_factors(model, rows, feature, entry, at, wide, noise)
-                + load(before, at, wide),
+                x * factors_of(model, feature, at, wide) + load(before, at, wide),
             )
     return total(inside)
 
@@ -129,7 +127,7 @@ def _forward(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) -
         width_of(model.lanes),
         model.factors.shape[1],
     )
-    score, variance = _gather(model, rows, row, lead, noise), float32(0)
+    score, variance = _gather(model, rows, row, lead), float32(0)
     for entry in entries(rows, row):
         coming = coming_feature(rows, entry, lead)
         prefetch(model.records, coming * model.records.shape[1])
@@ -183,8 +181,8 @@ def _backward(
         )
         norms = load(model.norms, own, lanes)
         if model.counts[field] > 1:
-            neighbours = load(model.strips[field], own, lanes) - x * sample_factors(
-                model, rows, feature, entry, own, lanes, noise
+            neighbours = load(model.strips[field], own, lanes) - x * factors_of(
+                model, feature, own, lanes
             )
             store(partners, own, neighbours)
             norms += neighbours * neighbours

@@ -7,8 +7,8 @@ from numpy import float32
 
 from .jit import implements, inline
 from .linear import Linear, linear_term
-from .optimisers import Optimiser, update
-from .posteriors import Noise, sample_factors, updated_factors
+from .optimisers import Optimiser, Step, update
+from .posteriors import Noise, factor_stds, factors_of, updated_factors
 from .rows import Rows, coming_feature, entries, first_feature, next_feature, value
 from .sweep import backward, forward
 from .vectors import (
@@ -26,6 +26,8 @@ from .vectors import (
     zeros,
 )
 
+_PER_ROW = 3  # scratch vectors: S, half the gradient of the variance by S, and sum_i t_i
+
 
 class FM(NamedTuple):
     bias: np.ndarray
@@ -33,7 +35,7 @@ class FM(NamedTuple):
     factors: np.ndarray  # float32 (n_features, width), zero past n_factors
     lanes: Lanes
     share: float32  # 1 / n_factors
-    sums: np.ndarray  # scratch: the sum of the row's x_i v_i, then under noise each of them
+    sums: np.ndarray  # scratch: `_PER_ROW` vectors, then each entry's variance
 
     @staticmethod
     def row_length(n_fields: int, n_factors: int) -> int:
@@ -43,7 +45,7 @@ class FM(NamedTuple):
     def build(
         linear: Linear, factors: np.ndarray, n_factors: int, n_fields: int, longest: int
     ) -> "FM":
-        sums = aligned_zeros(longest + 1, factors.shape[1])
+        sums = aligned_zeros(_PER_ROW + longest, factors.shape[1])
         return FM(*linear, factors, lanes_for(n_factors), float32(1 / n_factors), sums)
 
 
@@ -57,22 +59,33 @@ def prefetch_feature(model: FM, feature: int) -> None:
 
 @implements(forward, FM)
 def _forward(model: FM, rows: Rows, row: int, lead: int, noise: Noise | None) -> tuple:
-    summed = pairs = zeros(model.lanes)
+    # With a_i = x_i v_i, its variance t_i and S = sum_i a_i, each factor adds to the variance of
+    # the score sum_i t_i (S - a_i)^2 + sum_{i<j} t_i t_j.
+    width, slot = width_of(model.lanes), _PER_ROW
+    summed = pairs = variances = weighted = squares = zeros(model.lanes)
     score = variance = float32(0)
     for entry in entries(rows, row):
         prefetch_feature(model, coming_feature(rows, entry, lead))
         term, term_variance = linear_term(model, rows, entry, noise)
         score, variance = score + term, variance + term_variance
-        vector = value(rows, entry) * sample_factors(
-            model, rows, rows.features[entry], entry, 0, model.lanes, noise
-        )
-        if noise is not None:
-            store(
-                model.sums, (np.intp(entry) - rows.offsets[row] + 1) * width_of(model.lanes), vector
-            )
+        feature, x = rows.features[entry], value(rows, entry)
+        vector = x * factors_of(model, feature, 0, model.lanes)
         pairs += summed * vector
         summed += vector
+        if noise is not None:
+            stds = x * factor_stds(model, rows, feature, 0, model.lanes, noise)
+            own = stds * stds
+            store(model.sums, slot * width, own)
+            squares += own * (vector * vector + noise.smoothing * variances)
+            weighted += own * vector
+            variances += own
+            slot += 1
     store(model.sums, 0, summed)
+    if noise is not None:
+        half_gradient = variances * summed - weighted
+        store(model.sums, width, half_gradient)
+        store(model.sums, 2 * width, (noise.smoothing / float32(2)) * variances)
+        variance += abs(total((half_gradient - weighted) * summed + squares))
     return score + total(pairs), variance
 
 
@@ -87,21 +100,25 @@ def _backward(
     increment: float32,
 ) -> None:
     width, lanes = width_of(model.lanes), model.lanes
-    summed = load(model.sums, 0, lanes)
+    summed, half_gradient = load(model.sums, 0, lanes), load(model.sums, width, lanes)
     scale = pair(increment, increment * model.share)
     # For a step size, the whole row's norm can stand in for that of each feature's partners.
     increments = scale * pair(1, total(summed * summed))
-    following, slot = first_feature(rows, row), 0
+    following, slot = first_feature(rows, row), _PER_ROW
     for entry in entries(rows, row):
         feature, following, x = following, next_feature(rows, entry), value(rows, entry)
-        if noise is None:
-            others = summed - x * sample_factors(model, rows, feature, entry, 0, lanes, None)
-        else:  # learned priors need the true curvature
-            slot += width
-            others = summed - load(model.sums, slot, lanes)
-            increments = scale * pair(1, total(others * others))
+        others = summed - x * factors_of(model, feature, 0, lanes)
+        direction = gradient * others
+        if noise is not None:
+            # The expected loss has the further term curvature * variance / 2.
+            by_variance = half_gradient - load(model.sums, slot * width, lanes) * others
+            direction += (increment * noise.penalty) * by_variance
+            # Learned priors need the true curvature.
+            squares = others * others + load(model.sums, 2 * width, lanes)
+            increments, slot = scale * pair(1, abs(total(squares))), slot + 1
         step = update(
             optimiser, model.records, feature, x * x * increments, gradient * x, optimiser.l1
         )
-        moved = updated_factors(model, rows, feature, 0, lanes, noise, step, gradient * x, others)
+        step = Step(step.size, step.decay, step.preconditioner, float32(0))  # charged above
+        moved = updated_factors(model, rows, feature, 0, lanes, noise, step, x, direction)
         store(model.factors, np.intp(feature) * width, moved)

@@ -60,6 +60,7 @@ class Step(NamedTuple):
     size: float32
     decay: float32
     preconditioner: float32  # r^2
+    curvature: float32  # of the loss, by the weight
 
 
 @inline
@@ -109,4 +110,4 @@ def update(
         records[feature, RESERVE] = reserve
         weight = float32(0) if wanted == reserve or step < 1e-15 else step * (wanted - reserve)
     records[feature, WEIGHT] = weight
-    return Step(item(steps, 1), item(decays, 1), item(preconditioners, 1))
+    return Step(item(steps, 1), item(decays, 1), item(preconditioners, 1), item(increments, 0))

@@ -88,6 +88,11 @@ def unpool(
             steps, decays, preconditioners = accumulate(
                 optimiser, table.records, feature, increments
             )
-            step = Step(item(steps, 1), item(decays, 1) * float32(decay), item(preconditioners, 1))
+            step = Step(
+                item(steps, 1),
+                item(decays, 1) * float32(decay),
+                item(preconditioners, 1),
+                float32(0),
+            )
             moved = updated_factors(table, rows, feature, 0, lanes, noise, step, x, gradient)
             store(table.factors, np.intp(feature) * width_of(lanes), moved)

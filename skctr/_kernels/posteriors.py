@@ -1,7 +1,7 @@
-"""Factors under learned priors: draws from their posteriors, their updates and their evidence.
+"""Factors under learned priors: their posteriors, their updates and their evidence.
 
 Each factor of each field has a prior precision of its own. A feature's posterior adds its
-curvature, spread over its factors by how strongly their partners pull on them.
+curvature, spread over its factors by the size of the factors that they multiply.
 """
 
 from typing import Any, NamedTuple
@@ -18,10 +18,15 @@ N_DRAWS = 512
 
 
 class Noise(NamedTuple):
+    """The uncertainty of the parameters. Row terms allow for it by formula, networks by draws."""
+
     draws: np.ndarray  # float32 (N_DRAWS or more, width): normal, and zero past n_factors
     seed: int  # odd, and as wide as an int64 allows
     precisions: np.ndarray  # float32 (n_fields, row_length)
     curvature_shares: np.ndarray  # the same shape, and 1 on average
+    partner_variances: np.ndarray  # the same shape, already times `penalty`
+    penalty: float32  # the share of a score's variance that is charged to the factors
+    smoothing: float32  # the share that smooths the logistic loss
 
 
 @inline
@@ -31,20 +36,30 @@ def pick_draw(noise: Noise, position: int) -> Any:
 
 
 @inline
+def factors_of(model: Any, feature: int, at: int, lanes: Lanes) -> Vector:
+    return load(model.factors, np.intp(feature) * model.factors.shape[1] + at, lanes)
+
+
+@inline
+def factor_stds(
+    model: Any, rows: Rows, feature: int, at: int, lanes: Lanes, noise: Noise
+) -> Vector:
+    """Return the posterior standard deviations of a feature's factors from `at` on."""
+    place = np.intp(rows.fields[feature]) * model.factors.shape[1] + at
+    shares = load(noise.curvature_shares, place, lanes)
+    curvatures = model.records[feature, FACTOR_CURVATURE] * shares
+    return rough_inverse_root(load(noise.precisions, place, lanes) + curvatures)
+
+
+@inline
 def sample_factors(
     model: Any, rows: Rows, feature: int, entry: int, at: int, lanes: Lanes, noise: Noise | None
 ) -> Vector:
     """Return a feature's factors from `at` on, drawn from their posterior if there is noise."""
-    length = model.factors.shape[1]
-    vector = load(model.factors, np.intp(feature) * length + at, lanes)
+    vector = factors_of(model, feature, at, lanes)
     if noise is not None:
-        place = np.intp(rows.fields[feature]) * length + at
-        curvatures = model.records[feature, FACTOR_CURVATURE] * load(
-            noise.curvature_shares, place, lanes
-        )
-        stds = rough_inverse_root(load(noise.precisions, place, lanes) + curvatures)
         draw = load(noise.draws, pick_draw(noise, entry) * noise.draws.shape[1] + at, lanes)
-        vector += stds * draw
+        vector += factor_stds(model, rows, feature, at, lanes, noise) * draw
     return vector
 
 
@@ -61,11 +76,12 @@ def updated_factors(
     direction: Vector,
 ) -> Vector:
     """Return a feature's factors from `at` on, after a step against `scale * direction`."""
-    length = model.factors.shape[1]
-    vector = load(model.factors, np.intp(feature) * length + at, lanes)
+    vector = factors_of(model, feature, at, lanes)
     if noise is None:
         return (float32(1) - step.size * step.decay) * vector - (step.size * scale) * direction
-    decays = step.decay * load(noise.precisions, np.intp(rows.fields[feature]) * length + at, lanes)
+    place = np.intp(rows.fields[feature]) * model.factors.shape[1] + at
+    decays = step.decay * load(noise.precisions, place, lanes)
+    decays += step.curvature * load(noise.partner_variances, place, lanes)
     return vector - rough_inverse_root(step.preconditioner + decays * decays) * (
         scale * direction + decays * vector
     )
@@ -76,7 +92,7 @@ def sum_evidence(
     factors: np.ndarray,
     fields: np.ndarray,
     curvatures: np.ndarray,
-    counts: np.ndarray,
+    row_shares: np.ndarray,
     precisions: np.ndarray,
     curvature_shares: np.ndarray,
     sums: np.ndarray,
@@ -84,10 +100,10 @@ def sum_evidence(
     """Sum four things by field and factor, over the features.
 
     They are the share that the data determines, the square, and the square and the posterior
-    variance weighted by `counts`.
+    variance weighted by `row_shares`, the mean `x^2` of each feature.
     """
     for feature in range(len(fields)):
-        field, curvature, weight = fields[feature], curvatures[feature], counts[feature]
+        field, curvature, weight = fields[feature], curvatures[feature], row_shares[feature]
         for at in range(factors.shape[1]):
             met = curvature * curvature_shares[field, at]
             variance = float32(1) / (precisions[field, at] + met)
@@ -96,3 +112,21 @@ def sum_evidence(
             sums[1, field, at] += square
             sums[2, field, at] += weight * square
             sums[3, field, at] += weight * variance
+
+
+@kernel
+def pair_variances(
+    fields: np.ndarray,
+    curvatures: np.ndarray,
+    precisions: np.ndarray,
+    curvature_shares: np.ndarray,
+    partner_squares: np.ndarray,
+    variances: np.ndarray,
+) -> None:
+    """Add the variance that each feature's factors give a score, beside typical partners."""
+    for feature in range(len(fields)):
+        field, summed = fields[feature], float32(0)
+        for at in range(precisions.shape[1]):
+            precision = precisions[field, at] + curvatures[feature] * curvature_shares[field, at]
+            summed += partner_squares[field, at] / precision
+        variances[feature] += summed

@@ -134,7 +134,7 @@ def sweep_share(
         n_rows += _thread_of(order[position], thread[1]) == thread[0]
         if n_rows < len(batch) and position < len(order) - 1:
             continue
-        summed += sweep(model, rows, batch[:n_rows], noise, optimiser, targets, targets.values[:0])
+        summed += sweep(model, rows, batch[:n_rows], noise, optimiser, targets)
         n_earlier, n_rows, n_batches, level = n_earlier + n_rows, 0, n_batches + 1, 0
         if noise is None and targets.loss == SQUARED:  # then increments are squared errors
             dispersion = (2 * summed + 1e-9) / (n_earlier + 1)

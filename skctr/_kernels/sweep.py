@@ -10,7 +10,7 @@ import numpy as np
 from numpy import float32
 
 from .jit import inline, kernel
-from .losses import evaluate
+from .losses import LOGISTIC, evaluate
 from .optimisers import WEIGHT, Optimiser, update, with_clipped_step
 from .posteriors import Noise, pick_draw
 from .rows import Rows
@@ -91,12 +91,8 @@ def sweep(
     noise: Noise | None,
     optimiser: Optimiser,
     targets: Targets,
-    other_scores: np.ndarray,
 ) -> float:
-    """Learn from the rows in `order` and return their summed loss.
-
-    `other_scores`, unless empty, holds a network's share of each score.
-    """
+    """Learn from the rows in `order` and return their summed loss."""
     summed = 0.0
     for position in range(len(order)):
         row = order[position]
@@ -104,12 +100,18 @@ def sweep(
         weight = targets.weights[row] if len(targets.weights) else float32(1)
         if position + 2 < len(order):
             prefetch(targets.values, order[position + 2])
-        score = score_at(model, rows, order, position, noise)
-        if len(other_scores):
-            score += other_scores[position]
+        score, variance = forward(model, rows, row, look_ahead(rows, order, position), noise)
+        score += model.bias[0, WEIGHT]
         if len(targets.offsets):
             score += targets.offsets[row]
-        cost, gradient, curvature = evaluate(targets.loss, np.float64(score), target)
+        shrink = float32(1)
+        if noise is not None and targets.loss == LOGISTIC:
+            # E sigmoid(s) is about sigmoid(mean / sqrt(1 + pi * variance / 8)) (MacKay, 1992).
+            shrink /= np.sqrt(float32(1) + float32(np.pi / 8) * noise.smoothing * variance)
+        cost, gradient, curvature = evaluate(targets.loss, np.float64(shrink * score), target)
+        curvature *= shrink
+        if noise is not None and targets.loss != LOGISTIC:  # the dispersion is read off this
+            cost += curvature * noise.penalty * variance / 2
         increment = gradient * gradient
         if noise is not None:
             # Learned priors read curvature off the accumulators.

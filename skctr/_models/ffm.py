@@ -16,7 +16,7 @@ from .table import ParameterTable
 @dataclass
 class FFM(PairTerm):
     name = "ffm"
-    works_by_field = True
+    typical_partners = works_by_field = True
 
     def n_vectors(self, n_fields: int) -> int:
         return n_fields

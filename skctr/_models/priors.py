@@ -15,8 +15,11 @@ class Priors:
     linear: np.ndarray  # float64 (n_prior_groups,): the precision of each group's weights
     factors: np.ndarray  # float32 (n_fields, row length): that of each factor of each field
     curvature_shares: np.ndarray  # like `factors`: how a feature's curvature spreads over them
+    # Like `factors`: the mean square and the variance, in a row, of what each factor multiplies.
+    partner_squares: np.ndarray
+    partner_variances: np.ndarray
     dispersion: float  # the residuals' variance, as a multiple of what the loss assumes
-    temperature: float  # multiplies the variance of training's draws; 0 is training without noise
+    temperature: float  # multiplies the posterior variances; at 0 the priors are a fixed penalty
 
     def add_fields(self, n_groups: int, n_fields: int, row_length: int) -> None:
         """Give new fields the median priors."""
@@ -24,23 +27,27 @@ class Priors:
         self.linear = np.pad(self.linear, (0, n_groups - len(self.linear)), "median")
         self.factors = np.pad(self.factors, extra, "median" if row_length else "constant")
         self.curvature_shares = np.pad(self.curvature_shares, extra, constant_values=1)
+        self.partner_squares = np.pad(self.partner_squares, extra)
+        self.partner_variances = np.pad(self.partner_variances, extra)
 
     def to_document(self) -> Document:
         return {
             "linear": self.linear.reshape(len(self.factors), -1),
             "factors": self.factors,
             "curvature_shares": self.curvature_shares,
+            "partner_squares": self.partner_squares,
+            "partner_variances": self.partner_variances,
             "dispersion": self.dispersion,
             "temperature": self.temperature,
         }
 
     @classmethod
     def from_document(cls, document: Document, n_fields: int, row_length: int) -> Self:
-        linear, factors, shares = (
-            document[key] for key in ("linear", "factors", "curvature_shares")
-        )
+        keys = "factors", "curvature_shares", "partner_squares", "partner_variances"
+        linear, by_factor = document["linear"], [document[key] for key in keys]
         require_array(linear, np.float64, (n_fields, N_PRIOR_GROUPS), "priors")
-        require_array(factors, np.float32, (n_fields, row_length), "priors")
-        require_array(shares, np.float32, (n_fields, row_length), "priors")
+        for array in by_factor:
+            require_array(array, np.float32, (n_fields, row_length), "priors")
+        factors, shares, squares, variances = by_factor
         dispersion, temperature = float(document["dispersion"]), float(document["temperature"])
-        return cls(linear.ravel(), factors, shares, dispersion, temperature)
+        return cls(linear.ravel(), factors, shares, squares, variances, dispersion, temperature)

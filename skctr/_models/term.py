@@ -51,6 +51,7 @@ class RowTerm(Term):
     """
 
     has_pairs: ClassVar[bool] = False
+    typical_partners: ClassVar[bool] = False  # its kernel takes a score's variance from `Priors`
 
     def n_vectors(self, n_fields: int) -> int:
         """Return how many vectors a feature has."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts
-from .._kernels.optimisers import FIRST_SUM, SUMS
+from .._kernels.optimisers import SUMS
 from .._models.growth import draw_factors
 from .._models.model import Model
 from .._training.steps import Steps
@@ -27,7 +27,12 @@ from .stochastic import Fit, StochasticSolver, l2_factor_std, start_factors
 
 
 class BayesianSolver(StochasticSolver):
-    """Trains under a weak penalty until that overfits, and then under learned priors."""
+    """Trains under a weak penalty while that gains quickly, and then under learned priors.
+
+    Learned priors prune factors that few rows support, so they miss an effect that belongs to one
+    pair of rare ids. The weak penalty can memorise it. On most logs it overfits in its second
+    epoch, and its first is only a start. Where it goes on gaining, validation picks one of them.
+    """
 
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
         data = fit.data
@@ -58,8 +63,8 @@ class BayesianSolver(StochasticSolver):
         return models[0].scale, precision / max(fit.data.novelty, 1e-6) ** 2
 
     def _steps(self, models: list[Model], data: Dataset) -> Steps:
-        if (priors := models[0].priors) and not priors.temperature:
-            return self.l2_steps(data.summary, constants.WEAK_FACTOR_RATE)
+        if _is_weak(models):
+            return self.l2_steps(data.summary)
         root = data.summary.squared_norm**0.5
         least, over_root = constants.REGRESSION_FACTOR_RATE
         rate = max(least, over_root / root) if data.loss.dispersion_ratio else constants.FACTOR_RATE
@@ -67,52 +72,44 @@ class BayesianSolver(StochasticSolver):
         return self.steps(data.summary, linear_rate, rate / starting_precision(models, data) ** 0.5)
 
     def _stage(self, models: list[Model], fit: Fit, learner: PriorLearner) -> Stage:
-        steps, regulariser = self._steps(models, fit.data), fit.anchored(learner)
-        return Stage(steps, tolerance=1.0, anneals=True, averages=True, regulariser=regulariser)
-
-    def _weak_priors(self, models: list[Model], fit: Fit) -> PriorLearner:
-        norm = fit.data.summary.squared_norm
-        for model in models:
-            model.priors = uniform_priors(model, norm**0.5, constants.WEAK_FACTOR_PENALTY * norm, 0)
-        learner = PriorLearner(models, fit.data, fit.counts, 0, cold=True)
-        learner.frozen = True
-        return learner
+        weak = _is_weak(models)
+        return Stage(
+            self._steps(models, fit.data),
+            tolerance=0.0 if weak else 1.0,  # learned priors get the benefit of the doubt
+            price=self.epoch_price(models, fit.data.summary),
+            anneals=weak or bool(models[0].pooling),
+            averages=True,
+            regulariser=fit.anchored(learner),
+        )
 
     def _train_cold(
         self, models: list[Model], fit: Fit, max_epochs: int
     ) -> tuple[EpochLoop, Stage, PriorLearner]:
-        data, loop, features = fit.data, fit.loop(models), fit.counts.features
-        end = fit.progress.n_epochs + max_epochs
-        memorises = (
-            models[0].row_term.has_pairs and data.validates and max_epochs > 2 and constants.WEAK
-        )
-        precision = starting_precision(models, data)
-        if memorises:
-            std = constants.WEAK_FACTOR_STD * l2_factor_std(data.summary)
-            start_factors(models, features, std, fit.rng)
-            weak = self._stage(models, fit, self._weak_priors(models, fit))
-            fit.run(
-                loop, replace(weak, patience=1, tol=constants.WEAK_TOL, tolerance=0), max_epochs - 2
-            )
-            loop.n_averaged = constants.RESTART
-            if constants.FRESH:
-                for model in models:
-                    model.table.factors[:] = model.table.weights[:] = 0
-            for model in models:
-                np.copyto(sums := model.table.records[:, SUMS], FIRST_SUM, where=sums < 1e30)
-        warm_up = int(np.clip(max_epochs // 4, 1, constants.WARM_UP))
-        start_priors(models, data, precision)
-        learner = PriorLearner(models, data, fit.counts, warm_up, cold=True)
-        for model, curvatures in zip(models, learner.curvatures, strict=True):
-            draw_factors(model.table, features, constants.STD / precision**0.5, fit.rng)
-            model.table.records[learner.used, SUMS] += curvatures * np.float32(constants.HEAD_START)
-        learner.apply()
-        stage = replace(self._stage(models, fit, learner), warm_up=warm_up + constants.GRACE)
-        fit.run(loop, self.stopping(stage, data.summary), end - fit.progress.n_epochs)
-        if memorises and loop.earlier_share > 0.5:
+        summary, progress, loop = fit.data.summary, fit.progress, fit.loop(models)
+        memoriser = None
+        if models[0].row_term.has_pairs and fit.data.validates and max_epochs > 3:
+            _start_weak(models, fit, fit.counts.features)
+            stage = self._stage(models, fit, _weak_priors(models, fit))
+            stage = replace(stage, patience=1, tol=constants.WEAK_TOL)
+            fit.run(loop, stage, max(max_epochs // 3, 1))
+            memoriser = loop if loop.n_passes > 2 else None
+            loop = loop.fork(keep_best=bool(memoriser))
+            _forget(models, parameters=bool(memoriser))  # the second stage must earn its loss
+
+        price = max(self.epoch_price(models, summary), 1e-9)
+        warm_up = int(np.clip(constants.WARM_UP_PRICE / price, 1, constants.WARM_UP))
+        learner = start_learning(models, fit, min(warm_up, max(max_epochs // 4, 1)))
+        stage = replace(self._stage(models, fit, learner), warm_up=2 * learner.warm_up)
+        reserved = int(constants.REFIT_RESERVE * max_epochs) if len(fit.data.held) else 0
+        fit.run(loop, self.stopping(stage, summary), progress.epochs_left - reserved)
+
+        if memoriser and memoriser.lowest_loss < loop.lowest_loss:
+            loop, learner = memoriser, _weak_priors(models, fit)
             loop.restart_from_best()
-            learner = self._weak_priors(models, fit)
             stage = self._stage(models, fit, learner)
+            fit.run(
+                loop, self.stopping(stage, summary), (progress.epochs_left - loop.n_passes) // 2
+            )
         return loop, stage, learner
 
     def _go_on(self, models: list[Model], fit: Fit) -> tuple[EpochLoop, Stage, PriorLearner]:
@@ -129,8 +126,16 @@ class BayesianSolver(StochasticSolver):
         fit.add_held_rows(loop)
         learner.frozen = True
         learner.apply()
-        n_epochs = int(constants.REFIT_SHARE * loop.n_averaged) - constants.REFIT_LESS
-        fit.refit(loop, stage, max(n_epochs, 0))
+        n_passes = loop.n_best_passes
+        if not _is_weak(loop.live):
+            fit.refit(loop, stage, max(int(constants.REFIT_SHARE * n_passes) - 1, 0))
+        elif not fit.anchor and 0 < n_passes <= fit.progress.epochs_left:
+            _forget(loop.live, parameters=True)  # further epochs would overfit, so it starts again
+            _start_weak(loop.live, fit, np.flatnonzero(loop.live[0].table.counts))
+            loop.n_averaged = loop.n_passes = 0
+            fit.run_on_all(loop, stage, n_passes)
+        else:
+            fit.refit(loop, stage)
         # The held rows' level is noisy and the training rows' may be stale, so the first is used
         # as far as it clearly differs from the second.
         gaps = validated - summary.means
@@ -171,3 +176,41 @@ class BayesianSolver(StochasticSolver):
                 curvatures = accumulated_curvatures(model, slice(data.space.n_features))
                 update_priors(model, model, data, curvatures, factors=constants.STREAM_FACTORS)
         super().end_chunk(models, data, mean_loss)
+
+
+def start_learning(models: list[Model], fit: Fit, warm_up: int) -> PriorLearner:
+    """Give the models their first priors, and first factors where they have none."""
+    precision = starting_precision(models, fit.data)
+    start_priors(models, fit.data, precision)
+    learner = PriorLearner(models, fit.data, fit.counts, warm_up, cold=True)
+    for table, curvatures in zip((m.table for m in models), learner.curvatures, strict=True):
+        draw_factors(table, fit.counts.features, constants.FACTOR_STD / precision**0.5, fit.rng)
+        table.records[learner.used, SUMS] += curvatures * np.float32(constants.HEAD_START)
+    learner.apply()
+    return learner
+
+
+def _is_weak(models: list[Model]) -> bool:
+    return bool((priors := models[0].priors) and not priors.temperature)
+
+
+def _weak_priors(models: list[Model], fit: Fit) -> PriorLearner:
+    norm = fit.data.summary.squared_norm
+    for model in models:
+        model.priors = uniform_priors(model, norm**0.5, constants.WEAK_FACTOR_PENALTY * norm, 0)
+    learner = PriorLearner(models, fit.data, fit.counts, 0, cold=True)
+    learner.frozen = True
+    return learner
+
+
+def _start_weak(models: list[Model], fit: Fit, features: np.ndarray) -> None:
+    std = constants.WEAK_FACTOR_STD * l2_factor_std(fit.data.summary)
+    start_factors(models, features, std, fit.rng)
+
+
+def _forget(models: list[Model], parameters: bool) -> None:
+    """Empty AdaGrad's sums, and perhaps the parameters."""
+    for table in (model.table for model in models):
+        table.discount_accumulators(0)
+        if parameters:
+            table.factors[:] = table.weights[:] = 0

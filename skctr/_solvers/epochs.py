@@ -1,5 +1,6 @@
 """The loop over epochs that every fit shares, with its averaging and its stopping rule."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
@@ -48,6 +49,9 @@ class Stage:
     warm_up: float = 0  # checks before a stall counts
     # A check that is worse than the best by fewer standard errors than this is still taken in.
     tolerance: float = 0.0
+    # The share of the loss that an epoch must gain to be worth its time. The stage ends when its
+    # epochs have fallen short of that by `constants.SLACK` in all.
+    price: float = 0.0
     decay: float = 1.0  # multiplies the learning rates at a stall
     anneals: bool = False
     averages: bool = False
@@ -109,13 +113,25 @@ class EpochLoop:
         self.n_averaged = 0
         self.rate_scale = 1.0  # where the decay on plateaus has got to
         self.n_passes = 0
-        self.earlier_share = 1.0  # of the best models, from before the latest stage
+        self.n_best_passes = 0  # those behind the best models
 
     def keep_start(self) -> None:
         """Make the models as they are now the ones to beat."""
         self.best = [model.copy() for model in self.live]
         if self.evaluate:
             self.lowest, _ = self._evaluate(self.best)
+
+    def fork(self, keep_best: bool) -> "EpochLoop":
+        """Return a loop with no record yet, which goes on from the best models of this one."""
+        self.restart_from_best()
+        fork = copy.copy(self)
+        fork.lowest, fork.n_averaged, fork.n_passes = None, 0, 0
+        fork.best = self.live if keep_best else self.best
+        return fork
+
+    @property
+    def lowest_loss(self) -> float:
+        return self.lowest.loss if self.lowest else np.inf
 
     def restart_from_best(self) -> None:
         """Give the live models the best ones' parameters. They keep their own optimiser state."""
@@ -138,7 +154,7 @@ class EpochLoop:
             self.best = [model.copy() for model in self.live]
         n_parts = min(stage.checks_per_epoch, len(units)) if validates else 1
         n_checks = n_stalls = n_taken = 0
-        self.earlier_share = 1.0
+        surplus = 0.0
         with ThreadPool(self.n_threads) as threads:
             for _ in range(int(min(max_epochs, self.progress.epochs_left))):
                 self.progress.n_epochs += 1
@@ -146,16 +162,19 @@ class EpochLoop:
                 mean_loss = 0.0
                 for part, order in enumerate(np.array_split(shuffled(units, self.rng), n_parts), 1):
                     loss = self.learn(stage, order, threads) / total_weight
-                    taken, gained, record = self.check(stage, validates)
+                    taken, gain, record = self.check(stage, validates)
                     n_checks, n_taken, mean_loss = n_checks + 1, n_taken + taken, mean_loss + loss
-                    n_stalls = 0 if gained or n_checks <= stage.warm_up else n_stalls + 1
+                    if validates and n_checks > stage.warm_up:
+                        n_stalls = 0 if gain > stage.tol else n_stalls + 1
+                        surplus = min(surplus + max(gain, 0) - stage.price / n_parts, 0)
                     self.rate_scale *= stage.decay if n_stalls else 1
                     epoch = self.progress.n_epochs - 1 + part / n_parts
                     train_loss = self.reported(loss * n_parts)
                     self.progress.report(
                         {"epoch": epoch, "train_loss": train_loss, **record}, self.best
                     )
-                    if n_stalls >= stage.patience or self.progress.interrupted:
+                    stalled = n_stalls >= stage.patience or surplus < -constants.SLACK
+                    if stalled or self.progress.interrupted:
                         return n_taken
                 if stage.regulariser:  # an average that has stopped moving would mislead it
                     stage.regulariser.end_epoch(self.best if taken else self.live, mean_loss)
@@ -168,28 +187,27 @@ class EpochLoop:
         steps = replace(steps, samplers=samplers, l1=steps.l1 * max(self.n_passes, 1))
         return run_pass(self.trainer, order, steps, stage.anneals, threads)
 
-    def check(self, stage: Stage, validates: bool) -> tuple[bool, bool, dict[str, float]]:
-        """Offer the live models to the best. Return whether they were taken, and gained enough."""
+    def check(self, stage: Stage, validates: bool) -> tuple[bool, float, dict[str, float]]:
+        """Offer the live models to the best. Return whether they were taken, and the gain."""
         self.n_averaged += 1
         share = min(constants.AVERAGED_SHARE / (self.n_averaged + 2), 1) if stage.averages else 1
         if share < 1:
             move(self.best, self.live, share)
         candidates = self.best if share < 1 else self.live
         calibrations = [(model.scale, model.shift) for model in self.best]
-        taken, gained, record = True, True, {"validation_loss": np.nan}
+        taken, gain, record = True, np.inf, {"validation_loss": np.nan}
         if validates:
             evaluation, record = self._evaluate(candidates)
-            taken, gained = self._judge(evaluation, stage)
+            taken, gain = self._judge(evaluation, stage)
             if taken:
                 calibrations = [(model.scale, model.shift) for model in candidates]
         if share == 1 and taken and self.best is not self.live:
             move(self.best, self.live, 1)
         elif share < 1 and not taken:
             move(self.best, self.live, -share / (1 - share))  # back to where it was
-        self.earlier_share *= 1 - share * taken
         for model, calibration in zip(self.best, calibrations, strict=True):
             model.scale, model.shift = calibration
-        return taken, gained, record
+        return taken, gain, record
 
     def _evaluate(self, models: list[Model]) -> tuple[Evaluation, dict[str, float]]:
         assert self.evaluate
@@ -201,16 +219,16 @@ class EpochLoop:
             evaluation = Evaluation(-score if score == score else np.inf, np.zeros(1))
         return evaluation, record
 
-    def _judge(self, evaluation: Evaluation, stage: Stage) -> tuple[bool, bool]:
+    def _judge(self, evaluation: Evaluation, stage: Stage) -> tuple[bool, float]:
         lowest = self.lowest
         if lowest is None or evaluation.loss < lowest.loss:
-            self.lowest = evaluation
+            self.lowest, self.n_best_passes = evaluation, self.n_passes
         if lowest is None:
-            return True, True
+            return True, np.inf
         gain = lowest.loss - evaluation.loss
         tolerance = stage.tolerance + constants.SMALL_VALIDATION / len(evaluation.shares)
         taken = gain >= -tolerance * evaluation.standard_error(lowest)
-        return taken, gain > stage.tol * abs(evaluation.loss)
+        return taken, gain / max(abs(evaluation.loss), 1e-300)
 
     def finish(self) -> list[Model]:
         """Return the best models, with the live ones' training state."""

@@ -28,7 +28,7 @@ class L2Solver(StochasticSolver):
         if len(data.held) and not fit.progress.interrupted:
             fit.add_held_rows(loop)
             self._penalise(models, data, np.flatnonzero(models[0].table.counts))
-            fit.refit(loop, Stage(stage.steps, anneals=True), n_epochs=0)
+            fit.refit(loop, Stage(stage.steps))
         return loop
 
     def prepare_chunk(

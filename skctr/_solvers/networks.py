@@ -7,14 +7,13 @@ import numpy as np
 from .. import _constants as constants
 from .._data.dataset import Summary
 from .._kernels.layers import POOLED, SOURCE
-from .._kernels.optimisers import SUMS
 from .._models.fm import FM
 from .._models.growth import draw_factors
 from .._models.model import Model
 from .._models.pooling import Pooling
-from .bayes import BayesianSolver
+from .bayes import BayesianSolver, start_learning
 from .epochs import EpochLoop, Stage
-from .prior_learner import PriorLearner, start_priors, starting_precision
+from .prior_learner import PriorLearner, starting_precision
 from .stochastic import Fit
 
 
@@ -66,20 +65,9 @@ def _machine(model: Model) -> Model:
 
 
 def _start(models: list[Model], fit: Fit, max_epochs: int) -> PriorLearner:
-    precision = starting_precision(models, fit.data)
-    start_priors(models, fit.data, precision)
-    warm_up = int(np.clip(max_epochs // 4, 1, constants.PRETRAINING_WARM_UP))
-    learner = PriorLearner(models, fit.data, fit.counts, warm_up, cold=True)
-    for model, curvatures in zip(models, learner.curvatures, strict=True):
-        _draw_embeddings(model, precision, fit.rng)
-        model.table.records[learner.used, SUMS] += curvatures * np.float32(constants.HEAD_START)
-    learner.apply()
-    return learner
-
-
-def _draw_embeddings(model: Model, precision: float, rng: np.random.Generator) -> None:
-    std = constants.EMBEDDING_STD / precision**0.5
-    draw_factors(model.table, np.flatnonzero(model.table.counts), std, rng)
+    return start_learning(
+        models, fit, int(np.clip(max_epochs // 4, 1, constants.PRETRAINING_WARM_UP))
+    )
 
 
 def _hand_over(machine: Model, model: Model, precision: float, rng: np.random.Generator) -> None:
@@ -91,7 +79,9 @@ def _hand_over(machine: Model, model: Model, precision: float, rng: np.random.Ge
     pruned = table.by_vector(priors.factors).min() > 2 * precision
     if pruned:  # the FM found no pairs, and its factors would leave the network blind
         priors.factors[:], table.factors[:] = precision, 0
-        _draw_embeddings(model, precision, rng)
+        draw_factors(
+            table, np.flatnonzero(table.counts), constants.FACTOR_STD / precision**0.5, rng
+        )
     for term in model.dense_terms:
         layers = term.layers(term.parameters)
         for layer, source in zip(layers, term.layout.plan[:, SOURCE], strict=True):

@@ -54,17 +54,13 @@ def update_priors(
     """Re-estimate the weights' priors, and perhaps the factors'."""
     priors, space, regression = model.priors, data.space, bool(data.loss.dispersion_ratio)
     assert priors
-    by_weight, by_factor = curvatures.T / np.float32(priors.dispersion)
+    curvatures = curvatures / np.float32(priors.dispersion)
     share = 1.0 if regression else constants.CLASS_LINEAR_SHARE
-    means = estimate.table.weights[: space.n_features]
-    priors.linear = linear_precisions(means, by_weight, space.prior_groups, priors.linear, share)
+    means, groups = estimate.table.weights[: space.n_features], space.prior_groups
+    priors.linear = linear_precisions(means, curvatures[:, 0], groups, priors.linear, share)
     if model.row_term.has_pairs and not model.dense_terms:
-        shared = not regression and model.table.n_vectors == 1
-        evidence = constants.SHARED_CLASS_FACTOR_EVIDENCE if shared else constants.FACTOR_EVIDENCE
-        by_factor, norm = np.ascontiguousarray(by_factor), data.summary.squared_norm
-        update_factor_priors(
-            model, estimate, space, by_factor, norm, evidence * factors, regression
-        )
+        norm = data.summary.squared_norm
+        update_factor_priors(model, estimate, space, curvatures, norm, factors, regression)
 
 
 def dispersion_of(data: Dataset, mean_loss: float) -> float:

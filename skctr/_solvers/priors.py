@@ -1,9 +1,9 @@
 """Learn Gaussian priors during training. docs/priors.md derives the equations.
 
 Parameter `i` has the prior N(0, 1 / a), where `a` is shared by a group: the weights of a field's
-ids, say, or one factor of one field. Its posterior is taken to be N(m_i, 1 / (a + h_i)), where `h_i`
-is the curvature of the loss that it meets in an epoch. Training draws from the posteriors, which
-finds the means `m` (Graves, 2011). Between epochs the evidence rule re-estimates each `a`:
+ids, say, or one factor of one field. Its posterior is taken to be N(m_i, 1 / (a + h_i)), where
+`h_i` is the curvature of the loss that it meets in an epoch. Training finds the means `m` that
+minimise the loss expected under the posteriors. Between epochs the evidence rule updates each `a`:
 
     gamma = sum_i h_i / (a + h_i)        a <- gamma / sum_i m_i^2        (MacKay, 1992)
 """
@@ -20,7 +20,7 @@ from .._kernels.optimisers import (
     LINEAR_STD,
     LINEAR_SUM,
 )
-from .._kernels.posteriors import sum_evidence
+from .._kernels.posteriors import pair_variances, sum_evidence
 from .._models.model import Model
 from .._models.priors import Priors
 from .._training.steps import Sampler
@@ -48,14 +48,15 @@ def uniform_priors(model: Model, linear: float, factors: float, temperature: flo
     shape = model.table.n_fields, model.table.factors.shape[1]
     by_group = np.full(N_PRIOR_GROUPS * model.table.n_fields, linear)
     shares = np.ones(shape, np.float32)
-    return Priors(by_group, factors * shares, shares, 1.0, temperature)
+    return Priors(by_group, factors * shares, shares, 0 * shares, 0 * shares, 1.0, temperature)
 
 
 def sampler_of(model: Model, temperature_scale: float = 1.0) -> Sampler | None:
     if not (priors := model.priors) or not priors.temperature:
         return None
     temperature = priors.temperature * temperature_scale
-    return Sampler(model.table.n_factors, temperature, priors.factors, priors.curvature_shares)
+    by_factor = priors.factors, priors.curvature_shares, priors.partner_variances
+    return Sampler(model.table.n_factors, temperature, *by_factor)
 
 
 def apply_priors(
@@ -77,7 +78,12 @@ def apply_priors(
         1 if priors.temperature else priors.factors.flat[0]
     )
     exists = records[features, LINEAR_SUM] < FROZEN
-    records[features, LINEAR_STD] = exists / np.sqrt(linear + curvatures[:, 0] / dispersion)
+    variances = exists / (linear + curvatures[:, 0] / dispersion)
+    if model.row_term.typical_partners and priors.temperature:
+        by_factor = priors.factors, priors.curvature_shares, priors.partner_squares
+        fields = (groups // N_PRIOR_GROUPS).astype(np.uint32)
+        pair_variances(fields, curvatures[:, 1] / dispersion, *by_factor, variances)
+    records[features, LINEAR_STD] = np.sqrt(variances)
     records[features, FACTOR_CURVATURE] = curvatures[:, 1] / dispersion
 
 
@@ -101,35 +107,36 @@ def update_factor_priors(
     space: FeatureSpace,
     curvatures: np.ndarray,
     squared_norm: float,
-    evidence: float,
+    warm: bool,
     regression: bool,
 ) -> None:
-    """Apply the evidence rule to each factor of each field, counting this share of `gamma`.
-
-    With a share of 0, only the spread of the curvature over the factors is brought up to date.
-    """
+    """Measure what each factor multiplies and, once `warm`, apply the evidence rule."""
     table, priors, term = model.table, model.priors, model.row_term
     assert priors
     sums = np.zeros((4, *priors.factors.shape), np.float32)
-    state = table.counts, priors.factors, priors.curvature_shares
-    sum_evidence(estimate.table.factors, space.fields, curvatures, *state, sums)
+    by_weight, by_factor = np.ascontiguousarray(curvatures.T)
+    row_shares = by_weight * np.float32(squared_norm / max(by_weight.sum(dtype=float), 1e-9))
+    state = row_shares, priors.factors, priors.curvature_shares
+    sum_evidence(estimate.table.factors, space.fields, by_factor, *state, sums)
     gamma, squares, row_squares, row_variances = (table.by_vector(s).astype(float) for s in sums)
-    row_squares, row_variances = row_squares / table.n_rows, row_variances / table.n_rows
     entries = np.bincount(space.fields, table.counts[: space.n_features], space.n_fields)
     single = np.clip(2 - entries / table.n_rows, 0, 1)
 
     # A factor's curvature is in proportion to the mean square of the factors that it multiplies.
-    if not model.dense_terms:
-        partners = term.partner_sums(row_squares + row_variances / 2, single)
-        n_trained = table.n_factors * max(table.n_vectors - 1, 1)
-        totals = partners.sum(axis=(1, 2), keepdims=True) + 1e-20
-        table.by_vector(priors.curvature_shares)[:] = partners * n_trained / totals
+    partners = term.partner_sums(row_squares + row_variances / 2, single)
+    partner_variances = term.partner_sums(row_variances, single)
+    n_trained = table.n_factors * max(table.n_vectors - 1, 1)
+    totals = partners.sum(axis=(1, 2), keepdims=True) + 1e-20
+    table.by_vector(priors.curvature_shares)[:] = partners * n_trained / totals
+    if term.typical_partners:
+        table.by_vector(priors.partner_squares)[:] = partners
+        table.by_vector(priors.partner_variances)[:] = partner_variances
 
     precisions = table.by_vector(priors.factors)
-    if evidence:  # one imagined factor, of a size that gives the pairs unit variance, steadies it
+    if warm:  # one imagined factor, of a size that gives the pairs unit variance, steadies the rule
         typical = np.sqrt(2 * table.n_factors * squared_norm * (squared_norm - 1))
-        estimates = (evidence * gamma + 1) / (squares + 1 / typical)
-        precisions[:] = np.maximum(np.sqrt(precisions * estimates), 0.3)  # half way, in logs
-    noise = (row_variances * term.partner_sums(row_variances, single)).sum() / 2
+        estimates = (constants.FACTOR_EVIDENCE * gamma + 1) / (squares + 1 / typical)
+        precisions[:] = np.maximum(estimates, 0.3)
+    noise = (row_variances * partner_variances).sum() / 2
     noise *= 4 / priors.dispersion if regression else 1
     precisions *= max(noise / constants.MAX_NOISE_VARIANCE, 1) ** 0.5

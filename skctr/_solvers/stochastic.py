@@ -69,19 +69,22 @@ class Fit:
         held = self.data.feature_counts(self.data.held)
         add_counts(loop.live, held, self.data.novelty)
 
-    def refit(self, loop: EpochLoop, stage: Stage, n_epochs: int) -> None:
-        """Go on from the best models with the held rows given back, as epochs are left."""
-        data, n_epochs = self.data, min(n_epochs, self.progress.epochs_left)
-        # Without enough new epochs in it, the average would not follow them.
-        loop.n_averaged = min(loop.n_averaged, n_epochs)
+    def refit(self, loop: EpochLoop, stage: Stage, n_epochs: int = 0) -> None:
+        """Go on from the best models: once over the held rows, and then over all the rows."""
+        n_epochs = min(n_epochs, self.progress.epochs_left)
+        loop.restart_from_best()
+        shorter = replace(stage, steps=stage.steps.scaled(constants.HELD_RATE), anneals=False)
+        with ThreadPool(self.n_threads) as threads:
+            loop.learn(shorter, shuffled(self.data.held, self.rng), threads)
+        loop.n_averaged = n_epochs  # or the average would not follow
         if n_epochs:
-            units = np.append(data.train, data.held)
-            loop.run(stage, units, data.summary.total_weight, n_epochs, validates=False)
+            self.run_on_all(loop, stage, n_epochs)
         else:
-            loop.restart_from_best()
-            with ThreadPool(self.n_threads) as threads:
-                loop.learn(stage, shuffled(data.held, self.rng), threads)
             loop.check(stage, validates=False)
+
+    def run_on_all(self, loop: EpochLoop, stage: Stage, n_epochs: int) -> None:
+        units = np.append(self.data.train, self.data.held)
+        loop.run(stage, units, self.data.summary.total_weight, n_epochs, validates=False)
 
 
 class StochasticSolver(Solver):
@@ -119,7 +122,7 @@ class StochasticSolver(Solver):
             # Leave in AdaGrad's sums one pass over the rows, so that later chunks still move them.
             earlier = fit.anchor.earlier[index].table.records[:, SUMS] if fit.anchor else FIRST_SUM
             n_rows = len(earlier) if fit.anchor else None
-            _discount(model, slice(n_rows), earlier, data.novelty / max(progress.n_epochs, 1))
+            _discount(model, slice(n_rows), earlier, data.novelty / max(loop.n_passes, 1))
         fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
         return Result(models, progress.history, progress.n_epochs)
 
@@ -150,11 +153,11 @@ class StochasticSolver(Solver):
         n_checks = min(summary.n_rows // constants.ROWS_PER_CHECK + 1, constants.MAX_CHECKS)
         return replace(stage, decay=constants.DENSE_DECAY, checks_per_epoch=n_checks)
 
-    def l2_steps(self, summary: Summary, factor_scale: float = 1.0) -> Steps:
+    def l2_steps(self, summary: Summary) -> Steps:
         norm = summary.squared_norm
         if self.optimiser == "sgd":
             return self.steps(summary, constants.SGD_RATE / norm, constants.SGD_RATE / norm)
-        factor_rate = factor_scale * min(constants.L2_FACTOR_RATE, 1 / norm)
+        factor_rate = min(constants.L2_FACTOR_RATE, 1 / norm)
         return self.steps(summary, constants.L2_LINEAR_RATE / norm**0.5, factor_rate)
 
 

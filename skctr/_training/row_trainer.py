@@ -8,8 +8,6 @@ from .._models.model import Model
 from .._threads import ThreadPool
 from .steps import Steps
 
-NO_SCORES = np.empty(0, np.float32)
-
 
 class RowTrainer:
     def __init__(
@@ -23,5 +21,5 @@ class RowTrainer:
         size, summed = self.model.rows_per_call(self.rows), 0.0
         for start in range(0, len(order), size):
             part, noise = order[start : start + size], steps.noise(self.rng)
-            summed += sweep(kernel, self.rows, part, noise, optimiser, self.targets, NO_SCORES)
+            summed += sweep(kernel, self.rows, part, noise, optimiser, self.targets)
         return summed

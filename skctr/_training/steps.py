@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from .. import _constants as constants
 from .._kernels.optimisers import Optimiser
 from .._kernels.posteriors import N_DRAWS, Noise
 from .._kernels.vectors import aligned_zeros, padded
@@ -16,12 +17,13 @@ def noise_seed(rng: np.random.Generator) -> int:
 
 
 class Sampler(NamedTuple):
-    """Makes the noise with which a kernel draws parameters from their posteriors."""
+    """Makes the kernels' view of the posteriors, with fresh draws."""
 
     n_factors: int
     temperature: float
     precisions: np.ndarray
     curvature_shares: np.ndarray
+    partner_variances: np.ndarray
 
     def __call__(self, rng: np.random.Generator) -> Noise:
         n_factors = max(self.n_factors, 1)
@@ -29,7 +31,10 @@ class Sampler(NamedTuple):
         draws = aligned_zeros(N_DRAWS + self.precisions.shape[1] // width, width)
         normal = rng.standard_normal((len(draws), n_factors), np.float32)
         draws[:, :n_factors] = (normal - normal.mean(axis=0)) * self.temperature**0.5
-        return Noise(draws, noise_seed(rng), self.precisions, self.curvature_shares)
+        penalty = np.float32(self.temperature * constants.VARIANCE_PENALTY)
+        smoothing = np.float32(self.temperature * constants.LOSS_SMOOTHING)
+        by_factor = self.precisions, self.curvature_shares, penalty * self.partner_variances
+        return Noise(draws, noise_seed(rng), *by_factor, penalty, smoothing)
 
 
 @dataclass(frozen=True)
