@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import io
 import json
 import os
@@ -99,7 +100,7 @@ def test_format_1_keeps_the_meaning_of_its_parameters():
 @pytest.mark.parametrize("name", CASES)
 def test_saving_between_chunks_changes_no_bit(name, path):
     case = CASES[name]
-    save(model := fitted(case), path)
+    save(model := copy.deepcopy(fitted_case(name)), path)
     loaded = load(path, mmap=len(name) % 2 == 0)
     assert repr(loaded) == repr(model) or name == "inferred"  # which shows a generator's address
     assert_array_equal(outputs(loaded, case.X), outputs(model, case.X))
@@ -111,13 +112,18 @@ def test_saving_between_chunks_changes_no_bit(name, path):
 @pytest.mark.parametrize("name", CASES)
 def test_a_file_for_serving_gives_the_same_outputs(name, path):
     save(model := fitted_case(name), path, training_state=False)
-    assert_array_equal(outputs(load(path), CASES[name].X), outputs(model, CASES[name].X))
+    loaded, X = load(path), CASES[name].X
+    assert_array_equal(outputs(loaded, X), outputs(model, X))
+    if name.endswith(("Classifier", "Regressor", "FMRanker")):
+        ours, theirs = explain(loaded, X), explain(model, X)
+        assert_allclose(ours.by_field, theirs.by_field, atol=1e-5)
+        assert_allclose(ours.score, scores(model, X), atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["FFMClassifier", "DeepFMClassifier"])
-def test_serving_files_are_smaller_and_shared(name, split_log, path):
-    X, y, _, _ = split_log
-    model = small(name, n_factors=16, max_iter=1).fit(X, y)
+def test_serving_files_are_smaller_and_shared(name, log, path):
+    X, y = log
+    model = small(name, n_factors=32, max_iter=1, encoder=FieldEncoder(min_count=1)).fit(X, y)
     save(model, path)
     size = path.stat().st_size
     save(model, path, training_state=False)

@@ -358,5 +358,9 @@ class Encoding:
         )
         require((vocabulary.fields < n_plain + len(crosses)).all(), "fields of features")
         require(((vocabulary.fields < n_plain) == (vocabulary.groups < n_plain)).all(), "crosses")
+        if kind == "frame":
+            require((vocabulary.fields == vocabulary.groups).all(), "fields of features")
+            for own in layout.fields:
+                require((vocabulary.groups[own.reserved_features()] == own.group).all(), "groups")
         settings = Settings.from_params(document["settings"])
         return cls(settings, n_columns, names, bool(document["named"]), layout, vocabulary, crosses)

@@ -114,7 +114,7 @@ class ParameterTable:
         return self.by_vector(matrix @ self.factors)
 
     def field_vectors(self, rows: Rows) -> np.ndarray:
-        """Return each field's `sum_i x_i v_i`, as (n_rows, n_fields, n_vectors, padded width)."""
+        """Return each field's `sum_i x_i v_i`, as (n_rows, n_fields, n_vectors, width)."""
         shape = rows.n_rows * self.n_fields, len(self.factors)
         places = _cells(rows, self.n_fields), rows.features
         vectors = self.by_padded_vector(
