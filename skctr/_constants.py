@@ -109,6 +109,7 @@ FFM_RANKER_FLOATS = 256
 
 # Models with dense terms.
 DENSE_RATES = {"adam": 3e-3, "adagrad": 1e-2}
+WEIGHT_DECAY = 500  # over the rows: without it the dense terms memorise a small table
 DENSE_DECAY = 0.8  # multiplies the learning rates at each stall
 BATCH_SIZES = 16, 256  # a sixteenth of the rows, within these bounds
 ROWS_PER_CHECK, MAX_CHECKS = 250_000, 8  # in an epoch, since a network can collapse within one

@@ -37,6 +37,25 @@ class DeepFMClassifier(_DeepFM, Classifier):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+
+    See Also
+    --------
+    FMClassifier : The same without the network.
+    DCNClassifier : Learned products of the embeddings in place of the FM.
+
+    References
+    ----------
+    Guo, Tang, Ye, Li and He, "DeepFM: A Factorization-Machine based Neural Network for CTR
+    Prediction", IJCAI 2017.
+
+    Examples
+    --------
+    >>> from skctr import DeepFMClassifier
+    >>> from skctr.datasets import make_click_log
+    >>> X, y = make_click_log(2000, random_state=0)
+    >>> model = DeepFMClassifier(max_iter=4, random_state=0).fit(X, y)
+    >>> model.predict_proba(X[:3]).shape
+    (3, 2)
     """
 
     def __init__(
@@ -87,6 +106,25 @@ class DeepFMRegressor(_DeepFM, Regressor):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+
+    See Also
+    --------
+    FMRegressor : The same without the network.
+    DCNRegressor : Learned products of the embeddings in place of the FM.
+
+    References
+    ----------
+    Guo, Tang, Ye, Li and He, "DeepFM: A Factorization-Machine based Neural Network for CTR
+    Prediction", IJCAI 2017.
+
+    Examples
+    --------
+    >>> from skctr import DeepFMRegressor
+    >>> from skctr.datasets import make_click_log
+    >>> X, y = make_click_log(2000, random_state=0)
+    >>> model = DeepFMRegressor(max_iter=4, random_state=0).fit(X, y)
+    >>> model.predict(X[:3]).shape
+    (3,)
     """
 
     def __init__(

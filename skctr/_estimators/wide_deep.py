@@ -69,6 +69,24 @@ class WideDeepClassifier(_WideDeep, Classifier):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+
+    See Also
+    --------
+    LRClassifier : The wide part alone.
+    DeepFMClassifier : An FM in place of the crosses.
+
+    References
+    ----------
+    Cheng et al., "Wide & Deep Learning for Recommender Systems", DLRS 2016.
+
+    Examples
+    --------
+    >>> from skctr import WideDeepClassifier
+    >>> from skctr.datasets import make_click_log
+    >>> X, y = make_click_log(2000, random_state=0)
+    >>> model = WideDeepClassifier(max_iter=4, random_state=0).fit(X, y)
+    >>> model.predict_proba(X[:3]).shape
+    (3, 2)
     """
 
     def __init__(
@@ -125,6 +143,24 @@ class WideDeepRegressor(_WideDeep, Regressor):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+
+    See Also
+    --------
+    LRRegressor : The wide part alone.
+    DeepFMRegressor : An FM in place of the crosses.
+
+    References
+    ----------
+    Cheng et al., "Wide & Deep Learning for Recommender Systems", DLRS 2016.
+
+    Examples
+    --------
+    >>> from skctr import WideDeepRegressor
+    >>> from skctr.datasets import make_click_log
+    >>> X, y = make_click_log(2000, random_state=0)
+    >>> model = WideDeepRegressor(max_iter=4, random_state=0).fit(X, y)
+    >>> model.predict(X[:3]).shape
+    (3,)
     """
 
     def __init__(

@@ -62,6 +62,7 @@ class Layers(NamedTuple):
 class DenseOptimiser(NamedTuple):
     rate: float
     adam: bool  # or else AdaGrad
+    decay: float = 0.0  # of the weights, apart from the gradient (Loshchilov and Hutter, 2019)
 
 
 NO_TAPE = Tape(NO_ROWS, NO_ROWS)
@@ -184,8 +185,11 @@ def update_layers(
     With no momentum and no forgetting, that is AdaGrad.
     """
     rate, momentum, memory, intake = float32(optimiser.rate), float32(0), float32(1), float32(1)
+    count = np.float64(step + 1)
+    # AdaGrad's steps shrink with the root of their number, so its decay must too.
+    decay = optimiser.rate * optimiser.decay / (1.0 if optimiser.adam else np.sqrt(count))
+    kept = float32(1 / (1 + decay))
     if optimiser.adam:
-        count = np.float64(step + 1)
         rate = float32(optimiser.rate * np.sqrt(1 - 0.999**count) / (1 - 0.9**count))
         momentum, memory, intake = float32(0.9), float32(0.999), float32(0.001)
     parameters, moments = layers.parameters, layers.moments
@@ -202,7 +206,8 @@ def update_layers(
             square = float32(1e-19) + memory * get(moments, 1, at) + intake * gradient * gradient
             put(moments, 0, at, mean)
             put(moments, 1, at, square)
-            store(parameters, at, load(parameters, at, LANES) - rate * mean / root(square))
+            moved = load(parameters, at, LANES) - rate * mean / root(square)
+            store(parameters, at, kept * moved if at < bias_at(layers, depth) else moved)
         _transpose(layers, depth, first, last)
 
 

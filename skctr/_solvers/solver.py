@@ -69,8 +69,9 @@ class Solver(ABC):
             return steps
         rate = own.learning_rate or constants.DENSE_RATES[own.optimiser]
         batch_size = own.batch_size or int(np.clip(summary.n_rows // 16, *constants.BATCH_SIZES))
+        decay = constants.WEIGHT_DECAY if self.alpha is None else 0.0
         embedding_rate = constants.EMBEDDING_RATE * factor_rate
-        dense = DenseSteps(batch_size, rate, embedding_rate, own.optimiser, own.dropout)
+        dense = DenseSteps(batch_size, rate, embedding_rate, own.optimiser, own.dropout, decay)
         return replace(steps, dense=dense)
 
 

@@ -47,8 +47,9 @@ class NetworkTrainer(RowTrainer):
         factor_rate = steps.factor_rate if has_pairs else dense.embedding_rate
         share = np.float32(dense.embedding_rate / factor_rate)
         embeddings = Embeddings(FM().kernel(model.table), model.pooling.wiring, has_pairs, share)
-        adam = dense.optimiser == "adam"
-        optimisers = steps.optimiser(factor_rate), DenseOptimiser(float(dense.rate), adam)
+        decay = float(dense.decay / max(model.table.n_rows, capacity))
+        dense_optimiser = DenseOptimiser(float(dense.rate), dense.optimiser == "adam", decay)
+        optimisers = steps.optimiser(factor_rate), dense_optimiser
 
         losses = np.zeros(n_batches)
         per_call = _CALL_LENGTH * model.rows_per_call(self.rows) // capacity + 1

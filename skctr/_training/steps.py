@@ -46,6 +46,7 @@ class DenseSteps:
     embedding_rate: float
     optimiser: str = "adam"
     dropout: float = 0.0
+    decay: float = 0.0  # of the weights, times the rows learned from
 
 
 @dataclass(frozen=True)
