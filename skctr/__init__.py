@@ -4,6 +4,7 @@ from . import datasets, export, inspection, io, metrics
 from ._encoding.encoder import FieldEncoder
 from ._encoding.words import WordHasher
 from ._estimators.ctr_boost import CTRBoostClassifier, CTRBoostRegressor
+from ._estimators.dcn import DCNClassifier, DCNRegressor
 from ._estimators.deepfm import DeepFMClassifier, DeepFMRegressor
 from ._estimators.dssm import DSSMRanker
 from ._estimators.ffm import FFMClassifier, FFMRegressor
@@ -18,6 +19,8 @@ from ._persistence.files import load, save
 __all__ = [
     "CTRBoostClassifier",
     "CTRBoostRegressor",
+    "DCNClassifier",
+    "DCNRegressor",
     "DSSMRanker",
     "DeepFMClassifier",
     "DeepFMRegressor",

@@ -132,6 +132,16 @@ def perceptron(term, values):
     return (values @ term["layers"][-1]["weights"] + term["layers"][-1]["bias"])[0]
 
 
+def cross_network(term, first):
+    *layers, last = term["layers"]
+    x = mapped = first
+    for count, layer in enumerate(layers, 1):
+        mapped = mapped @ layer["weights"] + layer["bias"]
+        if not term["low_rank"] or count % 2 == 0:
+            x = mapped = first * mapped + x
+    return (x @ last["weights"] + last["bias"])[0]
+
+
 def model_score(model, entries):
     table, pooling, k = (
         model["table"],
@@ -155,6 +165,7 @@ def model_score(model, entries):
         ),
         "fm": lambda _: sum(vector(i) @ vector(j) * x * y for (i, _, x), (j, _, y) in pairs),
         "ffm": lambda _: sum(vector(i, g) @ vector(j, f) * x * y for (i, f, x), (j, g, y) in pairs),
+        "cross_network": lambda term: cross_network(term, inputs),
         "mlp": lambda term: perceptron(term, inputs),
     }
     return (

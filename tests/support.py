@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss
 
 import skctr
 
-FAMILIES = ["LR", "FM", "FFM", "WideDeep", "DeepFM"]
+FAMILIES = ["LR", "FM", "FFM", "WideDeep", "DeepFM", "DCN"]
 CLASSIFIERS = [getattr(skctr, f"{family}Classifier") for family in FAMILIES]
 REGRESSORS = [getattr(skctr, f"{family}Regressor") for family in FAMILIES]
 RANKERS = [skctr.FMRanker, skctr.FFMRanker, skctr.DSSMRanker]

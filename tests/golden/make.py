@@ -94,6 +94,7 @@ def variants():
         "kinds": case("FMClassifier", MORE_ROWS, encoder=encoder),
         "wide": case("WideDeepClassifier", **wide),
         "padding": case("DeepFMRegressor", **long, hidden_layer_sizes=(5, 3), activation="tanh"),
+        "full rank": case("DCNRegressor", n_factors=3, n_cross_layers=2, cross_rank=None),
         "serving": case("DeepFMClassifier", ROWS, CLICKS, None, False),
         "towers": case(
             "DSSMRanker", ROWS[["tags", "ad"]], query="tags", residual=False, shared=False

@@ -6,12 +6,20 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skctr import DeepFMClassifier, DeepFMRegressor, WideDeepClassifier, WideDeepRegressor
+from skctr import (
+    DCNClassifier,
+    DCNRegressor,
+    DeepFMClassifier,
+    DeepFMRegressor,
+    WideDeepClassifier,
+    WideDeepRegressor,
+)
 from skctr._kernels.losses import SQUARED
 from skctr._kernels.optimisers import DECAYS
 from skctr._kernels.products import multiply
 from skctr._kernels.rows import UNWEIGHTED
 from skctr._kernels.sweep import Targets
+from skctr._models.cross_network import CrossNetwork
 from skctr._models.mlp import MLP, Pass
 from skctr._threads import ThreadPool
 from skctr._training import network_trainer
@@ -99,6 +107,37 @@ def test_mlp_gradients(activation, batch_norm, dropout):
     assert_term_gradients(random_mlp([6, 20, 5, 3], activation, batch_norm), 6, 3, dropout)
 
 
+def random_cross_network(width, n_layers, rank):
+    rng = np.random.default_rng(0)
+    network = CrossNetwork.create(width, n_layers, rank, rng)
+    for layer in network.stored_layers():
+        layer["weights"] /= 2
+        layer["bias"][:] = rng.normal(0, 0.3, len(layer["bias"]))
+    return network
+
+
+@pytest.mark.parametrize("n_layers", [1, 3])
+@pytest.mark.parametrize("rank", [None, 5])
+def test_cross_network(rank, n_layers):
+    network = random_cross_network(20, n_layers, rank)
+    *layers, last = network.stored_layers()
+    x = first = np.random.default_rng(1).normal(size=(11, 20))
+    for at in range(n_layers):
+        matrix, bias = layers[at]["weights"], layers[at]["bias"]
+        if rank:
+            down, up = layers[2 * at : 2 * at + 2]
+            matrix, bias = (
+                down["weights"] @ up["weights"],
+                down["bias"] @ up["weights"] + up["bias"],
+            )
+        x = first * (x @ matrix + bias) + x
+    outputs = network.predict(first)
+    assert_allclose(outputs, x @ last["weights"] + last["bias"], atol=1e-4)
+    shares = network.attribute(first[1:], first[:1])
+    assert_allclose(shares.sum(axis=1), (outputs[1:] - outputs[0])[:, 0], atol=1e-4)
+    assert_term_gradients(network, 20, 1)
+
+
 def test_dropout_keeps_the_mean():
     mlp = random_mlp([4, 32, 1])
     one_pass = Pass(mlp, 20_000, 0.3)
@@ -120,7 +159,7 @@ def test_adam_follows_its_formula():
     assert_array_equal(one_pass.layers.transposed, mlp.layout.transposed(mlp.parameters))
 
 
-@pytest.mark.parametrize("kind", [DeepFMRegressor, WideDeepRegressor])
+@pytest.mark.parametrize("kind", [DeepFMRegressor, WideDeepRegressor, DCNRegressor])
 def test_the_table_gets_the_whole_scores_gradient(kind, log):
     """One row with a list and binned numbers. DeepFM's table has two sources of gradient."""
     X, y = log
@@ -152,6 +191,7 @@ def many_processors(monkeypatch):
     [
         (DeepFMClassifier, {"dropout": 0.2, "early_stopping": True, "max_iter": 4}),
         (WideDeepClassifier, {"batch_norm": True}),
+        (DCNClassifier, {"solver": "adagrad"}),
     ],
 )
 def test_any_number_of_threads_gives_the_same_bits(kind, params, log):
