@@ -5,6 +5,7 @@
 
 # Reading columns.
 SIGNIFICANT = 3.0  # standard errors, for a bend in a quantity or for numbers to be ids
+TESTED_CLASSES = 8  # a number column is judged against each of this many of the largest classes
 SUGGESTIVE = 1.5  # enough to give a quantity ids beside its knots, as a prior prunes useless ids
 LINE_STD = 0.5  # of the values of a quantity's line, so that it weighs about as much as its knots
 LINE_RANGE = 5.0  # their range at most: the long tail of a skewed column would upset a network

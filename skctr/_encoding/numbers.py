@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtri, ndtr
 
 from .. import _constants as constants
 from .._kernels.keys import distinct
@@ -18,12 +19,25 @@ class Target(NamedTuple):
     values: np.ndarray
     signal: np.ndarray  # without its extremes, which would decide any test
     bounded: bool  # it holds classes, grades or rates, so no effect can go on without end
+    n_classes: int = 0  # if there are more than two. Each then has a value of its own, from 0 to 1
+
+    def contrasts(self) -> list[np.ndarray]:
+        """Return the signals to test a column against: with several classes, one for each."""
+        if not self.n_classes:
+            return [self.signal]
+        values = _class_values(np.arange(min(self.n_classes, constants.TESTED_CLASSES)))
+        return [np.where(np.isnan(self.values), np.nan, self.values == own) for own in values]
 
     def take(self, rows: np.ndarray | slice) -> "Target":
-        return Target(self.values[rows], self.signal[rows], self.bounded)
+        return Target(self.values[rows], self.signal[rows], self.bounded, self.n_classes)
 
     def hidden(self, n_rows: int) -> "Target":
         return Target(np.full(n_rows, np.nan), np.full(n_rows, np.nan), self.bounded)
+
+
+def _class_values(ranks: np.ndarray) -> np.ndarray:
+    """Spread classes, from the largest down, so that any two of the large ones are far apart."""
+    return ranks * (5**0.5 - 1) / 2 % 1
 
 
 def read_target(y: Any, n_rows: int, n_classes: int = 0, rows: Any = None) -> Target | None:
@@ -34,10 +48,14 @@ def read_target(y: Any, n_rows: int, n_classes: int = 0, rows: Any = None) -> Ta
         raise ValueError(f"X has {n_rows} rows, but y has {len(y)}.")
     rows = slice(None) if rows is None else rows
     y = y.reshape(n_rows, -1)[rows, 0]
+    values = np.full(n_rows, np.nan)
     if n_classes > 2 or y.dtype.kind not in "biuf":
         classes = pd.factorize(y, use_na_sentinel=False)[0]
-        y = classes == np.bincount(classes).argmax()
-    values = np.full(n_rows, np.nan)
+        ranks = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
+        if len(ranks) > 2:
+            values[rows] = _class_values(ranks)[classes]
+            return Target(values, values, True, len(ranks))
+        y = ranks[classes] == 0
     values[rows] = y = np.nan_to_num(y.astype(float))
     sample = y[spaced(len(y), 10_000)]
     low, high = np.quantile(sample, [0.01, 0.99])
@@ -99,7 +117,7 @@ def bins_differ(votes: np.ndarray, bins: np.ndarray) -> bool:
     squares = np.bincount(bins, votes**2)
     filled = squares > 0
     statistic = (np.bincount(bins, votes)[filled] ** 2 / squares[filled]).sum()
-    return bool(statistic > filled.sum() + constants.SIGNIFICANT * np.sqrt(2 * filled.sum()))
+    return bool(statistic > chdtri(filled.sum(), ndtr(-constants.SIGNIFICANT)))
 
 
 def _neighbours_agree(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> bool:
@@ -116,8 +134,14 @@ def _recur_soon(codes: np.ndarray, reach: int = 10) -> np.ndarray:
     return recur
 
 
-def choose_kind(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tuple[str, str]:
-    """Return "ids", "bins" or "both", and why. `signal` is the target, or NaN where hidden."""
+def choose_kind(numbers: np.ndarray, target: Target | None, n_bins: int) -> tuple[str, str]:
+    """Return "ids", "bins" or "both", and why: the richest reading that any contrast asks for."""
+    signals: list[Any] = target.contrasts() if target else [None]
+    readings = [_kind_for(numbers, signal, n_bins) for signal in signals]
+    return max(readings, key=lambda reading: ("bins", "ids", "both").index(reading[0]))
+
+
+def _kind_for(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tuple[str, str]:
     sample = numbers[spaced(len(numbers), SAMPLE)]
     whole = bool((sample == np.rint(sample)).all())
     if not whole and len(np.unique(sample)) > len(sample) / 2:

@@ -316,9 +316,9 @@ class Planner:
         if kind == "auto" and self.streaming and len(numbers) < SETTLED:
             kind, undecided, reason = "both", True, "numbers, in too small a first chunk to judge"
         elif kind == "auto":
-            signal = None if self.target is None else self.target.signal[present]
+            target = self.target and self.target.take(present)
             kind, reason = choose_kind(
-                numbers, signal, self.settings.n_bins or default_bins(len(present))
+                numbers, target, self.settings.n_bins or default_bins(len(present))
             )
         if kind == "ids":
             return replace(
