@@ -9,6 +9,7 @@ theme: readthedocs
 nav:
   - Getting started: index.md
   - Choosing a model: models.md
+  - The most accurate model: boosting.md
   - How columns are read: columns.md
   - Tuning: tuning.md
   - Features for competitions: features.md

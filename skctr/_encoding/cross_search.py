@@ -19,6 +19,7 @@ N_EXPLORED = 300  # candidates of three columns, and of four, that are tried bef
 # larger crosses are more numerous and one of them gains by chance.
 MEMBER_COST, LEAST_MERIT = 1.5, 3.0
 STALE_SLACK = 0.8  # a candidate wins with this share of the merit that another had earlier
+N_EXTENSIONS = 4  # of a cross, that stay candidates
 N_REWEIGHED = 4  # at a time
 
 Members = tuple[int, ...]
@@ -94,6 +95,7 @@ class CrossSearch:
         counts: bool = False,
     ) -> None:
         self.columns = threads.run([partial(dense_codes, keys) for keys in columns])
+        self._sizes = [int(codes.max()) + 1 for codes in self.columns]
         self.families, self.labels, self.threads = list(families), labels, threads
         self.counts, self.counted = counts, list[Members]()
         self.merits: dict[Members, float] = {}  # of every cross, when it was first weighed
@@ -119,8 +121,8 @@ class CrossSearch:
     def _codes(self, members: Members) -> np.ndarray:
         codes = self.columns[members[0]] if members else np.zeros_like(self.columns[0])
         for member in members[1:]:
-            column = self.columns[member]
-            codes = dense_codes(codes * np.int64(column.max() + 1) + column)
+            keys = codes * np.int64(self._sizes[member]) + self.columns[member]
+            codes = keys.astype(np.uint32) if keys.max() < len(keys) else dense_codes(keys)
         return codes
 
     def _weigh(self, parent: Members, children: Sequence[int]) -> list[_Candidate]:
@@ -130,7 +132,7 @@ class CrossSearch:
         pools = np.zeros((2, kernels.N_POOLS, 4))
         for child in children:
             members, codes = tuple(sorted((*parent, child))), self.columns[child]
-            sums = np.zeros((codes.max() + 1, 8), np.float32)
+            sums = np.zeros((self._sizes[child], 8), np.float32)
             both = kernels.weigh_cross(
                 *rows, codes, sums, np.empty(len(sums) + 1, np.uint32), pools
             )
@@ -156,10 +158,14 @@ class CrossSearch:
                     new.append(child)
             parts = (new[first::n_parts] for first in range(min(n_parts, len(new))))
             tasks += [partial(self._weigh, parent, part) for part in parts]
-        for found in self.threads.run(tasks):
-            for candidate in found:
-                members = candidate.cross.members
-                self.merits[members] = max(self.merits[members], -candidate.demerit)
+        by_parent: dict[Members, list[_Candidate]] = {}
+        for task, found in zip(tasks, self.threads.run(tasks), strict=True):
+            by_parent.setdefault(task.args[0], []).extend(found)
+        for parent, found in by_parent.items():
+            for demerit, (members, *_), *_ in found:
+                self.merits[members] = max(self.merits[members], -demerit)
+            # A cross's extensions mostly repeat its own gain, and each would be weighed again.
+            for candidate in sorted(found)[: N_EXTENSIONS if len(parent) > 1 else None]:
                 self._push(candidate)
         return bool(tasks)
 
@@ -186,8 +192,8 @@ class CrossSearch:
         return proposals
 
     def _reweigh(self, stale: _Candidate) -> _Candidate:
-        members = stale.cross.members
-        return self._weigh(members[:-1], members[-1:])[stale.counted]
+        *parent, child = sorted(stale.cross.members, key=self._sizes.__getitem__)
+        return self._weigh(tuple(parent), [child])[stale.counted]
 
     def _next_winner(self) -> _Candidate | None:
         """A winner takes from the others' gains, so those are weighed again as they near the top."""
@@ -207,6 +213,7 @@ class CrossSearch:
         codes = self._codes(members)
         self.columns.append(dense_codes(kernels.count_classes(np.bincount(codes) - 1)[codes]))
         self.families.append(max(self.families) + 1)
+        self._sizes.append(int(self.columns[-1].max()) + 1)
         self.counted.append(members)
         return len(self.columns) - 1
 
