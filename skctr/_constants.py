@@ -124,6 +124,8 @@ INPUT_GAIN = 4  # on the first layers' first weights: embeddings are far below t
 OUTPUT_GAIN = 0.1  # on the last layers', beside an FM whose score is good already
 
 # CTRBoost's later stages.
+# A fold's first stage trains until the whole one was within this share of its best loss,
+FOLD_SLACK, FOLD_EPOCHS = 0.01, 6  # and for at least this many epochs
 FOLDS_PER_PART = 2  # for target means: with more, a cell's means tell its folds' labels apart
 STOPPING_ROWS, MAX_TRIALS = 15_000, 3  # parts are set aside in turn until so many rows were
 STAGE_STANDARD_ERRORS = 0.5, 2.5  # that a stage must gain there; more if the first found nothing
@@ -137,7 +139,6 @@ RELEARNED_SHARE = 0.65, 0.25  # of the score: at most a, and b * sqrt(noise / si
 TREE_SHARES = 0.9, 0.55  # of what the trees change, that may be kept: a blend with the score before
 TREE_RATES = 0.03, 0.15  # the least and the most. More rows can take longer steps:
 TREE_RATE_GROWTH = 20_000, 0.35  # the least, times (n_rows / a)^b
-FE,FH=6,0
 TRIAL_STRIDE = 2  # the trees that only find when to stop take steps this many times as long
 MORE_TREES = 1.2  # the final fit has more rows and shorter steps, so it overfits later
 LEAF_PENALTY = 5.0  # L2, on the summed loss

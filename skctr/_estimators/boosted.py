@@ -1,5 +1,6 @@
 """What CTRBoost's classifier and regressor share: a first stage, and corrections of its scores."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -23,7 +24,6 @@ from .._boosting.rare import FullVocabulary
 from .._boosting.trees import MOST_DEPTH, TreeSettings
 from .._data.dataset import MemoryDataset
 from .._documents import Document
-from .._encoding.encoding import Encoding
 from .._graph import Graph, concatenate
 from .._kernels.rows import Rows, join
 from .._solvers.progress import Monitor
@@ -217,13 +217,17 @@ def _refit(
     scored: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    encoding: Encoding = state.encoding
-    held = rng.random(len(train)) < 0.1 * constants.FH
-    data = MemoryDataset(sample.take(train), encoding.space, state.target.loss, held)
-    models = spec.new_models(encoding, len(state.models), rng)
-    models = (
-        replace(spec.solver, n_threads=1, max_epochs=constants.FE or spec.solver.max_epochs)
-        .fit(models, data, Monitor(), rng)
-        .models
-    )
+    """Fit the first stage afresh on the `train` rows, and return its scores of the `scored` ones."""
+    first, solver, held = state.models[0], replace(spec.solver, n_threads=1), None
+    if np.isfinite(state.history["validation_loss"]).any():
+        # The last epochs gain so little that the later stages cannot tell they are missing.
+        losses = np.array(state.history["validation_loss"])
+        near = losses <= np.nanmin(losses) + constants.FOLD_SLACK * abs(np.nanmin(losses))
+        n_epochs = max(math.ceil(state.history["epoch"][near.argmax()]), constants.FOLD_EPOCHS)
+        solver = replace(solver, max_epochs=min(n_epochs, solver.max_epochs or n_epochs))
+        if first.dense_terms or not (first.priors and first.priors.temperature):  # it can overfit
+            held = rng.random(len(train)) < spec.hold_out.fraction
+    data = MemoryDataset(sample.take(train), state.encoding.space, state.target.loss, held)
+    models = spec.new_models(state.encoding, len(state.models), rng)
+    models = solver.fit(models, data, Monitor(), rng).models
     return np.array([own.calibrated(own.raw_scores(sample.rows, 1, scored)) for own in models])
