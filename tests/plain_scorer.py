@@ -173,12 +173,51 @@ def model_score(model, entries):
     )
 
 
+def salt_of(feature):
+    bits = int(feature) + 1
+    for _ in range(2):
+        bits = (bits ^ bits >> 16) * 0x45D9F3B % 2**32
+    return bits ^ bits >> 16
+
+
+def correction_of(correction, views, entries, score):
+    slots, trees = views["slots"], correction["trees"]
+    ids, numbers = [0] * (slots[:, 0].max() + 1), np.zeros(slots[:, 1].max() + 1, np.float32)
+    for feature, _, x in entries:
+        if slots[feature, 0] >= 0 and x:
+            ids[slots[feature, 0]] = (ids[slots[feature, 0]] + salt_of(feature)) % 2**32
+        if slots[feature, 1] >= 0:
+            numbers[slots[feature, 1]] += np.float32(x) * views["coefficients"][feature]
+    values = ids + (numbers[views["binned_numbers"], None] > views["edges"]).sum(axis=1).tolist()
+    found = np.zeros((len(correction["members"]), 3))
+    for cross, members in enumerate(correction["members"]):
+        terms = zip(members, (1, 536870909, 402653189, 317811011), strict=True)
+        key = sum(values[view] * multiplier for view, multiplier in terms if view >= 0)
+        for cell in range(*correction["cell_starts"][cross : cross + 2]):
+            if correction["cell_keys"][cell] == key:
+                found[cross] = *correction["statistics"][cell], correction["effects"][cell]
+        values.append(int(found[cross, 0]))
+    crossed, centre = score + found[:, 2].sum(), correction["centre"]
+    inputs = np.array([score, crossed, crossed, *found.flat, *numbers], np.float32)
+    leaves = (inputs[trees["inputs"]] > trees["thresholds"]) @ 2 ** np.arange(
+        trees["inputs"].shape[1]
+    )
+    by_tree = trees["values"][np.arange(len(leaves)), leaves]
+    return centre + correction["shrinkage"] * (crossed - centre) - score + by_tree.sum()
+
+
 def predict(estimator, row):
     """Return a classifier's probabilities or a regressor's prediction, for a dict of cells."""
+    later = estimator["state"].get("later_stages")
+    estimator = estimator["state"]["first_stage"] if later else estimator
     state = estimator["state"]
     encoder, target, loss = state["encoder"]["state"], state["target"], state["target"]["loss"]
-    entries = encode(encoder, [row[name] for name in encoder["column_names"]])
+    entries = encode(encoder, cells := [row[name] for name in encoder["column_names"]])
     scores = np.array([model_score(model, entries) for model in state["models"]])
+    for at, correction in enumerate(later["corrections"] if later else ()):
+        entries = encode((later["encoding"] or encoder) | {"crosses": []}, cells)
+        others = np.logaddexp.reduce(np.delete(scores, at)) if len(scores) > 1 else 0
+        scores[at] += correction_of(correction, later["views"], entries, scores[at] - others)
     if target["class_factors"]:
         logs = np.log(target["class_factors"])
         scores += logs[1] - logs[0] if len(logs) == 2 else logs - logs.mean()

@@ -63,6 +63,11 @@ def test_every_public_class_has_a_case():
     assert classes <= CASES.keys()
 
 
+def test_the_boosted_case_has_every_stage():
+    assert fitted_case("boosted").crosses_
+    assert fitted_case("boosted").n_trees_
+
+
 @pytest.mark.parametrize("file", GOLDEN, ids=lambda file: f"{file.parent.name}-{file.stem}")
 def test_released_files_open_with_the_same_scores_and_train_on(file, path):
     model, case = load(file), case_of(file)
@@ -114,7 +119,7 @@ def test_a_file_for_serving_gives_the_same_outputs(name, path):
     save(model := fitted_case(name), path, training_state=False)
     loaded, X = load(path), CASES[name].X
     assert_array_equal(outputs(loaded, X), outputs(model, X))
-    if name.endswith(("Classifier", "Regressor", "FMRanker")):
+    if name.endswith(("Classifier", "Regressor", "FMRanker", "boosted")):
         ours, theirs = explain(loaded, X), explain(model, X)
         assert_allclose(ours.by_field, theirs.by_field, atol=1e-5)
         assert_allclose(ours.score, scores(model, X), atol=1e-4)
@@ -155,6 +160,13 @@ def test_the_manual_is_enough_to_write_a_scorer(name, params, n_classes, path):
     stored, rows = plain_scorer.read_file(path), new.astype(object).where(new.notna(), None)
     got = [plain_scorer.predict(stored, row) for row in rows.to_dict("records")]
     assert_allclose(got, getattr(model, "predict_proba", model.predict)(new), atol=2e-5)
+
+
+def test_the_manual_describes_the_later_stages(path):
+    save(model := fitted_case("boosted"), path)
+    stored, rows = plain_scorer.read_file(path), CASES["boosted"].X[:40]
+    got = [plain_scorer.predict(stored, row) for row in rows.to_dict("records")]
+    assert_allclose(got, model.predict_proba(rows), atol=2e-5)
 
 
 @pytest.mark.parametrize("generator", ["MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"])

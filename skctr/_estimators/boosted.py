@@ -33,7 +33,7 @@ from .._validation import NONE, Rule, integer, require
 from .arguments import read_labels
 from .base import Estimator
 from .boosted_state import BoostedScore, BoostedState, corrected_scores
-from .score import Score
+from .score import Score, summarised
 from .specification import Specification, split_offsets
 from .state import SupervisedState
 from .supervised import Supervised, request_offsets, specification_of
@@ -169,7 +169,10 @@ class Boosted(Estimator):
         )
 
     def __skctr_save__(self, training_state: bool) -> Document | None:
-        return self._state.to_document() if self.__sklearn_is_fitted__() else None
+        if (state := vars(self).get("state_")) is not None and not training_state:
+            scores = self.__skctr_scores__()
+            state = replace(state, background=summarised(scores[0].background, scores))
+        return state and state.to_document()
 
     def __skctr_load__(self, state: Document) -> None:
         super().__skctr_load__(state)
@@ -177,8 +180,9 @@ class Boosted(Estimator):
 
     def __skctr_scores__(self) -> list[Score]:
         first, later = self._state.first, self._state.later
-        own = {"first": first.state_, "later": later}
-        return [BoostedScore(**vars(score), **own) for score in first.__skctr_scores__()]
+        background = self._state.background or first.state_.background
+        own = {"first": first.state_, "later": later, "background": background}
+        return [BoostedScore(**vars(score) | own) for score in first.__skctr_scores__()]
 
     def __skctr_graph__(self, graph: Graph) -> None:
         first, later = self._state.first, self._state.later

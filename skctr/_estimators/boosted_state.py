@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._boosting.ensemble import Ensemble
+from .._data.background import Background
 from .._documents import Document
 from .._kernels.rows import Rows, join, keep_entries
 from .._validation import require
@@ -21,6 +22,7 @@ class BoostedState:
     first: Supervised  # fitted
     later: Ensemble
     validation_losses: dict[str, float]
+    background: Background | None = None  # its own, once the first stage has only a summary
 
     def __getattr__(self, name: str) -> Any:
         if name in _OF_FIRST_STAGE:
@@ -32,6 +34,7 @@ class BoostedState:
             "first_stage": self.first,
             "later_stages": self.later.to_document(),
             "validation_losses": self.validation_losses,
+            "background": self.background and self.background.to_document(),
         }
 
     @classmethod
@@ -39,7 +42,9 @@ class BoostedState:
         first, later = document["first_stage"], document["later_stages"]
         require(isinstance(first, Supervised) and first.__sklearn_is_fitted__(), "first stage")
         later = Ensemble.from_document(later, first.state_.encoding, len(first.state_.models))
-        return cls(first, later, dict(document["validation_losses"]))
+        background, fields = document["background"], first.state_.encoding.space.fields
+        background = background and Background.from_document(background, fields)
+        return cls(first, later, dict(document["validation_losses"]), background)
 
 
 def corrected_scores(

@@ -45,6 +45,15 @@ ALL_ROWS = MORE_ROWS.assign(
 MATRIX = sparse.csr_matrix(
     np.outer(AT + 3, np.arange(1, 13)) % 13 // 9 * (1 + AT % 4 * 25)[:, None]
 )
+# Pairs of columns do not explain these clicks, so that CTRBoost keeps crosses and trees.
+LONG = np.arange(1500) * 7919 % 1499
+LONG_ROWS = pd.DataFrame({"site": LONG % 4, "ad": LONG // 4 % 4, "slot": LONG // 16 % 3}).astype(
+    str
+)
+LONG_ROWS = LONG_ROWS.assign(price=LONG * 0.37 % 5, user=[f"u{at // 1.2}" for at in LONG])
+LONG_ROWS = LONG_ROWS.assign(age=LONG * 0.731 % 7, size=LONG * 1.913 % 3)
+BIG = (LONG_ROWS["price"] > 2) ^ (LONG_ROWS["age"] > 2) & (LONG_ROWS["size"] > 1)
+LONG_CLICKS = np.where(LONG % 4 < 2, (LONG + LONG // 4 + LONG // 16 % 3) % 2, BIG)
 MORE_KINDS = {"title": "text", "position": "both", "age": "raw"}
 ALL_KINDS = MORE_KINDS | {"genres": "list", "picture": "vector"}
 CROSSES = [("user", "tags"), ("price", "time")]
@@ -119,6 +128,14 @@ def cases(version):
         models
         | variants()
         | {
+            "boosted": case(
+                "CTRBoostClassifier",
+                LONG_ROWS,
+                LONG_CLICKS,
+                max_crosses=2,
+                max_trees=30,
+                learning_rate=0.3,
+            ),
             "poisson": case("FMRegressor", ROWS, AT % 4, loss="poisson", offset="price"),
             "rates": case("FMRegressor", ROWS, AT % 4 / 3, 3 + 3 * (AT % 5), loss="log_loss"),
             "StatisticsEncoder": case("StatisticsEncoder"),
