@@ -73,40 +73,40 @@ SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
 # Streams.
 STREAM_STD, STREAM_TEMPERATURE, STREAM_RATE, STREAM_FACTORS = 0.2, 0.3, 0.6, False
 
-# Rankers.
-SHOWN_MISSES = 0.3
-LONGEST_LIST = 256
-LONGEST_COMPARED = 32
-COMPARED_PAIRS = 512
-CATALOGUE_DOCUMENTS, CATALOGUE_ENTRIES = 2**15, 2**20
-MIN_NEGATIVES = 256
-MIN_HELD_PAIRS = 100
-MAX_HELD_PAIRS = 20_000
-MAX_HELD_QUERIES = 2000
-VALIDATION_DEPTH = 100
-PENALTY_POWER = 0.75
-PENALTY_SHARE = 0.55
-PENALTY_NORM = 0.0
-LINEAR_PENALTY = 1.0
-LINEAR_NORM = 0.0
-RANKING_STD = 0.3
-RANKING_RATE = 0.3
-RATE_NORM = 0.75
-LINEAR_BOOST = 1.5
-MATCHING_RATE = 0.02
-TOWER_RATE = 1e-3
-RANKING_BATCH, MATCHING_BATCH = 256, 256
-MIN_RANKING_STEPS = 16
-RANKING_WARM_UP = 4
-RANKING_DECAY = 0.5
-RANKING_AVERAGES = True
-EPOCHS_A_REFIT = 5
-REFIT_DECAY = 0.5
-ID_DROPOUT = 0.1
-VECTOR_SCALE = 1.0
-GAMMA = 20.0
-MATCHING_ANCHOR = 0.0
-FFM_RANKER_FLOATS = 256
+# Rankers: what a log teaches.
+SHOWN_MISSES = 0.3  # with this share of rows at y <= 0, a log is wholly one of shown lists
+CONSUMED_FLOOR = 0.25  # of a click, that even the least liked of the consumed documents is worth
+LONGEST_LIST = 256  # pairs that share a row of logits; a query with more gets several steps
+LONGEST_COMPARED = 32  # where a list's pairs are compared with each other
+ACROSS_QUERIES = 16  # weighs lists that mix queries, whose pairs have no other miss to learn from
+SAMPLED_NEGATIVES = 16  # for each click, under a loss on pairs
+MIN_NEGATIVES = 256  # a batch with fewer pairs is topped up from the catalogue
+CATALOGUE_DOCUMENTS, CATALOGUE_ENTRIES = 2**15, 2**20  # kept for streams, which each chunk copies
+MIN_HELD_PAIRS, MAX_HELD_PAIRS = 100, 20_000  # fewer than the least would stop a fit by chance
+MAX_HELD_QUERIES, MAX_HELD_DOCUMENTS = 2000, 15_000  # a check scores each with each
+VALIDATION_DEPTH = 100  # NDCG over this many ranks is steadier than over ten
+
+# Rankers: penalties and steps. `m` is the mean of the two sides' squared norms.
+PENALTY_POWER = 0.75  # of a feature's count
+PENALTY_SHARE = 0.55  # of the noise's largest singular value, below which real tastes lie too
+ATTRIBUTE_PENALTY = 2.0, 4.0  # times that for all but a side's id: in lists, and in the catalogue
+RANKING_STD = 0.3  # the norm of a side's first vector
+RANKING_RATE, RANKING_LINEAR_RATE = 0.3, 0.45  # over m / FEW_FIELDS, where that is above 1
+FEW_FIELDS = 4
+MATCHING_RATE = 0.02  # texts and vectors match from the start, which long steps would undo
+VECTOR_SCALE = 1.0  # of the first projection of pretrained vectors
+TOWER_RATE = 1e-3  # Adam's, for DSSM's layers
+GAMMA = 20.0  # a cosine times this spans the logits of a large catalogue
+RANKING_BATCH, COMPARED_PAIRS = 256, 512  # lists in a batch; or its pairs, with no catalogue
+MIN_RANKING_STEPS = 16  # in an epoch
+RANKING_WARM_UP = 4  # epochs in which small factors grow, and only popularity shows
+RANKING_DECAY = 0.5  # multiplies the rates at a stall, and after each epoch on all the pairs
+EPOCHS_PER_REFIT = 5  # of those that validated, for each one on all the pairs
+FOLD_IN_PASSES = 3  # over a chunk's new queries, before the pass over all of it
+FFM_RANKER_FLOATS = 256  # in all of a feature's vectors
+ATTRIBUTE_RIDGE, ATTRIBUTE_STEPS = 10.0, 15  # of the first regression of ids on their attributes
+ATTRIBUTE_ENTRIES = 10**6  # the most that it is fitted on
+ATTRIBUTE_CHANGES = 0.05  # a column that differs in more of an id's rows is context
 
 # Models with dense terms.
 DENSE_RATES = {"adam": 3e-3, "adagrad": 1e-2}

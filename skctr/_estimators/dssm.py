@@ -15,7 +15,8 @@ from .._models.model import Model
 from .._models.pooling import Pooling
 from .._models.term import Term
 from .._ranking.pairs import QUERY
-from .._ranking.solver import RankingSolver, matches_content
+from .._ranking.solver import RankingSolver
+from .._ranking.task import matches_content
 from .._validation import AUTO, BOOLEAN, POSITIVE, Rule
 from .docstrings import RANKER_PARAMETERS, documented
 from .ranker import Ranker
@@ -27,7 +28,8 @@ _PARAMETERS = RANKER_PARAMETERS | {
     "text": ("list", "Exactly these columns are text. By default, string columns that hold words."),
     "n_factors": (
         'int or "auto"',
-        'Width of the embeddings, the first layer. "auto" is 512 with text and 64 without.',
+        'Width of the embeddings, the first layer. "auto" is 512 where both sides have text or '
+        "both have vectors, and otherwise 64.",
     ),
     "hidden_layer_sizes": ("tuple of int", "The layers above the embeddings."),
     "residual": (
@@ -38,17 +40,20 @@ _PARAMETERS = RANKER_PARAMETERS | {
     "shared": ("bool", "Use one tower, and so one table of n-grams, for both sides."),
     "gamma": (
         'float or "auto"',
-        'Multiplies the cosines in the softmax. "auto" is 20 with text and 5 without.',
+        'Multiplies the cosines in the softmax. "auto" is 20.',
     ),
     "n_negatives": (
         "int",
-        "Documents drawn at random for each click. None uses the whole batch's.",
+        "Documents drawn at random for each click. None is a softmax over the whole catalogue.",
     ),
     "learning_rate": (
         'float or "auto"',
         "Of the embeddings, which AdaGrad trains. It falls at each stall.",
     ),
-    "n_jobs": ("int", "Threads, of which training uses two. They do not change the result."),
+    "batch_size": (
+        'int or "auto"',
+        'Queries in a mini-batch, each with its clicks. "auto" is 256, or less on few queries.',
+    ),
 }
 
 
@@ -124,7 +129,7 @@ class DSSMRanker(Ranker):
             terms: list[Term] = [Linear(), *self._layers(n_factors, pooling, rng)]
             shape = space.fields, space.n_fields, n_factors
             towers.append(Model.zeros(terms, *shape, pooling, n_towers))
-        anchor = constants.MATCHING_ANCHOR if matches else 1.0
+        anchor = 0.0 if matches else 1.0
         residual = bool(self.residual) or not len(self.hidden_layer_sizes)
         return {"models": towers, "residual": residual, "anchor": anchor}
 

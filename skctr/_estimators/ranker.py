@@ -7,19 +7,18 @@ import numpy as np
 from sklearn.utils import Tags
 
 from .. import _constants as constants
-from .._data.background import MAX_ROWS
 from .._data.log import Log
 from .._data.split import HoldOut, oldest_first
-from .._encoding.encoder import fitted_encoder
+from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
-from .._encoding.numbers import spaced
 from .._encoding.table import Table, locate, read
 from .._models.growth import grow
 from .._ranking.catalogue import Catalogue, KnownPairs
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs, encode_pairs
 from .._ranking.reading import plan_encoding
 from .._ranking.sides import choose_sides
-from .._ranking.solver import CONTENT_KINDS, RankingSolver, Task, restart_text
+from .._ranking.solver import RankingSolver
+from .._ranking.task import CONTENT_KINDS, Task
 from .._ranking.validation import Validation, choose_held
 from .._validation import NONE, Rule, integer
 from .monitoring import reporting
@@ -38,6 +37,11 @@ class Ranker(Retriever):
     query: Any
     document: Any
     n_negatives: int | None
+
+    def _new_encoder(self) -> FieldEncoder:
+        # Were rare documents pooled as unknown, every new one would be taken for a rare one.
+        encoder = super()._new_encoder()
+        return encoder.set_params(min_count=1) if self.encoder is None else encoder
 
     def _start(self, encoding: Encoding, sides: list[list[int]], rng: np.random.Generator) -> dict:
         """Return the `models` of a new state, and whatever else this kind of ranker sets."""
@@ -86,8 +90,8 @@ class Ranker(Retriever):
             raise ValueError("y_val and qid_val need X_val.")
         state = self._warm_state()
         rng, seed = self._generator(state)
-        state, log, pairs = self._encode(X, y, sample_weight, qid, state, False, rng)
-        task, held, validation = self._task(state, pairs, rng), np.zeros(0, bool), None
+        state, log, pairs, task = self._encode(X, y, sample_weight, qid, state, False, rng)
+        held, validation = np.zeros(0, bool), None
         if X_val is not None:
             validation = state.pairs(self._read(state, X_val, y_val, None, qid_val, "qid_val"))
             if validation.grades is not None and not np.ptp(np.append(validation.grades, 0)):
@@ -105,7 +109,7 @@ class Ranker(Retriever):
         state.models, state.history, state.n_epochs = self._solver(state).fit(
             task, pairs, held, validation, monitor
         )
-        state.catalogue = Catalogue.of(pairs, state.catalogue).sampled(rng)
+        _finish(state, task, pairs)
         state.known = KnownPairs.of(pairs) if pairs.grades is None or task.consumed else None
         state.seed = seed
         return self._store(state)
@@ -121,29 +125,18 @@ class Ranker(Retriever):
         with self._lock.writing():
             state = self._state_to_train()
             rng, seed = self._generator(state)
-            state, _, pairs = self._encode(X, y, sample_weight, qid, state, True, rng)
+            state, _, pairs, task = self._encode(X, y, sample_weight, qid, state, True, rng)
             if self.half_life is not None:
                 state.forget(0.5 ** (len(pairs.queries) / self.half_life))
-            task, train_loss, loss_before = self._task(state, pairs, rng), np.nan, np.nan
+            train_loss = loss_before = np.nan
+            task.start_content()
             if pairs.grades is None or np.ptp(pairs.grades):
                 loss_before = Validation(task.towers, pairs, task.consumed, None)(state.models).loss
                 train_loss = self._solver(state).update(task, pairs)
-            state.catalogue = Catalogue.of(pairs, state.catalogue).sampled(rng)
+            _finish(state, task, pairs)
             state.record_chunk(train_loss, loss_before)
             state.seed, self.state_ = seed, state
         return self
-
-    def _task(self, state: RankerState, pairs: Pairs, rng: np.random.Generator) -> Task:
-        """Take note of the pairs, and return what the solver needs to know about them."""
-        novelty, state.seen = state.seen.observe(pairs.as_log(), rng)
-        if state.models[0].row_term.has_pairs:  # a cosine is not explained
-            some = pairs.take(spaced(len(pairs.queries), 4 * MAX_ROWS))
-            weights = some.weights * (len(pairs.queries) / len(some.queries))
-            state.background = state.background.observe(some.joined(), weights)
-        state.feedback = state.feedback.observe(pairs, state.catalogue)
-        towers, consumed = state.towers(self._n_threads), state.feedback.consumed(pairs)
-        space = state.encoding.space
-        return Task(state.models, towers, space, consumed, state.catalogue, novelty, rng)
 
     def _encode(
         self,
@@ -154,7 +147,7 @@ class Ranker(Retriever):
         state: RankerState | None,
         streaming: bool,
         rng: np.random.Generator,
-    ) -> tuple[RankerState, Log, Pairs]:
+    ) -> tuple[RankerState, Log, Pairs, Task]:
         """Check the pairs, admit their values, and give those parameters."""
         if state:
             sides, log = state.sides, self._read(state, X, y, sample_weight, qid)
@@ -179,7 +172,6 @@ class Ranker(Retriever):
             pairs = encode_pairs(encoding, sides, log).as_evidence()
             for model in state.models if state else ():
                 grow(model, encoding.space, admitted)
-                restart_text(model, encoding.space, admitted)
         state = state or RankerState(
             encoder=fitted_encoder(self._new_encoder(), encoding),
             n_columns=X.shape[1],
@@ -189,7 +181,11 @@ class Ranker(Retriever):
             columns=columns,
             **self._start(encoding, sides, rng),
         )
-        return state, log, pairs
+        admitted = admitted if state.n_epochs else np.arange(encoding.space.n_features)
+        novelty = state.observe(log, pairs, rng)
+        towers, consumed = state.towers(self._n_threads), state.feedback.consumed(pairs)
+        about = encoding.space, consumed, state.catalogue, novelty, admitted
+        return state, log, pairs, Task(state.models, towers, *about, rng)
 
     def _choose_columns(self, X: Any, has_qid: bool) -> tuple[list[list[int]], list[int]]:
         """Return the `sides` and `columns` of a new state."""
@@ -225,3 +221,9 @@ class Ranker(Retriever):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = False
         return tags
+
+
+def _finish(state: RankerState, task: Task, pairs: Pairs) -> None:
+    catalogue = Catalogue.of(pairs, state.catalogue)
+    task.finish(state.models, pairs, catalogue)
+    state.catalogue = catalogue.sampled(task.rng)

@@ -5,12 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._data.background import MAX_ROWS
 from .._data.log import Log
 from .._data.novelty import SeenRows
 from .._documents import Document
+from .._encoding.numbers import spaced
 from .._encoding.table import Table, read
 from .._kernels.rows import Rows
 from .._ranking.catalogue import Catalogue, KnownPairs
+from .._ranking.explanation import rows_by_field
 from .._ranking.feedback import Feedback
 from .._ranking.pairs import Pairs, encode_pairs
 from .._ranking.sides import side_table
@@ -54,6 +57,19 @@ class RankerState(FittedState):
 
     def pairs(self, log: Log) -> Pairs:
         return encode_pairs(self.encoding, self.sides, log)
+
+    def observe(self, log: Log, pairs: Pairs, rng: np.random.Generator) -> float:
+        """Take note of the pairs of a log, and return the share of them that are new."""
+        novelty, self.seen = self.seen.observe(pairs.as_log(), rng)
+        self.feedback = self.feedback.observe(pairs, self.catalogue)
+        some = pairs.take(spaced(len(pairs.queries), 2 * MAX_ROWS))
+        if self.models[0].row_term.has_pairs:
+            rows = some.joined()
+        else:
+            rows = rows_by_field(self.encoding, self.sides, log.X[some.sources])
+        weights = some.weights * (len(pairs.queries) / len(some.queries))
+        self.background = self.background.observe(rows, weights)
+        return novelty
 
     def side_rows(self, side: int, given: Any, owner: str) -> Rows:
         """Encode queries or documents that are given alone."""
@@ -121,7 +137,7 @@ class RankerState(FittedState):
         for model in self.models:
             pooling, terms, table = model.pooling, model.dense_terms, model.table
             require(pooling and len(pooling.live) == table.factors.shape[1], "towers")
-            require(len(terms) <= 1 and (terms or self.residual), "towers")
+            require(len(terms) <= 1, "towers")
             require(
                 not (terms and self.residual) or terms[0].n_outputs == table.n_factors, "towers"
             )

@@ -14,11 +14,12 @@ from .._models.model import Model
 from .._ranking import retrieval
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs
 from .._ranking.sides import exclusions
+from .._ranking.towers import CosineTowers
 from .._validation import integer
 from .arguments import read_sample_weight
 from .base import Estimator
 from .ranker_state import RankerState
-from .score import Score
+from .score import CosineScore, Score
 
 _SIDES = "query", "document"
 
@@ -112,13 +113,16 @@ class Retriever(Estimator):
 
     def __skctr_scores__(self) -> list[Score]:
         state, owner = self._state, type(self).__name__
-        if not (model := state.models[0]).row_term.has_pairs:
-            return []
-        return [
-            Score(
-                state.encoding, model, state.background, lambda X: (state.conform(X, owner), None)
-            )
-        ]
+        towers, models = state.towers(), state.models
+        common = (
+            state.encoding,
+            models[0],
+            state.background,
+            lambda X: (state.conform(X, owner), None),
+        )
+        if isinstance(towers, CosineTowers):
+            return [CosineScore(*common, models=models, towers=towers, sides=state.sides)]
+        return [Score(*common)]
 
     def __skctr_graph__(self, graph: Graph, side: str | None = None) -> None:
         state, vectors = self._state, []

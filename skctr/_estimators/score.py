@@ -10,6 +10,8 @@ from .._data.background import Background
 from .._encoding.encoding import Encoding
 from .._kernels.rows import Rows, take
 from .._models.model import Model
+from .._ranking.explanation import cosine_parts, rows_by_field
+from .._ranking.towers import CosineTowers
 
 Parts = dict[str, np.ndarray]  # by kind: (n_rows, n_fields), or for "pairs" with one more axis
 _MAX_STORED_MEANS = 2**18
@@ -34,6 +36,10 @@ class Score:
         """Tell whether all that two fields do together is in the model's pairwise term."""
         return not self.model.dense_terms and not self.encoding.space.crosses
 
+    @property
+    def has_pairs(self) -> bool:
+        return self.model.row_term.has_pairs
+
     def encode(self, X: Any) -> Rows:
         return self.encoding.encode(X)
 
@@ -47,7 +53,7 @@ class Score:
     def blocks(self, rows: Rows) -> Iterator[tuple[slice, Rows]]:
         """Yield so few rows at a time that their vectors and pairs stay in cache."""
         table = self.model.table
-        per_field = table.n_fields * self.model.row_term.has_pairs + table.factors.shape[1] + 1
+        per_field = table.n_fields * self.has_pairs + table.factors.shape[1] + 1
         step = 2**20 // (table.n_fields * per_field) + 1
         for start in range(0, rows.n_rows, step):
             chosen = np.arange(start, min(start + step, rows.n_rows))
@@ -69,11 +75,34 @@ class Score:
         return means
 
 
+@dataclass(kw_only=True)
+class CosineScore(Score):
+    """DSSM's score. Its rows have a form of their own, so it serves `explain` alone."""
+
+    models: list[Model]
+    towers: CosineTowers
+    sides: list[list[int]]
+
+    @property
+    def has_pairs(self) -> bool:
+        return True
+
+    def encode(self, X: Any) -> Rows:
+        return rows_by_field(self.encoding, self.sides, X)
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        by_block = (self.parts(block, block) for _, block in self.blocks(rows))
+        return np.concatenate([own["linear"].sum(1) + own["pairs"].sum((1, 2)) for own in by_block])
+
+    def parts(self, rows: Rows, reference: Rows) -> Parts:
+        return cosine_parts(self.towers, self.models, rows)
+
+
 def summarised(background: Background, scores: list[Score]) -> Background:
     """Return what explanations need of a background once the model can no longer change."""
     if background.means is not None:
         return background
-    size = sum(own.model.table.n_fields ** (1 + own.model.row_term.has_pairs) for own in scores)
+    size = sum(own.model.table.n_fields ** (1 + own.has_pairs) for own in scores)
     if size > _MAX_STORED_MEANS or len(scores) > 50:  # too slow, so the mean row stands in
         return background.mean()
     return background.mean([score.mean_parts(background) for score in scores])

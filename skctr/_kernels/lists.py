@@ -13,7 +13,7 @@ from numpy import float32
 from .groups import BEFORE, GROUP, LAST
 from .jit import inline, kernel
 from .layers import LANES, Tile, get, put
-from .losses import SOFTMAX, evaluate
+from .losses import LOGISTIC, SOFTMAX, evaluate
 from .products import PANEL, multiply
 from .towers import MASS, ROW_CLICKS, Tower, add_scaled, clear, dot, row_of
 from .vectors import Vector, where_below, zeros
@@ -98,6 +98,8 @@ def differentiate_list(
         scores[row] = dot(query, document, vectors[0].shape[1])
         by_pair[PAIR_CLICKS, first + row] = numbers[row, CLICKS]
         by_pair[PAIR_MASS, first + row] = numbers[row, EVIDENCE]
+    if loss == SOFTMAX and lists.members[start, 0] != lists.members[start + size - 1, 0]:
+        loss = LOGISTIC  # the pairs of different queries do not compete for one click
     cost = list_loss(loss, scores, numbers, gradients)
     for row in range(size if len(corrections) else 0):
         gradients[row] -= numbers[row, CLICKS]

@@ -24,7 +24,6 @@ from .lists import (
 from .rows import Rows
 from .tasks import claim, count_queues, next_stage, wait
 from .towers import (
-    Dropout,
     Entries,
     Tower,
     differentiate_strips,
@@ -44,7 +43,6 @@ _TASKS_A_THREAD = 2  # so that a thread that is early can take over from the oth
 
 class Side(NamedTuple):
     rows: Rows
-    dropout: Dropout
     pairs: Groups  # each planned batch's pairs, by this side's row
     entries: Entries
 
@@ -55,7 +53,6 @@ class Batches(NamedTuple):
     ends: np.ndarray  # int64 (n_batches + 1,): where the batches start and end in `order`
     firsts: np.ndarray  # int64, like `order`: gets each list's first pair within its batch
     drawn: np.ndarray  # int64 (n_batches, n_drawn): more documents for the softmax
-    seeds: np.ndarray  # int64 (n_batches,)
 
 
 class Update(NamedTuple):
@@ -63,6 +60,7 @@ class Update(NamedTuple):
     rates: tuple[float32, float32]  # of the weights and of the factors
     dense: DenseOptimiser
     first_step: int  # how many updates the layers have had
+    queries_only: bool
 
 
 class Scratch(NamedTuple):
@@ -112,8 +110,7 @@ def _plan(batches: Batches, batch: int, sides: tuple, strips: tuple, plan: int) 
         for at in range(batches.drawn.shape[1] * index):
             open_group(side.pairs, plan, batches.drawn[batch, at])
         keys = side.pairs.table[plan, KEY, : count_groups(side.pairs, plan)]
-        seed = batches.seeds[batch] >> index
-        plan_entries(side.rows, strips[index], keys, side.dropout, seed, side.entries, plan)
+        plan_entries(side.rows, strips[index], keys, side.entries, plan)
 
 
 @inline
@@ -138,7 +135,7 @@ def _forward(work: Work, plan: int, step: int, task: int, n_tasks: int) -> None:
 
 @inline
 def _compare(work: Work, batch: int, plan: int, task: int, n_tasks: int) -> None:
-    (lists, order, ends, firsts, _, _), (by_pair, _, losses) = work.batches, work.scratch
+    (lists, order, ends, firsts, _), (by_pair, _, losses) = work.batches, work.scratch
     tables = work.sides[0].pairs.table[plan], work.sides[1].pairs.table[plan]
     vectors = work.towers[0].outputs.values, work.towers[1].outputs.values
     loss, corrections = work.update.loss, work.softmax.corrections
@@ -173,7 +170,7 @@ def _update(work: Work, index: int, plan: int, step: int, part: Tile, thread: in
     tower, side, networks = work.towers[index], work.sides[index], work.networks
     scratch = work.scratch.by_thread[thread]
     update_features(tower, side.entries, plan, part, work.update.rates, scratch)
-    if networks.forward:
+    if networks.forward and not work.update.queries_only:
         layers, n_rows = networks.layers[index], count_groups(side.pairs, plan)
         call(networks.differentiate, (layers, tower.inputs, n_rows, part[0], part[1]))
         call(networks.update, (layers, work.update.dense, step, part[0], part[1]))
@@ -182,13 +179,14 @@ def _update(work: Work, index: int, plan: int, step: int, part: Tile, thread: in
 @kernel
 def train_lists(work: Work, queues: np.ndarray, thread: int) -> None:
     """Take a step for each batch. Every thread calls this, with its own number."""
-    n_threads, n_batches, stage = count_queues(queues), len(work.batches.seeds), (0, 0)
+    n_threads, n_batches, stage = count_queues(queues), len(work.batches.drawn), (0, 0)
     # Only a task may read the batch: for a thread that comes late, it may be long gone.
     n_tasks, strips = n_threads * _TASKS_A_THREAD, (work.towers[0].strips, work.towers[1].strips)
     for turn in range(n_batches * N_STAGES):
         batch, kind = turn // N_STAGES, turn % N_STAGES
         plan, step = batch % n_threads, work.update.first_step + batch
-        if kind == PLAN and plan:
+        for_documents = kind == BACKWARD + 1 or kind == UPDATE + 1
+        if (kind == PLAN and plan) or (for_documents and work.update.queries_only):
             continue
         stage = next_stage(stage, 1 if kind == PLAN else _TASKS_A_THREAD)
         task, n_done = claim(queues, thread, stage), 0

@@ -9,7 +9,7 @@ side alone. DSSM then applies its layers and scales the vector to a fixed length
 from typing import NamedTuple
 
 import numpy as np
-from numpy import float32, uint32, uint64
+from numpy import float32
 
 from .calls import call
 from .groups import BEFORE, GROUP, KEY, LAST, Groups, add_item, count_groups
@@ -21,7 +21,8 @@ from .products import PANEL
 from .rows import Rows, entries
 from .vectors import address, lanes_for, load, store, total, zeros
 
-_FOUR = lanes_for(4)  # every length here is a multiple of this
+_SPAN = 128  # floats that a long sum keeps in registers
+_WIDE, _FOUR = lanes_for(_SPAN), lanes_for(4)  # every length here is a multiple of this
 # The columns of `Tower.by_row`.
 OWN, LENGTH, MASS, ROW_CLICKS, OWN_GRADIENT = range(5)
 
@@ -58,14 +59,6 @@ class Entries(NamedTuple):
     starts: np.ndarray  # int32 (n_plans, rows + 1)
     places: np.ndarray  # int32 (n_plans, entries, 2): an entry's row and its strip
     values: np.ndarray  # float32 (n_plans, entries)
-
-
-class Dropout(NamedTuple):
-    """Hides the id of a share of the rows, so that their other features learn to stand alone."""
-
-    field: int  # or -1
-    unknown: int  # the feature that takes its place
-    rate: float
 
 
 @inline
@@ -108,22 +101,19 @@ def plan_entries(
     rows: Rows,
     strips: np.ndarray,
     chosen: np.ndarray,
-    dropout: Dropout,
-    seed: int,
     planned: Entries,
     plan: int,
 ) -> None:
     """Copy the entries of the chosen rows into a plan."""
     planned.groups.marks[plan, -1] = planned.starts[plan, 0] = item = 0
     for position in range(len(chosen)):
-        bits = uint64(seed + chosen[position]) * uint64(0x9E3779B97F4A7C15)
-        bits = (bits ^ (bits >> uint64(29))) * uint64(0xBF58476D1CE4E5B9)
-        hidden = dropout.field if uint32(bits >> uint64(32)) < dropout.rate * 2.0**32 else -1
         for entry in entries(rows, chosen[position]):
             feature = np.intp(rows.features[entry])
-            field = np.intp(rows.fields[feature])
-            add_item(planned.groups, plan, dropout.unknown if field == hidden else feature, item)
-            planned.places[plan, item, 0], planned.places[plan, item, 1] = position, strips[field]
+            add_item(planned.groups, plan, feature, item)
+            planned.places[plan, item, 0], planned.places[plan, item, 1] = (
+                position,
+                strips[rows.fields[feature]],
+            )
             planned.values[plan, item] = rows.values[entry]  # type: ignore[index]
             item += 1
         planned.starts[plan, position + 1] = item
@@ -142,13 +132,21 @@ def pool_strips(tower: Tower, planned: Entries, plan: int, tile: Tile) -> None:
     """Fill the strips of a tile of rows, and their own scores."""
     layout, blocks, length = tower.layout, tower.blocks, tower.factors.shape[1]
     table, block = planned.groups.table[plan], layout.block
+    done = length & -_SPAN if layout.n_strips == 1 else 0
     for row in range(tile[0], tile[1]):
         strips, own, pairs = row_of(tower.inputs.values, row), float32(0), float32(0)
-        clear(strips, layout.n_strips * length)
+        for at in range(0, done, _SPAN):
+            summed = zeros(_WIDE)
+            for item in range(planned.starts[plan, row], planned.starts[plan, row + 1]):
+                factors = row_of(tower.factors, table[KEY, table[GROUP, item]])
+                summed += planned.values[plan, item] * load(factors, at, _WIDE)
+            store(strips, at, summed)
+        clear(shifted(strips, done), layout.n_strips * length - done)
         for item in range(planned.starts[plan, row], planned.starts[plan, row + 1]):
             feature, x = table[KEY, table[GROUP, item]], planned.values[plan, item]
             factors, strip = row_of(tower.factors, feature), planned.places[plan, item, 1]
-            add_scaled(shifted(strips, strip * length), x, factors, length)
+            target = shifted(strips, strip * length + done)
+            add_scaled(target, x, shifted(factors, done), length - done)
             own += x * tower.records[feature, WEIGHT]
             if layout.has_pairs:  # a feature is no partner of itself
                 itself = shifted(factors, blocks[strip])
@@ -268,31 +266,43 @@ def update_features(
     """
     layout, records, length = tower.layout, tower.records, tower.factors.shape[1]
     table, gradient = planned.groups.table[plan], address(scratch, 0, length)
+    done = length & -_SPAN
+    rest = shifted(gradient, done)
     # Common features come first, so the parts take turns.
     for group in range(part[0], count_groups(planned.groups, plan), part[1]):
+        for at in range(0, done, _SPAN):
+            item, summed = table[LAST, group], zeros(_WIDE)
+            while item >= 0:
+                row, strip = planned.places[plan, item, 0], planned.places[plan, item, 1]
+                deltas = load(row_of(tower.inputs.deltas, row), strip * length + at, _WIDE)
+                item, summed = table[BEFORE, item], summed + planned.values[plan, item] * deltas
+            store(gradient, at, summed)
         feature, item, strip = table[KEY, group], table[LAST, group], np.int32(0)
-        by_weight = by_square = mass = float32(0)
-        clear(gradient, length)
+        by_weight = by_square = mass = spread = float32(0)
+        clear(rest, length - done)
         while item >= 0:
             row, strip = planned.places[plan, item, 0], planned.places[plan, item, 1]
             x, deltas = planned.values[plan, item], row_of(tower.inputs.deltas, row)
-            add_scaled(gradient, x, shifted(deltas, strip * length), length)
+            add_scaled(rest, x, shifted(deltas, strip * length + done), length - done)
             by_weight += x * tower.by_row[row, OWN_GRADIENT]
             by_square += x * x * tower.by_row[row, OWN_GRADIENT]
             mass += x * x * tower.by_row[row, MASS]
+            spread += x * x
             item = table[BEFORE, item]
         factors = row_of(tower.factors, feature)
         if layout.has_pairs:
             own = tower.blocks[strip]
             add_scaled(shifted(gradient, own), -by_square, shifted(factors, own), layout.block)
 
+        # A step of a feature that many rows share moves all their scores at once.
+        damping = np.sqrt(spread) if spread > 1 else float32(1)
         records[feature, LINEAR_SUM] += by_weight * by_weight
-        step = rates[0] / np.sqrt(records[feature, LINEAR_SUM])
+        step = rates[0] / np.sqrt(damping * records[feature, LINEAR_SUM])
         kept = float32(1) / (float32(1) + step * mass * records[feature, LINEAR_DECAY])
         records[feature, WEIGHT] = kept * (records[feature, WEIGHT] - step * by_weight)
 
         records[feature, FACTOR_SUM] += layout.share * dot(gradient, gradient, length)
-        step = rates[1] / np.sqrt(records[feature, FACTOR_SUM])
+        step = rates[1] / (damping * np.sqrt(records[feature, FACTOR_SUM]))
         kept = float32(1) / (float32(1) + step * mass * records[feature, FACTOR_DECAY])
         wide = length & -PANEL
         for at in range(0, wide, PANEL):

@@ -95,14 +95,16 @@ def make_lists(
         if not consumed:
             alone = ~has_contrast(groups, gains)
             groups[alone], limits[-1] = pairs.shape[0], constants.LONGEST_COMPARED
-            importance = np.where(alone, alone.mean(), 1)
+            importance = np.where(alone, constants.ACROSS_QUERIES * alone.mean(), 1)
         cells = distinct(pairs.cells)[0]  # a document's clicks and misses stay side by side
         order = np.argsort(groups * 2**31 + rng.permutation(cells.max() + 1)[cells])
     pairs, gains, groups = pairs.take(order), gains[order], groups[order]
     ends = _cut(groups, limits[: groups[-1] + 1])
     owners, numbers = owners_of(ends), np.zeros((len(order), 4), np.float32)
     numbers[:, SAMPLE_WEIGHT] = weights = pairs.weights
-    numbers[:, CLICKS] = numbers[:, EVIDENCE] = retrieves * weights * gains
+    numbers[:, CLICKS] = numbers[:, EVIDENCE] = (
+        retrieves * weights * (gains + constants.CONSUMED_FLOOR * consumed * ((gains > 0) - gains))
+    )
     if pairs.grades is not None:
         leads = importance[order] * (gains - np.minimum.reduceat(gains, ends[:-1])[owners])
         means = np.bincount(owners, weights * leads) / np.bincount(owners, weights)

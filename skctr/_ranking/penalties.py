@@ -6,6 +6,8 @@ value that chance alone would give. A feature with `n` clicks gets that times `n
 plain penalty lets popular ids overfit (Salakhutdinov and Srebro, 2010).
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .. import _constants as constants
@@ -20,7 +22,7 @@ from .._models.table import ParameterTable
 _MOST_FEATURES = 50_000  # to look at, so that a small chunk does no work the size of the table
 
 
-def count_features(rows: list[Rows], sides: list[int], lists: Lists) -> FeatureCounts:
+def count_features(rows: Sequence[Rows], sides: list[int], lists: Lists) -> FeatureCounts:
     """Sum, for each feature of these sides, `x^2` times the evidence of the pairs that hold it."""
     evidence, features, masses = lists.numbers[:, EVIDENCE], [], []
     for side in sides:
@@ -45,22 +47,18 @@ def field_sums(table: ParameterTable, space: FeatureSpace) -> np.ndarray:
     )
 
 
-def noise_levels(
-    sums: np.ndarray, partners: tuple[int, int], sides: tuple, total: float
-) -> np.ndarray:
+def noise_levels(sums: np.ndarray, sides: Sequence[np.ndarray], ids: list[int]) -> np.ndarray:
     """Return for each field the largest singular value of noise against the other side's id.
 
-    Scaled by the penalties, a cell's variance is `a_i b_j / total`. The largest singular value is
-    about the root of a typical row's sum of variances, plus that of a column's (Bandeira and van
-    Handel, 2016).
+    Scaled by the penalties, a cell's variance is `a_i b_j / N` for `N` clicks in all, which the
+    caller divides by. The largest singular value is about the root of a typical row's sum of
+    variances, plus that of a column's (Bandeira and van Handel, 2016).
     """
     totals, typical = sums[0], sums[1] / np.maximum(sums[0], 1e-30)
     levels = np.zeros(len(totals))
-    for own, partner in zip(sides, partners[::-1], strict=True):
-        levels[own] = np.sqrt(typical[own] * totals[partner]) + np.sqrt(
-            totals[own] * typical[partner]
-        )
-    return levels / total**0.5
+    for own, other in zip(sides, ids[::-1], strict=True):
+        levels[own] = np.sqrt(typical[own] * totals[other]) + np.sqrt(totals[own] * typical[other])
+    return levels
 
 
 def set_decays(
@@ -71,5 +69,5 @@ def set_decays(
 ) -> None:
     """Spread each feature's penalties over its pairs."""
     counts = table.counts[features]
-    table.records[features, LINEAR_DECAY] = np.minimum(linear / counts, 1e12)
-    table.records[features, FACTOR_DECAY] = np.minimum(factors / counts, 1e12)
+    table.records[features, LINEAR_DECAY] = linear / counts
+    table.records[features, FACTOR_DECAY] = factors / counts

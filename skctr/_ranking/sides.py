@@ -37,7 +37,9 @@ def choose_sides(X: Any, query: Any, document: Any, has_qid: bool) -> tuple[list
     if query is None and document is not None:
         left = others(right)
     if set(left) & set(right) or not right or not (left or has_qid):
-        raise ValueError("The query and the document each need columns of their own.")
+        raise ValueError(
+            f"The query and the document each need columns of their own; X has {width} feature(s)."
+        )
     return left, right
 
 

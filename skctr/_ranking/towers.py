@@ -17,7 +17,7 @@ from .pairs import DOCUMENT, QUERY, Pairs
 _ROWS_AT_ONCE, _PAIRS_AT_ONCE = 256, 2**16  # so that the vectors take bounded memory
 
 
-def _ends(side: int, own: np.ndarray, anchor: float) -> np.ndarray:
+def own_components(side: int, own: np.ndarray, anchor: float) -> np.ndarray:
     """Return the last two components, by which each side's own score enters the product."""
     ends = np.full((len(own), 2), anchor, np.float32)
     ends[:, side] = own
@@ -59,7 +59,7 @@ class FactorTowers(Towers):
             across = np.stack(strips, 1 + side) if strips else np.zeros((rows.n_rows, 0), "f4")
         else:
             across = table.pooled(rows)
-        return np.hstack([across.reshape(rows.n_rows, -1), _ends(side, own, 1)])
+        return np.hstack([across.reshape(rows.n_rows, -1), own_components(side, own, 1)])
 
     def scores(self, models: list[Model], pairs: Pairs) -> np.ndarray:
         return models[0].raw_scores(pairs.joined(), self.n_threads).astype(float)
@@ -102,7 +102,7 @@ class CosineTowers(Towers):
         if not self.anchor:
             return vectors
         own = Linear().scores(model.table, take(rows, order))
-        return np.hstack([vectors, _ends(side, own, self.anchor)])
+        return np.hstack([vectors, own_components(side, own, self.anchor)])
 
     def vectors(self, models: list[Model], side: int, rows: Rows) -> np.ndarray:
         def unit_vectors(start: int) -> np.ndarray:

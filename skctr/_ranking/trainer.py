@@ -11,11 +11,11 @@ from .. import _constants as constants
 from .._kernels import ranking
 from .._kernels.groups import Groups
 from .._kernels.layers import DenseOptimiser
-from .._kernels.lists import CLICKS, GAIN, Lists, Softmax
+from .._kernels.lists import CLICKS, EVIDENCE, GAIN, Lists, Softmax
 from .._kernels.products import PANEL
 from .._kernels.rows import Rows, owners_of
 from .._kernels.tasks import shared_calls
-from .._kernels.towers import Dropout, Entries, Layout, Tower
+from .._kernels.towers import Entries, Layout, Tower
 from .._kernels.vectors import aligned_zeros, padded
 from .._memory import check_memory
 from .._models.layers import training_tape
@@ -76,13 +76,13 @@ class ListTrainer:
     queries: Rows
     catalogue: Catalogue  # the lists' documents, and perhaps earlier ones
     lists: Lists
-    dropouts: list[Dropout]
     loss: int
     gamma: float
     n_negatives: int | None  # to draw for each click, in place of the softmax over the batch
     batch_size: int  # in lists
     goes_on: bool  # from earlier pairs
     rng: np.random.Generator
+    queries_only: bool = False  # leave the documents and the layers as they are
 
     def __post_init__(self) -> None:
         # One compiled kernel serves rows with values and without.
@@ -92,6 +92,8 @@ class ListTrainer:
         self.retrieves = bool(self.lists.numbers[:, CLICKS].any())
         queries, ends = self.lists.members[:, QUERY], self.lists.ends
         self.mixes_queries = bool((queries != np.repeat(queries[ends[:-1]], np.diff(ends))).any())
+        self.units = np.arange(len(ends) - 1)
+        self.total_weight = float(self.lists.numbers[:, EVIDENCE].sum(dtype=float)) or 1.0
         self.cumulative = np.cumsum(self.catalogue.weights)
         n_pairs, n_lists = len(self.lists.members), len(self.lists.ends) - 1
         floats = max(
@@ -161,15 +163,15 @@ class ListTrainer:
         firsts = np.empty_like(order)
         for start in range(0, n_batches, per_call):
             own = ends[start : start + per_call + 1]
-            seeds = self.rng.integers(2**62, size=len(own) - 1)
-            points = self.rng.random((len(seeds), self.n_drawn))
+            points = self.rng.random((len(own) - 1, self.n_drawn))
             drawn = np.searchsorted(self.cumulative, points * self.cumulative[-1])
-            batches = ranking.Batches(lists, order, own, firsts, drawn, seeds)
-            update = ranking.Update(self.loss, rates, dense, terms[0].n_steps if terms else 0)
+            batches = ranking.Batches(lists, order, own, firsts, drawn)
+            step = terms[0].n_steps if terms else 0
+            update = ranking.Update(self.loss, rates, dense, step, self.queries_only)
             arguments = ranking.Work(*room, softmax, scratch, batches, update)
             threads.run(shared_calls(partial(ranking.train_lists, arguments), n_threads))
-            for term in terms:
-                term.n_steps += len(seeds)
+            for term in terms * (not self.queries_only):
+                term.n_steps += len(drawn)
         return float(scratch.losses.sum())
 
     def _make_room(self, n_pairs: int, n_threads: int, steps: Steps) -> tuple[Any, ...]:
@@ -208,4 +210,4 @@ class ListTrainer:
             np.empty((n_plans, n_entries), float32),
         )
         pairs = Groups.build(n_plans, n_items, rows.n_rows)
-        return ranking.Side(rows, self.dropouts[side], pairs, entries)
+        return ranking.Side(rows, pairs, entries)

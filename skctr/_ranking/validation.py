@@ -10,6 +10,7 @@ from .. import _constants as constants
 from .. import _ranks
 from .._data.log import Log
 from .._data.split import HoldOut
+from .._encoding.numbers import spaced
 from .._kernels.keys import distinct
 from .._kernels.rows import take
 from .._models.model import Model
@@ -65,8 +66,14 @@ class Validation:
                 take(self.pairs.rows[QUERY], chosen),
                 clicks.matrix()[chosen],
             )
-            self.hidden = None if self.known is None else self.known[chosen]
             self.weights = self.pairs.query_weights()[chosen]
+            shown = spaced(self.pairs.shape[DOCUMENT], constants.MAX_HELD_DOCUMENTS)
+            shown = np.union1d(shown, self.clicks.indices)
+            self.documents, self.clicks = (
+                take(self.pairs.rows[DOCUMENT], shown),
+                self.clicks[:, shown],
+            )
+            self.hidden = None if self.known is None else self.known[chosen][:, shown]
 
     def __call__(self, models: list[Model]) -> Evaluation:
         parts = [(self.retrieves, self._in_catalogue(models))] if self.retrieves else []
@@ -77,7 +84,7 @@ class Validation:
 
     def _in_catalogue(self, models: list[Model]) -> np.ndarray:
         left = self.towers.vectors(models, QUERY, self.queries)
-        right = self.towers.vectors(models, DOCUMENT, self.pairs.rows[DOCUMENT])
+        right = self.towers.vectors(models, DOCUMENT, self.documents)
         check_finite(left.sum(dtype=float), right.sum(dtype=float))
         depth, n_threads = constants.VALIDATION_DEPTH, self.towers.n_threads
         values = catalogue_ndcg(left, right, self.clicks, self.hidden, depth, n_threads)

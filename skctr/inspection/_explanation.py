@@ -119,7 +119,7 @@ def explain(model: Any, X: Any, *, target: Any = None, background: Any = None) -
     Parameters
     ----------
     model : estimator
-        Any fitted model but `DSSMRanker`.
+        Any fitted model.
     X : DataFrame, array or sparse matrix
         The rows to explain.
     target : label, default=None
@@ -149,13 +149,16 @@ def explain(model: Any, X: Any, *, target: Any = None, background: Any = None) -
     >>> np.allclose(explain(model, X).score, model.decision_function(X), atol=1e-5)
     True
     """
-    score, index = score_of(model, target), X.index if isinstance(X, pd.DataFrame) else None
+    score, index = (
+        score_of(model, target, cosine=True),
+        X.index if isinstance(X, pd.DataFrame) else None,
+    )
     encoding, (X, offsets), centre = score.encoding, score.read(X), score.background
     if background is not None:
         background, its_offsets = score.read(background)
         centre = Background.of(score.encode(background), its_offsets)
     space, rows, names = encoding.space, score.encode(X), pd.Index(encoding.space.names)
-    left, right = np.triu_indices(len(names) * score.model.row_term.has_pairs)
+    left, right = np.triu_indices(len(names) * score.has_pairs)
     n_bytes = 4 * rows.n_rows * (len(left) + 2 * len(names))
     check_memory(n_bytes, "Explain fewer rows at a time.", "This explanation")
 

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._encoding.encoder import FieldEncoder
 from .._encoding.numbers import spaced
 from .._encoding.table import listed
-from .._estimators.score import Score
+from .._estimators.score import CosineScore, Score
 from .._kernels.rows import Rows
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -43,9 +43,9 @@ def _scores_of(model: Any) -> list[Score]:
     return [] if encoder_of(model) is model else model.__skctr_scores__()
 
 
-def score_of(model: Any, target: Any) -> Score:
+def score_of(model: Any, target: Any, cosine: bool = False) -> Score:
     """Return the model's score, or for a classifier that of the class `target`."""
-    if not (scores := _scores_of(model)):
+    if not (scores := _scores_of(model)) or (isinstance(scores[0], CosineScore) and not cosine):
         raise TypeError(f"The score of a {type(model).__name__} is no sum over its fields.")
     if not hasattr(model, "classes_"):
         return scores[0]

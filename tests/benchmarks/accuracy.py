@@ -9,8 +9,7 @@ import pandas as pd
 from catboost import CatBoostClassifier
 from harness import main, timed
 from joblib import Parallel, delayed
-from ranking_tasks import TASKS
-from real_data import CLICK_SETS, QUANTITIES, click_task, read
+from real_data import CLICK_SETS, QUANTITIES, click_task
 from sklearn.metrics import log_loss, roc_auc_score
 
 import skctr
@@ -95,15 +94,5 @@ def calibration():
         yield row
 
 
-def ranking():
-    for name, task in TASKS.items():
-        splits = read(name)
-        for kind in [skctr.DSSMRanker, *[skctr.FMRanker, skctr.FFMRanker] * (name == "ml1m_pairs")]:
-            seconds, figures = timed(
-                lambda t=task, k=kind, s=splits: t(k(random_state=0), s["train"], s["test"])
-            )
-            yield {"data": name, "model": kind.__name__, "seconds": seconds, **figures}
-
-
 if __name__ == "__main__":
-    main(losses, fit_times, calibration, ranking)
+    main(losses, fit_times, calibration)

@@ -1,3 +1,4 @@
+import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,6 +10,7 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import RANKERS, over, quick, small
 
 from skctr import DSSMRanker, FFMRanker, FMClassifier, FMRanker
@@ -224,3 +226,22 @@ def test_bad_input(kind, graded):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@parametrize_with_checks(
+    [quick(kind, query=0) for kind in RANKERS],
+    expected_failed_checks=lambda estimator: dict.fromkeys(
+        (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")),
+        "a stochastic solver, like SGDClassifier's",
+    ),
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@over(RANKERS)
+def test_a_read_only_map_scores_and_trains_on(kind, clicks, tmp_path):
+    model = quick(kind).fit(clicks)
+    joblib.dump(model, tmp_path / "model")
+    models = model, joblib.load(tmp_path / "model", mmap_mode="r")
+    assert_array_equal(*(own.partial_fit(clicks).predict(clicks) for own in models))

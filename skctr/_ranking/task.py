@@ -1,0 +1,142 @@
+"""What one call of `fit` or `partial_fit` works on, and the parameters that it starts from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .. import _constants as constants
+from .._data.dataset import FeatureCounts
+from .._encoding.encoding import FeatureSpace
+from .._kernels.lists import Lists
+from .._models.growth import draw_factors, fill_unknowns, untrained_unknowns
+from .._models.model import Model
+from .._models.table import ParameterTable
+from .._solvers.solver import add_counts
+from .catalogue import Catalogue
+from .cold_start import credit_attributes
+from .pairs import DOCUMENT, QUERY, Pairs
+from .penalties import count_features, field_sums, noise_levels, set_decays
+from .towers import CosineTowers, Towers
+
+CONTENT_KINDS = ("text", "vector")
+
+
+def matches_content(space: FeatureSpace, fields: Sequence[np.ndarray]) -> bool:
+    """Tell whether both sides have text, or both have vectors, which match before any training."""
+    query, document = ({space.kinds[field] for field in own} for own in fields)
+    return bool(query & document & set(CONTENT_KINDS))
+
+
+def mean_squared_norm(pairs: Pairs) -> float:
+    """Return the mean over the two sides of a row's squared values, and at least 1."""
+    norms = [np.square(rows.full_values, dtype=float).sum() / rows.n_rows for rows in pairs.rows]
+    return max(float(np.mean(norms)), 1.0)
+
+
+@dataclass(frozen=True)
+class Task:
+    models: list[Model]
+    towers: Towers
+    space: FeatureSpace
+    consumed: float  # see `Feedback`
+    catalogue: Catalogue | None  # of earlier calls
+    novelty: float  # the share of the pairs that earlier calls did not have
+    admitted: np.ndarray  # the features that are new in this call
+    rng: np.random.Generator
+
+    @property
+    def retrieves(self) -> float:
+        """The weight of the softmax over the catalogue. DSSM is for searching, so always has it."""
+        return 1.0 if isinstance(self.towers, CosineTowers) else self.consumed
+
+    @cached_property
+    def matched(self) -> np.ndarray:
+        """Tell for each field whether it starts as a random projection, and has no penalty."""
+        cosine, fields = isinstance(self.towers, CosineTowers), self.towers.fields
+        matches = cosine and matches_content(self.space, fields)
+        return matches & np.isin(self.space.kinds, CONTENT_KINDS)
+
+    def start_content(self) -> None:
+        """Project new n-grams and vectors at random, so that alike ones match from the start."""
+        admitted = self.admitted[self.matched[self.space.fields[self.admitted]]]
+        fields = self.space.fields[admitted]
+        for table in (model.table for model in self.models):
+            table.factors[admitted] = 0  # what they inherited would make them all alike
+            for field in np.unique(fields):
+                features = admitted[fields == field]
+                if self.space.kinds[field] == "vector":
+                    _start_orthogonal(table, features, self.rng)
+                else:
+                    draw_factors(table, features, table.n_factors**-0.5, self.rng)
+
+    def prepare(
+        self, pairs: Pairs, lists: Lists, gamma: float, alpha: float | None
+    ) -> list[FeatureCounts]:
+        """Count the pairs, start their new features, and set their penalties.
+
+        DSSM's logits are `gamma` times its scores. So its weights are smaller than FM's by that
+        factor, and its embeddings by the root of it.
+        """
+        sides = [[QUERY, DOCUMENT]] if len(self.models) == 1 else [[QUERY], [DOCUMENT]]
+        counts = [count_features(pairs.rows, own, lists) for own in sides]
+        for model, own in zip(self.models, counts, strict=True):
+            add_counts([model], own, self.novelty)
+        norm, levels = mean_squared_norm(pairs), self._penalty_levels()
+        for model, own in zip(self.models, counts, strict=True):
+            table, features = model.table, own.features
+            std = constants.RANKING_STD / (gamma * table.n_factors * norm) ** 0.5
+            draw_factors(table, features, std, self.rng)
+            if alpha is None:
+                shape = table.counts[features] ** constants.PENALTY_POWER
+                factors = gamma * levels[self.space.fields[features]] * shape
+                set_decays(table, features, gamma**2 * norm**0.5, factors)
+            else:
+                set_decays(table, features, alpha * table.n_rows, alpha * table.n_rows)
+        return counts
+
+    def _id_fields(self, sizes: np.ndarray) -> list[int]:
+        """Return the field that best tells each side's rows apart: of its ids, if it has any."""
+        kinds, (query, document) = self.space.kinds, self.towers.fields
+        sides = (query if len(query) else document).tolist(), document.tolist()
+        return [
+            max(own, key=lambda at: (kinds[at] == "ids", sizes[at]), default=0) for own in sides
+        ]
+
+    def _penalty_levels(self) -> np.ndarray:
+        sums = np.sum([field_sums(model.table, self.space) for model in self.models], axis=0)
+        ids, total = self._id_fields(sums[0]), self.models[0].table.total_weight + 1e-9
+        shares = np.full(
+            len(sums[0]), np.interp(self.retrieves, (0, 1), constants.ATTRIBUTE_PENALTY)
+        )
+        shares[ids] = 1
+        levels = noise_levels(sums, self.towers.fields, ids) / total**0.5
+        return constants.PENALTY_SHARE * shares * levels * ~self.matched
+
+    def finish(self, models: list[Model], pairs: Pairs, catalogue: Catalogue) -> None:
+        """Prepare trained models for ids that they have not seen."""
+        space, fields = self.space, self.towers.fields
+        table = models[0].table
+        # In FFM, no other vector can take over from an id's. A small chunk changes too little.
+        if not models[0].row_term.works_by_field and len(pairs.queries) >= table.n_rows / 20:
+            ids = self._id_fields(np.sum([field_sums(own.table, space)[0] for own in models], 0))
+            for side, rows in enumerate((pairs.rows[QUERY], catalogue.rows)):
+                usable = np.zeros(space.n_fields, bool)
+                usable[np.setdiff1d(fields[side], fields[1 - side])] = True
+                if usable.sum() > 1 and space.kinds[ids[side]] == "ids":
+                    credit_attributes(models[-side], space, rows, ids[side], usable & ~self.matched)
+        for model in models:
+            untrained = untrained_unknowns(model.table, space)
+            fill_unknowns(
+                [model], [own for own in untrained if not self.matched[space.fields[own[0]]]]
+            )
+
+
+def _start_orthogonal(
+    table: ParameterTable, features: np.ndarray, rng: np.random.Generator
+) -> None:
+    shape = len(features), table.n_factors
+    rotation = np.linalg.qr(rng.standard_normal((max(shape), min(shape))))[0]
+    rotation *= constants.VECTOR_SCALE * (max(shape) / table.n_factors) ** 0.5
+    table.vectors[features, 0] = rotation if shape[0] > shape[1] else rotation.T
