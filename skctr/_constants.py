@@ -70,8 +70,11 @@ FACTOR_EVIDENCE = 0.75  # the share of the factors' effective parameters that co
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
 SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
 
-# Streams.
-STREAM_STD, STREAM_TEMPERATURE, STREAM_RATE, STREAM_FACTORS = 0.2, 0.3, 0.6, False
+# Streams and warm starts take Newton steps: the gradient over the posterior precision.
+NEWTON_RATES = 0.8, 0.7  # of weights and factors. Below 1, as correlated features move together
+COMING_CURVATURE = 0.25  # the share of the new rows' own curvature that is counted from the start
+SETTLED_CURVATURE = 1e4  # past this, steps shrink only as its root, so that a stream follows drift
+NEW_FACTOR_STD = 0.1  # sets a new id's factors apart from its parent's, in prior deviations
 
 # Rankers: what a log teaches.
 SHOWN_MISSES = 0.3  # with this share of rows at y <= 0, a log is wholly one of shown lists

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts
-from .._kernels.optimisers import SUMS
+from .._kernels.optimisers import DECAYS, SUMS
 from .._models.growth import draw_factors
 from .._models.model import Model
 from .._training.steps import Steps
@@ -22,7 +22,7 @@ from .prior_learner import (
     starting_precision,
     update_priors,
 )
-from .priors import apply_priors, sampler_of, uniform_priors
+from .priors import apply_priors, sampler_of, set_newton_steps, uniform_priors
 from .stochastic import Fit, StochasticSolver, l2_factor_std, start_factors
 
 
@@ -41,9 +41,7 @@ class BayesianSolver(StochasticSolver):
             loop, stage, learner = self._go_on(models, fit)
         else:
             loop, stage, learner = self._train_cold(models, fit, fit.progress.epochs_left)
-        if fit.progress.interrupted:
-            return loop
-        if len(data.held):
+        if len(data.held) and not fit.progress.interrupted:
             self._refit(loop, stage, learner, fit)
         elif not data.validates:
             seed = int(fit.rng.integers(2**53))
@@ -55,6 +53,7 @@ class BayesianSolver(StochasticSolver):
                 data.on_probe(match_means, loop.best, data.loss, data.summary.means).store(
                     loop.best
                 )
+        learner.leave_curvatures(loop.best)
         return loop
 
     def _scale_prior(self, models: list[Model], fit: Fit) -> tuple[float, float]:
@@ -113,8 +112,9 @@ class BayesianSolver(StochasticSolver):
         return loop, stage, learner
 
     def _go_on(self, models: list[Model], fit: Fit) -> tuple[EpochLoop, Stage, PriorLearner]:
-        self._prepare_priors(models, fit.data, fit.counts, fit.rng)
-        learner = PriorLearner(models, fit.data, fit.counts, 0, cold=False)
+        earlier = [accumulated_curvatures(m, slice(fit.data.space.n_features)) for m in models]
+        self.prepare_chunk(models, fit.data, fit.counts, fit.rng)
+        learner = PriorLearner(models, fit.data, fit.counts, 0, earlier)
         loop, stage = fit.loop(models), self._stage(models, fit, learner)
         fit.run(loop, self.stopping(stage, fit.data.summary))
         return loop, stage, learner
@@ -123,9 +123,7 @@ class BayesianSolver(StochasticSolver):
         """Learn from the held rows too, and carry their calibration over to the new parameters."""
         data, loss, summary = fit.data, fit.data.loss, fit.data.summary
         validated = data.on_probe(mean_predictions, loop.best, loss)
-        fit.add_held_rows(loop)
-        learner.frozen = True
-        learner.apply()
+        learner.freeze(fit.add_held_rows(loop))
         n_passes = loop.n_best_passes
         if not _is_weak(loop.live):
             fit.refit(loop, stage, max(int(constants.REFIT_SHARE * n_passes) - 1, 0))
@@ -145,36 +143,35 @@ class BayesianSolver(StochasticSolver):
         if not fit.anchor or fit.n_earlier_rows < summary.n_rows:
             data.on_probe(match_means, loop.best, loss, means).store(loop.best)
 
-    def _prepare_priors(
-        self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
-    ) -> None:
-        precision = starting_precision(models, data)
-        if not models[0].priors:
-            start_priors(models, data, precision)
-        start_factors(models, counts.features, constants.STREAM_STD / precision**0.5, rng)
-
     def prepare_chunk(
         self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
     ) -> Stage:
-        self._prepare_priors(models, data, counts, rng)
-        features, groups = counts.features, data.space.prior_groups[counts.features]
+        """Take yesterday's posterior as today's prior (Graepel et al., 2010).
+
+        A parameter then moves by its gradient over its posterior precision, and needs no penalty.
+        """
+        precision, features = starting_precision(models, data), counts.features
+        if not models[0].priors:
+            start_priors(models, data, precision)
+        start_factors(models, features, constants.NEW_FACTOR_STD / precision**0.5, rng)
+        steps, groups = self._steps(models, data), data.space.prior_groups[features]
         for model, coming in zip(
             models, guess_curvatures(models, data, counts.counts), strict=True
         ):
             earlier = accumulated_curvatures(model, features)
             apply_priors(model, features, groups, earlier + coming)
-            head_start = np.maximum(coming * np.float32(constants.HEAD_START) - earlier, 0)
-            model.table.records[features, SUMS] += head_start
-        samplers = tuple(sampler_of(model, constants.STREAM_TEMPERATURE) for model in models)
-        steps = self._steps(models, data).scaled(constants.STREAM_RATE)
-        return Stage(replace(steps, samplers=samplers), anneals=True)
+            model.table.records[features, DECAYS] = 0
+            curvatures = earlier + constants.COMING_CURVATURE * coming
+            set_newton_steps(model, features, groups, curvatures, steps)
+        return Stage(replace(steps, samplers=tuple(map(sampler_of, models))))
 
     def end_chunk(self, models: list[Model], data: Dataset, mean_loss: float) -> None:
         for model in models:
             if (priors := model.priors) and priors.temperature:
                 priors.dispersion = (priors.dispersion + dispersion_of(data, mean_loss)) / 2
+                # One pass leaves the factors short of their size, which would read as evidence.
                 curvatures = accumulated_curvatures(model, slice(data.space.n_features))
-                update_priors(model, model, data, curvatures, factors=constants.STREAM_FACTORS)
+                update_priors(model, model, data, curvatures, factors=False)
         super().end_chunk(models, data, mean_loss)
 
 
@@ -182,7 +179,7 @@ def start_learning(models: list[Model], fit: Fit, warm_up: int) -> PriorLearner:
     """Give the models their first priors, and first factors where they have none."""
     precision = starting_precision(models, fit.data)
     start_priors(models, fit.data, precision)
-    learner = PriorLearner(models, fit.data, fit.counts, warm_up, cold=True)
+    learner = PriorLearner(models, fit.data, fit.counts, warm_up)
     for table, curvatures in zip((m.table for m in models), learner.curvatures, strict=True):
         draw_factors(table, fit.counts.features, constants.FACTOR_STD / precision**0.5, fit.rng)
         table.records[learner.used, SUMS] += curvatures * np.float32(constants.HEAD_START)
@@ -198,7 +195,7 @@ def _weak_priors(models: list[Model], fit: Fit) -> PriorLearner:
     norm = fit.data.summary.squared_norm
     for model in models:
         model.priors = uniform_priors(model, norm**0.5, constants.WEAK_FACTOR_PENALTY * norm, 0)
-    learner = PriorLearner(models, fit.data, fit.counts, 0, cold=True)
+    learner = PriorLearner(models, fit.data, fit.counts, 0)
     learner.frozen = True
     return learner
 

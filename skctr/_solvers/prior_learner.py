@@ -4,7 +4,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts
-from .._kernels.optimisers import FIRST_SUM, SUMS
+from .._kernels.optimisers import FIRST_SUM, FROZEN, SUMS
 from .._models.model import Model
 from .._training.steps import Sampler
 from .priors import (
@@ -72,22 +72,26 @@ def dispersion_of(data: Dataset, mean_loss: float) -> float:
 class PriorLearner:
     """The regulariser of a stage with learned priors.
 
-    For `warm_up` epochs the noise rises and the factors' priors wait, or they would prune factors
+    For `warm_up` epochs the variances rise and the factors' priors wait, or they would prune factors
     that have had no time to learn.
     """
 
     def __init__(
-        self, models: list[Model], data: Dataset, counts: FeatureCounts, warm_up: int, cold: bool
+        self,
+        models: list[Model],
+        data: Dataset,
+        counts: FeatureCounts,
+        warm_up: int,
+        earlier: list[np.ndarray] | None = None,
     ) -> None:
+        """`earlier` holds each model's curvatures from the rows of earlier fits."""
         self.models, self.data, self.warm_up = models, data, warm_up
         self.n_epochs, self.frozen = 0, False
         self.used = slice(data.space.n_features)
-        by_feature = np.zeros(data.space.n_features, np.float32)
-        by_feature[counts.features] = counts.counts
-        self.curvatures = guess_curvatures(models, data, by_feature)
-        self.earlier = [  # those of the rows of earlier fits
-            0 if cold else np.float32(data.novelty) * accumulated_curvatures(model, self.used)
-            for model in models
+        self.curvatures = self._guess(counts)
+        # Rows that come again must not count twice.
+        self.earlier = [
+            np.float32(data.novelty) * own for own in earlier or np.zeros(len(models), "f4")
         ]
         # AdaGrad sums squared sample weights, and a curvature sums plain ones.
         self.per_increment = np.ones((data.space.n_features, 1), np.float32)
@@ -97,6 +101,23 @@ class PriorLearner:
                 plain.counts[np.searchsorted(plain.features, squared.features)] / squared.counts
             )
         self.apply()
+
+    def _guess(self, counts: FeatureCounts) -> list[np.ndarray]:
+        by_feature = np.zeros(self.data.space.n_features, np.float32)
+        by_feature[counts.features] = counts.counts
+        return guess_curvatures(self.models, self.data, by_feature)
+
+    def freeze(self, more: FeatureCounts) -> None:
+        """Keep the priors as they are, for training on with these further rows."""
+        self.frozen = True
+        self.curvatures = list(map(np.add, self.curvatures, self._guess(more)))
+        self.apply()
+
+    def leave_curvatures(self, models: list[Model]) -> None:
+        """Make AdaGrad's sums those of one pass over all the rows so far, as a stream's are."""
+        for model, own, earlier in zip(models, self.curvatures, self.earlier, strict=True):
+            sums = model.table.records[self.used, SUMS]
+            np.copyto(sums, FIRST_SUM + own + earlier, where=sums < FROZEN)
 
     def samplers(self) -> tuple[Sampler | None, ...]:
         risen = min(1, (self.n_epochs + 1) / max(self.warm_up, 1))

@@ -19,11 +19,12 @@ from .._kernels.optimisers import (
     LINEAR_DECAY,
     LINEAR_STD,
     LINEAR_SUM,
+    SUMS,
 )
 from .._kernels.posteriors import pair_variances, sum_evidence
 from .._models.model import Model
 from .._models.priors import Priors
-from .._training.steps import Sampler
+from .._training.steps import Sampler, Steps
 
 
 def first_precision(model: Model, squared_norm: float, curvature: float, regression: bool) -> float:
@@ -85,6 +86,22 @@ def apply_priors(
         pair_variances(fields, curvatures[:, 1] / dispersion, *by_factor, variances)
     records[features, LINEAR_STD] = np.sqrt(variances)
     records[features, FACTOR_CURVATURE] = curvatures[:, 1] / dispersion
+
+
+def set_newton_steps(
+    model: Model, features: np.ndarray, groups: np.ndarray, curvatures: np.ndarray, steps: Steps
+) -> None:
+    """Set AdaGrad's sums so that its step, `rate / sqrt(sum)`, is a share of `1 / (a + h)`."""
+    table, priors = model.table, model.priors
+    assert priors
+    variances = (1 / table.by_vector(priors.factors)).sum(axis=(1, 2))
+    by_field = max(table.n_vectors * table.n_factors, 1) / np.maximum(variances, 1e-9)
+    a = np.column_stack([priors.linear[groups], by_field[groups // N_PRIOR_GROUPS]])
+    h = curvatures / (1 + np.sqrt(curvatures / constants.SETTLED_CURVATURE))
+    rates = np.divide((steps.linear_rate, steps.factor_rate), constants.NEWTON_RATES)
+    sums = table.records[features, SUMS]
+    newton = (rates * (a * priors.dispersion + h)) ** 2
+    table.records[features, SUMS] = np.where(sums < FROZEN, newton, sums)
 
 
 def linear_precisions(

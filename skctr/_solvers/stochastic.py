@@ -65,9 +65,10 @@ class Fit:
     def run(self, loop: EpochLoop, stage: Stage, max_epochs: float = np.inf) -> int:
         return loop.run(stage, self.data.train, self.counts.total_weight, max_epochs)
 
-    def add_held_rows(self, loop: EpochLoop) -> None:
+    def add_held_rows(self, loop: EpochLoop) -> FeatureCounts:
         held = self.data.feature_counts(self.data.held)
         add_counts(loop.live, held, self.data.novelty)
+        return held
 
     def refit(self, loop: EpochLoop, stage: Stage, n_epochs: int = 0) -> None:
         """Go on from the best models: once over the held rows, and then over all the rows."""
@@ -116,13 +117,9 @@ class StochasticSolver(Solver):
             raise ValueError(
                 "Training diverged, and ended worse than a constant. Lower learning_rate."
             )
-        for index, (model, live) in enumerate(zip(models, loop.live, strict=True)):
+        for model, live in zip(models, loop.live, strict=True):
             if self.l1 and model is not live:  # an average is seldom exactly zero
                 model.table.weights[live.table.weights == 0] = 0
-            # Leave in AdaGrad's sums one pass over the rows, so that later chunks still move them.
-            earlier = fit.anchor.earlier[index].table.records[:, SUMS] if fit.anchor else FIRST_SUM
-            n_rows = len(earlier) if fit.anchor else None
-            _discount(model, slice(n_rows), earlier, data.novelty / max(loop.n_passes, 1))
         fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
         return Result(models, progress.history, progress.n_epochs)
 
@@ -131,14 +128,17 @@ class StochasticSolver(Solver):
         start_at_mean(models, data)
         counts = data.feature_counts(data.train)
         features = add_counts(models, counts, data.novelty)
-        stage = self.prepare_chunk(models, data, counts, rng)
         earlier = [model.table.records[features, SUMS] for model in models]
+        stage = self.prepare_chunk(models, data, counts, rng)
+        started = [model.table.records[features, SUMS] for model in models]
         trainer, order = data.trainer(models, self.n_threads, rng), shuffled(data.train, rng)
         with ThreadPool(self.n_threads) as threads:
             mean_loss = run_pass(trainer, order, stage.steps, stage.anneals, threads)
         mean_loss /= counts.total_weight
-        for model, sums in zip(models, earlier, strict=True):
-            _discount(model, features, sums, max(data.novelty, 0.1))
+        for table, before, start in zip((m.table for m in models), earlier, started, strict=True):
+            # Only what the chunk adds is kept, and of rows that were seen before, little.
+            increments = table.records[features, SUMS] - start
+            table.records[features, SUMS] = before + max(data.novelty, 0.1) * increments
         if 8 * data.summary.n_entries >= rng.random() * data.space.n_features:
             self.end_chunk(models, data, mean_loss)
         return data.loss.reported(mean_loss)
@@ -171,14 +171,6 @@ def start_factors(
     """Set untrained factors apart: a stream's new ids start as copies, and would learn alike."""
     for table in (model.table for model in models if model.table.n_factors):
         perturb_factors(table, features[table.records[features, FACTOR_SUM] == FIRST_SUM], std, rng)
-
-
-def _discount(
-    model: Model, features: slice | np.ndarray, earlier: np.ndarray | float, kept: float
-) -> None:
-    sums = model.table.records[features, SUMS]
-    frozen = sums > 1e30
-    model.table.records[features, SUMS] = np.where(frozen, sums, earlier + kept * (sums - earlier))
 
 
 def _excess_loss(sample: Sample, models: list[Model], loss: Loss, summary: Summary) -> float:
