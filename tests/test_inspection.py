@@ -178,6 +178,15 @@ def test_explanations_follow_further_training(log):
     assert_allclose(after.score, scores(model, X[:9]), atol=1e-5)
 
 
+def test_a_cross_may_have_the_name_of_a_column(pairing):
+    X, y = pairing[0][:300].rename(columns={"noise": "site & ad"}), pairing[1][:300]
+    model = quick(FMRegressor, encoder=FieldEncoder(crosses=[("site", "ad")])).fit(X, y)
+    explanation = inspection.explain(model, X)
+    assert_allclose(
+        explanation.bias + explanation.by_column.sum(axis=1), model.predict(X), atol=1e-3
+    )
+
+
 def test_links_and_the_first_class(log):
     X, y = log[0].assign(prior=log[0]["position"] / 3), log[1]
     model = quick(FMRegressor, loss="poisson", offset="prior").fit(X, 7 * y)

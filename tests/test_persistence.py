@@ -1,4 +1,3 @@
-import contextlib
 import copy
 import io
 import json
@@ -336,7 +335,7 @@ def slots_of(tree):
 
 @given(source=st.sampled_from([*GOLDEN, *CASES]), random=st.randoms(use_true_random=True))
 def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(source, random, path):
-    """With numba's bounds checks on, such a read is an IndexError that says "out of bounds"."""
+    """With numba's bounds checks on, such a read is an IndexError with this message."""
     if source in CASES:
         save(fitted_case(source), path)
     case = CASES[source] if source in CASES else case_of(source)
@@ -370,7 +369,10 @@ def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(source, random,
     except ValueError as error:
         assert "damaged" in str(error) or "format" in str(error)
         return
-    with contextlib.suppress(ValueError, TypeError), warnings.catch_warnings(action="ignore"):
-        outputs(model, case.X)
-        train_on(model, case)
-        explain(model, case.X[:3])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            outputs(model, case.X)
+            train_on(model, case)
+            explain(model, case.X[:3])
+    except Exception as error:  # numpy's and pandas' own checks may refuse such a model too
+        assert str(error) != "index is out of bounds"

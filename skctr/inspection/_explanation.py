@@ -1,5 +1,6 @@
 """Each row's score as a sum of named parts."""
 
+import math
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -53,8 +54,7 @@ class Explanation:
         """All of a field's parts, with half of each pair that it is in."""
         names, summed = self.linear.columns, self.linear.to_numpy(copy=True)
         halves = np.zeros((self.pairs.shape[1], len(names)), np.float32)
-        for level in range(2):
-            fields = names.get_indexer_for(self.pairs.columns.get_level_values(level))
+        for fields in np.triu_indices(math.isqrt(2 * len(halves))):  # n fields make n (n + 1) / 2
             halves[np.arange(len(halves)), fields] += 0.5
         summed += self.pairs.to_numpy() @ halves
         for shares in self.network, self.trees:

@@ -69,6 +69,8 @@ def test_two_workers_match_one_machine(kind, split_log, large):
     assert set(together.encoder_.get_feature_names_out()) == set(
         alone.encoder_.get_feature_names_out()
     )
+    parts = skctr.inspection.explain(together, X[::10]).by_column[["site", "price", "position"]]
+    assert (parts.mean().abs() < 0.15 * parts.std()).all()
 
 
 def test_predictions_are_lazy_and_the_model_is_ordinary(client, log, tmp_path):

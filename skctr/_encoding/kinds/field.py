@@ -114,6 +114,12 @@ class Field:
         """Declare the field's inputs in an ONNX graph, and encode them. `names` are X's."""
         raise ValueError(f"it is read as {self.kind}, which ONNX has no operators for")
 
+    @property
+    def units(self) -> str:
+        """Say, for the description of a graph's input, what number a written time stands for."""
+        hours = " A time of day is its hours, so 13:30 is 13.5." * ("clock" in self.rules)
+        return hours + " A duration is its seconds." * ("duration" in self.rules)
+
     def feed(self, table: Table) -> Feed:
         """Return the inputs that `to_graph` declares."""
         return {self.name: self.read(table).keys}

@@ -88,8 +88,9 @@ class Ids(Field):
         )
 
     def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
-        hours = ' A time of day is its hours, so "13:30" is "13.5".' * ("clock" in self.rules)
-        texts = graph.input(self.name, object, (), f'An id as text, or "" if it is missing.{hours}')
+        texts = graph.input(
+            self.name, object, (), f'An id as text, or "" if it is missing.{self.units}'
+        )
         return [Entries(self.group, self.find_texts(texts, vocabulary, "").unsqueeze(1), None)]
 
     def feed(self, table: Table) -> Feed:

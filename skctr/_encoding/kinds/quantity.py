@@ -69,8 +69,7 @@ class Quantity(Field):
         levels = levels_of(self.group, vocabulary)
         words = levels[is_name(vocabulary.keys[levels])]
         codes = dict(zip(vocabulary.spell(words), vocabulary.keys[words].tolist(), strict=True))
-        description = "A number, or NaN if it is missing."
-        description += " A time of day is its hours." * ("clock" in self.rules)
+        description = f"A number, or NaN if it is missing.{self.units}"
         description += f" These words are passed as codes: {json.dumps(codes)}" * bool(codes)
         keys = graph.input(self.name, float, (), description).unsqueeze(1)
         entries, are_numbers = curve_entries(self.group, self.curve, keys)
