@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _constants as constants
 from .._data.dataset import (
     MAX_SCORES,
     PROBE_ROWS,
@@ -26,7 +27,7 @@ from .._training.steps import Trainer
 from .calls import Cluster, Future
 from .hands import N_UNITS, Hand
 from .splitting import Part
-from .trainer import MIN_ROUND_ROWS, ClusterTrainer, merge_levels
+from .trainer import ClusterTrainer
 
 
 def _encode(part: Part, plan: tuple[Target, Encoding], spec: Specification) -> Hand:
@@ -84,6 +85,10 @@ def _add(*counts: tuple) -> tuple:
     return tuple(map(sum, zip(*counts, strict=True)))
 
 
+def _shares(counts: tuple) -> np.ndarray:
+    return (counts[0] / max(counts[1], 1)).astype(np.float32)
+
+
 class ClusterDataset(Dataset):
     """A unit is a hundredth of the training rows, or of the held ones, on every worker.
 
@@ -104,13 +109,12 @@ class ClusterDataset(Dataset):
             cluster.submit(_encode, part, plans[home], worker=home, spec=spec)
             for part, home in zip(parts, homes, strict=True)
         ]
-        n_hands = int(np.clip(n_rows // MIN_ROUND_ROWS, 1, len(cluster)))
+        n_hands = int(np.clip(n_rows // constants.MIN_ROUND_ROWS, 1, len(cluster)))
         self.hands = cluster.deal(_pick, _join, encoded, homes, n_hands)
         held = [cluster.submit(_held_rows, part) for part in encoded]
         self.train = np.arange(N_UNITS)
         self.train_counts = self._counts(self.train, 0)
-        levels = cluster.submit(merge_levels, self.train_counts, n_hands=n_hands)
-        self.levels = cluster.broadcast(levels)
+        self.shares = cluster.broadcast(cluster.submit(_shares, self.train_counts, worker=0))
         del plans, encoded  # so that the workers can free them
         self.target, self.encoding = plan.result()
         self.space, self.loss = self.encoding.space, self.target.loss
@@ -140,7 +144,7 @@ class ClusterDataset(Dataset):
 
     def trainer(self, models: list[Model], n_threads: int, rng: np.random.Generator) -> Trainer:
         n_held = len(self.validation.y)
-        rows = self.hands, self.levels, (self.summary.n_rows - n_held, n_held)
+        rows = self.hands, self.shares, (self.summary.n_rows - n_held, n_held)
         return ClusterTrainer(self.cluster, *rows, models, self.loss, n_threads, rng)
 
     def on_validation(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:

@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import _constants as constants
+from .._kernels.losses import SQUARED
+from .._kernels.merging import Dynamics
 from .._kernels.optimisers import RECORD
 from .._kernels.rows import tally
 from .._kernels.vectors import aligned_zeros
 from .._models.model import Model
 from .._threads import ThreadPool, one_blas_thread
 from .._training.losses import Loss
+from .._training.merging import dynamics_of, usage_of
 from .._training.sample import Sample
 from .._training.steps import Steps
 from .._training.trainers import sample_trainer
@@ -44,6 +48,12 @@ class Pass(NamedTuple):
     n_steps: list[list[int]]  # of each model's dense terms
 
 
+def rounds_per_epoch(n_rows: int, n_hands: int) -> int:
+    hand_rows = n_rows // n_hands
+    wanted = min(constants.ROUNDS_PER_WORKER * n_hands, hand_rows // constants.MIN_ROUND_ROWS)
+    return max(wanted, hand_rows // constants.MAX_ROUND_ROWS, 1) if n_hands > 1 else 1
+
+
 def hollow(model: Model) -> Model:
     """Return a model whose arrays have only their shapes, so that it is small to send."""
     table = model.table
@@ -72,21 +82,30 @@ class Replica:
     def __init__(
         self,
         hand: Hand,
-        levels: np.ndarray,
+        shares: np.ndarray,
+        n_rows: int,
         models: list[Model],
         loss: Loss,
         n_threads: int,
         index: int,
         n_shards: int,
     ) -> None:
-        """A feature of level `k` is merged after every `2^k` rounds."""
+        """`shares` are those of all the `n_rows` training rows that hold each feature."""
         self.hand, self.loss, self.n_threads, self.index = hand, loss, n_threads, index
-        self.models = [_filled(model, len(levels)) for model in models]
-        present = tally(hand.sample.rows, np.arange(len(hand.held))) > 0
+        self.models, rows = [_filled(model, len(shares)) for model in models], hand.sample.rows
+        # A feature of level k is merged after every 2^k rounds, when it has been met often enough.
+        round_rows = n_rows / rounds_per_epoch(n_rows, n_shards)
+        met = shares * np.float32(round_rows / n_shards) + np.float32(1e-9)
+        levels = np.ceil(np.log2(constants.MERGED_STEPS / met)).clip(0).astype(np.uint8)
+        present = tally(rows, np.arange(rows.n_rows)) > 0
         self.subscriptions = [
             Subscription.to(present[shard::n_shards], levels[shard::n_shards])
             for shard in range(n_shards)
         ]
+        own = slice(index, None, n_shards)
+        intervals = np.minimum(round_rows * 2.0 ** levels[own].astype(float), n_rows)
+        self.usage = usage_of(rows, rows.fields[own], shares[own], intervals)
+        self.bias_usage = usage_of(rows, np.zeros(1), np.ones(1), np.full(1, round_rows))
 
     def begin(self, plan: Pass) -> None:
         self.plan, rng = plan, np.random.default_rng([plan.seed, self.index])
@@ -105,7 +124,17 @@ class Replica:
                 if (end := min(round(share * n_rows), stop)) > start:
                     summed += self.trainer.run(self.order[start:end], steps, threads)
                     start = end
+        self.mean_loss = summed * n_rounds / max(n_rows, 1)
         return summed
+
+    def dynamics(self) -> list[Dynamics]:
+        """Describe each model's steps at their longest, for the shard on this worker."""
+        steps = self.plan.phases[0][1]
+        found = [dynamics_of(own.table, steps.of_model(at)) for at, own in enumerate(self.models)]
+        if self.loss.kernel != SQUARED or any(steps.samplers):
+            return found
+        dispersion = np.float32(2 * self.mean_loss + 1e-9)  # the increments are squared errors
+        return [own._replace(dispersion=dispersion) for own in found]
 
     @property
     def n_steps(self) -> list[list[int]]:

@@ -13,8 +13,8 @@ from .shards import LAST_LEVEL, Piece, Shard
 class Member:
     """The actor on one worker. Its methods are coroutines, so that none blocks the post."""
 
-    def __init__(self, hand: Hand, levels: np.ndarray, settings: "Parcel") -> None:
-        self.replica = Replica(hand, levels, **settings.content)
+    def __init__(self, hand: Hand, shares: np.ndarray, settings: "Parcel") -> None:
+        self.replica = Replica(hand, shares, **settings.content)
         self.peers: list[Any] = []
         self.inboxes: dict[str, dict[int, Any]] = {}
 
@@ -58,12 +58,17 @@ class Member:
         await self._send("learned", pieces)
         return loss
 
+    def _merge(self) -> None:
+        replica = self.replica
+        usages = replica.usage, replica.bias_usage
+        self.shard.merge(self._collect("learned"), self.level, usages, replica.dynamics())
+
     async def merge(self) -> None:
-        await asyncio.to_thread(self.shard.merge, self._collect("learned"), self.level)
+        await asyncio.to_thread(self._merge)
         await self._send("merged", await asyncio.to_thread(self.shard.pieces, self.level))
 
     async def finish(self) -> "Parcel":
-        await asyncio.to_thread(self.shard.merge, self._collect("learned"), self.level)
+        await asyncio.to_thread(self._merge)
         return Parcel((self.shard.values, self.replica.n_steps))
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.merging import Parameters, merge_steps
+from .._kernels.merging import Dynamics, Parameters, Usage, merge_steps
 from .._models.model import Model
 
 DENSE_STATE = "parameters", "statistics", "moments"
@@ -89,30 +89,25 @@ class Shard:
             for slots in (own.slots(level) for own in self.subscriptions)
         ]
 
-    def merge(self, pieces: list[list[Piece]], level: int) -> None:
-        """Take in the replicas' parameters, laid out as `pieces` returns them."""
-        slots, places = _places([own.slots(level) for own in self.subscriptions])
-        release = LAST_RELEASE if level == LAST_LEVEL else 1
-        for value, momentum, own in zip(
-            self.values, self.momenta, zip(*pieces, strict=True), strict=True
-        ):
-            biases, records, factors, dense = zip(*own, strict=True)
-            replicas = Parameters(np.concatenate(records), np.concatenate(factors))
-            _merge(
-                Parameters(*value[1:3]),
-                Parameters(*momentum[1:3]),
-                replicas,
-                slots,
-                places,
-                release,
-            )
-            only = _places([np.zeros(1, np.int32)] * len(own))
-            tables = value.bias, momentum.bias, np.concatenate(biases)
-            _merge(*(Parameters(table, table[:, :0]) for table in tables), *only, release)
-            value.dense[:] = np.mean(dense, axis=0)
-
-
-LAST_RELEASE = 0
+    def merge(
+        self,
+        pieces: list[list[Piece]],
+        level: int,
+        usages: tuple[Usage, Usage],
+        dynamics: list[Dynamics],
+    ) -> None:
+        """Take in the replicas' pieces. `usages` are those of the slots and of the bias."""
+        n_replicas, is_last = len(pieces), level == LAST_LEVEL
+        due = _places([own.slots(level) for own in self.subscriptions])
+        only = _places([np.zeros(1, np.int32)] * n_replicas)
+        scratch = np.empty(n_replicas, np.int64), np.empty((2, n_replicas), np.float32)
+        for at, (value, momentum) in enumerate(zip(self.values, self.momenta, strict=True)):
+            stacked = Piece(*map(np.concatenate, zip(*(own[at] for own in pieces), strict=True)))
+            tables = [Parameters(own.records, own.factors) for own in (value, momentum, stacked)]
+            merge_steps(*tables, *due, usages[0], dynamics[at], is_last, *scratch)
+            biases = [Parameters(own.bias, own.bias[:, :0]) for own in (value, momentum, stacked)]
+            merge_steps(*biases, *only, usages[1], dynamics[at], is_last, *scratch)
+            value.dense[:] = stacked.dense.reshape(n_replicas, len(value.dense)).mean(axis=0)
 
 
 def _places(slots: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -126,15 +121,3 @@ def _places(slots: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     for replica, own in enumerate(slots):
         places[positions[own], replica] = np.arange(start, start := start + len(own))
     return due, places
-
-
-def _merge(
-    agreed: Parameters,
-    momenta: Parameters,
-    replicas: Parameters,
-    slots: np.ndarray,
-    places: np.ndarray,
-    release: float,
-) -> None:
-    scratch = np.empty(places.shape[1], np.int64), np.empty(places.shape[1], np.float32)
-    merge_steps(agreed, momenta, replicas, slots, places, np.float32(release), *scratch)

@@ -18,28 +18,12 @@ from .._threads import ThreadPool
 from .._training.losses import Loss
 from .._training.steps import Steps
 from .calls import Cluster, Future
-from .hands import N_UNITS, Pass, hollow
+from .hands import N_UNITS, Pass, hollow, rounds_per_epoch
 from .member import Member, Parcel
 from .shards import LAST_LEVEL, cut, paste
 
-ROUNDS_PER_WORKER = 4  # in an epoch. Momentum takes about one round a worker to deliver a step
-MIN_ROUND_ROWS, MAX_ROUND_ROWS = 200, 100_000  # of one worker
-MERGED_ROWS = 8  # a feature is merged once a worker has met it in about this many rows
 MAX_ATTEMPTS = 4
 _POLL_SECONDS, _NOTICE_SECONDS = 1.0, 5.0
-
-
-def rounds_per_epoch(n_rows: int, n_hands: int) -> int:
-    hand_rows = n_rows // n_hands
-    wanted = min(ROUNDS_PER_WORKER * n_hands, hand_rows // MIN_ROUND_ROWS)
-    return max(wanted, hand_rows // MAX_ROUND_ROWS, 1) if n_hands > 1 else 1
-
-
-def merge_levels(counts: tuple, n_hands: int) -> np.ndarray:
-    """Return for each feature the `k` such that `2^k` rounds hold enough of its rows to merge."""
-    by_feature, n_rows, _ = counts
-    per_round = by_feature / (n_hands * rounds_per_epoch(n_rows, n_hands))
-    return np.ceil(np.log2(MERGED_ROWS / (per_round + 1e-9))).clip(0).astype(np.uint8)
 
 
 class WorkerLost(Exception):
@@ -94,15 +78,18 @@ class ClusterTrainer:
         self,
         cluster: Cluster,
         hands: list[Future],
-        levels: list[Future],
+        shares: list[Future],
         sizes: tuple[int, int],
         models: list[Model],
         loss: Loss,
         n_threads: int,
         rng: np.random.Generator,
     ) -> None:
-        """`sizes` are the numbers of training rows and of held ones."""
-        self.cluster, self.hands, self.levels, self.sizes = cluster, hands, levels, sizes
+        """`shares` has, for each worker, the share of the rows that hold each feature.
+
+        `sizes` are the numbers of training rows and of held ones.
+        """
+        self.cluster, self.hands, self.shares, self.sizes = cluster, hands, shares, sizes
         self.models, self.loss, self.n_threads, self.rng = models, loss, n_threads, rng
         self.team: Team | None = None
 
@@ -130,16 +117,17 @@ class ClusterTrainer:
 
     def _new_team(self) -> Team:
         models, n_shards = list(map(hollow, self.models)), len(self.hands)
-        shared = {"models": models, "loss": self.loss, "n_threads": self.n_threads}
+        shared: dict[str, Any] = {"models": models, "loss": self.loss, "n_threads": self.n_threads}
+        shared["n_rows"] = self.sizes[0]
         futures = [
             self.cluster.start_actor(
                 Member,
                 hand,
-                levels,
+                shares,
                 Parcel({**shared, "index": at, "n_shards": n_shards}),
                 worker=at,
             )
-            for at, (hand, levels) in enumerate(zip(self.hands, self.levels, strict=False))
+            for at, (hand, shares) in enumerate(zip(self.hands, self.shares, strict=False))
         ]
         return Team(self.cluster, futures)
 

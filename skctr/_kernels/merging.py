@@ -1,10 +1,13 @@
 """Merge the steps that several replicas took from the same start.
 
-Where each replica goes most of the way to a parameter's best value, their mean step is right. Where
-each goes a short way, one machine would have gone as far as their sum. So a parameter takes the
-mean at once. The rest of the sum goes into a momentum buffer and follows over the next rounds,
-while later steps can still call it back. For `n` equal replicas this is Nesterov's momentum at
-`1 - 1/n` (Chen and Huo, 2016).
+Say that `n` replicas each go a share `1 - exp(-x / n)` of the way to a parameter's best value. One
+machine would have gone `1 - exp(-x)`, which is about
+
+    mean + (sum - mean) / (1 + x)
+
+of their steps: the sum where they are short, and the mean where they are long. The bound on `x` is
+cautious, so the rest of the sum goes into a momentum buffer and follows over the next rounds, while
+later steps can still call it back. That is Nesterov's momentum at `1 - 1/n` (Chen and Huo, 2016).
 
 The mean is weighted by each replica's increment of AdaGrad's accumulator. The sum is not, or it
 would lose the penalty of rows that teach little.
@@ -16,8 +19,8 @@ import numpy as np
 from numpy import float32
 
 from .jit import inline, kernel
-from .optimisers import FACTOR_SUM, LINEAR_SUM, RESERVE, WEIGHT
-from .vectors import FOUR, load, store, zeros
+from .optimisers import FACTOR_SUM, LINEAR_DECAY, LINEAR_SUM, RECORD, WEIGHT, Optimiser
+from .vectors import FOUR, PAIR, Vector, item, load, pair, rough_inverse_root, store, zeros
 
 _LEAST_INCREMENT = float32(1e-12)
 
@@ -27,13 +30,55 @@ class Parameters(NamedTuple):
     factors: np.ndarray
 
 
+class Usage(NamedTuple):
+    """How the rows use each of some features."""
+
+    fields: np.ndarray
+    n_rows: np.ndarray  # float32: that hold it between two merges
+    couplings: np.ndarray  # float32: how many features move a score together with it
+
+
+class Dynamics(NamedTuple):
+    """What sets the length of the steps."""
+
+    optimiser: Optimiser
+    precisions: np.ndarray  # that multiply the decay of each field's factors
+    dispersion: float32  # an increment of an accumulator, over the curvature that it stands for
+
+
+@inline
+def reach(
+    records: np.ndarray, row: int, increments: Vector, usage: Usage, at: int, dynamics: Dynamics
+) -> tuple[Vector, Vector, Vector]:
+    """Return the step size, and the loss's and the penalty's parts of `x = sum of size * curvature`.
+
+    Each is a pair: for the weight, and for factors of precision 1.
+    """
+    own, sums = dynamics.optimiser, load(records, row * RECORD + LINEAR_SUM, PAIR)
+    growth = pair(own.linear_growth, own.factor_growth)
+    sizes = rough_inverse_root(growth * sums + pair(own.linear_base, own.factor_base))
+    by_loss = (usage.couplings[at] / dynamics.dispersion) * (increments * sizes)
+    decays = load(records, row * RECORD + LINEAR_DECAY, PAIR)
+    return sizes, by_loss, usage.n_rows[at] * (decays * sizes)
+
+
+@inline
+def with_l1(weight_and_reserve: Vector, size: float32, l1: float32) -> Vector:
+    """Share out a weight and its reserve as an update does, so that a zero stays exact."""
+    if l1 == 0:
+        return weight_and_reserve
+    wanted = item(weight_and_reserve, 0) / size + item(weight_and_reserve, 1)
+    reserve = l1 if wanted > l1 else -l1 if wanted < -l1 else wanted
+    return pair(size * (wanted - reserve), reserve)
+
+
 @inline
 def _weigh(
     record: np.ndarray, replicas: np.ndarray, places: np.ndarray, column: int, shares: np.ndarray
-) -> float32:
-    """Add the increments to an accumulator, and find the share of each.
+) -> tuple[float32, float32]:
+    """Add the increments to an accumulator, find the share of each, and return their sum.
 
-    One machine would have known them all, and so have taken shorter steps. Return by how much.
+    One machine would have known them all, and so have taken shorter steps. Also return by how much.
     """
     before, summed = record[column], float32(0)
     for at in range(len(places)):
@@ -42,7 +87,24 @@ def _weigh(
     for at in range(len(places)):
         shares[at] /= summed
     record[column] = before + summed
-    return np.sqrt((before + summed / float32(len(places))) / (before + summed))
+    return summed, np.sqrt((before + summed / float32(len(places))) / (before + summed))
+
+
+@inline
+def _mean_and_rest(
+    replicas: np.ndarray,
+    places: np.ndarray,
+    shares: np.ndarray,
+    column: int,
+    start: Vector,
+    lanes: tuple,
+) -> tuple[Vector, Vector]:
+    """Return the mean step, and what the sum of the steps adds to it."""
+    mean = summed = zeros(lanes)
+    for at in range(len(places)):
+        step = load(replicas, places[at] * replicas.shape[1] + column, lanes) - start
+        mean, summed = mean + shares[at] * step, summed + step
+    return mean, summed - mean
 
 
 @kernel
@@ -52,16 +114,18 @@ def merge_steps(
     replicas: Parameters,
     slots: np.ndarray,
     places: np.ndarray,
-    release: float32,
+    usage: Usage,
+    dynamics: Dynamics,
+    is_last: bool,
     found: np.ndarray,
     shares: np.ndarray,
 ) -> None:
     """Move row `slots[i]` of `agreed` by the steps that led to rows `places[i]` of `replicas`.
 
-    A place of -1 stands for none. `release / n` of the momentum is taken. `found` and `shares` are
-    scratch, with an item for each replica.
+    A place of -1 stands for none. After the last round, no step could call the momentum back.
+    `found` (n_replicas,) and `shares` (2, n_replicas) are scratch.
     """
-    length = agreed.factors.shape[1]
+    length, one = agreed.factors.shape[1], float32(1)
     for position in range(len(slots)):
         slot, n_found = slots[position], 0
         record = agreed.records[slot]
@@ -75,28 +139,31 @@ def merge_steps(
                 n_found += 1
         if not n_found:
             continue
-        moved, taken = found[:n_found], release / float32(n_found)
+        moved, least = found[:n_found], float32(0) if is_last else one / float32(n_found)
+        linear_increment, linear_kept = _weigh(
+            record, replicas.records, moved, LINEAR_SUM, shares[0]
+        )
+        factor_increment, kept = _weigh(record, replicas.records, moved, FACTOR_SUM, shares[1])
+        increments = pair(linear_increment, factor_increment)
+        sizes, by_loss, by_penalty = reach(agreed.records, slot, increments, usage, slot, dynamics)
 
-        kept, zeroed = _weigh(record, replicas.records, moved, LINEAR_SUM, shares), True
-        for column in range(RESERVE + 1):
-            mean = summed = float32(0)
-            for at in range(n_found):
-                step = replicas.records[moved[at], column] - record[column]
-                mean, summed = mean + shares[at] * step, summed + step
-                zeroed &= replicas.records[moved[at], WEIGHT] == 0
-            momentum = kept * (momenta.records[slot, column] + summed - mean)
-            record[column] += mean + taken * momentum
-            momenta.records[slot, column] = momentum - taken * momentum
-        if zeroed:  # by L1
-            record[WEIGHT] = momenta.records[slot, WEIGHT] = 0
+        weight = load(agreed.records, slot * RECORD, PAIR)  # and its reserve
+        mean, rest = _mean_and_rest(replicas.records, moved, shares[0], 0, weight, PAIR)
+        momentum = linear_kept * (load(momenta.records, slot * RECORD, PAIR) + rest)
+        taken = (least + (one - least) / (one + item(by_loss + by_penalty, 0))) * momentum
+        merged = with_l1(weight + mean + taken, item(sizes, 0), dynamics.optimiser.l1)
+        store(agreed.records, slot * RECORD, merged)
+        store(momenta.records, slot * RECORD, momentum - taken)
 
-        kept = _weigh(record, replicas.records, moved, FACTOR_SUM, shares)
         for column in range(0, length, 4):
             start = load(agreed.factors, slot * length + column, FOUR)
-            means = sums = zeros(FOUR)
-            for at in range(n_found):
-                steps = load(replicas.factors, moved[at] * length + column, FOUR) - start
-                means, sums = means + shares[at] * steps, sums + steps
-            owed = kept * (load(momenta.factors, slot * length + column, FOUR) + sums - means)
-            store(agreed.factors, slot * length + column, start + means + taken * owed)
-            store(momenta.factors, slot * length + column, owed - taken * owed)
+            means, rests = _mean_and_rest(replicas.factors, moved, shares[1], column, start, FOUR)
+            owed = kept * (load(momenta.factors, slot * length + column, FOUR) + rests)
+            precisions = load(
+                dynamics.precisions, np.intp(usage.fields[slot]) * length + column, FOUR
+            )
+            divisors = one + item(by_loss, 1) + item(by_penalty, 1) * precisions
+            paid = (least + (one - least) / divisors) * owed
+            store(agreed.factors, slot * length + column, start + means + paid)
+            if not is_last:
+                store(momenta.factors, slot * length + column, owed - paid)

@@ -16,22 +16,20 @@ from numpy import float32, uint64
 
 from .jit import exact_kernel, inline, kernel
 from .losses import SQUARED
-from .merging import Parameters
-from .optimisers import LINEAR_DECAY, LINEAR_SUM, RECORD, Optimiser
+from .merging import Dynamics, Parameters, Usage, reach, with_l1
+from .optimisers import LINEAR_SUM, RECORD
 from .posteriors import Noise
 from .rows import Rows, entries
 from .sweep import Targets, sweep
-from .vectors import FOUR, PAIR, item, load, pair, rough_inverse_root, store
+from .vectors import FOUR, PAIR, item, load, store
 
 
 class Frequent(NamedTuple):
     """The copied features, the most frequent first."""
 
     features: np.ndarray
-    fields: np.ndarray
     ends: np.ndarray  # the first `ends[k]` are exchanged after every `2^k` batches
-    n_rows: np.ndarray  # float32: that hold each feature between two exchanges
-    couplings: np.ndarray  # float32: how many features move a score together with each
+    usage: Usage
 
 
 class Copies(NamedTuple):
@@ -40,7 +38,6 @@ class Copies(NamedTuple):
     table: Parameters  # which holds them, and the shared rows
     first: int  # the row where they start
     starts: Parameters  # as they were after their last exchange
-    precisions: np.ndarray  # that multiply the decay of each field's factors
 
 
 @inline
@@ -62,52 +59,39 @@ def point_at_copies(
             out[entry] = place + shift * (place >= len(places))
 
 
-@inline
-def _exchange_feature(
-    copies: Copies, frequent: Frequent, slot: int, optimiser: Optimiser, dispersion: float
-) -> None:
-    (records, factors), starts = copies.table, copies.starts
-    shared, copy = frequent.features[slot], copies.first + slot
-    increments = load(records, copy * RECORD + LINEAR_SUM, PAIR)
-    increments = increments - load(starts.records, slot * RECORD + LINEAR_SUM, PAIR)
-    sums = load(records, shared * RECORD + LINEAR_SUM, PAIR) + increments
-    growth = pair(optimiser.linear_growth, optimiser.factor_growth)
-    sizes = rough_inverse_root(growth * sums + pair(optimiser.linear_base, optimiser.factor_base))
-    # 1 - c = exp(-x), or about 1 / (1 + x), where x sums step size * curvature over the rows.
-    by_loss = float32(frequent.couplings[slot] / dispersion) * (increments * sizes)
-    by_penalty = frequent.n_rows[slot] * (load(records, copy * RECORD + LINEAR_DECAY, PAIR) * sizes)
-
-    drift = load(records, shared * RECORD, PAIR) - load(starts.records, slot * RECORD, PAIR)
-    kept = float32(1) / (float32(1) + item(by_loss + by_penalty, 0))
-    merged = load(records, copy * RECORD, PAIR) + kept * drift  # the weight and its reserve
-    l1 = optimiser.l1
-    if l1 > 0:  # share them out as an update does, so that a zero stays exact
-        wanted = item(merged, 0) / item(sizes, 0) + item(merged, 1)
-        reserve = l1 if wanted > l1 else -l1 if wanted < -l1 else wanted
-        merged = pair(item(sizes, 0) * (wanted - reserve), reserve)
-    for array, row in (records, shared), (records, copy), (starts.records, slot):
-        store(array, row * RECORD, merged)
-        store(array, row * RECORD + LINEAR_SUM, sums)
-
-    length, field = factors.shape[1], np.intp(frequent.fields[slot])
-    for at in range(0, length, 4):
-        drifts = load(factors, shared * length + at, FOUR)
-        drifts = drifts - load(starts.factors, slot * length + at, FOUR)
-        penalties = item(by_penalty, 1) * load(copies.precisions, field * length + at, FOUR)
-        divisors = float32(1) + item(by_loss, 1) + penalties
-        vector = load(factors, copy * length + at, FOUR) + drifts / divisors
-        store(factors, shared * length + at, vector)
-        store(factors, copy * length + at, vector)
-        store(starts.factors, slot * length + at, vector)
-
-
 @kernel
-def exchange(
-    copies: Copies, frequent: Frequent, n_features: int, optimiser: Optimiser, dispersion: float
-) -> None:
-    """Hand in the steps of the first copies. `dispersion` is an increment over its curvature."""
+def exchange(copies: Copies, frequent: Frequent, n_features: int, dynamics: Dynamics) -> None:
+    """Hand in the steps of the first copies."""
+    (records, factors), starts, one = copies.table, copies.starts, float32(1)
+    length = factors.shape[1]
     for slot in range(n_features):
-        _exchange_feature(copies, frequent, slot, optimiser, dispersion)
+        shared, copy = frequent.features[slot], copies.first + slot
+        increments = load(records, copy * RECORD + LINEAR_SUM, PAIR)
+        increments = increments - load(starts.records, slot * RECORD + LINEAR_SUM, PAIR)
+        sums = load(records, shared * RECORD + LINEAR_SUM, PAIR) + increments
+        store(records, copy * RECORD + LINEAR_SUM, sums)
+        sizes, by_loss, by_penalty = reach(
+            records, copy, increments, frequent.usage, slot, dynamics
+        )
+
+        drift = load(records, shared * RECORD, PAIR) - load(starts.records, slot * RECORD, PAIR)
+        kept = one / (one + item(by_loss + by_penalty, 0))  # 1 - c
+        weight = load(records, copy * RECORD, PAIR) + kept * drift  # and its reserve
+        weight = with_l1(weight, item(sizes, 0), dynamics.optimiser.l1)
+        for array, row in (records, shared), (records, copy), (starts.records, slot):
+            store(array, row * RECORD, weight)
+            store(array, row * RECORD + LINEAR_SUM, sums)
+
+        field = np.intp(frequent.usage.fields[slot])
+        for at in range(0, length, 4):
+            drifts = load(factors, shared * length + at, FOUR)
+            drifts = drifts - load(starts.factors, slot * length + at, FOUR)
+            precisions = load(dynamics.precisions, field * length + at, FOUR)
+            divisors = one + item(by_loss, 1) + item(by_penalty, 1) * precisions
+            vector = load(factors, copy * length + at, FOUR) + drifts / divisors
+            store(factors, shared * length + at, vector)
+            store(factors, copy * length + at, vector)
+            store(starts.factors, slot * length + at, vector)
 
 
 @kernel
@@ -116,19 +100,20 @@ def sweep_share(
     rows: Rows,
     order: np.ndarray,
     noise: Noise | None,
-    optimiser: Optimiser,
     targets: Targets,
+    dynamics: Dynamics,
     copies: Copies,
     frequent: Frequent,
     thread: tuple[int, int],
     batch: np.ndarray,
     n_batches: int,
-) -> tuple[float, float]:
+) -> tuple[float, float32]:
     """Learn from the rows in `order` of this thread, given as (its index, the number of threads).
 
     `batch` is scratch, and `n_batches` counts the earlier ones. Return the loss and the dispersion.
     """
-    summed, dispersion, n_rows, n_earlier = 0.0, 1.0, 0, 0
+    optimiser, precisions, dispersion = dynamics
+    summed, n_rows, n_earlier = 0.0, 0, 0
     for position in range(len(order)):
         batch[n_rows] = order[position]
         n_rows += _thread_of(order[position], thread[1]) == thread[0]
@@ -137,8 +122,10 @@ def sweep_share(
         summed += sweep(model, rows, batch[:n_rows], noise, optimiser, targets)
         n_earlier, n_rows, n_batches, level = n_earlier + n_rows, 0, n_batches + 1, 0
         if noise is None and targets.loss == SQUARED:  # then increments are squared errors
-            dispersion = (2 * summed + 1e-9) / (n_earlier + 1)
+            dispersion = float32((2 * summed + 1e-9) / (n_earlier + 1))
         while level < len(frequent.ends) - 1 and not (n_batches >> level) & 1:
             level += 1
-        exchange(copies, frequent, frequent.ends[level], optimiser, dispersion)
+        exchange(
+            copies, frequent, frequent.ends[level], Dynamics(optimiser, precisions, dispersion)
+        )
     return summed, dispersion

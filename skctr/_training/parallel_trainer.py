@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.merging import Parameters
-from .._kernels.optimisers import Optimiser
+from .._kernels.merging import Dynamics, Parameters
 from .._kernels.posteriors import Noise
 from .._kernels.rows import Rows, tally
 from .._kernels.sharing import Copies, Frequent, exchange, point_at_copies, sweep_share
 from .._kernels.vectors import padded
 from .._models.table import aligned_copy
 from .._threads import ThreadPool
+from .merging import dynamics_of, usage_of
 from .row_trainer import RowTrainer
 from .steps import Steps
 
@@ -32,16 +32,11 @@ def with_copies(rows: Rows, n_threads: int) -> tuple[Rows, Frequent]:
     least = constants.MIN_EXCHANGES * constants.EXCHANGED_STEPS * n_threads / rows.n_rows
     copied = np.flatnonzero(shares >= max(constants.MIN_COPIED_SHARE, least))
     copied = copied[np.argsort(-shares[copied], kind="stable")[: constants.MAX_COPIED]]
-    shares, per_row = np.append(1, shares[copied]), len(rows.features) / rows.n_rows
-    steps = shares * constants.EXCHANGE_ROWS  # that a copy takes in one batch
-    levels = np.log2(constants.EXCHANGED_STEPS / steps).round().clip(0).astype(int)
-    frequent = Frequent(
-        np.append(n_features, copied),
-        np.append(np.uint32(0), rows.fields[copied]),
-        np.cumsum(np.bincount(levels)),
-        np.float32(steps * 2**levels),
-        np.float32(constants.MIN_COUPLING + shares * per_row),
-    )
+    shares, fields = np.append(1, shares[copied]), np.append(0, rows.fields[copied])
+    levels = np.log2(constants.EXCHANGED_STEPS / constants.EXCHANGE_ROWS / shares).round().clip(0)
+    usage = usage_of(rows, fields, shares, constants.EXCHANGE_ROWS * 2**levels)
+    ends = np.cumsum(np.bincount(levels.astype(int)))
+    frequent = Frequent(np.append(n_features, copied), ends, usage)
 
     places, features = np.arange(n_features, dtype=np.uint32), np.empty_like(rows.features)
     places[copied] = _first_copy(frequent, 0) + 1 + np.arange(len(copied))
@@ -52,7 +47,7 @@ def with_copies(rows: Rows, n_threads: int) -> tuple[Rows, Frequent]:
         threads.run([partial(point, *bounds) for bounds in pairwise(ends)])
     fields = np.append(rows.fields, np.zeros(_first_copy(frequent, n_threads) - n_features, "u4"))
     for thread in range(n_threads):
-        fields[_first_copy(frequent, thread) :][: len(shares)] = frequent.fields
+        fields[_first_copy(frequent, thread) :][: len(shares)] = usage.fields
     return Rows(rows.offsets, features, rows.values, fields), frequent
 
 
@@ -79,10 +74,10 @@ class ParallelTrainer(RowTrainer):
         return summed
 
     def run_part(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        noise, optimiser = steps.noise(self.rng), steps.optimiser()
+        noise, dynamics = steps.noise(self.rng), dynamics_of(self.model.table, steps)
 
         def work(index: int) -> float:
-            share = Share(self, (index, threads.size), noise, optimiser)
+            share = Share(self, (index, threads.size), noise, dynamics)
             # Threads start their counts apart, so that they exchange at different times.
             loss = share.learn(order, constants.EXCHANGE_ROWS, n_batches=index)
             share.finish()
@@ -99,27 +94,26 @@ class Share:
         trainer: ParallelTrainer,
         thread: tuple[int, int],
         noise: Noise | None,
-        optimiser: Optimiser,
+        dynamics: Dynamics,
     ) -> None:
-        self.trainer, self.thread, self.noise, self.optimiser = trainer, thread, noise, optimiser
+        self.trainer, self.thread, self.noise, self.dynamics = trainer, thread, noise, dynamics
         table, frequent = trainer.model.table, trainer.frequent
         first, shared = _first_copy(frequent, thread[0]), Parameters(table.records, table.factors)
         starts = Parameters(*(aligned_copy(array[frequent.features]) for array in shared))
         for array, start in zip(shared, starts, strict=True):
             array[first : first + len(start)] = start
-        shape = table.n_fields, table.factors.shape[1]
-        precisions = noise.precisions if noise else np.ones(shape, np.float32)
-        self.copies, self.dispersion = Copies(shared, first, starts, precisions), 1.0
+        self.copies = Copies(shared, first, starts)
         self.kernel = trainer.model.kernel(trainer.longest)._replace(bias=table.records[first:][:1])
 
     def learn(self, order: np.ndarray, batch_size: int, n_batches: int) -> float:
         own, batch = self.trainer, np.empty(batch_size, np.int64)
-        task = self.kernel, own.rows, order, self.noise, self.optimiser, own.targets
-        loss, self.dispersion = sweep_share(
+        task = self.kernel, own.rows, order, self.noise, own.targets, self.dynamics
+        loss, dispersion = sweep_share(
             *task, self.copies, own.frequent, self.thread, batch, n_batches
         )
+        self.dynamics = self.dynamics._replace(dispersion=np.float32(dispersion))
         return loss
 
     def finish(self) -> None:
         frequent = self.trainer.frequent
-        exchange(self.copies, frequent, len(frequent.features), self.optimiser, self.dispersion)
+        exchange(self.copies, frequent, len(frequent.features), self.dynamics)
