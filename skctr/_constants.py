@@ -157,9 +157,9 @@ MIN_COPIED_SHARE = 1e-3  # of the rows must hold a feature: threads seldom meet 
 EXCHANGE_ROWS = 128  # between two exchanges of the most frequent features
 EXCHANGED_STEPS = 16  # that a copy takes between two exchanges, so that these cost little
 MIN_EXCHANGES = 32  # of a copy in an epoch. With fewer, the delay costs accuracy, so it is shared
-MIN_COUPLING = 4  # even a rare feature has look-alikes, and its factors one stiff direction
+COUPLING = 2  # times a row's entries, which may all overshoot together. A quarter of it diverges
 
 # Dask workers, which merge their steps after each round.
 ROUNDS_PER_WORKER = 4  # in an epoch: momentum takes about one round a worker to deliver a step
 MIN_ROUND_ROWS, MAX_ROUND_ROWS = 200, 100_000  # of one worker
-MERGED_STEPS = 4  # that a worker takes on a feature between two merges, so that these cost little
+MERGED_STEPS = 1  # that a worker takes on a feature between two merges, so that these cost little

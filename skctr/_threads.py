@@ -5,8 +5,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,39 @@ class ThreadPool:
             futures = [self._pool.submit(_with_one_blas_thread, task) for task in others]
             results += [tasks[start](), *(future.result() for future in futures)]
         return results
+
+
+_LENT: ContextVar[ThreadPool | None] = ContextVar("lent threads", default=None)
+_PART_SIZE = 2**18  # numbers: enough to outweigh a hand-over, and few enough to stay in cache
+
+
+@contextmanager
+def lending_threads(n_threads: int) -> Iterator[None]:
+    """Let `in_parts` use this many threads, wherever the calling thread reaches it in the block."""
+    with ThreadPool(n_threads) as threads:
+        token = _LENT.set(threads)
+        try:
+            yield
+        finally:
+            _LENT.reset(token)
+
+
+def n_lent_threads() -> int:
+    return threads.size if (threads := _LENT.get()) else 1
+
+
+def in_parts(function: Callable[[slice], Any], n_items: int, item_size: float = 1) -> list[Any]:
+    """Return `function(part)` for slices that cover the items, each of `item_size` numbers.
+
+    The slices do not depend on the number of threads, so neither does a sum of the results.
+    """
+    step = int(_PART_SIZE / max(item_size, 1)) + 1
+    parts = [slice(start, min(start + step, n_items)) for start in range(0, n_items, step)]
+    if len(parts) < 2 or not (threads := _LENT.get()):
+        return list(map(function, parts))
+    size = -(-len(parts) // threads.size)
+    runs = [map(function, parts[start : start + size]) for start in range(0, len(parts), size)]
+    return [own for run in threads.run([partial(list, run) for run in runs]) for own in run]
 
 
 def _with_one_blas_thread(task: Task) -> Any:

@@ -12,7 +12,14 @@ import pytest
 import threadpoolctl
 
 from skctr import _threads
-from skctr._threads import ReadWriteLock, ThreadPool, one_blas_thread, resolve_n_jobs
+from skctr._threads import (
+    ReadWriteLock,
+    ThreadPool,
+    in_parts,
+    lending_threads,
+    one_blas_thread,
+    resolve_n_jobs,
+)
 
 
 def test_n_jobs_counts_threads_wherever_it_is_asked(monkeypatch):
@@ -134,3 +141,15 @@ def test_a_copy_of_a_held_lock_is_free():
         for duplicate in copy.deepcopy(lock), pickle.loads(pickle.dumps(lock)):
             with duplicate.writing():
                 assert len(duplicate._queue) == 1
+
+
+@pytest.mark.parametrize("n_threads", [1, 3, 16])
+def test_parts_cover_the_items_alike_on_any_number_of_threads(n_threads):
+    def describe(part):
+        return part, threading.get_ident()
+
+    with lending_threads(n_threads):
+        parts, threads = zip(*in_parts(describe, 1000, item_size=2000), strict=True)
+    assert [item for part in parts for item in range(1000)[part]] == list(range(1000))
+    assert list(parts) == in_parts(lambda part: part, 1000, item_size=2000)
+    assert (len(set(threads)) > 1) == (n_threads > 1)

@@ -104,8 +104,8 @@ class Replica:
         ]
         own = slice(index, None, n_shards)
         intervals = np.minimum(round_rows * 2.0 ** levels[own].astype(float), n_rows)
-        self.usage = usage_of(rows, rows.fields[own], shares[own], intervals)
-        self.bias_usage = usage_of(rows, np.zeros(1), np.ones(1), np.full(1, round_rows))
+        self.usage = usage_of(rows.fields[own], shares[own], intervals)
+        self.bias_usage = usage_of(np.zeros(1), np.ones(1), np.full(1, round_rows))
 
     def begin(self, plan: Pass) -> None:
         self.plan, rng = plan, np.random.default_rng([plan.seed, self.index])
@@ -129,8 +129,10 @@ class Replica:
 
     def dynamics(self) -> list[Dynamics]:
         """Describe each model's steps at their longest, for the shard on this worker."""
-        steps = self.plan.phases[0][1]
-        found = [dynamics_of(own.table, steps.of_model(at)) for at, own in enumerate(self.models)]
+        steps, rows = self.plan.phases[0][1], self.hand.sample.rows
+        found = [
+            dynamics_of(own.table, rows, steps.of_model(at)) for at, own in enumerate(self.models)
+        ]
         if self.loss.kernel != SQUARED or any(steps.samplers):
             return found
         dispersion = np.float32(2 * self.mean_loss + 1e-9)  # the increments are squared errors

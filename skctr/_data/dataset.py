@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from .._encoding.encoding import FeatureSpace
 from .._encoding.numbers import spaced
 from .._kernels.rows import UNWEIGHTED, Rows, tally
 from .._models.model import Model
+from .._threads import ThreadPool, n_lent_threads
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .._training.steps import Trainer
@@ -57,7 +59,13 @@ def count_features(sample: Sample, chosen: np.ndarray, power: int = 0) -> Featur
     features, weights = None, sample.weights
     if len(sample.rows.features) < sample.rows.n_features // 8:
         features, sample = sample.compact()  # so that a small chunk does not cost the whole table
-    counts = tally(sample.rows, chosen, weights**power if power else UNWEIGHTED)
+    # Each part has a table of its own. Whole counts add up alike however they are cut.
+    rows, powers = sample.rows, weights**power if power else UNWEIGHTED
+    n_worthwhile = len(rows.features) // (16 * rows.n_features + 1) + 1
+    n_parts = 1 if power else min(n_lent_threads(), n_worthwhile)
+    with ThreadPool(n_parts) as threads:
+        parts = np.array_split(chosen, n_parts)
+        counts = reduce(np.add, threads.run([partial(tally, rows, own, powers) for own in parts]))
     seen = np.flatnonzero(counts)
     total = float(weights[chosen].sum(dtype=float)) if len(weights) else len(chosen)
     found = seen if features is None else features[seen]

@@ -4,6 +4,7 @@ The labels tell these apart. Impressions with the same cells disagree now and th
 disagree. In a table of clicks and misses, a row's only twin has the other label.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .._encoding.table import Table
 from .._kernels.digests import hash_rows
 from .._kernels.jit import read_only
 from .._kernels.keys import distinct
+from .._threads import ThreadPool, n_lent_threads
 from .log import Log
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -37,21 +39,31 @@ def row_digests(X: Any, earlier: np.ndarray | None = None) -> np.ndarray:
 
 def _recurring(X: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows whose cells recur in another row, and a code of those cells."""
-    parts, rows = [X], np.arange(X.shape[0])
+    parts = [X]
     if isinstance(X, Table):  # a row drops out once it is unique, so varied columns go first
         few = X[spaced(X.n_rows, 256)]
         variety = [len(np.unique(column_digests(few, at))) for at in range(X.shape[1])]
         order = np.argsort(np.negative(variety), kind="stable")
         parts = [X.select(own) for own in np.split(order, [2, 4, 8, 16]) if len(own)]
-    digests = np.zeros(len(rows), np.uint64)
-    for part in parts:
-        digests = row_digests(part if len(rows) == X.shape[0] else part[rows], digests)
-        codes = _codes(digests)
-        kept = np.bincount(codes)[codes] > 1
-        rows, digests = rows[kept], digests[kept]
-        if not len(rows):
-            break
-    return rows, _codes(digests)
+    first, n_shares = row_digests(parts[0]), n_lent_threads()
+
+    def search(share: int) -> tuple[np.ndarray, np.ndarray]:
+        """Twins have one hash, so each thread can take the hashes of one remainder."""
+        rows = np.flatnonzero(first.view(np.uint16)[1::4] % n_shares == share)
+        digests = first[rows]
+        for part in [None, *parts[1:]]:
+            if len(rows):
+                digests = digests if part is None else row_digests(part[rows], digests)
+                codes = _codes(digests)
+                kept = np.bincount(codes)[codes] > 1
+                rows, digests = rows[kept], digests[kept]
+        return rows, digests
+
+    with ThreadPool(n_shares) as threads:
+        found = threads.run([partial(search, share) for share in range(n_shares)])
+    rows, digests = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(rows, kind="stable")
+    return rows[order], _codes(digests[order])
 
 
 def _log_chances(X: Any) -> np.ndarray:

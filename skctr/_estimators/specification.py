@@ -20,6 +20,7 @@ from .._models.model import Model
 from .._solvers.batch import BatchSolver
 from .._solvers.bayes import BayesianSolver
 from .._solvers.solver import Solver
+from .._threads import lending_threads
 from .._training.sample import Sample
 from .arguments import locate_offset, read_groups, read_labels, read_sample_weight, take_offsets
 from .state import SupervisedState
@@ -106,7 +107,8 @@ class Specification:
         rates = not self.classifies and self.loss == "log_loss" and not np.isin(log.y, (0, 1)).all()
         if rates and log.full_weights.mean() > 2:
             return rates_as_counts(log)
-        return resolve_repeats(log, self.classifies)
+        with lending_threads(self.solver.n_threads):
+            return resolve_repeats(log, self.classifies)
 
     def split(self, log: Log, rng: np.random.Generator) -> tuple[Log, np.ndarray]:
         """Return the rows to encode, and a mask of the held ones."""

@@ -35,7 +35,6 @@ class Usage(NamedTuple):
 
     fields: np.ndarray
     n_rows: np.ndarray  # float32: that hold it between two merges
-    couplings: np.ndarray  # float32: how many features move a score together with it
 
 
 class Dynamics(NamedTuple):
@@ -43,6 +42,7 @@ class Dynamics(NamedTuple):
 
     optimiser: Optimiser
     precisions: np.ndarray  # that multiply the decay of each field's factors
+    coupling: float32  # how many features move a score together
     dispersion: float32  # an increment of an accumulator, over the curvature that it stands for
 
 
@@ -50,14 +50,14 @@ class Dynamics(NamedTuple):
 def reach(
     records: np.ndarray, row: int, increments: Vector, usage: Usage, at: int, dynamics: Dynamics
 ) -> tuple[Vector, Vector, Vector]:
-    """Return the step size, and the loss's and the penalty's parts of `x = sum of size * curvature`.
+    """Return the step size, and the loss's and the penalty's parts of `x = sum(size * h)`.
 
-    Each is a pair: for the weight, and for factors of precision 1.
+    `h` is a row's curvature. Each result is a pair: for the weight, and for factors of precision 1.
     """
     own, sums = dynamics.optimiser, load(records, row * RECORD + LINEAR_SUM, PAIR)
     growth = pair(own.linear_growth, own.factor_growth)
     sizes = rough_inverse_root(growth * sums + pair(own.linear_base, own.factor_base))
-    by_loss = (usage.couplings[at] / dynamics.dispersion) * (increments * sizes)
+    by_loss = (dynamics.coupling / dynamics.dispersion) * (increments * sizes)
     decays = load(records, row * RECORD + LINEAR_DECAY, PAIR)
     return sizes, by_loss, usage.n_rows[at] * (decays * sizes)
 

@@ -18,13 +18,3 @@ def shuffled(items: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     items = items.astype(np.int64)
     _shuffle(items, int(rng.integers(2**62)))
     return items
-
-
-@exact_kernel
-def select_range(order: np.ndarray, start: int, end: int, out: np.ndarray) -> int:
-    """Copy the rows from `start` to below `end`, and return how many. `out` needs a spare item."""
-    count = 0
-    for row in order:
-        out[uint64(count)] = row
-        count += (row >= start) & (row < end)
-    return count

@@ -112,7 +112,7 @@ def sweep_share(
 
     `batch` is scratch, and `n_batches` counts the earlier ones. Return the loss and the dispersion.
     """
-    optimiser, precisions, dispersion = dynamics
+    optimiser, precisions, coupling, dispersion = dynamics
     summed, n_rows, n_earlier = 0.0, 0, 0
     for position in range(len(order)):
         batch[n_rows] = order[position]
@@ -126,6 +126,9 @@ def sweep_share(
         while level < len(frequent.ends) - 1 and not (n_batches >> level) & 1:
             level += 1
         exchange(
-            copies, frequent, frequent.ends[level], Dynamics(optimiser, precisions, dispersion)
+            copies,
+            frequent,
+            frequent.ends[level],
+            Dynamics(optimiser, precisions, coupling, dispersion),
         )
     return summed, dispersion

@@ -5,6 +5,7 @@ import numpy as np
 from .._encoding.encoding import N_PRIOR_GROUPS, FeatureSpace
 from .._kernels.optimisers import FIRST_SUM, RECORD, SUMS, WEIGHT
 from .._kernels.vectors import aligned_zeros
+from .._threads import in_parts
 from .model import Model
 from .table import ParameterTable
 
@@ -23,11 +24,14 @@ def perturb_factors(
     table: ParameterTable, features: np.ndarray, std: float, rng: np.random.Generator
 ) -> None:
     """Add uniform noise to the features' factors."""
-    vectors, step = table.vectors, 2**18 // max(table.factors.shape[1], 1) + 1
-    for start in range(0, len(features), step):
-        chosen = features[start : start + step]
-        uniform = rng.random((len(chosen), *vectors.shape[1:]), np.float32)
+    vectors, seed = table.vectors, int(rng.integers(2**53))
+
+    def perturb(part: slice) -> None:
+        chosen, own = features[part], np.random.default_rng([seed, part.start])
+        uniform = own.random((len(chosen), *vectors.shape[1:]), np.float32)
         vectors[chosen] += (uniform - np.float32(0.5)) * np.float32(std * 12**0.5)
+
+    in_parts(perturb, len(features), table.factors.shape[1])
 
 
 def untrained_unknowns(table: ParameterTable, space: FeatureSpace) -> Untrained:

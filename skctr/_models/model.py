@@ -13,7 +13,7 @@ from .._kernels.optimisers import RECORD
 from .._kernels.rows import Rows
 from .._kernels.sweep import add_scores
 from .._memory import check_memory
-from .._threads import ThreadPool
+from .._threads import ThreadPool, n_lent_threads
 from .._validation import require
 from .pooling import Pooling
 from .priors import Priors
@@ -113,6 +113,7 @@ class Model:
         if len(order) == 1:  # sharing out the work would take longer than doing it
             self._add_scores(rows, order, scores)
             return scores
+        n_threads = max(n_threads, n_lent_threads())
         step = min(self.rows_per_call(rows), max(len(order) // n_threads + 1, 2048))
         tasks = [
             partial(self._add_scores, rows, order[at : at + step], scores[at : at + step])

@@ -11,6 +11,7 @@ from .._kernels.optimisers import FIRST_SUM, FROZEN, RECORD, SUMS, WEIGHT
 from .._kernels.rows import Rows, keep_entries, owners_of
 from .._kernels.vectors import aligned_zeros, padded
 from .._memory import check_memory
+from .._threads import in_parts
 from .._validation import require, require_array
 
 MAX_FACTORS = 512
@@ -19,7 +20,7 @@ MAX_FACTORS = 512
 def aligned_copy(array: np.ndarray, n_rows: int | None = None) -> np.ndarray:
     """Return a writable copy on a cache line, with zero rows added up to `n_rows`."""
     copied = aligned_zeros(n_rows or len(array), *array.shape[1:])
-    copied[: len(array)] = array
+    in_parts(lambda part: np.copyto(copied[part], array[part]), len(array), array[:1].size)
     return copied
 
 
@@ -94,7 +95,7 @@ class ParameterTable:
         return replace(self, records=records, factors=factors, counts=self.counts[:0])
 
     def reserve(self, capacity: int) -> None:
-        """Make the arrays writable, with at least this many rows. They grow by an eighth at least."""
+        """Make the arrays writable, with at least this many rows. Growth is geometric."""
         held = len(self.records)
         arrays = self.bias, self.records, self.factors, self.counts
         if capacity > held or not all(array.flags.writeable for array in arrays):

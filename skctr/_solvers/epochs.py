@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ from .._kernels.dense import blend
 from .._kernels.optimisers import WEIGHT
 from .._kernels.orders import shuffled
 from .._models.model import Model
-from .._threads import ThreadPool, one_blas_thread
+from .._threads import ThreadPool, in_parts, one_blas_thread
 from .._training.steps import PhasedTrainer, Sampler, Steps, Trainer
 from .progress import Progress
 
@@ -82,10 +83,18 @@ def move(targets: list[Model], sources: list[Model], share: float) -> None:
     """Move the targets' parameters this share of the way to the sources'."""
     for target, source in zip(targets, sources, strict=True):
         for ours, theirs in zip(target.arrays(), source.arrays(), strict=True):
-            if share == 1:
-                ours[:] = theirs
-            else:
-                blend(ours.reshape(-1), theirs.reshape(-1), np.float32(share))
+            in_parts(partial(_move, ours.reshape(-1), theirs.reshape(-1), share), ours.size)
+
+
+def _move(target: np.ndarray, source: np.ndarray, share: float, part: slice) -> None:
+    if share == 1:
+        target[part] = source[part]
+    else:
+        blend(target[part], source[part], np.float32(share))
+
+
+def _sum(array: np.ndarray) -> float:
+    return sum(in_parts(lambda part: array.reshape(-1)[part].sum(dtype=float), array.size))
 
 
 class EpochLoop:
@@ -238,5 +247,5 @@ class EpochLoop:
             table.total_weight, best.priors = counted.total_weight, live.priors
             for ours, theirs in zip(best.dense_terms, live.dense_terms, strict=True):
                 ours.moments, ours.n_steps = theirs.moments, theirs.n_steps
-            check_finite(*(array.sum(dtype=float) for array in best.arrays()))
+            check_finite(*map(_sum, best.arrays()))
         return self.best

@@ -1,11 +1,14 @@
 """Keep the models' priors and posteriors up to date, from epoch to epoch or from chunk to chunk."""
 
+from functools import partial
+
 import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts
-from .._kernels.optimisers import FIRST_SUM, FROZEN, SUMS
+from .._kernels.optimisers import FIRST_SUM, FROZEN, RECORD, SUMS
 from .._models.model import Model
+from .._threads import in_parts
 from .._training.steps import Sampler
 from .priors import (
     apply_priors,
@@ -69,6 +72,10 @@ def dispersion_of(data: Dataset, mean_loss: float) -> float:
     return float(np.clip(2 * ratio * mean_loss, 1e-3, 1)) if ratio else 1.0
 
 
+def _apply_to_part(model: Model, groups: np.ndarray, curvatures: np.ndarray, part: slice) -> None:
+    apply_priors(model, part, groups[part], curvatures[part])
+
+
 class PriorLearner:
     """The regulariser of a stage with learned priors.
 
@@ -125,7 +132,8 @@ class PriorLearner:
 
     def apply(self) -> None:
         for model, own, earlier in zip(self.models, self.curvatures, self.earlier, strict=True):
-            apply_priors(model, self.used, self.data.space.prior_groups, own + earlier)
+            apply = partial(_apply_to_part, model, self.data.space.prior_groups, own + earlier)
+            in_parts(apply, len(own), model.table.factors.shape[1] + RECORD)
         self.sums = [model.table.records[self.used, SUMS].copy() for model in self.models]
 
     def end_epoch(self, estimates: list[Model], mean_loss: float) -> None:

@@ -24,6 +24,7 @@ from .._kernels.optimisers import (
 from .._kernels.posteriors import pair_variances, sum_evidence
 from .._models.model import Model
 from .._models.priors import Priors
+from .._threads import in_parts
 from .._training.steps import Sampler, Steps
 
 
@@ -108,10 +109,13 @@ def linear_precisions(
     means: np.ndarray, curvatures: np.ndarray, groups: np.ndarray, applied: np.ndarray, share: float
 ) -> np.ndarray:
     """Apply the evidence rule to weights that were trained under `applied = share * a`."""
-    a, h = (applied / share)[groups], curvatures
-    means = means * (share * a + h) / (a + h)  # what they would be under the whole prior
-    gamma = np.bincount(groups, h / (a + h), len(applied))
-    squares = np.bincount(groups, means**2, len(applied))
+
+    def evidence(part: slice) -> list[np.ndarray]:
+        a, h = (applied / share)[groups[part]], curvatures[part]
+        m = means[part] * (share * a + h) / (a + h)  # what they would be under the whole prior
+        return [np.bincount(groups[part], own, len(applied)) for own in (h / (a + h), m**2)]
+
+    gamma, squares = np.sum(in_parts(evidence, len(means), 8), axis=0)
     # Each group leans on the pooled variance, so that where nothing matters they all shrink.
     pooled = (squares.sum() + 0.01) / (gamma.sum() + 5)
     leaning = constants.POOLED_PARAMETERS
@@ -130,11 +134,19 @@ def update_factor_priors(
     """Measure what each factor multiplies and, once `warm`, apply the evidence rule."""
     table, priors, term = model.table, model.priors, model.row_term
     assert priors
-    sums = np.zeros((4, *priors.factors.shape), np.float32)
     by_weight, by_factor = np.ascontiguousarray(curvatures.T)
     row_shares = by_weight * np.float32(squared_norm / max(by_weight.sum(dtype=float), 1e-9))
-    state = row_shares, priors.factors, priors.curvature_shares
-    sum_evidence(estimate.table.factors, space.fields, by_factor, *state, sums)
+    by_feature = estimate.table.factors, space.fields, by_factor, row_shares
+
+    def evidence(part: slice) -> np.ndarray:
+        own = np.zeros((4, *priors.factors.shape), np.float32)
+        by_field = priors.factors, priors.curvature_shares
+        sum_evidence(*(array[part] for array in by_feature), *by_field, own)
+        return own
+
+    # A part's sums are as large as four features a field, so it takes many more than that.
+    size = min(table.factors.shape[1], 2**12 / table.n_fields)
+    sums = np.sum(in_parts(evidence, space.n_features, size), axis=0)
     gamma, squares, row_squares, row_variances = (table.by_vector(s).astype(float) for s in sums)
     entries = np.bincount(space.fields, table.counts[: space.n_features], space.n_fields)
     single = np.clip(2 - entries / table.n_rows, 0, 1)

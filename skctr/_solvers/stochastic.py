@@ -12,7 +12,7 @@ from .._kernels.optimisers import FACTOR_SUM, FIRST_SUM, SUMS
 from .._kernels.orders import shuffled
 from .._models.growth import fill_unknowns, perturb_factors, untrained_unknowns
 from .._models.model import Model
-from .._threads import ThreadPool
+from .._threads import ThreadPool, lending_threads
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .._training.steps import Steps
@@ -106,10 +106,11 @@ class StochasticSolver(Solver):
     def fit(
         self, models: list[Model], data: Dataset, monitor: Monitor, rng: np.random.Generator
     ) -> Result:
-        with Progress(self.epoch_budget(data.summary), monitor) as progress:
+        progress = Progress(self.epoch_budget(data.summary), monitor)
+        with progress, lending_threads(self.n_threads):
             fit = Fit(models, data, progress, self.n_threads, rng)
             loop = self.train(models, fit)
-        models = loop.finish()
+            models = loop.finish()
         if (
             self.learning_rate
             and data.on_probe(_excess_loss, models, data.loss, data.summary) > 1.2

@@ -34,7 +34,7 @@ def with_copies(rows: Rows, n_threads: int) -> tuple[Rows, Frequent]:
     copied = copied[np.argsort(-shares[copied], kind="stable")[: constants.MAX_COPIED]]
     shares, fields = np.append(1, shares[copied]), np.append(0, rows.fields[copied])
     levels = np.log2(constants.EXCHANGED_STEPS / constants.EXCHANGE_ROWS / shares).round().clip(0)
-    usage = usage_of(rows, fields, shares, constants.EXCHANGE_ROWS * 2**levels)
+    usage = usage_of(fields, shares, constants.EXCHANGE_ROWS * 2**levels)
     ends = np.cumsum(np.bincount(levels.astype(int)))
     frequent = Frequent(np.append(n_features, copied), ends, usage)
 
@@ -74,7 +74,7 @@ class ParallelTrainer(RowTrainer):
         return summed
 
     def run_part(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        noise, dynamics = steps.noise(self.rng), dynamics_of(self.model.table, steps)
+        noise, dynamics = steps.noise(self.rng), dynamics_of(self.model.table, self.rows, steps)
 
         def work(index: int) -> float:
             share = Share(self, (index, threads.size), noise, dynamics)

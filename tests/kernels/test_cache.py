@@ -13,7 +13,7 @@ from support import output_of, run_python, start_python
 
 import skctr
 from skctr._kernels.jit import exact_kernel
-from skctr._kernels.orders import select_range
+from skctr._kernels.orders import _shuffle
 
 SHUFFLE = """
     import numpy as np
@@ -32,9 +32,9 @@ def folder(tmp_path, monkeypatch):
 
 def is_cached():
     """Run a kernel as a new process would, and say whether the cache supplied it."""
-    kernel, out = exact_kernel(select_range.py_func), np.zeros(3, np.int64)
-    assert kernel(np.arange(9), 4, 6, out) == 2
-    assert out[:2].tolist() == [4, 5]
+    kernel, items = exact_kernel(_shuffle.py_func), np.arange(20)
+    kernel(items, 0)
+    assert sorted(items) == list(range(20)) != items.tolist()
     return bool(kernel.stats.cache_hits)
 
 
