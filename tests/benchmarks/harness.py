@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from skctr._training.epochs import Epochs
+from skctr._solvers.epochs import EpochLoop
 
 RESULTS = Path(os.environ.get("SKCTR_RESULTS", "benchmark-results"))
 
@@ -25,8 +25,14 @@ def timed(call):
 @contextmanager
 def timing_epochs():
     """Yield a list that gets the seconds of each run of epochs in a fit."""
-    run, spent = Epochs.run, []
-    with patch.object(Epochs, "run", lambda *given: spent.append(timed(lambda: run(*given))[0])):
+    run, spent = EpochLoop.run, []
+
+    def timed_run(*given, **named):
+        seconds, result = timed(lambda: run(*given, **named))
+        spent.append(seconds)
+        return result
+
+    with patch.object(EpochLoop, "run", timed_run):
         yield spent
 
 

@@ -4,7 +4,6 @@ import io
 import tempfile
 from contextlib import redirect_stderr
 from functools import cache, partial
-from unittest.mock import patch
 
 import numpy as np
 from harness import main, race, timed, timing_epochs, versus
@@ -16,7 +15,6 @@ from sklearn.preprocessing import OneHotEncoder
 from xlearn_peer import XLearn
 
 from skctr import FFMClassifier, FieldEncoder, FMClassifier, FMRegressor, LRClassifier
-from skctr._training import trainers
 from skctr.datasets import make_click_log
 
 EPOCHS = 4
@@ -98,33 +96,6 @@ def epochs():
             )
 
 
-def threads():
-    """Also with no copies of frequent features, and with copies of all, which would repeat."""
-    X, y, X_test, y_test, fields = encoded_log(500_000)
-
-    def with_copies(model, n_hot):
-        every = patch.object(trainers, "tally", lambda rows, _: np.full(rows.n_features, np.inf))
-        with every, patch.object(trainers, "N_HOT", n_hot):
-            return min(epoch_seconds(model, X, y) for _ in range(2))
-
-    for kind in LRClassifier, FMClassifier, FFMClassifier:
-        models = [plain(kind, fields=fields, n_jobs=n) for n in (2, 1)]
-        two, one = np.min(
-            [[epoch_seconds(model, X, y) for model in models] for _ in range(3)], axis=0
-        )
-        loss, their_loss = (log_loss(y_test, model.predict_proba(X_test)) for model in models)
-        yield versus(
-            f"{kind.__name__} epoch on two threads",
-            two,
-            "one thread",
-            one,
-            loss=loss,
-            their_loss=their_loss,
-            no_copies=one / with_copies(models[0], 0),
-            all_copied=one / with_copies(models[0], X.shape[1]),
-        )
-
-
 def to_best_loss():
     """A whole default fit, against the epochs that xLearn needs to reach its best test loss."""
     X, y, X_test, y_test, fields = data = encoded_log(2_000_000)
@@ -170,4 +141,4 @@ def ratings():
 
 
 if __name__ == "__main__":
-    main(epochs, threads, to_best_loss, ratings)
+    main(epochs, to_best_loss, ratings)

@@ -71,7 +71,7 @@ def test_workers_that_each_go_part_of_the_way_settle_at_the_goal(n_workers, reac
 
 @pytest.mark.parametrize(
     "model",
-    [small(FMClassifier, max_iter=5), small(LRClassifier, solver="ftrl", l1=3, max_iter=3)],
+    [small(FMClassifier, max_iter=5), small(LRClassifier, solver="ftrl", l1=3, max_iter=10)],
     ids=["FM", "FTRL"],
 )
 def test_eight_workers_learn_wide_rows_as_one_does(model, monkeypatch):
