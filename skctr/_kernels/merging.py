@@ -151,6 +151,9 @@ def merge_steps(
         mean, rest = _mean_and_rest(replicas.records, moved, shares[0], 0, weight, PAIR)
         momentum = linear_kept * (load(momenta.records, slot * RECORD, PAIR) + rest)
         taken = (least + (one - least) / (one + item(by_loss + by_penalty, 0))) * momentum
+        if item(weight, 0) == 0:  # while L1 holds it there, its reserve only adds up gradients
+            momentum = pair(item(momentum, 0), item(rest, 1))
+            taken = pair(item(taken, 0), item(rest, 1))
         merged = with_l1(weight + mean + taken, item(sizes, 0), dynamics.optimiser.l1)
         store(agreed.records, slot * RECORD, merged)
         store(momenta.records, slot * RECORD, momentum - taken)

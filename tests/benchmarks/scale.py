@@ -37,8 +37,8 @@ KINDS = LRClassifier, FMClassifier, FFMClassifier, DeepFMClassifier
 CHUNK = 100_000
 COLD_JOBS = {
     "The README's example": "FFMClassifier().fit(X[:8000], y[:8000]).predict_proba(X[8000:])",
-    "FM with three n_factors": "[FMClassifier(n_factors=k).fit(X, y).predict(X) for k in (4, 8, 16)]",
-    "FFM with three n_factors": "[FFMClassifier(n_factors=k).fit(X, y).predict(X) for k in (4, 8, 16)]",
+    "FM at three widths": "[FMClassifier(n_factors=k).fit(X, y).predict(X) for k in (4, 8, 16)]",
+    "FFM at three widths": "[FFMClassifier(n_factors=k).fit(X, y).predict(X) for k in (4, 8, 16)]",
 }
 COLD_PROGRAM = """
 import time

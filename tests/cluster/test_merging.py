@@ -71,7 +71,7 @@ def test_workers_that_each_go_part_of_the_way_settle_at_the_goal(n_workers, reac
 
 @pytest.mark.parametrize(
     "model",
-    [small(FMClassifier, max_iter=5), small(LRClassifier, solver="ftrl", l1=3, max_iter=10)],
+    [small(FMClassifier, max_iter=5), small(LRClassifier, solver="ftrl", l1=3, max_iter=5)],
     ids=["FM", "FTRL"],
 )
 def test_eight_workers_learn_wide_rows_as_one_does(model, monkeypatch):
@@ -83,5 +83,5 @@ def test_eight_workers_learn_wide_rows_as_one_does(model, monkeypatch):
     alone = loss(model.fit(X[:16_000], y[:16_000]), X[16_000:], y[16_000:])
     zeros = np.mean(model.coef_ == 0)
     monkeypatch.setattr(MemoryDataset, "trainer", workers_in_lockstep(8))
-    assert loss(model.fit(X[:16_000], y[:16_000]), X[16_000:], y[16_000:]) < alone + 0.004
+    assert loss(model.fit(X[:16_000], y[:16_000]), X[16_000:], y[16_000:]) < alone + 0.002
     assert np.mean(model.coef_ == 0) == pytest.approx(zeros, abs=0.05)
