@@ -14,7 +14,8 @@ nav:
   - Tuning: tuning.md
   - Features for competitions: features.md
   - Ranking and search: ranking.md
-  - Streams, saving and Dask: streaming.md
+  - Streams and saving: streaming.md
+  - Training on Dask: dask.md
   - Inspection: inspection.md
   - Serving without Python: onnx.md
   - Coming from other libraries: migrating.md
