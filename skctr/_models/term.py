@@ -108,7 +108,7 @@ class DenseTerm(Term):
     n_steps: int
 
     def work(self, table: ParameterTable, n_entries: float) -> float:
-        return len(self.parameters) / 16
+        return len(self.parameters) / 16 + self.layout.n_columns / 2
 
     @property
     @abstractmethod

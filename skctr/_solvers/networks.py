@@ -1,6 +1,6 @@
 """The default solver of the models with dense terms."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,10 +11,32 @@ from .._models.fm import FM
 from .._models.growth import draw_factors
 from .._models.model import Model
 from .._models.pooling import Pooling
+from .._training.steps import Sampler
 from .bayes import BayesianSolver, start_learning
 from .epochs import EpochLoop, Stage
 from .prior_learner import PriorLearner, starting_precision
+from .priors import sampler_of
 from .stochastic import Fit
+
+
+@dataclass
+class _RisingNoise:
+    """Raises the noise as far as the held rows find the scores too confident.
+
+    A network learns much sooner under little noise, and needs more only once it overfits.
+    """
+
+    learner: PriorLearner
+    loop: EpochLoop
+
+    def samplers(self) -> tuple[Sampler | None, ...]:
+        calm_scale, power = constants.NOISE_RISE
+        rise = (calm_scale / self.loop.best[0].scale) ** power
+        rise = float(np.clip(rise, 1, 1 / constants.NETWORK_TEMPERATURE))
+        return tuple(sampler_of(model, rise) for model in self.learner.models)
+
+    def end_epoch(self, estimates: list[Model], mean_loss: float) -> None:
+        self.learner.end_epoch(estimates, mean_loss)
 
 
 class NetworkSolver(BayesianSolver):
@@ -26,18 +48,22 @@ class NetworkSolver(BayesianSolver):
     def epoch_budget(self, summary: Summary) -> int:
         return self.max_epochs or super().epoch_budget(summary) * 3 // 2  # for one more stage
 
+    def epoch_price(self, models: list[Model], summary: Summary) -> float:
+        return constants.NETWORK_PRICE * super().epoch_price(models, summary)
+
     def _train_cold(
         self, models: list[Model], fit: Fit, max_epochs: int
     ) -> tuple[EpochLoop, Stage, PriorLearner]:
-        if fit.data.validates and max_epochs > 1:
+        if pretrains := fit.data.validates and max_epochs > 1:
             learner = self._pretrain(
                 models, fit, min(max_epochs // 2, constants.PRETRAINING_EPOCHS)
             )
         else:
             learner = _start(models, fit, max_epochs)
         stage = self._stage(models, fit, learner)
-        stage = replace(stage, tolerance=0, warm_up=constants.NETWORK_WARM_UP)
         loop = fit.loop(models)
+        noise = _RisingNoise(learner, loop) if pretrains else learner
+        stage = replace(stage, tolerance=0, warm_up=constants.NETWORK_WARM_UP, regulariser=noise)
         fit.run(loop, self.stopping(stage, fit.data.summary))
         return loop, stage, learner
 
