@@ -8,14 +8,14 @@ from tqdm import tqdm
 
 from .. import _constants as constants
 from .._encoding.numbers import spaced
-from .._solvers.calibration import Calibration, calibrate
+from .._solvers.calibration import calibrate
 from .._threads import ThreadPool
 from .._training.losses import Loss
 from .._training.sample import Sample
 
 # Fits the first stage afresh on some rows, and returns its scores (n_models, n) for some others.
 Refit = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
-_FLAT = 0.02  # the least scale that `calibrate` gives
+FLAT = 0.02  # the least scale that `calibrate` gives
 
 
 def cross_fitted_scores(
@@ -50,14 +50,20 @@ def cross_fitted_scores(
     return all_scores
 
 
-def flattening(scores: np.ndarray, sample: Sample, loss: Loss, rows: np.ndarray) -> Calibration:
-    """Return what takes out-of-fold scores toward a constant, if on these rows they lose to one."""
+def is_clear_gain(gains: np.ndarray, standard_errors: float) -> bool:
+    """Tell whether the rows' gains add up to more than so many standard errors."""
+    return bool(gains.sum() > standard_errors * gains.std() * len(gains) ** 0.5 + 1e-9)
+
+
+def calibrated(scores: np.ndarray, sample: Sample, loss: Loss, rows: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Calibrate out-of-fold scores on some rows, and tell whether they beat a constant there.
+
+    The whole first stage is calibrated, so the later ones must not learn to mend the folds' scale.
+    """
     rows = rows[spaced(len(rows), constants.MAX_HELD_ROWS)]
-    scores, sample = scores[:, rows], sample.take(rows)
-    fit = partial(calibrate, scores, loss.all_targets(sample.y), sample, loss, _FLAT)
-    unchanged = Calibration(1.0, np.zeros(len(scores)))
-    as_given, constant = (
-        sample.full_weights @ loss.row_losses(sample.with_offsets(own(scores)), sample.y)
-        for own in (unchanged, fit(precision=1e30))
-    )
-    return unchanged if as_given <= constant else fit(precision=1.0)
+    own, sample = scores[:, rows], sample.take(rows)
+    fit = partial(calibrate, own, loss.all_targets(sample.y), sample, loss)
+    best, flat = fit(1.0, precision=1.0), fit(FLAT, precision=1e30)
+    losses = [loss.row_losses(sample.with_offsets(each(own)), sample.y) for each in (flat, best)]
+    informative = is_clear_gain(sample.full_weights * (losses[0] - losses[1]), 1.0)
+    return (best if informative else flat)(scores), informative

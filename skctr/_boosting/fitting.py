@@ -12,13 +12,12 @@ from .._encoding.cross_search import Labels
 from .._encoding.numbers import spaced
 from .._kernels.losses import apply_loss
 from .._kernels.rows import UNWEIGHTED, Rows
-from .._solvers.calibration import Calibration
 from .._threads import ThreadPool
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .correction import Correction
 from .ensemble import Ensemble, log_odds
-from .first_stage import Refit, cross_fitted_scores, flattening
+from .first_stage import Refit, calibrated, cross_fitted_scores, is_clear_gain
 from .folds import Partition
 from .rare import FullVocabulary
 from .rowset import Rowset
@@ -52,8 +51,7 @@ class Validation:
         )
 
     def clearly_lower(self, losses: np.ndarray, before: np.ndarray) -> bool:
-        gains = before - losses
-        return bool(gains.sum() > self.standard_errors * gains.std() * len(gains) ** 0.5 + 1e-9)
+        return is_clear_gain(before - losses, self.standard_errors)
 
 
 @dataclass
@@ -73,8 +71,8 @@ class LaterFit:
         loss: Loss,
         split: Partition,
         refit: Refit,
-    ) -> tuple[Calibration, Ensemble, dict[str, float]]:
-        """Return a calibration for the first stage, the later ones, and each one's validation loss.
+    ) -> tuple[bool, Ensemble, dict[str, float]]:
+        """Tell whether the first stage beats a constant. Return the later ones, and all losses.
 
         `rows` are the sample's, in the full vocabulary.
         """
@@ -85,10 +83,9 @@ class LaterFit:
         )
         all_scores.append(np.mean(all_scores, axis=0))  # for the final fit, which sets none aside
         for scores, stop in zip(all_scores, [*stops, -1], strict=True):
-            calibration = flattening(scores, sample, loss, np.flatnonzero(split.parts != stop))
-            scores[:] = calibration(scores)
+            scores[:], informative = calibrated(scores, sample, loss, np.flatnonzero(split.parts != stop))
         # Where the first stage finds nothing, a small gain of the others is likely to be chance.
-        margin = constants.STAGE_STANDARD_ERRORS[calibration.scale != 1]
+        margin = constants.STAGE_STANDARD_ERRORS[not informative]
 
         rowset = Rowset.of(rows, vocabulary.full.space, split, self.rng)
         weights, offsets = (
@@ -112,8 +109,7 @@ class LaterFit:
         if all(correction.is_empty for correction in corrections):
             ensemble = Ensemble.empty(vocabulary.first)
         return (
-            calibration,
-            ensemble,
+            informative, ensemble,
             dict(zip(STAGE_NAMES, map(loss.reported, losses.tolist()), strict=True)),
         )
 

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from .. import _constants as constants
 from .._boosting.ensemble import Ensemble
+from .._boosting.first_stage import FLAT
 from .._boosting.fitting import LaterFit
 from .._boosting.folds import (
     LEAST_PARTS,
@@ -26,6 +27,7 @@ from .._data.dataset import MemoryDataset
 from .._documents import Document
 from .._graph import Graph, concatenate
 from .._kernels.rows import Rows, join
+from .._solvers.calibration import Calibration, match_means
 from .._solvers.progress import Monitor
 from .._threads import ThreadPool
 from .._training.sample import Sample
@@ -120,14 +122,13 @@ class Boosted(Estimator):
         refit, trees = partial(_refit, spec, state, sample), self._tree_settings(len(log.y))
         with ThreadPool(n_threads) as threads, tqdm(disable=not self.verbose) as bar:
             fit = LaterFit(self.max_crosses, self.max_trees, trees, rng, threads, bar)
-            calibration, later, losses = fit.run(
+            informative, later, losses = fit.run(
                 vocabulary, rows, sample, state.target.loss, split, refit
             )
-        for model, shift in zip(state.models, calibration.shifts.tolist(), strict=True):
-            model.scale, model.shift = (
-                calibration.scale * model.scale,
-                calibration.scale * model.shift + shift,
-            )
+        if not informative:
+            Calibration(FLAT, np.zeros(len(state.models))).store(state.models)
+            data = MemoryDataset(sample, state.encoding.space, loss := state.target.loss)
+            data.on_probe(match_means, state.models, loss, data.summary.means).store(state.models)
         return self._store(BoostedState(first, later, losses))
 
     def _tree_settings(self, n_rows: int) -> TreeSettings:
