@@ -139,14 +139,14 @@ SEARCH_CELLS, SEARCH_ROWS = 20_000_000, 200_000  # views times rows; and at leas
 BACKFITTING_PASSES = 3
 DESCRIBED = 64, 45, 20  # ids, pairs and triples of them, whose counts and means the trees see,
 DESCRIBED_CELLS = 1e8  # with fewer pairs and triples once their number times the rows passes this
-MEAN_SMOOTHING = 2.0  # rows' worth of the overall mean
-RELEARNED_SHARE = 0.65, 0.25  # of the score: at most a, and b * sqrt(noise / signal)
-TREE_SHARES = 0.9, 0.55  # of what the trees change, that may be kept: a blend with the score before
+MEAN_SMOOTHING = 1.0  # rows' worth of the overall mean
+RELEARNED_SIGNAL = 0.35  # of the score, in units of the noise, that the trees start without
+TREE_SHARES = 0.95, 0.6  # of what the trees change, that may be kept: a blend with the score before
 TREE_RATES = 0.03, 0.15  # the least and the most. More rows can take longer steps:
 TREE_RATE_GROWTH = 20_000, 0.35  # the least, times (n_rows / a)^b
 TRIAL_STRIDE = 2  # the trees that only find when to stop take steps this many times as long
 MORE_TREES = 1.2  # the final fit has more rows and shorter steps, so it overfits later
-LEAF_PENALTY = 5.0  # L2, on the summed loss
+LEAF_PENALTY = 3.0  # L2, on the summed loss
 # Splits are chosen on this times sqrt(n) rows, among this times sqrt(n) inputs at each level. The
 # noise of both samples smooths the trees.
 SPLIT_ROWS, SPLIT_INPUTS = 50, 1.5

@@ -55,7 +55,9 @@ def is_clear_gain(gains: np.ndarray, standard_errors: float) -> bool:
     return bool(gains.sum() > standard_errors * gains.std() * len(gains) ** 0.5 + 1e-9)
 
 
-def calibrated(scores: np.ndarray, sample: Sample, loss: Loss, rows: np.ndarray) -> tuple[np.ndarray, bool]:
+def calibrated(
+    scores: np.ndarray, sample: Sample, loss: Loss, rows: np.ndarray
+) -> tuple[np.ndarray, bool]:
     """Calibrate out-of-fold scores on some rows, and tell whether they beat a constant there.
 
     The whole first stage is calibrated, so the later ones must not learn to mend the folds' scale.

@@ -83,7 +83,9 @@ class LaterFit:
         )
         all_scores.append(np.mean(all_scores, axis=0))  # for the final fit, which sets none aside
         for scores, stop in zip(all_scores, [*stops, -1], strict=True):
-            scores[:], informative = calibrated(scores, sample, loss, np.flatnonzero(split.parts != stop))
+            scores[:], informative = calibrated(
+                scores, sample, loss, np.flatnonzero(split.parts != stop)
+            )
         # Where the first stage finds nothing, a small gain of the others is likely to be chance.
         margin = constants.STAGE_STANDARD_ERRORS[not informative]
 
@@ -109,7 +111,8 @@ class LaterFit:
         if all(correction.is_empty for correction in corrections):
             ensemble = Ensemble.empty(vocabulary.first)
         return (
-            informative, ensemble,
+            informative,
+            ensemble,
             dict(zip(STAGE_NAMES, map(loss.reported, losses.tolist()), strict=True)),
         )
 

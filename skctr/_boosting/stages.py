@@ -173,8 +173,7 @@ class Stages:
         _, gradients, curvatures = apply_loss(loss, self.crossed + self.offsets, targets, weights)
         signal = curvatures @ (self.crossed - self.centre) ** 2 / weights.sum()
         noise = gradients @ gradients / (curvatures @ weights + 1e-30)
-        most, spread = constants.RELEARNED_SHARE
-        return min(most, spread * float(noise / (signal + 1e-30)) ** 0.5)
+        return min(1.0, constants.RELEARNED_SIGNAL * float(noise / (signal + 1e-30)) ** 0.5)
 
     def current(self, share: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return some rows' scores and offsets, with this share of what the trees have changed."""

@@ -8,6 +8,7 @@ from skctr import CTRBoostClassifier, FieldEncoder, LRClassifier
 from skctr._boosting.ensemble import Ensemble
 from skctr._boosting.statistics import Cells, Folds
 from skctr._boosting.trees import Booster, TreeInputs, TreeSettings
+from skctr._constants import LEAF_PENALTY
 from skctr._encoding.cross_search import CrossSearch, Labels
 from skctr._kernels.losses import LOGISTIC, POISSON, SQUARED, apply_loss
 from skctr._threads import ThreadPool
@@ -61,7 +62,7 @@ def test_a_tree_takes_the_best_splits_and_a_newton_step(loss):
     trees = booster.trees(1)
     assert trees.features.tolist() == [[1, 3]] and np.floor(trees.thresholds).tolist() == [[2, 0]]
     leaves, (_, g, h) = (X[1] > 2) + 2 * (X[3] > 0), apply_loss(loss, start, y, weights)
-    expected = -0.5 * np.bincount(leaves, g) / (np.bincount(leaves, h) + 5)
+    expected = -0.5 * np.bincount(leaves, g) / (np.bincount(leaves, h) + LEAF_PENALTY)
     assert_allclose(trees.values[0], expected, atol=1e-3)
     trees.add_to(start, X)
     assert_allclose(start, booster.scores, atol=1e-6)
