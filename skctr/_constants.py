@@ -71,9 +71,9 @@ POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if fr
 SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
 
 # Streams and warm starts take Newton steps: the gradient over the posterior precision.
-NEWTON_RATES = 0.8, 0.7  # of weights and factors. Below 1, as correlated features move together
+NEWTON_RATES = 0.8, 1.3  # weights move together, and factors must first grow out of zero
 COMING_CURVATURE = 0.25  # the share of the new rows' own curvature that is counted from the start
-SETTLED_CURVATURE = 1e4  # past this, steps shrink only as its root, so that a stream follows drift
+SETTLED_CURVATURE = 1e4, 30  # past these, steps shrink only as its root, so they follow drift
 NEW_FACTOR_STD = 0.1  # sets a new id's factors apart from its parent's, in prior deviations
 
 # Rankers: what a log teaches.
