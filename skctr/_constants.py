@@ -25,11 +25,11 @@ MIN_PIECES = 50_000  # or this many in all, so that a small table still gets eno
 # Epochs.
 ENTRY_BUDGET = 5e8  # max_iter="auto" allows as many epochs as visit this many entries,
 AUTO_EPOCHS = 6, 150  # within these bounds
-# An epoch must gain this share of the loss for each multiplication that it takes, so that a long
-# fit does not spend most of its time on its last thousandth.
-PRICE = 3e-12
-MAX_PRICE = 4e-3
-SLACK = 1e-3  # by how much, in all, epochs may fall short of their price: a plateau can end
+# A fit goes on while twice the epochs would gain this share of the loss for each multiplication
+# in an epoch. So a long fit does not spend most of its time on its last thousandth.
+PRICE = 6e-11
+MAX_PRICE = 0.025
+SLACK = 2e-3  # by how much, in all, epochs may fall short of their price: a plateau can end
 MIN_UPDATES = 20_000  # rows to learn from before a stall counts: a tiny epoch changes little
 SMALL_VALIDATION = 30  # on n rows, a loss must be worse by this / n more standard errors to count
 # Up to each share of a pass, steps have this size. Ending small settles the frequent features.
@@ -49,6 +49,7 @@ L2_FACTOR_STD = 0.1  # of the first factors, and at most 0.7 / m
 # The first stage of a default fit, whose factors are free to memorise pairs.
 WEAK_FACTOR_PENALTY = 0.03  # times m
 WEAK_FACTOR_STD = 1.5  # times the usual: larger first factors give each pair its own direction
+WEAK_SUMS_KEPT = 0.3  # of AdaGrad's sums, so that the next stage's first steps do not undo it
 WEAK_TOL = 0.015  # pairs that can be memorised gain more than this share of the loss in an epoch
 
 # Learned priors.
@@ -58,7 +59,7 @@ FACTOR_RATE = 0.8  # times the factors' first prior standard deviation. For a re
 REGRESSION_FACTOR_RATE = 0.36, 0.85  # the larger of this and this / sqrt(m): errors are unbounded
 FACTOR_STD = 0.5  # of the first factors, likewise. Smaller ones are pruned before they can learn
 WARM_UP = 3  # epochs before the factors' priors move, for the same reason
-WARM_UP_PRICE = 2e-3  # fewer where they would cost more than this: large logs need fewer
+WARM_UP_PRICE = 1e-2  # fewer, where their prices would sum to more than this: large logs need fewer
 HEAD_START = 0.05, 0.2  # epochs of AdaGrad's sums, or frequent features' first steps overshoot
 MAX_NOISE_VARIANCE = 1.5  # that products of two uncertain factors may add to a score
 # A diagonal posterior misses that factors can rotate together, so the plain rules prune too much.

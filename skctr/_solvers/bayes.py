@@ -93,7 +93,10 @@ class BayesianSolver(StochasticSolver):
             fit.run(loop, stage, max(max_epochs // 3, 1))
             memoriser = loop if loop.n_passes > 2 else None
             loop = loop.fork(keep_best=bool(memoriser))
-            _forget(models, parameters=bool(memoriser))  # the second stage must earn its loss
+            if memoriser:  # the second stage must earn its own loss
+                _forget(models)
+            for model in models:
+                model.table.discount_accumulators(constants.WEAK_SUMS_KEPT)
 
         price = max(self.epoch_price(models, summary), 1e-9)
         warm_up = int(np.clip(constants.WARM_UP_PRICE / price, 1, constants.WARM_UP))
@@ -128,7 +131,7 @@ class BayesianSolver(StochasticSolver):
         if not _is_weak(loop.live):
             fit.refit(loop, stage, max(int(constants.REFIT_SHARE * n_passes) - 1, 0))
         elif not fit.anchor and 0 < n_passes <= fit.progress.epochs_left:
-            _forget(loop.live, parameters=True)  # further epochs would overfit, so it starts again
+            _forget(loop.live)  # further epochs would overfit, so it starts again
             _start_weak(loop.live, fit, np.flatnonzero(loop.live[0].table.counts))
             loop.n_averaged = loop.n_passes = 0
             fit.run_on_all(loop, stage, n_passes)

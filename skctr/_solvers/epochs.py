@@ -50,8 +50,8 @@ class Stage:
     warm_up: float = 0  # checks before a stall counts
     # A check that is worse than the best by fewer standard errors than this is still taken in.
     tolerance: float = 0.0
-    # The share of the loss that an epoch must gain to be worth its time. The stage ends when its
-    # epochs have fallen short of that by `constants.SLACK` in all.
+    # The share of the loss that doubling the epochs must gain, so the k-th check owes `price / k`.
+    # The stage ends when its checks have fallen short by `constants.SLACK` in all.
     price: float = 0.0
     decay: float = 1.0  # multiplies the learning rates at a stall
     anneals: bool = False
@@ -175,7 +175,7 @@ class EpochLoop:
                     n_checks, n_taken, mean_loss = n_checks + 1, n_taken + taken, mean_loss + loss
                     if validates and n_checks > stage.warm_up:
                         n_stalls = 0 if gain > stage.tol else n_stalls + 1
-                        surplus = min(surplus + max(gain, 0) - stage.price / n_parts, 0)
+                        surplus = min(surplus + max(gain, 0) - stage.price / (n_checks + 1), 0)
                     self.rate_scale *= stage.decay if n_stalls else 1
                     epoch = self.progress.n_epochs - 1 + part / n_parts
                     train_loss = self.reported(loss * n_parts)

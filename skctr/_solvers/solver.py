@@ -54,7 +54,7 @@ class Solver(ABC):
         return self.max_epochs or int(np.clip(affordable, *constants.AUTO_EPOCHS))
 
     def epoch_price(self, models: list[Model], summary: Summary) -> float:
-        """Return the share of the loss that an epoch must gain, which grows with its work."""
+        """Return the share of the loss that more epochs must gain, which grows with their work."""
         n_entries, table = summary.n_entries / summary.n_rows, models[0].table
         work = summary.n_rows * sum(term.work(table, n_entries) for term in models[0].terms)
         price = min(constants.PRICE * work, constants.MAX_PRICE)
