@@ -109,9 +109,9 @@ class BayesianSolver(StochasticSolver):
             loop, learner = memoriser, _weak_priors(models, fit)
             loop.restart_from_best()
             stage = self._stage(models, fit, learner)
-            fit.run(
-                loop, self.stopping(stage, summary), (progress.epochs_left - loop.n_passes) // 2
-            )
+            if loop.n_best_passes == loop.n_passes:  # it was still gaining
+                most = (progress.epochs_left - loop.n_passes) // 2  # the refit takes as many again
+                fit.run(loop, replace(stage, patience=1, tol=self.tol), most)
         return loop, stage, learner
 
     def _go_on(self, models: list[Model], fit: Fit) -> tuple[EpochLoop, Stage, PriorLearner]:
@@ -208,9 +208,7 @@ def _start_weak(models: list[Model], fit: Fit, features: np.ndarray) -> None:
     start_factors(models, features, std, fit.rng)
 
 
-def _forget(models: list[Model], parameters: bool) -> None:
-    """Empty AdaGrad's sums, and perhaps the parameters."""
+def _forget(models: list[Model]) -> None:
     for table in (model.table for model in models):
         table.discount_accumulators(0)
-        if parameters:
-            table.factors[:] = table.weights[:] = 0
+        table.factors[:] = table.weights[:] = 0
