@@ -1,4 +1,4 @@
-"""Wide&Deep, DeepFM and DSSM beside the quickest PyTorch set-up that we could write."""
+"""The networks beside the quickest PyTorch set-up that we could write, and on two threads."""
 
 from itertools import pairwise
 
@@ -11,9 +11,11 @@ from sklearn.metrics import log_loss
 from torch import nn
 from torch.nn import functional
 
-from skctr import DeepFMClassifier, DSSMRanker, WideDeepClassifier
+from skctr import DCNClassifier, DeepFMClassifier, DSSMRanker, WideDeepClassifier
 
 K, BATCH, N_ROWS = 16, 256, 100_000
+WIDTH = 39 * K
+KINDS = DeepFMClassifier, WideDeepClassifier, DCNClassifier
 torch.set_num_threads(1)
 torch.sparse.check_sparse_tensor_invariants.disable()
 
@@ -26,17 +28,30 @@ def stack(sizes, activation):
 class TorchModel(nn.Module):
     """The linear weight is one more column of the embedding table, to save a look-up."""
 
-    def __init__(self, n_features, hidden, pairwise):
+    def __init__(self, n_features, like):
         super().__init__()
-        self.table, self.pairwise = nn.Embedding(n_features, K + 1, sparse=True), pairwise
+        self.table = nn.Embedding(n_features, K + 1, sparse=True)
         nn.init.normal_(self.table.weight, std=0.01)
-        self.network = stack([39 * K, *hidden, 1], nn.ReLU)
+        self.pairwise, self.crossed = (
+            isinstance(like, kind) for kind in (DeepFMClassifier, DCNClassifier)
+        )
+        self.dense = nn.ModuleList([stack([WIDTH, *like.hidden_layer_sizes, 1], nn.ReLU)])
+        if self.crossed:
+            sizes = [WIDTH, like.cross_rank, WIDTH] if like.cross_rank else [WIDTH, WIDTH]
+            self.dense += [stack(sizes, nn.Identity) for _ in range(like.n_cross_layers)]
+            self.dense.append(nn.Linear(WIDTH, 1))
+        self.parts = list(self.dense)
 
     def forward(self, ids):
         linear, vectors = self.table(ids).split([1, K], dim=2)
-        scores = linear.sum((1, 2)) + self.network(vectors.flatten(1))[:, 0]
+        x = first = vectors.flatten(1)
+        scores = linear.sum((1, 2)) + self.parts[0](x)[:, 0]
         if self.pairwise:
             scores = scores + (vectors.sum(1).square().sum(1) - vectors.square().sum((1, 2))) / 2
+        if self.crossed:
+            for layer in self.parts[1:-1]:
+                x = torch.addcmul(x, first, layer(x))
+            scores = scores + self.parts[-1](x)[:, 0]
         return scores
 
 
@@ -52,28 +67,13 @@ def torch_epoch(table, network, n_rows, batch_size, loss_of):
             optimiser.zero_grad()
 
 
-def blas_seconds(hidden):
-    """Return the time of an epoch's three products a layer alone."""
-    sizes, rng = [39 * K, *hidden], np.random.default_rng(0)
-    layers = [
-        [rng.random(shape, np.float32) for shape in ((BATCH, a), (a, b), (BATCH, b))]
-        for a, b in zip(sizes, hidden, strict=False)
-    ]
-    outs = [[np.empty_like(array) for array in layer] for layer in layers]
-
-    def step():
-        for (x, w, d), (dx, dw, out) in zip(layers, outs, strict=True):
-            np.matmul(x, w, out=out), np.matmul(x.T, d, out=dw), np.matmul(d, w.T, out=dx)
-
-    return race(lambda: [step() for _ in range(50)])[0] / 50 * N_ROWS / BATCH
-
-
-def _compare(kind, hidden):
+def _compare(kind, hidden, **params):
     X, y, X_test, y_test, fields = encoded_log(500_000)
     X, y, name = X[:N_ROWS], y[:N_ROWS], kind.__name__.removesuffix("Classifier")
     ids, test_ids = (
         torch.from_numpy(own.indices.reshape(-1, 39).astype(np.int64)) for own in (X, X_test)
     )
+    name += " of full rank" * ("cross_rank" in params)
     targets, extra = (
         torch.from_numpy(y).float(),
         {"crosses": None} if kind is WideDeepClassifier else {},
@@ -87,11 +87,11 @@ def _compare(kind, hidden):
         early_stopping=False,
         fields=fields,
         random_state=0,
-        **extra,
+        **extra | params,
     )
     times = []
     for _ in range(3):
-        peer = TorchModel(X.shape[1], hidden, pairwise=kind is DeepFMClassifier)
+        peer = TorchModel(X.shape[1], model)
 
         def loss_of(batch, peer=peer):
             return functional.binary_cross_entropy_with_logits(peer(ids[batch]), targets[batch])
@@ -100,7 +100,7 @@ def _compare(kind, hidden):
             [
                 epoch_seconds(model, X, y),
                 timed(
-                    lambda peer=peer: torch_epoch(peer.table, peer.network, N_ROWS, BATCH, loss_of)
+                    lambda peer=peer: torch_epoch(peer.table, peer.dense, N_ROWS, BATCH, loss_of)
                 )[0],
             ]
         )
@@ -120,7 +120,6 @@ def _compare(kind, hidden):
         "PyTorch",
         theirs,
         **losses,
-        of_blas_limit=blas_seconds(hidden) / seconds,
     )
     for n_rows, repeats in ((1, 200), (100_000, 3)) if len(hidden) == 2 else ():
         rows = X_test[:n_rows]
@@ -129,13 +128,30 @@ def _compare(kind, hidden):
             lambda n=n_rows: predict(test_ids[:n]),
             repeats=repeats,
         )
-        yield versus(f"{name} predicts {n_rows:,}", seconds, "PyTorch", theirs)
+        yield versus(f"{name} predicts {n_rows:,}, {hidden}", seconds, "PyTorch", theirs)
 
 
 def training():
-    for kind in DeepFMClassifier, WideDeepClassifier:
-        for hidden in (256, 128), (400, 400, 400):
+    for kind in KINDS:
+        for hidden in (64, 32), (256, 128), (400, 400, 400):
             yield from _compare(kind, hidden)
+    yield from _compare(DCNClassifier, (64, 32), cross_rank=None)
+
+
+def network_threads():
+    """An epoch with the default batch. `scale.py` times whole fits and their serial share."""
+    X, y, _, _, fields = encoded_log(500_000)
+    for n_fields, n_factors in (10, 6), (10, 16), (39, 6), (39, 16):
+        kept = np.flatnonzero(fields >= 39 - n_fields)
+        rows, clicks = X[:200_000, kept], y[:200_000]
+        for kind in KINDS:
+            params = {"crosses": None} if kind is WideDeepClassifier else {}
+            params |= {"max_iter": 2, "early_stopping": False, "fields": fields[kept]}
+            models = [kind(n_factors, n_jobs=n, random_state=0, **params) for n in (2, 1)]
+            times = [[epoch_seconds(model, rows, clicks) for model in models] for _ in range(3)]
+            two, one = np.min(times, axis=0)
+            name = kind.__name__.removesuffix("Classifier")
+            yield versus(f"{name}, {n_fields} fields of {n_factors}", two, "one thread", one)
 
 
 def towers():
@@ -157,7 +173,7 @@ def towers():
             batch_size=BATCH, max_iter=1, early_stopping=False, random_state=0, **params
         ).fit(X)
         sides = [model.encoder_.transform(X.assign(**{other: ""})) for other in ("title", "query")]
-        width, n_towers = model._heads[0].n_factors, 2 - model.shared
+        width, n_towers = model.state_.models[0].table.n_factors, 2 - model.shared
         tables = nn.ModuleList(
             nn.EmbeddingBag(sides[0].shape[1], width, mode="sum", sparse=True)
             for _ in range(n_towers)
@@ -190,4 +206,4 @@ def towers():
 
 
 if __name__ == "__main__":
-    main(training, towers)
+    main(training, network_threads, towers)
