@@ -25,10 +25,10 @@ MIN_PIECES = 50_000  # or this many in all, so that a small table still gets eno
 # Epochs.
 ENTRY_BUDGET = 5e8  # max_iter="auto" allows as many epochs as visit this many entries,
 AUTO_EPOCHS = 6, 150  # within these bounds
-# A fit goes on while twice the epochs would gain this share of the loss for each multiplication
-# in an epoch. So a long fit does not spend most of its time on its last thousandth.
-PRICE = 6e-11
-MAX_PRICE = 0.025
+# A fit goes on while twice the epochs would gain this share of the loss for each entry of the
+# rows. So a long fit does not spend most of its time on its last thousandth.
+PRICE = 2e-9
+MAX_PRICE = 0.015
 SLACK = 2e-3  # by how much, in all, epochs may fall short of their price: a plateau can end
 MIN_UPDATES = 20_000  # rows to learn from before a stall counts: a tiny epoch changes little
 SMALL_VALIDATION = 30  # on n rows, a loss must be worse by this / n more standard errors to count
@@ -55,17 +55,17 @@ WEAK_TOL = 0.015  # pairs that can be memorised gain more than this share of the
 # Learned priors.
 LINEAR_RATE = 1.2  # over sqrt(m), and at most
 MAX_LINEAR_RATE = 0.4
-FACTOR_RATE = 0.8  # times the factors' first prior standard deviation. For a regression,
+FACTOR_RATE = 0.7  # times the factors' first prior standard deviation. For a regression,
 REGRESSION_FACTOR_RATE = 0.36, 0.85  # the larger of this and this / sqrt(m): errors are unbounded
 FACTOR_STD = 0.5  # of the first factors, likewise. Smaller ones are pruned before they can learn
-WARM_UP = 3  # epochs before the factors' priors move, for the same reason
+WARM_UP = 6  # epochs before the factors' priors move, for the same reason
 WARM_UP_PRICE = 1e-2  # fewer, where their prices would sum to more than this: large logs need fewer
 HEAD_START = 0.05, 0.2  # epochs of AdaGrad's sums, or frequent features' first steps overshoot
 MAX_NOISE_VARIANCE = 1.5  # that products of two uncertain factors may add to a score
 # A diagonal posterior misses that factors can rotate together, so the plain rules prune too much.
 CLASS_TEMPERATURE = 0.7  # multiplies the posterior variances, for classes
-VARIANCE_PENALTY = 0.8  # the share of a score's variance that is charged to the factors
-LOSS_SMOOTHING = 0.3  # the share of it that smooths the logistic loss
+CLASS_VARIANCE_PENALTY = 0.75  # the share of a score's variance that is charged to the factors
+LOSS_SMOOTHING = 0.4  # the share of it that smooths the logistic loss
 CLASS_LINEAR_SHARE = 0.5  # of a weight's estimated precision, that is applied
 FACTOR_EVIDENCE = 0.75  # the share of the factors' effective parameters that counts
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
@@ -125,7 +125,7 @@ PRETRAINING_KEPT = 0.2  # of AdaGrad's sums, or the embeddings would hardly adap
 NETWORK_TEMPERATURE = 0.42  # times the FM's, at first. It rises toward the FM's
 NOISE_RISE = 0.92, 6  # by (a / the calibration's scale)^b: a low scale is a sign of memorising
 NETWORK_PRICE = 0.3  # times the usual: a network gains slowly, and is chosen for that last gain
-NETWORK_WARM_UP = 3  # checks in which the dense terms catch up
+NETWORK_WARM_UP = 6  # checks in which the dense terms catch up
 INPUT_GAIN = 4  # on the first layers' first weights: embeddings are far below the usual unit size
 OUTPUT_GAIN = 0.1  # on the last layers', beside an FM whose score is good already
 

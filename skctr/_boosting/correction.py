@@ -33,7 +33,7 @@ class CellTable(NamedTuple):
         table = cls(*(document[name] for name in _TABLE_KEYS))
         require_array(table.members, np.int64, (None, MOST_MEMBERS), "crosses")
         n_crosses, n_cells = len(table.members), len(table.keys)
-        require((table.members.T < n_views + np.arange(n_crosses)).all(), "crosses")
+        require((n_views + np.arange(n_crosses) > table.members.T).all(), "crosses")
         require((table.members[:, 0] >= 0).all(), "crosses")
         require_array(table.starts, np.int64, (n_crosses + 1,), "cells")
         require(((table.starts >= 0) & (table.starts <= n_cells)).all(), "cells")

@@ -255,7 +255,9 @@ class Supervised(Estimator):
                     model.row_term.candidate_scores(model.table, shared, own) for model in models
                 ]
             scores = np.array(list(map(Model.calibrated, models, raw)))
-            return self._outputs(state.target.scores(scores, request_offsets(state, context, candidates)))
+            return self._outputs(
+                state.target.scores(scores, request_offsets(state, context, candidates))
+            )
 
 
 def request_offsets(state: SupervisedState, context: Any, candidates: Any) -> np.ndarray | None:

@@ -74,9 +74,7 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
         table = read(X)
         by_name = table.named and self.encoder_.encoding_.named
         if isinstance(X, pd.DataFrame) or not nw.dependencies.is_into_dataframe(X):
-            frame = (
-                X if isinstance(X, pd.DataFrame) else _as_pandas(table)
-            )
+            frame = X if isinstance(X, pd.DataFrame) else _as_pandas(table)
             frame = frame.set_axis(table.names if by_name else names, axis=1)[names]
             return pd.concat([frame, pd.DataFrame(new, frame.index)], axis=1)
         other = nw.from_native(X, eager_only=True)

@@ -75,7 +75,7 @@ class BayesianSolver(StochasticSolver):
         return Stage(
             self._steps(models, fit.data),
             tolerance=0.0 if weak else 1.0,  # learned priors get the benefit of the doubt
-            price=self.epoch_price(models, fit.data.summary),
+            price=self.epoch_price(fit.data.summary),
             anneals=weak or bool(models[0].pooling),
             averages=True,
             regulariser=fit.anchored(learner),
@@ -98,7 +98,7 @@ class BayesianSolver(StochasticSolver):
             for model in models:
                 model.table.discount_accumulators(constants.WEAK_SUMS_KEPT)
 
-        price = max(self.epoch_price(models, summary), 1e-9)
+        price = max(self.epoch_price(summary), 1e-9)
         warm_up = int(np.clip(constants.WARM_UP_PRICE / price, 1, constants.WARM_UP))
         learner = start_learning(models, fit, min(warm_up, max(max_epochs // 4, 1)))
         stage = replace(self._stage(models, fit, learner), warm_up=2 * learner.warm_up)
@@ -166,7 +166,9 @@ class BayesianSolver(StochasticSolver):
             model.table.records[features, DECAYS] = 0
             curvatures = earlier + constants.COMING_CURVATURE * coming
             set_newton_steps(model, features, groups, curvatures, steps)
-        return Stage(replace(steps, samplers=tuple(map(sampler_of, models))))
+        return Stage(
+            replace(steps, samplers=tuple(sampler_of(model, data.loss) for model in models))
+        )
 
     def end_chunk(self, models: list[Model], data: Dataset, mean_loss: float) -> None:
         for model in models:

@@ -33,7 +33,9 @@ class _RisingNoise:
         calm_scale, power = constants.NOISE_RISE
         rise = (calm_scale / self.loop.best[0].scale) ** power
         rise = float(np.clip(rise, 1, 1 / constants.NETWORK_TEMPERATURE))
-        return tuple(sampler_of(model, rise) for model in self.learner.models)
+        return tuple(
+            sampler_of(model, self.learner.data.loss, rise) for model in self.learner.models
+        )
 
     def end_epoch(self, estimates: list[Model], mean_loss: float) -> None:
         self.learner.end_epoch(estimates, mean_loss)
@@ -48,8 +50,8 @@ class NetworkSolver(BayesianSolver):
     def epoch_budget(self, summary: Summary) -> int:
         return self.max_epochs or super().epoch_budget(summary) * 3 // 2  # for one more stage
 
-    def epoch_price(self, models: list[Model], summary: Summary) -> float:
-        return constants.NETWORK_PRICE * super().epoch_price(models, summary)
+    def epoch_price(self, summary: Summary) -> float:
+        return constants.NETWORK_PRICE * super().epoch_price(summary)
 
     def _train_cold(
         self, models: list[Model], fit: Fit, max_epochs: int

@@ -128,7 +128,7 @@ class PriorLearner:
 
     def samplers(self) -> tuple[Sampler | None, ...]:
         risen = min(1, (self.n_epochs + 1) / max(self.warm_up, 1))
-        return tuple(sampler_of(model, risen) for model in self.models)
+        return tuple(sampler_of(model, self.data.loss, risen) for model in self.models)
 
     def apply(self) -> None:
         for model, own, earlier in zip(self.models, self.curvatures, self.earlier, strict=True):

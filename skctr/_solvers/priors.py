@@ -25,6 +25,7 @@ from .._kernels.posteriors import pair_variances, sum_evidence
 from .._models.model import Model
 from .._models.priors import Priors
 from .._threads import in_parts
+from .._training.losses import Loss
 from .._training.steps import Sampler, Steps
 
 
@@ -53,12 +54,13 @@ def uniform_priors(model: Model, linear: float, factors: float, temperature: flo
     return Priors(by_group, factors * shares, shares, 0 * shares, 0 * shares, 1.0, temperature)
 
 
-def sampler_of(model: Model, temperature_scale: float = 1.0) -> Sampler | None:
+def sampler_of(model: Model, loss: Loss, temperature_scale: float = 1.0) -> Sampler | None:
     if not (priors := model.priors) or not priors.temperature:
         return None
     temperature = priors.temperature * temperature_scale
     by_factor = priors.factors, priors.curvature_shares, priors.partner_variances
-    return Sampler(model.table.n_factors, temperature, *by_factor)
+    penalty = 1.0 if loss.dispersion_ratio else constants.CLASS_VARIANCE_PENALTY
+    return Sampler(model.table.n_factors, temperature, *by_factor, penalty)
 
 
 def apply_priors(

@@ -53,11 +53,9 @@ class Solver(ABC):
         affordable = constants.ENTRY_BUDGET / max(summary.n_entries, 1)
         return self.max_epochs or int(np.clip(affordable, *constants.AUTO_EPOCHS))
 
-    def epoch_price(self, models: list[Model], summary: Summary) -> float:
-        """Return the share of the loss that more epochs must gain, which grows with their work."""
-        n_entries, table = summary.n_entries / summary.n_rows, models[0].table
-        work = summary.n_rows * sum(term.work(table, n_entries) for term in models[0].terms)
-        price = min(constants.PRICE * work, constants.MAX_PRICE)
+    def epoch_price(self, summary: Summary) -> float:
+        """Return the share of the loss that more epochs must gain, which grows with their cost."""
+        price = min(constants.PRICE * summary.n_entries, constants.MAX_PRICE)
         return price if self.can_stop and not self.max_epochs else 0.0
 
     def steps(self, summary: Summary, linear_rate: float, factor_rate: float) -> Steps:

@@ -24,6 +24,7 @@ class Sampler(NamedTuple):
     precisions: np.ndarray
     curvature_shares: np.ndarray
     partner_variances: np.ndarray
+    penalty: float  # the share of a score's variance that is charged to the factors
 
     def __call__(self, rng: np.random.Generator) -> Noise:
         n_factors = max(self.n_factors, 1)
@@ -31,7 +32,7 @@ class Sampler(NamedTuple):
         draws = aligned_zeros(N_DRAWS + self.precisions.shape[1] // width, width)
         normal = rng.standard_normal((len(draws), n_factors), np.float32)
         draws[:, :n_factors] = (normal - normal.mean(axis=0)) * self.temperature**0.5
-        penalty = np.float32(self.temperature * constants.VARIANCE_PENALTY)
+        penalty = np.float32(self.temperature * self.penalty)
         smoothing = np.float32(self.temperature * constants.LOSS_SMOOTHING)
         by_factor = self.precisions, self.curvature_shares, penalty * self.partner_variances
         return Noise(draws, noise_seed(rng), *by_factor, penalty, smoothing)
