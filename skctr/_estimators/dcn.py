@@ -1,4 +1,7 @@
-"""DCN: `score = linear + cross network + network`, over one embedding table (Wang et al., 2021)."""
+"""DCN: `score = linear + pairwise + cross network + network` (Wang et al., 2021).
+
+The paper has only the last two. With the FM, they start from a good score and learn what it lacks.
+"""
 
 from typing import Any, ClassVar
 
@@ -7,6 +10,7 @@ import numpy as np
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
 from .._models.cross_network import CrossNetwork
+from .._models.fm import FM
 from .._models.linear import Linear
 from .._models.pooling import Pooling
 from .._models.term import Term
@@ -39,7 +43,7 @@ class _DCN(WithNetwork):
         embeddings = Pooling.side_by_side(n_fields, self.n_factors, list(range(n_fields)), [])
         rank = self.cross_rank and int(self.cross_rank)
         cross = CrossNetwork.create(len(embeddings.live), int(self.n_cross_layers), rank, rng)
-        return [Linear(), cross, self._mlp(embeddings, rng)], embeddings
+        return [Linear(), FM(), cross, self._mlp(embeddings, rng)], embeddings
 
 
 @documented(**_PARAMETERS)
@@ -59,7 +63,7 @@ class DCNClassifier(_DCN, Classifier):
 
     See Also
     --------
-    DeepFMClassifier : An FM in place of the cross layers.
+    DeepFMClassifier : The same without the cross layers.
     WideDeepClassifier : Crosses of the values themselves in place of the cross layers.
 
     References
@@ -130,7 +134,7 @@ class DCNRegressor(_DCN, Regressor):
 
     See Also
     --------
-    DeepFMRegressor : An FM in place of the cross layers.
+    DeepFMRegressor : The same without the cross layers.
     WideDeepRegressor : Crosses of the values themselves in place of the cross layers.
 
     References

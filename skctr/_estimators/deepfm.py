@@ -41,7 +41,7 @@ class DeepFMClassifier(_DeepFM, Classifier):
     See Also
     --------
     FMClassifier : The same without the network.
-    DCNClassifier : Learned products of the embeddings in place of the FM.
+    DCNClassifier : The same with cross layers added.
 
     References
     ----------
@@ -110,7 +110,7 @@ class DeepFMRegressor(_DeepFM, Regressor):
     See Also
     --------
     FMRegressor : The same without the network.
-    DCNRegressor : Learned products of the embeddings in place of the FM.
+    DCNRegressor : The same with cross layers added.
 
     References
     ----------

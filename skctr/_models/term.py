@@ -108,7 +108,8 @@ class DenseTerm(Term):
     n_steps: int
 
     def work(self, table: ParameterTable, n_entries: float) -> float:
-        return len(self.parameters) / 16 + self.layout.n_columns / 2
+        pooling = n_entries * table.factors.shape[1]
+        return pooling + len(self.parameters) / 16 + self.layout.n_columns / 2
 
     @property
     @abstractmethod
