@@ -17,7 +17,7 @@ from .calls import Cluster, Future
 from .partitions import Partition, stack
 from .splitting import Part
 
-PLANNING_ROWS = 200_000
+PLANNING_ROWS = 100_000  # the encoder judges a column from no more than this
 
 Planning = tuple[Log, np.ndarray]  # a sample, and its rows that are not held out
 

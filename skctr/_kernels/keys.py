@@ -23,6 +23,21 @@ POWERS_OF_TEN = 10.0 ** np.arange(23)  # all exact
 ZERO, MINUS, PLUS, POINT = b"0-+."
 
 
+def _bitcast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+
+@intrinsic
+def bits_of(_: Any, number: Any) -> Any:
+    """Like `view`, which numba would compile as a function of its own."""
+    return types.uint64(types.float64), _bitcast
+
+
+@intrinsic
+def float_with_bits(_: Any, bits: Any) -> Any:
+    return types.float64(types.uint64), _bitcast
+
+
 @intrinsic
 def _eight_bytes(_: Any, text: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -42,7 +57,7 @@ def mix(bits: uint64) -> uint64:
 
 @exact_inline
 def name_key(digest: uint64) -> float:
-    return uint64(digest & uint64(0x8FFF_FFFF_FFFF_FFFF) | uint64(6 << 60)).view(np.float64)
+    return float_with_bits(digest & uint64(0x8FFF_FFFF_FFFF_FFFF) | uint64(6 << 60))
 
 
 @exact_inline
@@ -112,7 +127,7 @@ def text_keys(text: np.ndarray, offsets: np.ndarray, gap: int, keys: np.ndarray)
 @exact_inline
 def tag(group: int, key: float) -> uint64:
     """Identify a key within a group. A tag is never 0, which marks a free slot."""
-    bits = np.float64(key + 0.0).view(np.uint64) if key == key else ~uint64(0)
+    bits = bits_of(key + 0.0) if key == key else ~uint64(0)
     return mix(bits + uint64(group + 1) * uint64(0x9E3779B97F4A7C15)) | uint64(1)
 
 
@@ -159,8 +174,8 @@ def number_distinct(
             prefetch(table, 2 * np.intp(mix(bits[at + 8]) & mask))
         wanted = bits[at]
         if floats:  # every NaN is one value, and so is every zero
-            number = uint64(wanted).view(np.float64)
-            wanted = np.float64(number + 0.0).view(np.uint64) if number == number else ~uint64(0)
+            number = float_with_bits(wanted)
+            wanted = bits_of(number + 0.0) if number == number else ~uint64(0)
         slot = mix(wanted) & mask
         while table[slot, 0] != wanted and table[slot, 1] != uint64(0):
             slot = (slot + uint64(1)) & mask

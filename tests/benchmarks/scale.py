@@ -192,17 +192,17 @@ def sixteen_threads():
             yield row | {"in lockstep": loss(many.fit(X, y))}
 
 
-def _on_cluster(n_workers, X, y):
-    """Yield the client of a new cluster, whose kernels are loaded, and the frame in its memory."""
+def _on_cluster(n_workers, X, y, warmed=()):
+    """Yield the client of a new cluster, and the frame in its memory. `warmed` models fit first."""
     local = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
     with (
         LocalCluster(n_workers=n_workers, threads_per_worker=1, **local) as cluster,
         Client(cluster) as client,
     ):
         few = dd.from_pandas(X[:8000].assign(click=y[:8000]), 8)
-        for kind in FMClassifier, FFMClassifier:
+        for kind in warmed:
             DaskEstimator(kind(max_iter=4)).fit(few, "click")
-        client.run(_load_encoder, X[:3000], y[:3000])
+            client.run(_load_encoder, X[:3000], y[:3000])
         ends = np.linspace(0, len(y), 9).astype(int)
         parts = [X[start:end].assign(click=y[start:end]) for start, end in pairwise(ends)]
         frame = dd.from_delayed(client.scatter(parts), parts[0][:0]).persist()
@@ -221,7 +221,7 @@ def workers():
     runs = [
         [timed(partial(DaskEstimator(model).fit, frame, "click")) for model in models]
         for n_workers in (2, 1)
-        for _, frame in _on_cluster(n_workers, X, y)
+        for _, frame in _on_cluster(n_workers, X, y, KINDS[1:3])
     ]
     for model, (seconds, two), (theirs, one) in zip(models, *runs, strict=True):
         more = {"epochs": two.estimator_.n_iter_, "their_epochs": one.estimator_.n_iter_}
