@@ -165,4 +165,5 @@ COUPLING = 2  # times a row's entries, which may all overshoot together. A quart
 # Dask workers, which merge their steps after each round.
 ROUNDS_PER_WORKER = 4  # in an epoch: momentum takes about one round a worker to deliver a step
 MIN_ROUND_ROWS, MAX_ROUND_ROWS = 200, 100_000  # of one worker
-MERGED_STEPS = 1  # that a worker takes on a feature between two merges, so that these cost little
+ENTRIES_PER_MERGE = 200  # that a worker learns from for each feature it merges, which costs as 80
+FREE_MERGES = 4096  # features in a round, which take less time than the round's messages do

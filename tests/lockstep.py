@@ -39,7 +39,7 @@ class LocalTeam:
     """Stands in for `Team`, with the members in this process."""
 
     def __init__(self, members):
-        self.members = members
+        self.members, self.shards = members, []
 
     def call(self, method, *arguments):
         return self.call_each(method, [arguments] * len(self.members))

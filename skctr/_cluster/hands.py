@@ -19,7 +19,7 @@ from .._training.merging import dynamics_of, usage_of
 from .._training.sample import Sample
 from .._training.steps import Steps
 from .._training.trainers import sample_trainer
-from .shards import DENSE_STATE, Piece, Subscription, cut, paste
+from .shards import DENSE_STATE, LAST_LEVEL, Piece, Subscription, cut, paste
 
 N_UNITS = 100
 
@@ -52,6 +52,22 @@ def rounds_per_epoch(n_rows: int, n_hands: int) -> int:
     hand_rows = n_rows // n_hands
     wanted = min(constants.ROUNDS_PER_WORKER * n_hands, hand_rows // constants.MIN_ROUND_ROWS)
     return max(wanted, hand_rows // constants.MAX_ROUND_ROWS, 1) if n_hands > 1 else 1
+
+
+def merge_levels(shares: np.ndarray, n_rows: int, n_hands: int) -> np.ndarray:
+    """Return each feature's *level* `k`: it is merged after every `2^k` rounds, and after the last.
+
+    That is as soon as a worker has met it once, unless so many merges would outweigh the learning.
+    """
+    n_rounds = rounds_per_epoch(n_rows, n_hands)
+    met = shares * np.float32(n_rows / n_rounds / n_hands)  # in one round of one worker
+    affordable = max(met.sum(dtype=float) / constants.ENTRIES_PER_MERGE, constants.FREE_MERGES)
+    levels = np.ceil(-np.log2(met + np.float32(1e-9))).astype(int)
+    while True:
+        sizes = np.bincount(levels.clip(0))
+        if sizes @ ((n_rounds - 1) >> np.arange(len(sizes))) <= affordable * n_rounds:
+            return levels.clip(0, LAST_LEVEL).astype(np.uint8)
+        levels += 1
 
 
 def hollow(model: Model) -> Model:
@@ -93,10 +109,8 @@ class Replica:
         """`shares` are those of all the `n_rows` training rows that hold each feature."""
         self.hand, self.loss, self.n_threads, self.index = hand, loss, n_threads, index
         self.models, rows = [_filled(model, len(shares)) for model in models], hand.sample.rows
-        # A feature of level k is merged after every 2^k rounds, when it has been met often enough.
         round_rows = n_rows / rounds_per_epoch(n_rows, n_shards)
-        met = shares * np.float32(round_rows / n_shards) + np.float32(1e-9)
-        levels = np.ceil(np.log2(constants.MERGED_STEPS / met)).clip(0).astype(np.uint8)
+        levels = merge_levels(shares, n_rows, n_shards)
         present = tally(rows, np.arange(rows.n_rows)) > 0
         self.subscriptions = [
             Subscription.to(present[shard::n_shards], levels[shard::n_shards])

@@ -41,11 +41,12 @@ class Member:
     async def begin(self, plan: Pass, values: "Parcel") -> None:
         def prepare() -> list[list[Piece]]:
             self.replica.begin(plan)
-            self.shard, self.level = Shard(values.content, self.subscriptions), LAST_LEVEL
+            self.shard.load(values.content)
+            self.level = LAST_LEVEL
             return self.shard.pieces(LAST_LEVEL)
 
         if "subscriptions" in self.inboxes:
-            self.subscriptions = self._collect("subscriptions")
+            self.shard = Shard(self._collect("subscriptions"))
         await self._send("merged", await asyncio.to_thread(prepare))
 
     async def learn(self, round_: int, level: int) -> float:

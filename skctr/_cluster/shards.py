@@ -70,10 +70,20 @@ class Subscription(NamedTuple):
 
 
 class Shard:
-    """The agreed values of some parameters during one pass."""
+    """The agreed values of some parameters."""
 
-    def __init__(self, pieces: list[Piece], subscriptions: list[Subscription]) -> None:
+    def __init__(self, subscriptions: list[Subscription]) -> None:
         self.subscriptions = subscriptions
+        self.values: list[Piece] = []
+
+    def load(self, pieces: list[Piece]) -> None:
+        """Begin a pass. A piece without factors keeps those of the last one."""
+        pieces = [
+            piece._replace(factors=self.values[at].factors)
+            if len(piece.factors) < len(piece.records)
+            else piece
+            for at, piece in enumerate(pieces)
+        ]
         self.values = [Piece(*(np.require(own, None, "CAW") for own in piece)) for piece in pieces]
         self.momenta = [
             Piece(*(np.zeros(own.shape, np.float32) for own in piece)) for piece in self.values

@@ -20,7 +20,7 @@ from .._training.steps import Steps
 from .calls import Cluster, Future
 from .hands import N_UNITS, Pass, hollow, rounds_per_epoch
 from .member import Member, Parcel
-from .shards import LAST_LEVEL, cut, paste
+from .shards import LAST_LEVEL, Piece, cut, paste
 
 MAX_ATTEMPTS = 4
 _POLL_SECONDS, _NOTICE_SECONDS = 1.0, 5.0
@@ -35,6 +35,7 @@ class Team:
 
     def __init__(self, cluster: Cluster, futures: list[Future]) -> None:
         self.client, self.futures = cluster.client, futures
+        self.shards: list[list[Piece]] = []  # as the members hold them, after a pass
         cluster.callback(self.dismiss)
         self.members = self.client.gather(futures)
         self.addresses = {own for found in self.client.who_has(futures).values() for own in found}
@@ -137,7 +138,9 @@ class ClusterTrainer:
             team.call("connect", team.members)
         n_shards, capacity = len(self.hands), len(self.models[0].table.records)
         features = [np.arange(shard, capacity, n_shards) for shard in range(n_shards)]
-        team.call_each("begin", ((plan, Parcel(own)) for own in cut(self.models, features)))
+        values = _changes(cut(self.models, features), team.shards)
+        team.call_each("begin", ((plan, Parcel(own)) for own in values))
+        del values
         summed = 0.0
         for round_ in range(1, plan.n_rounds):
             level = (round_ & -round_).bit_length() - 1  # how often 2 divides it
@@ -145,11 +148,21 @@ class ClusterTrainer:
             team.call("merge")
         summed += sum(team.call("learn", plan.n_rounds - 1, LAST_LEVEL))
         pieces, n_steps = zip(*(parcel.content for parcel in team.call("finish")), strict=True)
-        paste(self.models, features, list(pieces))
+        team.shards = list(pieces)
+        paste(self.models, features, team.shards)
         for model, counts in zip(self.models, n_steps[0], strict=True):
             for term, count in zip(model.dense_terms, counts, strict=True):
                 term.n_steps = count
         return summed
+
+
+def _changes(shards: list[list[Piece]], known: list[list[Piece]]) -> list[list[Piece]]:
+    """Leave out the factors that the workers have already. A solver seldom changes those."""
+    for pieces, known_pieces in zip(shards, known, strict=False):
+        for at, (piece, held) in enumerate(zip(pieces, known_pieces, strict=True)):
+            if np.array_equal(piece.factors, held.factors):
+                pieces[at] = piece._replace(factors=piece.factors[:0].copy())
+    return shards
 
 
 def _shared_batches(steps: Steps, n_hands: int) -> Steps:

@@ -17,11 +17,13 @@ pytestmark = pytest.mark.xdist_group("merging")
 
 
 def shard_of(n_replicas):
-    """Return a shard of two features, whose parameters are 1 and whose steps have the size 0.001."""
+    """Return a shard of two features, whose parameters are 1 and whose step size is 0.001."""
     records = np.zeros((2, RECORD), np.float32)
     records[:, WEIGHT], records[:, SUMS] = 1, 1e6
     piece = Piece(records[:1].copy(), records, np.ones((2, 4), np.float32), np.zeros(0, np.float32))
-    return Shard([piece], [Subscription.to(np.ones(2, bool), np.zeros(2, int))] * n_replicas)
+    shard = Shard([Subscription.to(np.ones(2, bool), np.zeros(2, int))] * n_replicas)
+    shard.load([piece])
+    return shard
 
 
 def merge(shard, steps, increments, level=0, coupling=1):
