@@ -92,19 +92,20 @@ VALIDATION_DEPTH = 100  # NDCG over this many ranks is steadier than over ten
 
 # Rankers: penalties and steps. `m` is the mean of the two sides' squared norms.
 PENALTY_POWER = 0.75  # of a feature's count
-PENALTY_SHARE = 0.55  # of the noise's largest singular value, below which real tastes lie too
-ATTRIBUTE_PENALTY = 2.0, 4.0  # times that for all but a side's id: in lists, and in the catalogue
+PENALTY_SHARE = 0.53  # of the noise's largest singular value, below which real tastes lie too
+ATTRIBUTE_PENALTY = 2.0, 8.0  # times that for all but a side's id: in lists, and in the catalogue
 RANKING_STD = 0.3  # the norm of a side's first vector
-RANKING_RATE, RANKING_LINEAR_RATE = 0.3, 0.45  # over m / FEW_FIELDS, where that is above 1
+RANKING_RATE, RANKING_LINEAR_RATE = 0.4, 0.45  # over m / FEW_FIELDS, where that is above 1
 FEW_FIELDS = 4
-MATCHING_RATE = 0.02  # texts and vectors match from the start, which long steps would undo
-VECTOR_SCALE = 1.0  # of the first projection of pretrained vectors
+MATCHING_RATE = 0.015  # texts and vectors match from the start, which long steps would undo
+VECTOR_SCALE = 1.2  # of the first projection of pretrained vectors
 TOWER_RATE = 1e-3  # Adam's, for DSSM's layers
-GAMMA = 20.0  # a cosine times this spans the logits of a large catalogue
+GAMMA, MATCHING_GAMMA = 40.0, 20.0  # with anchors, cosines lie closer together
 RANKING_BATCH, COMPARED_PAIRS = 256, 512  # lists in a batch; or its pairs, with no catalogue
+MATCHING_BATCH = 512  # clicks, each a list of its own, so that a text meets more negatives
 MIN_RANKING_STEPS = 16  # in an epoch
 RANKING_WARM_UP = 4  # epochs in which small factors grow, and only popularity shows
-RANKING_DECAY = 0.5  # multiplies the rates at a stall, and after each epoch on all the pairs
+RANKING_DECAY = 0.8  # multiplies the rates at a stall
 EPOCHS_PER_REFIT = 5  # of those that validated, for each one on all the pairs
 FOLD_IN_PASSES = 3  # over a chunk's new queries, before the pass over all of it
 FFM_RANKER_FLOATS = 256  # in all of a feature's vectors

@@ -29,7 +29,7 @@ _PARAMETERS = RANKER_PARAMETERS | {
     "n_factors": (
         'int or "auto"',
         'Width of the embeddings, the first layer. "auto" is 512 where both sides have text or '
-        "both have vectors, and otherwise 64.",
+        "both have vectors, and otherwise 128.",
     ),
     "hidden_layer_sizes": ("tuple of int", "The layers above the embeddings."),
     "residual": (
@@ -40,7 +40,8 @@ _PARAMETERS = RANKER_PARAMETERS | {
     "shared": ("bool", "Use one tower, and so one table of n-grams, for both sides."),
     "gamma": (
         'float or "auto"',
-        'Multiplies the cosines in the softmax. "auto" is 20.',
+        'Multiplies the cosines in the softmax. "auto" is 20 to match texts or vectors, '
+        "and otherwise 40.",
     ),
     "n_negatives": (
         "int",
@@ -122,7 +123,7 @@ class DSSMRanker(Ranker):
             raise ValueError("DSSMRanker needs the query's columns: name them with query=.")
         space = encoding.space
         matches = matches_content(space, list(map(encoding.fields_of, sides)))
-        n_factors = stated(self.n_factors, int) or (512 if matches else 64)
+        n_factors = stated(self.n_factors, int) or (512 if matches else 128)
         towers = []
         for _ in range(n_towers := 1 if self.shared else 2):
             pooling = Pooling.summed(space.n_fields, n_factors)
@@ -147,7 +148,7 @@ class DSSMRanker(Ranker):
     def _solver(self, state: RankerState) -> RankingSolver:
         return replace(
             super()._solver(state),
-            gamma=stated(self.gamma) or constants.GAMMA,
+            gamma=stated(self.gamma) or (constants.GAMMA if state.anchor else constants.MATCHING_GAMMA),
             batch_size=stated(self.batch_size, int),
             dropout=float(self.dropout),
         )

@@ -78,7 +78,7 @@ class RankingSolver:
                 loop.rate_scale, stage = max(loop.rate_scale, 0.5), replace(stage, averages=False)
                 for _ in range(np.clip(-(-n_taken // constants.EPOCHS_PER_REFIT), 1, n_refits)):
                     loop.run(stage, trainer.units, trainer.total_weight, 1, validates=False)
-                    loop.rate_scale *= constants.RANKING_DECAY
+                    loop.rate_scale /= 2
         return Result(loop.finish(), progress.history, progress.n_epochs)
 
     def update(self, task: Task, pairs: Pairs) -> float:
@@ -113,10 +113,13 @@ class RankingSolver:
         retrieves, by_pairs = task.retrieves, self.loss != SOFTMAX
         compares = pairs.grades is not None and (by_pairs or not retrieves)
         longest = constants.LONGEST_COMPARED if compares else constants.LONGEST_LIST
+        largest = constants.RANKING_BATCH
+        if pairs.grades is None and task.matched.any():
+            longest, largest = 1, constants.MATCHING_BATCH
         lists = make_lists(pairs, task.consumed, retrieves, longest, task.rng)
         counts = task.prepare(pairs, lists, self.gamma, self.alpha)
         n_negatives = self.n_negatives or (constants.SAMPLED_NEGATIVES if by_pairs else None)
-        n_lists, largest = len(lists.ends) - 1, constants.RANKING_BATCH
+        n_lists = len(lists.ends) - 1
         if not retrieves:
             largest = max(constants.COMPARED_PAIRS * n_lists // len(lists.members), 1)
         elif n_negatives:  # each click becomes a list

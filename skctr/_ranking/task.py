@@ -127,10 +127,14 @@ class Task:
                 if usable.sum() > 1 and space.kinds[ids[side]] == "ids":
                     credit_attributes(models[-side], space, rows, ids[side], usable & ~self.matched)
         for model in models:
-            untrained = untrained_unknowns(model.table, space)
-            fill_unknowns(
-                [model], [own for own in untrained if not self.matched[space.fields[own[0]]]]
-            )
+            table, untrained = model.table, untrained_unknowns(model.table, space)
+            untrained = [own for own in untrained if not self.matched[space.fields[own[0]]]]
+            fill_unknowns([model], untrained)
+            # That is the mean over clicks. A new document should expect those of a mean document,
+            # and for log-normal counts `c`, log(mean(c)) is the mean of log(c) weighted by sqrt(c).
+            for unknown, members in untrained if self.retrieves else ():
+                shares = np.sqrt(table.counts[members], dtype=float)
+                table.weights[unknown] = np.average(table.weights[members], weights=shares)
 
 
 def _start_orthogonal(
