@@ -36,7 +36,7 @@ _PARAMETERS = RANKER_PARAMETERS | {
 }
 _FIELD_AWARE_FACTORS = (
     'int or "auto"',
-    'Length of each vector. "auto" is 64 for two fields, and falls to 4 for 64 or more.',
+    'Length of each vector. "auto" is 64 for up to 8 fields, and falls to 4 for 23 or more.',
 )
 
 
@@ -140,4 +140,4 @@ class FFMRanker(_FFM, _FactorRanker):
     def _n_factors(self, space: FeatureSpace) -> int:
         if self.n_factors != "auto":
             return int(self.n_factors)
-        return int(np.clip(constants.FFM_RANKER_FLOATS // space.n_fields // 4 * 4, 4, 64))
+        return int(np.clip(constants.FFM_RANKER_FLOATS // space.n_fields**2 // 4 * 4, 4, 64))

@@ -7,7 +7,6 @@ of threads does not change a single bit.
 from typing import NamedTuple
 
 import numpy as np
-from numpy import float32
 
 from .calls import address_of, call
 from .groups import GROUP, KEY, Groups, add_item, count_groups, open_group
@@ -25,6 +24,7 @@ from .rows import Rows
 from .tasks import claim, count_queues, next_stage, wait
 from .towers import (
     Entries,
+    Rates,
     Tower,
     differentiate_strips,
     finish_vectors,
@@ -57,7 +57,7 @@ class Batches(NamedTuple):
 
 class Update(NamedTuple):
     loss: int
-    rates: tuple[float32, float32]  # of the weights and of the factors
+    rates: Rates
     dense: DenseOptimiser
     first_step: int  # how many updates the layers have had
     queries_only: bool

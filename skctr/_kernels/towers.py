@@ -61,6 +61,12 @@ class Entries(NamedTuple):
     values: np.ndarray  # float32 (n_plans, entries)
 
 
+class Rates(NamedTuple):
+    linear: float32
+    by_field: np.ndarray  # float32: of the factors
+    fields: np.ndarray  # of the features
+
+
 @inline
 def row_of(array: np.ndarray, row: int) -> int:
     return address(array, np.intp(row) * array.shape[1], array.shape[1])
@@ -256,7 +262,7 @@ def update_features(
     planned: Entries,
     plan: int,
     part: tuple[int, int],
-    rates: tuple[float32, float32],
+    rates: Rates,
     scratch: np.ndarray,
 ) -> None:
     """Take one step of AdaGrad for a part of the batch's features, from their summed gradients.
@@ -297,12 +303,13 @@ def update_features(
         # A step of a feature that many rows share moves all their scores at once.
         damping = np.sqrt(spread) if spread > 1 else float32(1)
         records[feature, LINEAR_SUM] += by_weight * by_weight
-        step = rates[0] / np.sqrt(damping * records[feature, LINEAR_SUM])
+        step = rates.linear / np.sqrt(damping * records[feature, LINEAR_SUM])
         kept = float32(1) / (float32(1) + step * mass * records[feature, LINEAR_DECAY])
         records[feature, WEIGHT] = kept * (records[feature, WEIGHT] - step * by_weight)
 
         records[feature, FACTOR_SUM] += layout.share * dot(gradient, gradient, length)
-        step = rates[1] / (damping * np.sqrt(records[feature, FACTOR_SUM]))
+        rate = rates.by_field[rates.fields[feature]]
+        step = rate / (damping * np.sqrt(records[feature, FACTOR_SUM]))
         kept = float32(1) / (float32(1) + step * mass * records[feature, FACTOR_DECAY])
         wide = length & -PANEL
         for at in range(0, wide, PANEL):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .. import _constants as constants
 from .._kernels.keys import distinct
@@ -86,7 +87,8 @@ def make_lists(
     groups, importance = pairs.queries.astype(np.int64), np.ones(len(gains))
     limits = np.full(pairs.shape[0] + 1, longest)
     if pairs.grades is None:
-        order = np.argsort(groups * 2**31 + rng.integers(2**31, size=len(groups)))
+        marks, places = np.ones(len(groups), bool), np.arange(len(groups))
+        order = sparse.csr_matrix((marks, (groups, places))).indices  # a counting sort
     else:
         cells = distinct(pairs.cells)[0]
         keys = cells * np.int64(len(gains)) + distinct(gains)[0]
@@ -94,7 +96,7 @@ def make_lists(
         gains, groups = gains[distinct(keys)[1]], pairs.queries.astype(np.int64)
         if not consumed:
             alone = ~has_contrast(groups, gains)
-            groups[alone], limits[-1] = pairs.shape[0], constants.LONGEST_COMPARED
+            groups[alone], limits[-1] = pairs.shape[0], constants.LONGEST_LIST
             importance = np.where(alone, constants.ACROSS_QUERIES * alone.mean(), 1)
         cells = distinct(pairs.cells)[0]  # a document's clicks and misses stay side by side
         order = np.argsort(groups * 2**31 + rng.permutation(cells.max() + 1)[cells])

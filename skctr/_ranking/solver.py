@@ -51,13 +51,14 @@ class RankingSolver:
             evaluate = Validation(task.towers, validation, task.consumed, known)
         earlier = [replace(model.table, counts=model.table.counts.copy()) for model in models]
         goes_on, n_refits = bool(earlier[0].n_rows), -(-self.max_epochs // 10) * bool(held.any())
+        warm_up = constants.RANKING_WARM_UP * (1 + task.retrieves) / 2
         task.start_content()
         trainer, counts = self._trainer(task, training)
         stage = Stage(
             self._steps(task, pairs),
             self.patience,
             self.tol,
-            0 if goes_on or task.matched.any() else constants.RANKING_WARM_UP,
+            0 if goes_on or task.matched.any() else warm_up,
             decay=constants.RANKING_DECAY,
             averages=True,
             regulariser=_Anchors(models, counts) if goes_on else None,
@@ -101,7 +102,9 @@ class RankingSolver:
 
     def _steps(self, task: Task, pairs: Pairs) -> Steps:
         rate = constants.RANKING_RATE / max(mean_squared_norm(pairs) / constants.FEW_FIELDS, 1)
-        rate = constants.MATCHING_RATE if task.matched.any() else rate / self.gamma**0.5
+        rate /= self.gamma**0.5
+        if task.matched.any():
+            rate = constants.MATCHING_RATES[pairs.grades is not None]
         rate = self.learning_rate or rate
         linear_rate = (
             rate * constants.RANKING_LINEAR_RATE / constants.RANKING_RATE / self.gamma**0.5
@@ -134,6 +137,7 @@ class RankingSolver:
             self.gamma,
             n_negatives,
             self.batch_size or int(np.clip(n_lists // constants.MIN_RANKING_STEPS, 1, largest)),
+            task.rate_shares(pairs),
             task.catalogue is not None,
             task.rng,
         )

@@ -10,6 +10,7 @@ from .. import _constants as constants
 from .._data.dataset import FeatureCounts
 from .._encoding.encoding import FeatureSpace
 from .._kernels.lists import Lists
+from .._kernels.rows import Rows
 from .._models.growth import draw_factors, fill_unknowns, untrained_unknowns
 from .._models.model import Model
 from .._models.table import ParameterTable
@@ -29,10 +30,13 @@ def matches_content(space: FeatureSpace, fields: Sequence[np.ndarray]) -> bool:
     return bool(query & document & set(CONTENT_KINDS))
 
 
+def _squared_norm(rows: Rows) -> float:
+    return float(np.square(rows.full_values, dtype=float).sum() / rows.n_rows)
+
+
 def mean_squared_norm(pairs: Pairs) -> float:
     """Return the mean over the two sides of a row's squared values, and at least 1."""
-    norms = [np.square(rows.full_values, dtype=float).sum() / rows.n_rows for rows in pairs.rows]
-    return max(float(np.mean(norms)), 1.0)
+    return max(sum(map(_squared_norm, pairs.rows)) / 2, 1.0)
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class Task:
         counts = [count_features(pairs.rows, own, lists) for own in sides]
         for model, own in zip(self.models, counts, strict=True):
             add_counts([model], own, self.novelty)
-        norm, levels = mean_squared_norm(pairs), self._penalty_levels()
+        norm, levels = mean_squared_norm(pairs), self._penalty_levels(pairs)
         for model, own in zip(self.models, counts, strict=True):
             table, features = model.table, own.features
             std = constants.RANKING_STD / (gamma * table.n_factors * norm) ** 0.5
@@ -96,6 +100,22 @@ class Task:
                 set_decays(table, features, alpha * table.n_rows, alpha * table.n_rows)
         return counts
 
+    def rate_shares(self, pairs: Pairs) -> np.ndarray:
+        """Return each field's share of the factors' rate.
+
+        The rate falls with the number of columns, but a side's id keeps its pace. In FM and FFM the
+        other columns go slower still, since their steps multiply each other in a side's own score.
+        """
+        shares, table = np.ones(self.space.n_fields), self.models[0].table
+        if self.retrieves and not self.matched.any():
+            shares *= constants.ATTRIBUTE_RATE if self.models[0].row_term.has_pairs else 1
+            sizes = np.sum([field_sums(model.table, self.space)[0] for model in self.models], 0)
+            for field in self._id_fields(sizes):
+                if self.space.kinds[field] in ("ids", "sparse"):
+                    shares[field] = max(mean_squared_norm(pairs) / constants.FEW_FIELDS, 1)
+            shares /= max(table.n_vectors - 1, 1) ** 0.5  # AdaGrad's sum is a mean over idle vectors too
+        return shares
+
     def _id_fields(self, sizes: np.ndarray) -> list[int]:
         """Return the field that best tells each side's rows apart: of its ids, if it has any."""
         kinds, (query, document) = self.space.kinds, self.towers.fields
@@ -104,12 +124,13 @@ class Task:
             max(own, key=lambda at: (kinds[at] == "ids", sizes[at]), default=0) for own in sides
         ]
 
-    def _penalty_levels(self) -> np.ndarray:
+    def _penalty_levels(self, pairs: Pairs) -> np.ndarray:
         sums = np.sum([field_sums(model.table, self.space) for model in self.models], axis=0)
         ids, total = self._id_fields(sums[0]), self.models[0].table.total_weight + 1e-9
-        shares = np.full(
-            len(sums[0]), np.interp(self.retrieves, (0, 1), constants.ATTRIBUTE_PENALTY)
-        )
+        shares = np.full(self.space.n_fields, constants.ATTRIBUTE_PENALTY)
+        for fields, rows in zip(self.towers.fields, pairs.rows, strict=True):
+            # An effect that is spread over `m` columns would cost a share 1 / m of its penalty.
+            shares[fields] *= max(_squared_norm(rows) - 1, 1) ** self.retrieves
         shares[ids] = 1
         levels = noise_levels(sums, self.towers.fields, ids) / total**0.5
         return constants.PENALTY_SHARE * shares * levels * ~self.matched

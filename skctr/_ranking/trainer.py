@@ -15,7 +15,7 @@ from .._kernels.lists import CLICKS, EVIDENCE, GAIN, Lists, Softmax
 from .._kernels.products import PANEL
 from .._kernels.rows import Rows, owners_of
 from .._kernels.tasks import shared_calls
-from .._kernels.towers import Entries, Layout, Tower
+from .._kernels.towers import Entries, Layout, Rates, Tower
 from .._kernels.vectors import aligned_zeros, padded
 from .._memory import check_memory
 from .._models.layers import training_tape
@@ -80,6 +80,7 @@ class ListTrainer:
     gamma: float
     n_negatives: int | None  # to draw for each click, in place of the softmax over the batch
     batch_size: int  # in lists
+    rate_shares: np.ndarray  # multiply the rate of each field's factors
     goes_on: bool  # from earlier pairs
     rng: np.random.Generator
     queries_only: bool = False  # leave the documents and the layers as they are
@@ -155,7 +156,8 @@ class ListTrainer:
         n_pairs = int(np.add.reduceat(np.diff(lists.ends)[order], ends[:-1]).max())
         n_threads = min(threads.size, resolve_n_jobs(-1))
         *room, softmax, scratch = self._make_room(n_pairs, n_threads, steps)
-        rates = float32(steps.linear_rate), float32(steps.factor_rate)
+        by_field = (steps.factor_rate * self.rate_shares).astype(float32)
+        rates = Rates(float32(steps.linear_rate), by_field, self.rows[DOCUMENT].fields)
         dense = DenseOptimiser(float(steps.dense.rate if steps.dense else 0), True)
         work = (3 * softmax.blocks.size + 300 * n_pairs) * softmax.transposed.shape[1]
         per_call = (int(_WORK_PER_CALL / work) // n_threads + 1) * n_threads
