@@ -99,12 +99,18 @@ RANKER_PARAMETERS = {
         "column or list of columns",
         "The document's columns. By default, all the others.",
     ),
-    "max_iter": ("int", "Most epochs."),
+    "max_iter": ("int", "Most epochs, counting those on all the rows."),
     "validation_fraction": (
         "float",
         "Share of the rows to hold out, up to 20,000: whole queries where those are text or `qid`, "
-        "and otherwise rows within queries. A last epoch then trains on all the rows.",
+        "and otherwise rows within queries. The last epochs then train on all the rows.",
     ),
+    "early_stopping": (
+        'bool or "auto"',
+        'Stop when validation stalls, and keep the best parameters. "auto" does so if it can hold '
+        "out 100 rows.",
+    ),
+    "n_jobs": ("int", "Threads; None is one and -1 is all. They do not change the result."),
 }
 
 

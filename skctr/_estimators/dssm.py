@@ -68,6 +68,24 @@ class DSSMRanker(Ranker):
         The fitted encoder. Its `kinds_` shows which columns are text.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` (1 - NDCG) of each check.
+
+    See Also
+    --------
+    FMRanker : Orders short lists with many columns.
+
+    References
+    ----------
+    Huang et al., "Learning deep structured semantic models for web search using clickthrough
+    data", 2013.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> titles = ["Cordless Drill Kit", "Rubber Garden Hose"]
+    >>> clicks = pd.DataFrame({"query": ["power drill", "water hose"], "title": titles})
+    >>> ranker = DSSMRanker(random_state=0).fit(clicks)
+    >>> ranker.top_k(["long hose"], titles, k=1)[0].tolist()
+    [[1]]
     """
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -148,7 +166,8 @@ class DSSMRanker(Ranker):
     def _solver(self, state: RankerState) -> RankingSolver:
         return replace(
             super()._solver(state),
-            gamma=stated(self.gamma) or (constants.GAMMA if state.anchor else constants.MATCHING_GAMMA),
+            gamma=stated(self.gamma)
+            or (constants.GAMMA if state.anchor else constants.MATCHING_GAMMA),
             batch_size=stated(self.batch_size, int),
             dropout=float(self.dropout),
         )

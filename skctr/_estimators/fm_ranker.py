@@ -31,7 +31,7 @@ _PARAMETERS = RANKER_PARAMETERS | {
     ),
     "alpha": (
         'float or "auto"',
-        'L2 penalty on the mean loss. "auto" sets one for each feature from the counts of the pairs.',
+        'L2 penalty on the mean loss. "auto" sets one for each feature from its count.',
     ),
 }
 _FIELD_AWARE_FACTORS = (
@@ -68,6 +68,23 @@ class FMRanker(_FM, _FactorRanker):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` (1 - NDCG) of each check.
+
+    See Also
+    --------
+    DSSMRanker : Two towers, for search and recommendation.
+
+    References
+    ----------
+    Rendle, "Factorization machines", 2010.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> clicks = pd.DataFrame({"user": list("aabbccdd"), "item": list("xyxyvwvw")})
+    >>> ranker = FMRanker(random_state=0).fit(clicks)
+    >>> indices, scores = ranker.top_k(["a"], list("vwxy"), k=2)
+    >>> sorted(indices[0].tolist())
+    [2, 3]
     """
 
     def __init__(
@@ -108,6 +125,23 @@ class FFMRanker(_FFM, _FactorRanker):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` (1 - NDCG) of each check.
+
+    See Also
+    --------
+    FMRanker : One vector for each feature.
+
+    References
+    ----------
+    Juan et al., "Field-aware factorization machines for CTR prediction", 2016.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> clicks = pd.DataFrame({"user": list("aabbccdd"), "item": list("xyxyvwvw")})
+    >>> ranker = FFMRanker(random_state=0).fit(clicks)
+    >>> indices, scores = ranker.top_k(["a"], list("vwxy"), k=2)
+    >>> sorted(indices[0].tolist())
+    [2, 3]
     """
 
     n_factors: int | str

@@ -1,6 +1,6 @@
 """Group the items of a batch by a key, such as its pairs by document, in one pass."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,12 +24,12 @@ class Groups(NamedTuple):
 
 
 @inline
-def count_groups(groups: Groups, plan: int) -> int:
+def count_groups(groups: Groups, plan: int) -> Any:
     return np.intp(groups.marks[plan, -1])
 
 
 @inline
-def open_group(groups: Groups, plan: int, key: int) -> int:
+def open_group(groups: Groups, plan: int, key: int) -> Any:
     """Return a key's group. A mark counts only if it points back, so none is ever cleared."""
     group, n_groups = np.intp(groups.marks[plan, key]), count_groups(groups, plan)
     if group >= n_groups or groups.table[plan, KEY, group] != key:

@@ -59,7 +59,7 @@ def _matrix(rows: Rows) -> sparse.csr_matrix:
 def credit_attributes(
     model: Model, space: FeatureSpace, rows: Rows, id_field: int, usable: np.ndarray
 ) -> None:
-    """Move credit from one side's ids to those `usable` fields of its rows that the id determines."""
+    """Move credit from one side's ids to the `usable` fields that an id determines."""
     table = model.table
     ids = rows.features[rows.fields[rows.features] == id_field].astype(int)
     trained = np.flatnonzero((space.fields == id_field) & (table.counts[: space.n_features] > 0))

@@ -113,7 +113,9 @@ class Task:
             for field in self._id_fields(sizes):
                 if self.space.kinds[field] in ("ids", "sparse"):
                     shares[field] = max(mean_squared_norm(pairs) / constants.FEW_FIELDS, 1)
-            shares /= max(table.n_vectors - 1, 1) ** 0.5  # AdaGrad's sum is a mean over idle vectors too
+            shares /= (
+                max(table.n_vectors - 1, 1) ** 0.5
+            )  # AdaGrad's sum is a mean over idle vectors too
         return shares
 
     def _id_fields(self, sizes: np.ndarray) -> list[int]:

@@ -47,13 +47,10 @@ def kernel_tower(towers: Towers, model: Model, side: int, gamma: float, capacity
         for layers in model.dense_terms if in_series else ():
             width = padded(layers.layout.outputs.stop - layers.layout.outputs.start, PANEL)
     share = 1 / (table.n_factors * max(table.n_vectors - 1, 1))
-    layout = Layout(
-        *map(int, (side, len(own), len(facing), block, width)),
-        model.row_term.has_pairs,
-        in_series,
-        *map(float32, (anchor, radius, share)),
-    )
-    n_inputs = len(own) * table.factors.shape[1]
+    shape = side, len(own), len(facing), block, int(width)
+    scales = float32(anchor), float32(radius), float32(share)
+    layout = Layout(*shape, model.row_term.has_pairs, in_series, *scales)
+    n_inputs = max(len(own), 1) * table.factors.shape[1]
     check_memory(8 * capacity * (n_inputs + width), "Lower n_factors, or use fewer fields.")
     return Tower(
         layout,
@@ -143,7 +140,7 @@ class ListTrainer:
         return summed + self._learn(lists, order, steps, threads)
 
     def _negatives(self, n_clicks: int) -> np.ndarray:
-        """Draw uniformly, from a pool for each batch, so that a document is embedded for several."""
+        """Draw uniformly, from a pool for each batch, so that clicks share the embedding."""
         assert self.n_negatives
         size, n_batches = max(self.batch_size, self.n_negatives), -(-n_clicks // self.batch_size)
         pools = self.rng.integers(self.rows[DOCUMENT].n_rows, size=(n_batches, size))
@@ -155,7 +152,7 @@ class ListTrainer:
         ends = np.arange(n_batches + 1) * len(order) // n_batches
         n_pairs = int(np.add.reduceat(np.diff(lists.ends)[order], ends[:-1]).max())
         n_threads = min(threads.size, resolve_n_jobs(-1))
-        *room, softmax, scratch = self._make_room(n_pairs, n_threads, steps)
+        towers, sides, networks, softmax, scratch = self._make_room(n_pairs, n_threads, steps)
         by_field = (steps.factor_rate * self.rate_shares).astype(float32)
         rates = Rates(float32(steps.linear_rate), by_field, self.rows[DOCUMENT].fields)
         dense = DenseOptimiser(float(steps.dense.rate if steps.dense else 0), True)
@@ -170,7 +167,7 @@ class ListTrainer:
             batches = ranking.Batches(lists, order, own, firsts, drawn)
             step = terms[0].n_steps if terms else 0
             update = ranking.Update(self.loss, rates, dense, step, self.queries_only)
-            arguments = ranking.Work(*room, softmax, scratch, batches, update)
+            arguments = ranking.Work(towers, sides, networks, softmax, scratch, batches, update)
             threads.run(shared_calls(partial(ranking.train_lists, arguments), n_threads))
             for term in terms * (not self.queries_only):
                 term.n_steps += len(drawn)

@@ -28,7 +28,7 @@ def choose_held(
     whole_queries: bool,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Return a mask of the pairs to hold out. With the `order` of X in time, they are the newest."""
+    """Return a mask of the pairs to hold out. Given an `order` in time, they are the newest."""
     n_pairs, n_queries = len(pairs.queries), pairs.shape[QUERY]
     held, size = np.zeros(n_pairs, bool), hold_out.size(n_pairs)
     # A check ranks the catalogue for each query, so the pairs come from a limited number of them.
