@@ -92,7 +92,7 @@ def test_awkward_indices_load_and_train(text, read):
     X, y, fields = read(text)
     model = quick(FFMClassifier, fields=fields, max_iter=30).fit(X, y)
     assert model.decision_function(X)[0] > model.decision_function(X)[1]
-    assert len(model._heads[0].factors) == 3
+    assert model.encoder_.encoding_.space.n_features == 3
 
 
 def test_libsvm_matches_scikit_learns_reader(tmp_path):
