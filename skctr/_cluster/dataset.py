@@ -1,6 +1,6 @@
 """The encoded rows of a fit, dealt out evenly among the workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -127,7 +127,7 @@ class ClusterDataset(Dataset):
         self.validates = bool(len(self.validation.y))
         self.held = np.arange(N_UNITS, N_UNITS * (1 + self.validates))
 
-    def _joined(self, samples: list[Sample]) -> Sample:
+    def _joined(self, samples: Sequence[Sample]) -> Sample:
         sample = _stack(*samples)
         return sample._replace(rows=sample.rows._replace(fields=self.space.fields))
 

@@ -69,13 +69,14 @@ def fit_on_cluster(
     sizes, classes, spec = agree_on_classes(cluster, partitions, spec)
     partitions = [own for own, size in zip(partitions, sizes, strict=True) if size]
     parts, homes = split(cluster, partitions, sizes[sizes > 0], spec, classes, grouped, rng)
-    sizes = cluster.map(count_rows, parts)
+    sizes = np.array(cluster.map(count_rows, parts))
+    n_rows = int(sizes.sum())
     parts, homes = ([own[at] for at in np.flatnonzero(sizes)] for own in (parts, homes))
 
-    plan, sample = agree_on_encoding(cluster, parts, homes, sum(sizes), spec, classes)
-    data = ClusterDataset(cluster, parts, homes, sum(sizes), plan, spec)
+    plan, sample = agree_on_encoding(cluster, parts, homes, n_rows, spec, classes)
+    data = ClusterDataset(cluster, parts, homes, n_rows, plan, spec)
     columns = cluster.submit(_first_row, parts[0])
-    remembered = cluster.submit(_remember, plan, sample, n_rows=sum(sizes), seed=seed)
+    remembered = cluster.submit(_remember, plan, sample, n_rows=n_rows, seed=seed)
     state = spec.start(columns.result().X, data.encoding, data.target, seed, rng)
     state.background, state.seen = remembered.result()
     scores = data.validates and estimator.scoring is not None

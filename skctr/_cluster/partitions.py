@@ -16,7 +16,7 @@ class Partition(NamedTuple):
     weights: pd.Series | None
     groups: pd.Series | None
 
-    def take(self, chosen: np.ndarray) -> "Partition":
+    def take(self, chosen: Any) -> "Partition":
         parts: Any = (None if own is None else own.iloc[chosen] for own in self)
         return Partition(*parts)
 

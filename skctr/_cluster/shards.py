@@ -33,12 +33,15 @@ def cut(models: list[Model], features: Sequence[np.ndarray]) -> list[list[Piece]
     """Copy out the pieces with each shard's given features, by shard and then by model."""
     pieces: list[list[Piece]] = [[] for _ in features]
     for model in models:
-        table, flat = model.table, np.concatenate([np.float32([]), *_dense_arrays(model)], None)
+        table, flat = (
+            model.table,
+            np.concatenate([np.zeros(0, np.float32), *_dense_arrays(model)], None),
+        )
         for own, rows, dense in zip(
             pieces, features, np.array_split(flat, len(pieces)), strict=True
         ):
-            taken = (array.take(rows, 0) for array in (table.records, table.factors))
-            own.append(Piece(table.bias.copy(), *taken, dense))
+            records, factors = table.records.take(rows, 0), table.factors.take(rows, 0)
+            own.append(Piece(table.bias.copy(), records, factors, dense))
     return pieces
 
 
@@ -84,7 +87,9 @@ class Shard:
             else piece
             for at, piece in enumerate(pieces)
         ]
-        self.values = [Piece(*(np.require(own, None, "CAW") for own in piece)) for piece in pieces]
+        self.values = [
+            Piece(*(np.require(own, None, ["C", "A", "W"]) for own in piece)) for piece in pieces
+        ]
         self.momenta = [
             Piece(*(np.zeros(own.shape, np.float32) for own in piece)) for piece in self.values
         ]

@@ -17,15 +17,18 @@ from numba.core.compiler import Compiler, Flags
 from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
 from numba.core.registry import cpu_target
-from numba.core.typed_passes import IRLegalization, NativeLowering, NopythonRewrites
+from numba.core.typed_passes import NativeLowering
 from numba.core.typing.templates import AbstractTemplate, fold_arguments, infer_global
-from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import lower_builtin, models, register_model
 
 Function = Callable[..., Any]
 
-# Kernels have no closures, no array expressions, and no variables to release.
-_UNUSED_PASSES = (InlineClosureLikes, NopythonRewrites, IRLegalization)
+_UNUSED_PASSES = {
+    *("InlineClosureLikes", "MakeFunctionToJitFunction", "WithLifting"),  # no closures or `with`
+    *("FindLiterallyCalls", "LiteralUnroll", "InlineInlinables"),  # none of these numba features
+    *("NopythonRewrites", "IRLegalization"),  # no array expressions, and no variables to release
+    *("AnnotateTypes", "DumpParforDiagnostics"),  # reports
+}
 
 
 class _HelperLibrary(JITCodeLibrary):
@@ -43,16 +46,18 @@ class _KernelLibrary(JITCodeLibrary):
 
     _optimize_functions = _HelperLibrary._optimize_functions
 
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if function.name.startswith("_ZN7cpython"):  # only unpacks the Python arguments
+                function.attributes.update({"noinline", "optnone"})
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
 
     def finalize(self) -> None:
         module, libraries = self._final_module, dict.fromkeys(_linked_by(self))
-        for function in module.functions:
-            if function.name.startswith("_ZN7cpython"):  # only unpacks the Python arguments
-                function.add_function_attribute("noinline")
-                function.add_function_attribute("optnone")
         helpers = [library for library in libraries if isinstance(library, _HelperLibrary)]
         for helper in helpers:
             module.link_in(helper._final_module, preserve=True)
@@ -143,7 +148,7 @@ class KernelCompiler(Compiler):
         pipeline.passes = [
             (_Lowering if step is NativeLowering else step, description)
             for step, description in pipeline.passes
-            if step not in _UNUSED_PASSES
+            if step.__name__ not in _UNUSED_PASSES
         ]
         pipeline._ENFORCING = False  # checks of numba's own passes
         pipeline.finalize()

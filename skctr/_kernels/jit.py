@@ -20,6 +20,7 @@ from numba.core.registry import CPUDispatcher
 from .compiler import Function, KernelCompiler, register_helper
 
 _OPTIONS = {
+    "nopython": True,
     "error_model": "numpy",  # loops with a division vectorise only without the zero check
     "no_cfunc_wrapper": True,
     "_nrt": False,  # no allocation, so no reference counts in the inner loops
@@ -92,7 +93,7 @@ class _Kernel(CPUDispatcher):
 
 def exact_kernel(function: Function, **options: Any) -> Function:
     """Compile a cached, GIL-free entry point that keeps to IEEE arithmetic."""
-    options = {"nopython": True, "nogil": True, **_OPTIONS, **options}
+    options = {"nogil": True, **_OPTIONS, **options}
     return _Kernel(function, targetoptions=options, pipeline_class=KernelCompiler)
 
 

@@ -41,7 +41,7 @@ class Copies(NamedTuple):
 
 
 @inline
-def _thread_of(row: int, n_threads: int) -> int:
+def _thread_of(row: int, n_threads: int) -> Any:
     """Deal out rows by the golden ratio, which no order or period of theirs can upset."""
     hashed = (uint64(row) * uint64(0x9E3779B97F4A7C15)) >> uint64(32)
     return np.intp((hashed * uint64(n_threads)) >> uint64(32))
