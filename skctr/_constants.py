@@ -141,7 +141,7 @@ STAGE_STANDARD_ERRORS = 0.5, 2.5  # that a stage must gain there; more if the fi
 CLOCK_CORRELATION = 0.9  # with the blocks of time, beyond which a number is the time itself
 SEARCH_CELLS, SEARCH_ROWS = 20_000_000, 200_000  # views times rows; and at least this many rows
 BACKFITTING_PASSES = 3
-DESCRIBED = 64, 45, 20  # ids, pairs and triples of them, whose counts and means the trees see,
+DESCRIBED = 64, 32, 10  # ids, pairs and triples of them, whose counts and means the trees see,
 DESCRIBED_CELLS = 1e8  # with fewer pairs and triples once their number times the rows passes this
 MEAN_SMOOTHING = 1.0  # rows' worth of the overall mean
 RELEARNED_SIGNAL = 0.35  # of the score, in units of the noise, that the trees start without
@@ -153,7 +153,7 @@ MORE_TREES = 1.2  # the final fit has more rows and shorter steps, so it overfit
 LEAF_PENALTY = 3.0  # L2, on the summed loss
 # Splits are chosen on this times sqrt(n) rows, among this times sqrt(n) inputs at each level. The
 # noise of both samples smooths the trees.
-SPLIT_ROWS, SPLIT_INPUTS = 50, 1.5
+SPLIT_ROWS, SPLIT_INPUTS = 50, 1.0
 TREES_PER_CHECK, TREE_PATIENCE = 10, 50
 
 # Threads, each of which trains its own copies of the frequent features.

@@ -44,9 +44,13 @@ def cross_fitted_scores(
     results = threads.run([partial(score, *job) for job in jobs])
     all_scores = [np.zeros((len(results[0][1]), len(parts))) for _ in stops]
     for stop, scores in zip(stops, all_scores, strict=True):
+        # Several fits can score a stopping row. Their mean would be better than any one model is.
+        others = np.delete(np.arange(n_parts), stop)
+        scorers = np.where(parts == stop, others[np.arange(len(parts)) % len(others)], parts)
         for pair, (rows, own) in zip(pairs, results, strict=True):
-            if stop in pair:  # each of these fits scores the stopping rows, which get the mean
-                scores[:, rows] += own / np.where(parts[rows] == stop, n_parts - 1, 1)
+            if stop in pair:
+                taken = scorers[rows] == sum(pair) - stop
+                scores[:, rows[taken]] = own[:, taken]
     return all_scores
 
 

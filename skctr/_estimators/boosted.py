@@ -27,8 +27,10 @@ from .._data.dataset import MemoryDataset
 from .._documents import Document
 from .._graph import Graph, concatenate
 from .._kernels.rows import Rows, join
+from .._solvers.bayes import WeakPenaltySolver
 from .._solvers.calibration import Calibration, match_means
 from .._solvers.progress import Monitor
+from .._solvers.solver import Solver
 from .._threads import ThreadPool
 from .._training.sample import Sample
 from .._validation import NONE, Rule, integer, require
@@ -214,6 +216,20 @@ class Boosted(Estimator):
         return self._state.validation_losses
 
 
+def _fold_solver(solver: Solver, state: SupervisedState) -> tuple[Solver, bool]:
+    """Return a quicker way to a model like the fitted one, and whether it must stop early."""
+    model, losses = state.models[0], np.array(state.history["validation_loss"])
+    if not np.isfinite(losses).any():
+        return solver, False
+    if model.priors and not model.priors.temperature and not model.dense_terms:
+        return WeakPenaltySolver(**vars(solver)), True
+    # The last epochs gain so little that the later stages cannot tell they are missing.
+    near = losses <= np.nanmin(losses) + constants.FOLD_SLACK * abs(np.nanmin(losses))
+    n_epochs = max(math.ceil(state.history["epoch"][near.argmax()]), constants.FOLD_EPOCHS)
+    solver = replace(solver, max_epochs=min(n_epochs, solver.max_epochs or n_epochs))
+    return solver, bool(model.dense_terms or not model.priors)
+
+
 def _refit(
     spec: Specification,
     state: SupervisedState,
@@ -223,15 +239,8 @@ def _refit(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Fit the first stage afresh on the `train` rows, and return its scores of the `scored` ones."""
-    first, solver, held = state.models[0], replace(spec.solver, n_threads=1), None
-    if np.isfinite(state.history["validation_loss"]).any():
-        # The last epochs gain so little that the later stages cannot tell they are missing.
-        losses = np.array(state.history["validation_loss"])
-        near = losses <= np.nanmin(losses) + constants.FOLD_SLACK * abs(np.nanmin(losses))
-        n_epochs = max(math.ceil(state.history["epoch"][near.argmax()]), constants.FOLD_EPOCHS)
-        solver = replace(solver, max_epochs=min(n_epochs, solver.max_epochs or n_epochs))
-        if first.dense_terms or not (first.priors and first.priors.temperature):  # it can overfit
-            held = rng.random(len(train)) < spec.hold_out.fraction
+    solver, stops_early = _fold_solver(replace(spec.solver, n_threads=1), state)
+    held = rng.random(len(train)) < spec.hold_out.fraction * stops_early
     data = MemoryDataset(sample.take(train), state.encoding.space, state.target.loss, held)
     models = spec.new_models(state.encoding, len(state.models), rng)
     models = solver.fit(models, data, Monitor(), rng).models

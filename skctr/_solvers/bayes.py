@@ -192,6 +192,20 @@ def start_learning(models: list[Model], fit: Fit, warm_up: int) -> PriorLearner:
     return learner
 
 
+class WeakPenaltySolver(BayesianSolver):
+    """The first of the two stages alone, to repeat on other rows a fit that has chosen it."""
+
+    def _train_cold(
+        self, models: list[Model], fit: Fit, max_epochs: int
+    ) -> tuple[EpochLoop, Stage, PriorLearner]:
+        loop = fit.loop(models)
+        _start_weak(models, fit, fit.counts.features)
+        learner = _weak_priors(models, fit)
+        stage = replace(self._stage(models, fit, learner), patience=1, tol=constants.WEAK_TOL)
+        fit.run(loop, stage, max(max_epochs // 2, 1))
+        return loop, stage, learner
+
+
 def _is_weak(models: list[Model]) -> bool:
     return bool((priors := models[0].priors) and not priors.temperature)
 
