@@ -146,10 +146,10 @@ DESCRIBED_CELLS = 1e8  # with fewer pairs and triples once their number times th
 MEAN_SMOOTHING = 1.0  # rows' worth of the overall mean
 RELEARNED_SIGNAL = 0.35  # of the score, in units of the noise, that the trees start without
 TREE_SHARES = 0.95, 0.6  # of what the trees change, that may be kept: a blend with the score before
-TREE_RATES = 0.03, 0.15  # the least and the most. More rows can take longer steps:
+TREE_RATES = 0.06, 0.3  # the least and the most. More rows can take longer steps:
 TREE_RATE_GROWTH = 20_000, 0.35  # the least, times (n_rows / a)^b
-TRIAL_STRIDE = 2  # the trees that only find when to stop take steps this many times as long
-MORE_TREES = 1.2  # the final fit has more rows and shorter steps, so it overfits later
+TREE_SEQUENCES = 2  # that are averaged: as good as one with half the steps, and threads share them
+MORE_TREES = 1.2  # the final fit has more rows and is an average, so it overfits later
 LEAF_PENALTY = 3.0  # L2, on the summed loss
 # Splits are chosen on this times sqrt(n) rows, among this times sqrt(n) inputs at each level. The
 # noise of both samples smooths the trees.

@@ -149,39 +149,39 @@ class LaterFit:
         if not (n_trees and validation.clearly_lower(boosted, crossed)):
             n_trees, boosted, final.share = 0, crossed, 0.0
         self.bar.reset(n_trees)
-        while (n_grown := len(final.booster)) < n_trees:
-            final.booster.grow(min(constants.TREES_PER_CHECK, n_trees - n_grown))
-            self.bar.update(len(final.booster) - self.bar.n)
+        while (shortest := min(map(len, final.boosters))) < n_trees:
+            goal = min(shortest + constants.TREES_PER_CHECK, n_trees)
+            self.threads.run([partial(own.grow, goal - len(own)) for own in final.boosters])
+            self.bar.update(goal - self.bar.n)
         return final.correction(n_trees, self.threads), np.sum([first, crossed, boosted], axis=1)
 
     def _try_trees(
         self, trials: list[Stages], final: Stages, validation: Validation
     ) -> tuple[int, np.ndarray]:
-        """Return how many trees the final fit should have, and the losses that they promise.
-
-        The trials take longer steps, so they find the best total length of steps with fewer trees.
-        """
-        stride, threads = constants.TRIAL_STRIDE, self.threads
-        quick = self.trees._replace(learning_rate=stride * self.trees.learning_rate)
-        for fit, rng in zip([*trials, final], self.rng.spawn(len(trials) + 1), strict=True):
-            fit.start_trees(self.trees if fit is final else quick, rng, threads)
+        """Return how long each final sequence of trees should be, and the trials' losses then."""
+        threads, longest = self.threads, self.max_trees // constants.TREE_SEQUENCES
+        for fit in [*trials, final]:
+            n_sequences = constants.TREE_SEQUENCES if fit is final else 1
+            fit.start_trees(self.trees, self.rng.spawn(n_sequences), threads)
+        boosters = [trial.boosters[0] for trial in trials]
         self.bar.set_description("trees")
-        self.bar.reset(most := math.ceil(self.max_trees / stride))
-        best, best_scores = np.full(1, np.inf), [trial.booster.scores for trial in trials]
+        self.bar.reset(longest)
+        best, best_scores = np.full(1, np.inf), [booster.scores for booster in boosters]
         n_best = n_grown = n_trees = 0
-        while n_grown < min(most, 1.25 * n_best + constants.TREE_PATIENCE):
-            n_more = min(constants.TREES_PER_CHECK, most - n_grown)
-            tasks = [partial(trial.booster.grow, n_more) for trial in trials]
-            if len(tasks) % threads.size:  # a spare thread grows the final trees that are wanted
-                tasks.append(partial(final.booster.grow, min(n_more, n_trees - len(final.booster))))
+        while n_grown < min(longest, 1.25 * n_best + constants.TREE_PATIENCE):
+            n_more = min(constants.TREES_PER_CHECK, longest - n_grown)
+            tasks = [partial(booster.grow, n_more) for booster in boosters]
+            # Spare threads grow final trees, as far as those are sure to be wanted.
+            for own in sorted(final.boosters, key=len)[: -len(tasks) % threads.size]:
+                tasks.append(partial(own.grow, min(n_more, n_trees - len(own))))
             threads.run(tasks)
             n_grown += n_more
             self.bar.update(n_more)
             for share in constants.TREE_SHARES:
                 if (losses := validation.losses(trials, share)).sum() < best.sum():
-                    best, best_scores = losses, [trial.booster.scores.copy() for trial in trials]
+                    best, best_scores = losses, [booster.scores.copy() for booster in boosters]
                     n_best, final.share = n_grown, share
-            n_trees = min(int(stride * n_best * constants.MORE_TREES), self.max_trees)
-        for trial, scores in zip(trials, best_scores, strict=True):
-            trial.booster.scores = scores
+            n_trees = min(int(n_best * constants.MORE_TREES), longest)
+        for booster, scores in zip(boosters, best_scores, strict=True):
+            booster.scores = scores
         return n_trees, best

@@ -84,7 +84,7 @@ def _thinned(log: Log, n_parts: int, rng: np.random.Generator) -> Partition:
         rest = both.take(np.flatnonzero(~held))
         if not len(rest.y):
             break
-    rows, weights = np.hstack([(own.sources, own.weights) for own in pieces])
+    rows, weights = np.hstack([np.array([own.sources, own.weights]) for own in pieces])
     parts = np.repeat(np.arange(len(pieces)), [len(own.y) for own in pieces])
     log, sources = expand(log.take(rows.astype(np.intp))._replace(weights=weights))
     return Partition(log, parts[sources], shuffled=True)

@@ -17,7 +17,7 @@ from .._threads import ThreadPool
 from .correction import COUNT, MEAN, N_SCORES, CellTable, Correction
 from .rowset import Rowset
 from .statistics import Cells, Statistic, mean_step
-from .trees import Booster, TreeInputs, TreeSettings
+from .trees import Booster, TreeInputs, Trees, TreeSettings
 
 
 class Plan(NamedTuple):
@@ -144,9 +144,12 @@ class Stages:
             yield from threads.run([partial(self._describe, members) for members in wave])
 
     def start_trees(
-        self, settings: TreeSettings, rng: np.random.Generator, threads: ThreadPool
+        self, settings: TreeSettings, rngs: list[np.random.Generator], threads: ThreadPool
     ) -> None:
-        """Work out the trees' inputs, in the places that `Correction.inputs` gives them."""
+        """Work out the trees' inputs, in the places that `Correction.inputs` gives them.
+
+        Each generator seeds a sequence of trees, and the sequences are averaged.
+        """
         crosses, numbers = self._crosses(described=True), self.rowset.readings.numbers
         inputs = TreeInputs(N_SCORES + 3 * len(crosses) + len(numbers), len(self.scores))
         for place in range(N_SCORES):
@@ -162,12 +165,13 @@ class Stages:
         self.centre = float(np.average(self.crossed, weights=self.labels.weights))
         self.shrinkage = 1 - self._relearned_share()
         start = self.centre + self.shrinkage * (self.crossed - self.centre)
-        self.booster = Booster(inputs, self.labels, start + self.offsets, settings, rng)
+        start += self.offsets
+        self.boosters = [Booster(inputs, self.labels, start, settings, rng) for rng in rngs]
 
     def _relearned_share(self) -> float:
         """Return the share of the score that the trees start without, and learn in their own way.
 
-        That blends two models, which pays on noisy targets. A strong signal would only be coarsened.
+        That blends two models, which pays on noisy targets. It would only coarsen a strong signal.
         """
         loss, targets, weights = self.labels
         _, gradients, curvatures = apply_loss(loss, self.crossed + self.offsets, targets, weights)
@@ -178,9 +182,12 @@ class Stages:
     def current(self, share: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return some rows' scores and offsets, with this share of what the trees have changed."""
         before = self.crossed[rows] + self.offsets[rows]
-        return before + share * (self.booster.scores[rows] - before) if share else before
+        if not share:
+            return before
+        return before + share * (np.mean([own.scores[rows] for own in self.boosters], 0) - before)
 
     def correction(self, n_trees: int, threads: ThreadPool) -> Correction:
+        """Return the fitted stages, with the first `n_trees` of each sequence."""
         crosses, gains = self._crosses(bool(n_trees)), {m: gain for m, gain, _ in self.plan.chosen}
 
         def sorted_cells(members: Members) -> list[np.ndarray]:
@@ -189,7 +196,11 @@ class Stages:
             order = np.argsort(keys)
             return [keys[order], np.column_stack(statistics)[order], effects[order]]
 
-        empty = [np.zeros(0, np.int64), np.zeros((0, 2), np.int8), np.zeros(0, np.float32)]
+        empty: list[np.ndarray] = [
+            np.zeros(0, np.int64),
+            np.zeros((0, 2), np.int8),
+            np.zeros(0, np.float32),
+        ]
         cells = [empty, *threads.run([partial(sorted_cells, members) for members in crosses])]
         padded = [members + (-1,) * (MOST_MEMBERS - len(members)) for members in crosses]
         table = CellTable(
@@ -200,7 +211,9 @@ class Stages:
         return Correction(
             table,
             np.array([gains.get(members, 0.0) for members in crosses]),
-            self.booster.trees(n_trees, self.share),
+            Trees.joined(
+                [own.trees(n_trees) for own in self.boosters], self.share / len(self.boosters)
+            ),
             self.centre,
             1 - self.share * (1 - self.shrinkage),
         )

@@ -15,7 +15,7 @@ from .._kernels.views import MULTIPLIERS
 MEAN_STEP = 1 / 3
 
 
-def cross_keys(columns: Sequence[np.ndarray]) -> np.ndarray:
+def cross_keys(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     """Return a key for each row's combination of values, which have up to 32 bits each."""
     keys, n_at_once = np.zeros(len(columns[0]), np.int64), len(MULTIPLIERS)
     for place, column in enumerate(columns):
@@ -30,7 +30,7 @@ class Cells(NamedTuple):
     codes: np.ndarray  # uint32 (n_rows,)
 
     @classmethod
-    def of(cls, columns: Sequence[np.ndarray]) -> Self:
+    def of(cls, columns: Sequence[np.ndarray] | np.ndarray) -> Self:
         keys = cross_keys(columns)
         codes, examples = distinct(keys)
         return cls(keys[examples], codes.astype(np.uint32))

@@ -1,7 +1,7 @@
 """Gradient boosting with oblivious trees, from any starting score."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -56,7 +56,8 @@ class TreeInputs:
         numbers = np.asarray(numbers, np.float32)
         edges = quantile_edges(numbers, N_BINS)
         if evenly and len(edges):
-            edges = np.linspace(*np.quantile(numbers, [0.001, 0.999]), N_BINS + 1)[1:-1]
+            low, high = np.quantile(numbers, [0.001, 0.999])
+            edges = np.linspace(low, high, N_BINS + 1)[1:-1]
         self.edges[place, : len(edges)] = edges
         self.bins[place] = bins_of(numbers, self.edges[place])
 
@@ -67,6 +68,14 @@ class Trees:
     thresholds: np.ndarray  # float32 (n_trees, depth)
     values: np.ndarray  # float32 (n_trees, 2**depth)
     sizes: np.ndarray  # float32 (n_trees, 2**depth): the curvature of each leaf's training rows
+
+    @classmethod
+    def joined(cls, parts: list["Trees"], scale: float) -> Self:
+        """Return all the trees, with their values times `scale`."""
+        features, thresholds, values, sizes = map(
+            np.concatenate, zip(*map(astuple, parts), strict=True)
+        )
+        return cls(features, thresholds, values * scale, sizes)
 
     def __len__(self) -> int:
         return len(self.features)
@@ -82,7 +91,7 @@ class Trees:
         return np.packbits(above, axis=0, bitorder="little")[0].astype(np.int32)
 
     def explain(self, inputs: np.ndarray) -> np.ndarray:
-        """Credit each split's input with the change that it makes to the mean value (Saabas, 2014)."""
+        """Credit each split's input with its change to the mean value below (Saabas, 2014)."""
         n_trees, parts = len(self), np.zeros(inputs.shape)
         trees, nodes = np.arange(n_trees), np.zeros((n_trees, inputs.shape[1]), np.uint8)
         before = self._node_means(0)
@@ -186,10 +195,10 @@ class Booster:
         )
         return splits
 
-    def trees(self, n_trees: int, scale: float = 1.0) -> Trees:
-        """Return the first trees, with their values times `scale`."""
+    def trees(self, n_trees: int) -> Trees:
+        """Return the first trees."""
         depth = self.settings.depth
         splits = np.array(self.splits[:n_trees], np.int64).reshape(-1, depth, 2)
         sums = np.array(self.leaf_sums[:n_trees], np.float32).reshape(-1, 2**depth, 2)
-        features, bins, values, sizes = (a[..., at].copy() for a in (splits, sums) for at in (0, 1))
-        return Trees(features, self.edges[features, bins], values * scale, sizes)
+        thresholds = self.edges[splits[..., 0], splits[..., 1]]
+        return Trees(splits[..., 0].copy(), thresholds, sums[..., 0].copy(), sums[..., 1].copy())

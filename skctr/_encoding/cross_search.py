@@ -196,7 +196,7 @@ class CrossSearch:
         return self._weigh(tuple(parent), [child])[stale.counted]
 
     def _next_winner(self) -> _Candidate | None:
-        """A winner takes from the others' gains, so those are weighed again as they near the top."""
+        """A winner takes from the others' gains, so each is weighed again as it nears the top."""
         while self._queue:
             best = min((c for c in self._queue if c.n_earlier == self._n_fitted), default=None)
             if best and best.demerit <= STALE_SLACK * self._queue[0].demerit:

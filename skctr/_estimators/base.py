@@ -137,7 +137,7 @@ class Estimator(Storable, BaseEstimator):
         rng = np.random.default_rng(seed)
         return rng, int(rng.integers(2**53))
 
-    def _store(self, state: FittedState) -> Self:
+    def _store(self, state: Any) -> Self:
         with self._lock.writing():
             self.state_ = state
         return self

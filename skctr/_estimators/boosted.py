@@ -47,7 +47,7 @@ _PASSED_ON = "loss", "class_weight", "negative_rate", "offset", "encoder", "fiel
 
 
 class Boosted(Estimator):
-    _state_type = BoostedState
+    _state_type: ClassVar[Any] = BoostedState
     _default: ClassVar[type[Supervised]]
     _rules: ClassVar[dict[str, Rule]] = {
         "max_crosses": integer(0, 1000),
@@ -238,7 +238,7 @@ def _refit(
     scored: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Fit the first stage afresh on the `train` rows, and return its scores of the `scored` ones."""
+    """Fit the first stage afresh on the `train` rows, and score the `scored` ones."""
     solver, stops_early = _fold_solver(replace(spec.solver, n_threads=1), state)
     held = rng.random(len(train)) < spec.hold_out.fraction * stops_early
     data = MemoryDataset(sample.take(train), state.encoding.space, state.target.loss, held)

@@ -17,13 +17,13 @@ _PARAMETERS = {
         "their defaults, except `learning_rate`.",
     ),
     "max_crosses": ("int", "The most crosses and counts that get effects of their own."),
-    "max_trees": ("int", "The most trees for each score. Validation decides how many are kept."),
+    "max_trees": ("int", "The most trees for each score, in two sequences that are averaged."),
     "max_depth": ("int", "Levels in each tree, from 1 to 8."),
-    "learning_rate": ('float or "auto"', 'Of the trees. "auto" grows from 0.03 with the rows.'),
+    "learning_rate": ('float or "auto"', 'Of the trees. "auto" grows from 0.06 with the rows.'),
     "cv": (
         "int, splitter or list of splits",
         "The folds. None or a number makes blocks of time where the rows are in time order, and "
-        "random folds otherwise. A splitter's test sets become the folds, and the last one validates.",
+        "random folds otherwise. A splitter's test sets are the folds, and the last one validates.",
     ),
     "n_jobs": ("int", "Threads; None is one and -1 is all."),
     "random_state": ("int or RandomState", "Seeds the first stage, the folds and the trees."),
@@ -48,7 +48,7 @@ class CTRBoostClassifier(ClassPredictions, Boosted):
     n_trees_ : int
         The trees that were kept, over all the classes.
     validation_losses_ : dict
-        The loss of the rows set aside, after the `"first_stage"`, the `"crosses"` and the `"trees"`.
+        The validation loss after the `"first_stage"`, the `"crosses"` and the `"trees"`.
 
     See Also
     --------

@@ -133,7 +133,9 @@ class StatisticsEncoder(Appender):
         table, encoding, columns = self._conform(X), self.encoder_.encoding_, []
         levels = _levels(encoding.encode(table), encoding.space)
         for fields, keys, statistics in self._tallies:
-            columns += list(statistics[:, keys.get_indexer(cross_keys(levels[fields]))])
+            columns += list(
+                statistics[:, np.asarray(keys.get_indexer(cross_keys(levels[fields])), np.intp)]
+            )
         return self._append(X, columns)
 
     def _fit(self, X: Any, given_y: Any, sample_weight: Any, groups: Any) -> list[np.ndarray]:
@@ -142,7 +144,7 @@ class StatisticsEncoder(Appender):
         refuse_sparse(X, type(self).__name__)
         y, n_classes = self._read_y(given_y)
         rows = self._learn_columns(X, y, n_classes, FieldEncoder(min_count=1))
-        weights = read_sample_weight(1.0 if sample_weight is None else sample_weight, len(y))
+        weights = Log(X, y, read_sample_weight(sample_weight, len(y))).full_weights
         targets = y == np.arange(n_classes)[:, None] if n_classes > 2 else y[None]
         priors = np.average(targets, axis=1, weights=weights)[:, None]
         levels, folds = (
@@ -160,7 +162,7 @@ class StatisticsEncoder(Appender):
             by_cell, by_row = map(np.array, zip(*means, strict=True))
             by_cell, step = np.pad(by_cell, ((0, 0), (0, 1))), mean_step(by_cell[:, cells.codes])
             by_cell, by_row = (
-                np.float32([_magnitudes(count), *(priors + np.rint(mean / step) * step)])
+                np.array([_magnitudes(count), *(priors + np.rint(mean / step) * step)], np.float32)
                 for count, mean in (
                     (np.append(counts.by_cell, 0), by_cell),
                     (counts.by_row, by_row),

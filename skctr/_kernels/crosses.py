@@ -5,6 +5,7 @@ G and H are the sums of a cell's negative gradients and of its curvatures.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy import float32, uint64
@@ -18,7 +19,7 @@ _WEAKEST_PRECISION, _N_PRECISIONS = 0.25, 15  # each is twice the one before
 
 
 @inline
-def _half_octaves(number: float32) -> int:
+def _half_octaves(number: Any) -> Any:
     """Return about 2 log2(number), read from the float's leading bits."""
     return (float32(number).view(np.int32) >> 22) - 254
 
@@ -81,13 +82,13 @@ def weigh_cross(
     """Return the gain and the precision of a cross, and then those of its count class.
 
     The cross is of the column `codes` with a parent, whose cell c has the rows
-    `order[starts[c] : starts[c + 1]]`. `derivatives` holds their g, h and fold, in that order. Folds
-    count from 1 and rise within a cell. The rest is scratch, which starts and ends as zeros: shapes
+    `order[starts[c] : starts[c + 1]]`. `derivatives` holds their g, h and fold, in that order.
+    Folds count from 1 and rise within a cell. The rest is scratch, which starts and ends as zeros:
     (n_codes, 8), (n_codes + 1,) and (2, N_POOLS, 4).
     """
     by_curvature, by_count = pools[0], pools[1]
     for parent in range(len(starts) - 1):
-        n_touched = uint64(0)
+        n_touched: Any = uint64(0)
         for at in range(uint64(starts[parent]), uint64(starts[parent + 1])):
             code = codes[order[at]]
             g, h, fold = derivatives[at, 0], derivatives[at, 1], derivatives[at, 2]
@@ -100,8 +101,8 @@ def weigh_cross(
             sums[code, _SQUARES] += g * (g + fold_g + fold_g)
             sums[code, _N_FOLDS] += float32(1) - same_fold
             sums[code, _FOLD_G], sums[code, _LAST_FOLD] = fold_g + g, fold
-        for at in range(n_touched):
-            code = touched[at]
+        for place in range(n_touched):
+            code = touched[place]
             g, h, squares = sums[code, _G], sums[code, _H], sums[code, _SQUARES]
             n_folds = sums[code, _N_FOLDS]
             for item in range(8):

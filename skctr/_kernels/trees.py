@@ -65,7 +65,7 @@ def sample_rows(
     seed: int,
     chosen: np.ndarray,
     packed: np.ndarray,
-) -> int:
+) -> uint64:
     """Draw rows with a chance that grows with their derivatives, and weight them by its inverse.
 
     Both derivatives of a row are packed as whole numbers of units into one integer, so that a

@@ -4,6 +4,7 @@ import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
@@ -78,8 +79,9 @@ def threads():
     for name in "criteo", "frappe", "airline", "kuairand":
         X, y, _, _ = click_task(name)
         one, two = (
-            timed(lambda: CTRBoostClassifier(n_jobs=n, random_state=0).fit(X, y))[0] for n in (1, 2)
-        )  # noqa: B023
+            timed(partial(CTRBoostClassifier(n_jobs=n, random_state=0).fit, X, y))[0]
+            for n in (1, 2)
+        )
         yield versus(f"{name}, two threads", two, "one thread", one)
 
 

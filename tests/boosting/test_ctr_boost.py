@@ -37,7 +37,7 @@ STOCHASTIC = dict.fromkeys(
 
 def quick(kind=CTRBoostClassifier, **params):
     first = (LRClassifier if kind is CTRBoostClassifier else LRRegressor)(max_iter=4)
-    wanted = {"estimator": first, "max_trees": 40, "max_depth": 4, "learning_rate": 0.2, "cv": 3}
+    wanted = {"estimator": first, "max_trees": 40, "max_depth": 4, "learning_rate": 0.4, "cv": 3}
     return kind(**wanted | {"random_state": 0} | params)
 
 
