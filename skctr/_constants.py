@@ -137,6 +137,7 @@ OUTPUT_GAIN = 0.1  # on the last layers', beside an FM whose score is good alrea
 FOLD_SLACK, FOLD_EPOCHS = 0.01, 6  # and for at least this many epochs
 FOLDS_PER_PART = 2  # for target means: with more, a cell's means tell its folds' labels apart
 STOPPING_ROWS, MAX_TRIALS = 15_000, 3  # parts are set aside in turn until so many rows were
+STOPPING_EVENTS = 10  # rows among them without the usual target, below which nothing is kept
 STAGE_STANDARD_ERRORS = 0.5, 2.5  # that a stage must gain there; more if the first found nothing
 CLOCK_CORRELATION = 0.9  # with the blocks of time, beyond which a number is the time itself
 SEARCH_CELLS, SEARCH_ROWS = 20_000_000, 200_000  # views times rows; and at least this many rows

@@ -71,5 +71,8 @@ def calibrated(
     fit = partial(calibrate, own, loss.all_targets(sample.y), sample, loss)
     best, flat = fit(1.0, precision=1.0), fit(FLAT, precision=1e30)
     losses = [loss.row_losses(sample.with_offsets(each(own)), sample.y) for each in (flat, best)]
-    informative = is_clear_gain(sample.full_weights * (losses[0] - losses[1]), 1.0)
-    return (best if informative else flat)(scores), informative
+    gains = sample.full_weights * (losses[0] - losses[1])
+    if gains.sum() > 1 and is_clear_gain(gains, 1.0):
+        return best(scores), True
+    # What is left of the scores would only tell the trees which fold a row is in.
+    return np.broadcast_to(flat(own).mean(axis=1, keepdims=True), scores.shape), False

@@ -51,7 +51,10 @@ class Validation:
         )
 
     def clearly_lower(self, losses: np.ndarray, before: np.ndarray) -> bool:
-        return is_clear_gain(before - losses, self.standard_errors)
+        # Without a few clicks among the rows, any step toward "no click" would look like a gain.
+        n_events = np.count_nonzero(self.labels.targets != np.median(self.labels.targets))
+        enough = n_events >= constants.STOPPING_EVENTS
+        return enough and is_clear_gain(before - losses, self.standard_errors)
 
 
 @dataclass
@@ -76,7 +79,11 @@ class LaterFit:
 
         `rows` are the sample's, in the full vocabulary.
         """
-        stops = stopping_parts(split)
+        stops, given = stopping_parts(split), sample.full_weights
+        if len(sample.weights) and not split.log.counted:  # so that they sum to Kish's sample size
+            sample = sample._replace(
+                weights=np.float32(given.sum() / (given @ given)) * sample.weights
+            )
         masks = [split.parts == stop for stop in stops]
         all_scores = cross_fitted_scores(
             refit, split.parts, stops, self.rng, self.threads, self.bar

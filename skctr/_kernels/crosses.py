@@ -113,9 +113,9 @@ def weigh_cross(
             by_count[size, 1] += h
             by_count[size, 2] += squares
     gain, precision = _best_prior(by_curvature)
-    for size in range(N_POOLS):
-        g, h, squares = by_count[size, 0], by_count[size, 1], by_count[size, 2]
-        by_count[size, 0] = by_count[size, 1] = by_count[size, 2] = 0
+    for pool in range(N_POOLS):
+        g, h, squares = by_count[pool, 0], by_count[pool, 1], by_count[pool, 2]
+        by_count[pool, 0] = by_count[pool, 1] = by_count[pool, 2] = 0
         _pool_cell(by_curvature, g, h, squares, h > 0)
     count_gain, count_precision = _best_prior(by_curvature)
     return gain, precision, count_gain, count_precision

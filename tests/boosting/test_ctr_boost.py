@@ -95,8 +95,15 @@ def test_noise_ends_at_the_constant(copies):
     repeats = {"none": 1, "all": 3, "some": rng.integers(1, 5, 3000), "clicks": 1 + 2 * y[rows]}
     rows = rng.permutation(np.repeat(rows, repeats[copies]))
     model = CTRBoostClassifier(max_trees=100, random_state=0).fit(X.iloc[rows], y[rows])
-    assert np.std(model.predict_proba(X[3000:])[:, 1]) < 0.03
+    assert np.std(model.predict_proba(X[3000:])[:, 1]) < 0.02
     assert model.predict_proba(X[3000:])[:, 1].mean() == pytest.approx(y[rows].mean(), abs=0.02)
+
+
+def test_constant_columns_and_a_lone_click_leave_the_mean(log):
+    for X, y in (np.ones((500, 2)), log[1][:500]), (log[0][:500], np.arange(500) == 7):
+        model = CTRBoostClassifier(random_state=0).fit(X, y)
+        assert not model.n_trees_ and not model.crosses_
+        assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.1)
 
 
 def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
