@@ -164,10 +164,12 @@ MIN_COPIED_SHARE = 1e-3  # of the rows must hold a feature: threads seldom meet 
 EXCHANGE_ROWS = 128  # between two exchanges of the most frequent features
 EXCHANGED_STEPS = 16  # that a copy takes between two exchanges, so that these cost little
 MIN_EXCHANGES = 32  # of a copy in an epoch. With fewer, the delay costs accuracy, so it is shared
-COUPLING = 2  # times a row's entries, which may all overshoot together. A quarter of it diverges
+# The share of a row's entries that are taken to overshoot together. Higher is steadier and slower.
+THREAD_COUPLING = 0.5
 
 # Dask workers, which merge their steps after each round.
 ROUNDS_PER_WORKER = 4  # in an epoch: momentum takes about one round a worker to deliver a step
 MIN_ROUND_ROWS, MAX_ROUND_ROWS = 200, 100_000  # of one worker
+WORKER_COUPLING = 2  # as for threads, but a round is far longer. At 0.3, 39 fields diverge
 ENTRIES_PER_MERGE = 200  # that a worker learns from for each feature it merges, which costs as 80
 FREE_MERGES = 4096  # features in a round, which take less time than the round's messages do

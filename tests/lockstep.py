@@ -11,14 +11,13 @@ from skctr._cluster.hands import N_UNITS, Hand, hollow
 from skctr._cluster.member import Member, Parcel
 from skctr._cluster.trainer import ClusterTrainer
 from skctr._kernels.rows import tally
-from skctr._training.merging import dynamics_of
 from skctr._training.parallel_trainer import Share
 
 
 def run_in_lockstep(trainer, order, steps, threads):
     """Stand in for `ParallelTrainer.run_part`. Every batch misses one of each other thread's."""
     n_threads, noise, summed = threads.size, steps.noise(trainer.rng), 0.0
-    dynamics = dynamics_of(trainer.model.table, trainer.rows, steps)
+    dynamics = trainer.dynamics(steps)
     shares = [Share(trainer, (at, n_threads), noise, dynamics) for at in range(n_threads)]
     n_turns = max(len(order) // (n_threads * constants.EXCHANGE_ROWS), 1)
     for turn, rows in enumerate(np.array_split(order, n_turns)):

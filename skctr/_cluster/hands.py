@@ -145,7 +145,8 @@ class Replica:
         """Describe each model's steps at their longest, for the shard on this worker."""
         steps, rows = self.plan.phases[0][1], self.hand.sample.rows
         found = [
-            dynamics_of(own.table, rows, steps.of_model(at)) for at, own in enumerate(self.models)
+            dynamics_of(own.table, rows, steps.of_model(at), constants.WORKER_COUPLING)
+            for at, own in enumerate(self.models)
         ]
         if self.loss.kernel != SQUARED or any(steps.samplers):
             return found

@@ -73,8 +73,11 @@ class ParallelTrainer(RowTrainer):
         table.bias[:] = table.records[bias]
         return summed
 
+    def dynamics(self, steps: Steps) -> Dynamics:
+        return dynamics_of(self.model.table, self.rows, steps, constants.THREAD_COUPLING)
+
     def run_part(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        noise, dynamics = steps.noise(self.rng), dynamics_of(self.model.table, self.rows, steps)
+        noise, dynamics = steps.noise(self.rng), self.dynamics(steps)
 
         def work(index: int) -> float:
             share = Share(self, (index, threads.size), noise, dynamics)
