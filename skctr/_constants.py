@@ -166,6 +166,7 @@ EXCHANGED_STEPS = 16  # that a copy takes between two exchanges, so that these c
 MIN_EXCHANGES = 32  # of a copy in an epoch. With fewer, the delay costs accuracy, so it is shared
 # The share of a row's entries that are taken to overshoot together. Higher is steadier and slower.
 THREAD_COUPLING = 0.5
+MIN_COUPLING = 8  # entries. Even in a short row, one direction has most of the factors' curvature
 
 # Dask workers, which merge their steps after each round.
 ROUNDS_PER_WORKER = 4  # in an epoch: momentum takes about one round a worker to deliver a step

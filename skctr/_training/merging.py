@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .. import _constants as constants
 from .._kernels.merging import Dynamics, Usage
 from .._kernels.rows import Rows
 from .._models.table import ParameterTable
@@ -18,6 +19,7 @@ def dynamics_of(table: ParameterTable, rows: Rows, steps: Steps, caution: float)
     sampler = steps.samplers[0] if steps.samplers else None
     ones = np.ones((table.n_fields, table.factors.shape[1]), np.float32)
     # By Gershgorin's theorem, no direction has more curvature than a feature times a row's entries.
-    coupling = np.float32(caution * len(rows.features) / max(rows.n_rows, 1))
+    n_entries = len(rows.features) / max(rows.n_rows, 1)
+    coupling = np.float32(max(caution * n_entries, constants.MIN_COUPLING))
     precisions = sampler.precisions if sampler else ones
     return Dynamics(steps.optimiser(), precisions, coupling, dispersion=np.float32(1))

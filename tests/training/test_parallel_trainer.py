@@ -1,10 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from lockstep import run_in_lockstep
 from numpy.testing import assert_allclose, assert_array_equal
 from support import loss, quick
 
-from skctr import FieldEncoder, FMClassifier, LRClassifier
+from skctr import FieldEncoder, FMClassifier, FMRegressor, LRClassifier
 from skctr._kernels.rows import Rows
 from skctr._training.parallel_trainer import ParallelTrainer, with_copies
 from skctr.datasets import make_click_log
@@ -32,6 +33,15 @@ def test_sixteen_threads_learn_as_well_as_one(model, in_lockstep, sorted_log, mo
         monkeypatch.setattr(ParallelTrainer, "run_part", run_in_lockstep)
     one, many = (loss(model.set_params(n_jobs=n).fit(X, y), X_test, y_test) for n in (1, 16))
     assert many < one + 0.002
+
+
+def test_a_few_ids_with_exact_products_do_not_overshoot(monkeypatch):
+    rng = np.random.default_rng(0)
+    users, items = rng.integers(12, size=100_000), rng.integers(20, size=100_000)
+    y = (rng.normal(size=(12, 4))[users] * rng.normal(size=(20, 4))[items]).sum(axis=1)
+    X = pd.DataFrame({"user": users, "item": items}).astype("category")
+    monkeypatch.setattr(ParallelTrainer, "run_part", run_in_lockstep)
+    assert quick(FMRegressor, alpha=1e-6, n_jobs=16).fit(X, y).score(X, y) > 0.999
 
 
 def test_each_row_points_at_the_copies_of_one_thread():
