@@ -31,7 +31,7 @@ PRICE = 2e-9
 MAX_PRICE = 0.015
 SLACK = 2e-3  # by how much, in all, epochs may fall short of their price: a plateau can end
 MIN_UPDATES = 20_000  # rows to learn from before a stall counts: a tiny epoch changes little
-SMALL_VALIDATION = 30  # on n rows, a loss must be worse by this / n more standard errors to count
+SMALL_VALIDATION = 30  # on n rows, a loss must be worse by (this / n)^2 more standard errors
 # Up to each share of a pass, steps have this size. Ending small settles the frequent features.
 ANNEALING = (0.6, 1.0), (0.8, 0.5), (0.92, 0.2), (1.0, 0.05)
 AVERAGED_SHARE = 4  # the k-th check takes this / (k + 2) of the running average
@@ -72,9 +72,13 @@ POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if fr
 SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
 
 # Streams and warm starts take Newton steps: the gradient over the posterior precision.
-NEWTON_RATES = 0.8, 1.3  # weights move together, and factors must first grow out of zero
+NEWTON_LINEAR_RATE = 0.8  # below 1, as correlated features move together
+NEWTON_FACTOR_RATE = 1.3, 4.0  # factors must first grow out of zero; but at most this / sqrt(m)
+DENSE_NEWTON_RATE = 0.45  # of that, in mini-batches, whose rows do not see each other's steps
+DENSE_STREAM_TEMPERATURE = 0.05  # one pass cannot memorise, so draws would only add noise
 COMING_CURVATURE = 0.25  # the share of the new rows' own curvature that is counted from the start
 SETTLED_CURVATURE = 1e4, 30  # past these, steps shrink only as its root, so they follow drift
+PRIOR_ROWS = 300  # a chunk this large moves the priors half way, so a tiny one cannot upset them
 NEW_FACTOR_STD = 0.1  # sets a new id's factors apart from its parent's, in prior deviations
 
 # Rankers: what a log teaches.

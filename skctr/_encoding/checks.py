@@ -50,11 +50,22 @@ def check_spelling(field: Field, cells: Cells, vocabulary: Vocabulary) -> None:
     unseen = (vocabulary.find(field.group, keys) == NOT_FOUND) & ~np.isnan(keys)
     if len(unseen := np.flatnonzero(unseen & is_name(keys) if field.curve else unseen)):
         n_cells = int(np.count_nonzero(~np.isnan(keys)))
-        warn_if_respelled(field, cells.texts(unseen), keys[unseen], n_cells, vocabulary)
+        retyped = cells.family != "text" or is_name(keys[unseen]).any()  # digits can be new ids
+        warn_if_respelled(field, cells.texts(unseen), keys[unseen], n_cells, vocabulary, retyped)
+
+
+def _other_type(keys: np.ndarray, known: _Known) -> bool:
+    """Tell whether these are all numbers and training had only text, or the other way round."""
+    return len(known.are_names) == 1 and known.are_names == set(is_number(keys))
 
 
 def warn_if_respelled(
-    field: Field, texts: list[str], keys: np.ndarray, n_cells: int, vocabulary: Vocabulary
+    field: Field,
+    texts: list[str],
+    keys: np.ndarray,
+    n_cells: int,
+    vocabulary: Vocabulary,
+    retyped: bool = True,
 ) -> None:
     """Look for known ids, such as 42 for "00042", in the unseen values among `n_cells` cells."""
     if isinstance(field, Ids) and field.n_buckets:
@@ -71,10 +82,7 @@ def warn_if_respelled(
         if sum(bool(DIGIT.search(text)) for text in texts) < 0.05 * n_cells:
             return
         change = f"holds {texts[0]!r}, which is not a number as they were written in training"
-    elif len(texts) >= max(20, 0.9 * n_cells) and known.are_names == set(is_number(keys)) != {
-        True,
-        False,
-    }:
+    elif retyped and len(texts) >= max(20, 0.9 * n_cells) and _other_type(keys, known):
         was = "text" if True in known.are_names else "numbers"
         change = f"holds values such as {texts[0]!r} where training had only {was}"
     else:

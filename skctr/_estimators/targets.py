@@ -80,7 +80,7 @@ def find_classes(labels: np.ndarray) -> np.ndarray:
         check_classification_targets(np.repeat(labels, 3))  # it warns where most are distinct
     classes = np.unique(labels)
     if not len(classes):
-        raise ValueError("y has no labels.")
+        raise ValueError("y is empty, and a fit needs a row.")
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two.")
     if len(classes) > MAX_CLASSES:

@@ -93,6 +93,8 @@ class Model:
         self.table.reserve(capacity)
         if not all(array.flags.writeable for array in self.arrays()):
             self.terms = copy.deepcopy(self.terms)
+        if self.priors and not self.priors.factors.flags.writeable:
+            self.priors = copy.deepcopy(self.priors)
 
     def rows_per_call(self, rows: Rows) -> int:
         n_entries = len(rows.features) / max(rows.n_rows, 1)

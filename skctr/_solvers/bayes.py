@@ -156,6 +156,13 @@ class BayesianSolver(StochasticSolver):
         precision, features = starting_precision(models, data), counts.features
         if not models[0].priors:
             start_priors(models, data, precision)
+        for priors in (model.priors for model in models):
+            if (
+                priors
+                and priors.temperature
+                and not (priors.factors != priors.factors[:1, :1]).any()
+            ):
+                priors.factors[:] = precision  # no fit has learned these, so they follow the counts
         start_factors(models, features, constants.NEW_FACTOR_STD / precision**0.5, rng)
         steps, groups = self._steps(models, data), data.space.prior_groups[features]
         for model, coming in zip(
@@ -165,18 +172,21 @@ class BayesianSolver(StochasticSolver):
             apply_priors(model, features, groups, earlier + coming)
             model.table.records[features, DECAYS] = 0
             curvatures = earlier + constants.COMING_CURVATURE * coming
-            set_newton_steps(model, features, groups, curvatures, steps)
-        return Stage(
-            replace(steps, samplers=tuple(sampler_of(model, data.loss) for model in models))
-        )
+            set_newton_steps(model, features, groups, curvatures, steps, data.summary.squared_norm)
+        temperature = constants.DENSE_STREAM_TEMPERATURE if models[0].pooling else 1.0
+        samplers = tuple(sampler_of(model, data.loss, temperature) for model in models)
+        return Stage(replace(steps, samplers=samplers))
 
     def end_chunk(self, models: list[Model], data: Dataset, mean_loss: float) -> None:
+        share = data.summary.n_rows / (data.summary.n_rows + constants.PRIOR_ROWS)
         for model in models:
             if (priors := model.priors) and priors.temperature:
                 priors.dispersion = (priors.dispersion + dispersion_of(data, mean_loss)) / 2
                 # One pass leaves the factors short of their size, which would read as evidence.
                 curvatures = accumulated_curvatures(model, slice(data.space.n_features))
+                before = priors.linear
                 update_priors(model, model, data, curvatures, factors=False)
+                priors.linear = before * (priors.linear / before) ** share
         super().end_chunk(models, data, mean_loss)
 
 

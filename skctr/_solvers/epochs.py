@@ -235,7 +235,7 @@ class EpochLoop:
         if lowest is None:
             return True, np.inf
         gain = lowest.loss - evaluation.loss
-        tolerance = stage.tolerance + constants.SMALL_VALIDATION / len(evaluation.shares)
+        tolerance = stage.tolerance + (constants.SMALL_VALIDATION / len(evaluation.shares)) ** 2
         taken = gain >= -tolerance * evaluation.standard_error(lowest)
         return taken, gain / max(abs(evaluation.loss), 1e-300)
 

@@ -92,7 +92,12 @@ def apply_priors(
 
 
 def set_newton_steps(
-    model: Model, features: np.ndarray, groups: np.ndarray, curvatures: np.ndarray, steps: Steps
+    model: Model,
+    features: np.ndarray,
+    groups: np.ndarray,
+    curvatures: np.ndarray,
+    steps: Steps,
+    squared_norm: float,
 ) -> None:
     """Set AdaGrad's sums so that its step, `rate / sqrt(sum)`, is a share of `1 / (a + h)`."""
     table, priors = model.table, model.priors
@@ -101,7 +106,10 @@ def set_newton_steps(
     by_field = max(table.n_vectors * table.n_factors, 1) / np.maximum(variances, 1e-9)
     a = np.column_stack([priors.linear[groups], by_field[groups // N_PRIOR_GROUPS]])
     h = curvatures / (1 + np.sqrt(curvatures / constants.SETTLED_CURVATURE))
-    rates = np.divide((steps.linear_rate, steps.factor_rate), constants.NEWTON_RATES)
+    largest, over_root = constants.NEWTON_FACTOR_RATE
+    factor_share = min(largest, over_root / squared_norm**0.5)
+    factor_share *= constants.DENSE_NEWTON_RATE if model.pooling else 1
+    rates = steps.linear_rate / constants.NEWTON_LINEAR_RATE, steps.factor_rate / factor_share
     sums = table.records[features, SUMS]
     newton = (rates * (a * priors.dispersion + h)) ** 2
     table.records[features, SUMS] = np.where(sums < FROZEN, newton, sums)

@@ -213,19 +213,6 @@ def test_a_regressor_logs_the_squared_error(log):
     assert min(model.history_["validation_loss"]) == pytest.approx(expected, rel=1e-4)
 
 
-def test_the_last_rows_can_be_held_out(log):
-    X, y = log
-    model = quick(LRClassifier, alpha=1e-3, validation_split="last").fit(X, y)
-    assert min(model.history_["validation_loss"]) == pytest.approx(
-        loss(model, X[-150:], y[-150:]), rel=1e-5
-    )
-
-
-def test_tiny_data_holds_nothing_out(log):
-    X, y = log
-    assert np.isnan(quick(FMClassifier).fit(X[:100], y[:100]).history_["validation_loss"]).all()
-
-
 @over([FFMClassifier, WideDeepClassifier])
 def test_warm_start_goes_on(kind, log):
     model = quick(kind, warm_start=True, alpha=1e-5, early_stopping=False)

@@ -54,7 +54,7 @@ def test_new_ids_are_learned_and_change_no_other_score(kind):
 
 @over([FMClassifier, FFMClassifier])
 def test_growing_the_tables_alone_changes_no_score(kind, log):
-    X, y = log
+    X, y = log[0].drop(columns=["time", "price"]), log[1]  # their knots follow a growing range
     model = quick(kind, solver="sgd", alpha=0.0, encoder=FieldEncoder(min_count=1)).fit(
         X[:700], y[:700]
     )

@@ -1,0 +1,220 @@
+"""Default fits on what logs really hold: copies, weights, time order and later days."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit, softmax
+from sklearn.ensemble import BaggingClassifier
+from sklearn.linear_model import LogisticRegression
+from support import CLASSIFIERS, constant_loss, loss, over, small
+
+from skctr import FFMClassifier, FMClassifier, FMRegressor, LRClassifier
+
+
+def additive(n_rows, seed, sizes=(15, 80, 600)):
+    effects, rng = np.random.default_rng(99), np.random.default_rng(seed)
+    ids = [rng.integers(size, size=n_rows) for size in sizes]
+    odds = sum(effects.normal(0, 0.7, size)[own] for size, own in zip(sizes, ids, strict=True)) - 1
+    X = pd.DataFrame({f"c{at}": np.char.add("v", own.astype(str)) for at, own in enumerate(ids)})
+    return X, (rng.random(n_rows) < expit(odds)).astype(int)
+
+
+@pytest.fixture(scope="module")
+def logs():
+    return additive(5000, 0), additive(10_000, 1)
+
+
+@pytest.mark.parametrize("copies", ["twice", "a fifth", "bootstrap"])
+@over([LRClassifier, FFMClassifier, CLASSIFIERS[3]])
+def test_copies_are_no_new_evidence(kind, copies, logs):
+    (X, y), test = logs
+    rows = {
+        "twice": np.r_[:5000, :5000],
+        "a fifth": np.r_[:5000, :1000],
+        "bootstrap": np.random.default_rng(0).integers(5000, size=5000),
+    }[copies]
+    once = loss(small(kind).fit(X.iloc[np.unique(rows)], y[np.unique(rows)]), *test)
+    assert loss(small(kind).fit(X.iloc[rows], y[rows]), *test) < once + 0.01
+
+
+def test_oversampled_clicks_shift_the_odds_and_nothing_else(logs):
+    (X, y), (new, _) = logs
+    rows = np.append(np.arange(5000), np.tile(np.flatnonzero(y), 4))
+    plain, oversampled = (
+        small(FMClassifier).fit(X.iloc[own], y[own]).decision_function(new)
+        for own in (np.arange(5000), rows)
+    )
+    assert np.mean(oversampled - plain) == pytest.approx(np.log(5), abs=0.05)
+    assert np.std(oversampled - plain) < 0.1
+
+
+def test_bagging_beats_a_constant(logs):
+    (X, y), (new, truth) = logs
+    X, new = (own.apply(lambda column: column.str[1:].astype(int)) for own in (X, new))
+    bag = BaggingClassifier(small(FMClassifier), n_estimators=3, random_state=0).fit(X, y)
+    assert loss(bag, new, truth) < constant_loss(truth) - 0.03
+
+
+def test_few_distinct_rows_with_labels_of_their_own_are_all_evidence():
+    X, y = additive(20_000, 0, sizes=(4, 5))
+    model = small(LRClassifier).fit(X, y)
+    assert model.state_.models[0].table.n_rows == 20_000
+    exact = LogisticRegression(C=1e4).fit(pd.get_dummies(X), y)
+    assert_allclose(model.predict_proba(X), exact.predict_proba(pd.get_dummies(X)), atol=0.015)
+
+
+def test_a_group_stays_on_one_side():
+    """Each user has one label, so a split of users leaves nothing to gain by memorising."""
+    rng = np.random.default_rng(0)
+    users = rng.integers(400, size=3000)
+    X, y = pd.DataFrame({"user": users, "size": rng.random(3000)}), rng.integers(2, size=400)[users]
+    X["user"] = X["user"].astype("category")
+    mixed, grouped = (small(LRClassifier).fit(X, y, groups=own) for own in (None, users))
+    assert np.nanmin(mixed.history_["validation_loss"]) < 0.3
+    assert np.nanmin(grouped.history_["validation_loss"]) > 0.6
+
+
+@pytest.mark.parametrize("n_rows", [900, 1100, 12_000])
+def test_pairs_of_rare_ids_are_learned_at_every_size(n_rows):
+    rng, n_pairs = np.random.default_rng(0), n_rows // 3
+    pairs, odds = rng.integers(n_pairs // 5, size=(n_pairs, 2)), rng.choice([-3, 3], n_pairs)
+    picks = rng.integers(n_pairs, size=n_rows + 3000)
+    X = pd.DataFrame(pairs[picks], columns=["user", "item"]).astype("category")
+    y = rng.random(len(picks)) < expit(odds[picks])
+    ours, linear = (
+        loss(small(kind).fit(X[:n_rows], y[:n_rows]), X[n_rows:], y[n_rows:])
+        for kind in (FMClassifier, LRClassifier)
+    )
+    assert ours < 0.75 * linear
+
+
+@pytest.mark.parametrize("max_iter", [1, 2, 5, 20])
+@over(CLASSIFIERS)
+def test_max_iter_caps_every_epoch_and_n_iter_counts_them(kind, max_iter, log):
+    model = small(kind, max_iter=max_iter).fit(*log)
+    assert model.n_iter_ == len(model.history_["epoch"]) <= max_iter
+
+
+def test_results_are_continuous_in_the_weights_and_ignore_their_scale(logs):
+    (X, y), test = logs
+    weights = np.random.default_rng(0).integers(1, 30, 5000)
+    losses = [
+        loss(small(FMClassifier).fit(X, y, own), *test)
+        for own in (weights, weights + 0.001, weights * 1e-6)
+    ]
+    assert np.ptp(losses) < 0.001
+
+
+def test_downsampled_negatives_weighted_back_up(logs):
+    (X, y), test = additive(20_000, 2), logs[1]
+    kept = (y == 1) | (np.random.default_rng(0).random(len(y)) < 0.1)
+    weighted = small(FMClassifier).fit(X[kept], y[kept], np.where(y[kept], 1, 10))
+    corrected = small(FMClassifier, negative_rate=0.1).fit(X[kept], y[kept])
+    assert loss(weighted, *test) == pytest.approx(loss(corrected, *test), abs=0.001)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-3])
+def test_a_table_of_counts_matches_its_rows(scale):
+    (X, y), test = (additive(n, seed, sizes=(15, 40)) for n, seed in ((60_000, 0), (20_000, 1)))
+    table = X.assign(y=y).value_counts().reset_index()
+    counted = small(FMClassifier).fit(table[X.columns], table["y"], scale * table["count"])
+    assert loss(counted, *test) < loss(small(FMClassifier).fit(X, y), *test) + 0.001
+
+
+def test_a_log_in_time_order_is_validated_on_its_newest_rows(logs):
+    (X, y), _ = logs
+    X = X.assign(at=pd.date_range("2025", periods=5000, freq="min"))
+    held = []
+
+    def note(model, rows, labels):
+        held.append(rows.index)
+        return 0.0
+
+    shuffled = np.random.default_rng(0).permutation(5000)
+    for order in np.arange(5000), np.arange(5000)[::-1], shuffled:
+        small(LRClassifier, scoring=note, max_iter=1).fit(X.iloc[order], y[order])
+    assert set(held[0]) == set(held[1]) == set(range(4500, 5000))
+    assert min(held[2]) < 500
+
+
+def test_a_hold_out_of_one_class_decides_nothing(logs):
+    (X, y), test = logs
+    order = np.argsort(y)
+    model = small(LRClassifier, validation_split="last").fit(X.iloc[order], y[order])
+    assert loss(model, *test) < loss(small(LRClassifier).fit(X, y), *test) + 0.003
+
+
+@over(CLASSIFIERS)
+def test_going_on_keeps_what_was_learned(kind, logs):
+    (X, y), test = logs
+    model = small(kind, warm_start=True).fit(X, y)
+    before = loss(model, *test)
+    assert loss(model.fit(*additive(200, 2)), *test) < before + 0.003
+    assert loss(model.fit(*additive(5000, 3)), *test) < before - 0.003
+
+
+@over(CLASSIFIERS)
+def test_ten_passes_of_partial_fit_do_not_memorise(kind, logs):
+    (X, y), test = logs
+    model = small(kind)
+    for start in np.tile([0, 2500], 10):
+        model.partial_fit(X[start : start + 2500], y[start : start + 2500])
+    assert loss(model, *test) < constant_loss(test[1]) - 0.03
+
+
+def test_daily_updates_end_near_a_refit(logs):
+    (X, y), test = additive(20_000, 2), logs[1]
+    updated, streamed = small(FMClassifier).fit(X[:10_000], y[:10_000]), small(FMClassifier)
+    for start in range(0, 20_000, 1000):
+        for model in [streamed, *[updated] * (start >= 10_000)]:
+            model.partial_fit(X[start : start + 1000], y[start : start + 1000])
+    refit = loss(small(FMClassifier).fit(X, y), *test)
+    assert loss(updated, *test) < refit + 0.002
+    assert loss(streamed, *test) < refit + 0.004
+
+
+@over(CLASSIFIERS)
+def test_a_stream_of_many_columns_stays_stable(kind):
+    X, y = additive(4000, 0, sizes=(2, 3) * 4 + (30,) * 92)
+    y = np.where(np.random.default_rng(0).random(4000) < 0.5, y, 0)
+    model = small(kind)
+    for start in range(0, 3000, 1000):
+        model.partial_fit(X[start : start + 1000], y[start : start + 1000])
+    assert loss(model, X[3000:], y[3000:]) < constant_loss(y[3000:]) + 0.02
+
+
+def test_fm_matches_lr_on_additive_data(logs):
+    fm, lr = (loss(small(kind).fit(*logs[0]), *logs[1]) for kind in (FMClassifier, LRClassifier))
+    assert fm < lr + 0.002
+
+
+@over([FMClassifier, FMRegressor])
+def test_a_huge_learning_rate_is_an_error(kind, logs):
+    with pytest.raises(ValueError, match="diverged"):
+        small(kind, learning_rate=1e6, alpha=1e-5).fit(*logs[0])
+
+
+@pytest.mark.parametrize("solver", ["adagrad", "lbfgs", "trust-region"])
+def test_many_classes_match_a_multinomial_fit(solver):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 3))
+    y = (softmax(X @ rng.normal(0, 2, (3, 12)), 1).cumsum(1) < rng.random((5000, 1))).sum(1)
+    ours, exact = (
+        loss(model.fit(X[:3000], y[:3000]), X[3000:], y[3000:])
+        for model in (small(LRClassifier, solver=solver), LogisticRegression())
+    )
+    assert ours < exact + 0.04
+
+
+@pytest.mark.parametrize("solver", ["adagrad", "sgd", "ftrl"])
+def test_every_stochastic_solver_applies_l1(solver, logs):
+    def share_of_zeros(l1):
+        return np.mean(small(LRClassifier, solver=solver, l1=l1).fit(*logs[0]).coef_ == 0)
+
+    assert share_of_zeros(0) < 0.05 < 0.5 < share_of_zeros(5)
+
+
+def test_a_batch_solver_refuses_l1(logs):
+    with pytest.raises(ValueError, match="no l1"):
+        LRClassifier(solver="lbfgs", l1=1).fit(*logs[0])
