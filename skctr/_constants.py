@@ -40,6 +40,7 @@ REFIT_RESERVE = 0.15  # of max_iter, kept for them
 HELD_RATE = 0.4  # steps on the held rows alone are shorter, or the others would be forgotten
 
 # A fixed L2 penalty. Rates fall with m, since all of a row's features move its score at once.
+POISSON_RATE = 0.25  # multiplies every rate: a score that overshoots is raised to a power
 L2_LINEAR_RATE = 0.6  # over sqrt(m)
 L2_FACTOR_RATE = 0.15  # and at most 1 / m
 SGD_RATE = 0.2  # over m

@@ -29,7 +29,8 @@ def evaluate(loss: int, score: float, target: float) -> tuple[float, float, floa
     if loss == POISSON:
         mean = math.exp(score if score < 30 else 30.0)
         saturated = target * math.log(target) - target if target > 0 else 0.0
-        return mean - target * score + saturated, mean - target, mean
+        bounded = min(mean, 4 * (target + 2))  # or one overshoot would throw every later step off
+        return mean - target * score + saturated, bounded - target, bounded
     error = score - target
     return error * error / 2, error, 1.0
 

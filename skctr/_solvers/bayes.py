@@ -53,6 +53,8 @@ class BayesianSolver(StochasticSolver):
                 data.on_probe(match_means, loop.best, data.loss, data.summary.means).store(
                     loop.best
                 )
+        for best, live in zip(loop.best, loop.live, strict=True) if self.l1 else ():
+            best.table.weights[live.table.weights == 0] = 0  # an average is seldom exactly zero
         learner.leave_curvatures(loop.best)
         return loop
 
@@ -63,12 +65,12 @@ class BayesianSolver(StochasticSolver):
 
     def _steps(self, models: list[Model], data: Dataset) -> Steps:
         if _is_weak(models):
-            return self.l2_steps(data.summary)
+            return self.l2_steps(data)
         root = data.summary.squared_norm**0.5
         least, over_root = constants.REGRESSION_FACTOR_RATE
         rate = max(least, over_root / root) if data.loss.dispersion_ratio else constants.FACTOR_RATE
         linear_rate = min(constants.MAX_LINEAR_RATE, constants.LINEAR_RATE / root)
-        return self.steps(data.summary, linear_rate, rate / starting_precision(models, data) ** 0.5)
+        return self.steps(data, linear_rate, rate / starting_precision(models, data) ** 0.5)
 
     def _stage(self, models: list[Model], fit: Fit, learner: PriorLearner) -> Stage:
         weak = _is_weak(models)
@@ -152,6 +154,7 @@ class BayesianSolver(StochasticSolver):
         """Take yesterday's posterior as today's prior (Graepel et al., 2010).
 
         A parameter then moves by its gradient over its posterior precision, and needs no penalty.
+        Rows that come again are another epoch, and get the penalty as in `fit`.
         """
         precision, features = starting_precision(models, data), counts.features
         if not models[0].priors:
@@ -170,10 +173,11 @@ class BayesianSolver(StochasticSolver):
         ):
             earlier = accumulated_curvatures(model, features)
             apply_priors(model, features, groups, earlier + coming)
-            model.table.records[features, DECAYS] = 0
+            model.table.records[features, DECAYS] *= np.float32(1 - data.novelty)
             curvatures = earlier + constants.COMING_CURVATURE * coming
             set_newton_steps(model, features, groups, curvatures, steps, data.summary.squared_norm)
         temperature = constants.DENSE_STREAM_TEMPERATURE if models[0].pooling else 1.0
+        temperature += (1 - data.novelty) * (1 - temperature)
         samplers = tuple(sampler_of(model, data.loss, temperature) for model in models)
         return Stage(replace(steps, samplers=samplers))
 

@@ -36,7 +36,7 @@ class L2Solver(StochasticSolver):
     ) -> Stage:
         start_factors(models, counts.features, l2_factor_std(data.summary), rng)
         self._penalise(models, data, counts.features)
-        return Stage(self.l2_steps(data.summary), anneals=self.alpha is None)
+        return Stage(self.l2_steps(data), anneals=self.alpha is None)
 
     def _penalise(self, models: list[Model], data: Dataset, features: np.ndarray) -> None:
         norm = data.summary.squared_norm

@@ -57,9 +57,15 @@ class NetworkSolver(BayesianSolver):
         self, models: list[Model], fit: Fit, max_epochs: int
     ) -> tuple[EpochLoop, Stage, PriorLearner]:
         if pretrains := fit.data.validates and max_epochs > 1:
-            learner = self._pretrain(
-                models, fit, min(max_epochs // 2, constants.PRETRAINING_EPOCHS)
-            )
+            n_epochs = min(max_epochs // 2, constants.PRETRAINING_EPOCHS)
+            loop, stage, learner = self._pretrain(list(map(_machine, models)), fit, n_epochs)
+            if fit.progress.interrupted:  # the best model so far is an FM
+                return loop, stage, learner
+            loop.restart_from_best()
+            for machine, model in zip(loop.live, models, strict=True):
+                _hand_over(machine, model, starting_precision(models, fit.data), fit.rng)
+            learner.models = models
+            learner.apply()
         else:
             learner = _start(models, fit, max_epochs)
         stage = self._stage(models, fit, learner)
@@ -69,18 +75,14 @@ class NetworkSolver(BayesianSolver):
         fit.run(loop, self.stopping(stage, fit.data.summary))
         return loop, stage, learner
 
-    def _pretrain(self, models: list[Model], fit: Fit, max_epochs: int) -> PriorLearner:
-        machines = list(map(_machine, models))
+    def _pretrain(
+        self, machines: list[Model], fit: Fit, max_epochs: int
+    ) -> tuple[EpochLoop, Stage, PriorLearner]:
         learner, loop = _start(machines, fit, max_epochs), fit.loop(machines)
         stage = self._stage(machines, fit, learner)
         stage = replace(stage, steps=replace(stage.steps, l1=0.0), warm_up=learner.warm_up + 2)
         fit.run(loop, replace(stage, patience=2, tol=constants.PRETRAINING_TOL), max_epochs)
-        loop.restart_from_best()
-        for machine, model in zip(machines, models, strict=True):
-            _hand_over(machine, model, starting_precision(models, fit.data), fit.rng)
-        learner.models = models
-        learner.apply()
-        return learner
+        return loop, stage, learner
 
 
 def _machine(model: Model) -> Model:

@@ -58,15 +58,20 @@ class Solver(ABC):
         price = min(constants.PRICE * summary.n_entries, constants.MAX_PRICE)
         return price if self.can_stop and not self.max_epochs else 0.0
 
-    def steps(self, summary: Summary, linear_rate: float, factor_rate: float) -> Steps:
+    def steps(self, data: Dataset, linear_rate: float, factor_rate: float) -> Steps:
         """Return steps at these rates, unless the user has stated one."""
+        linear_rate, factor_rate = (
+            data.loss.rate_scale * own for own in (linear_rate, factor_rate)
+        )
         if self.learning_rate is not None:
             linear_rate = factor_rate = self.learning_rate
         steps = Steps(linear_rate, factor_rate, self.optimiser != "sgd", self.l1)
         if not (own := self.network):
             return steps
         rate = own.learning_rate or constants.DENSE_RATES[own.optimiser]
-        batch_size = own.batch_size or int(np.clip(summary.n_rows // 16, *constants.BATCH_SIZES))
+        batch_size = own.batch_size or int(
+            np.clip(data.summary.n_rows // 16, *constants.BATCH_SIZES)
+        )
         decay = constants.WEIGHT_DECAY if self.alpha is None else 0.0
         embedding_rate = constants.EMBEDDING_RATE * factor_rate
         dense = DenseSteps(batch_size, rate, embedding_rate, own.optimiser, own.dropout, decay)

@@ -118,9 +118,6 @@ class StochasticSolver(Solver):
             raise ValueError(
                 "Training diverged, and ended worse than a constant. Lower learning_rate."
             )
-        for model, live in zip(models, loop.live, strict=True):
-            if self.l1 and model is not live:  # an average is seldom exactly zero
-                model.table.weights[live.table.weights == 0] = 0
         fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
         return Result(models, progress.history, progress.n_epochs)
 
@@ -154,12 +151,12 @@ class StochasticSolver(Solver):
         n_checks = min(summary.n_rows // constants.ROWS_PER_CHECK + 1, constants.MAX_CHECKS)
         return replace(stage, decay=constants.DENSE_DECAY, checks_per_epoch=n_checks)
 
-    def l2_steps(self, summary: Summary) -> Steps:
-        norm = summary.squared_norm
+    def l2_steps(self, data: Dataset) -> Steps:
+        norm = data.summary.squared_norm
         if self.optimiser == "sgd":
-            return self.steps(summary, constants.SGD_RATE / norm, constants.SGD_RATE / norm)
+            return self.steps(data, constants.SGD_RATE / norm, constants.SGD_RATE / norm)
         factor_rate = min(constants.L2_FACTOR_RATE, 1 / norm)
-        return self.steps(summary, constants.L2_LINEAR_RATE / norm**0.5, factor_rate)
+        return self.steps(data, constants.L2_LINEAR_RATE / norm**0.5, factor_rate)
 
 
 def l2_factor_std(summary: Summary) -> float:

@@ -11,6 +11,7 @@ from scipy.special import expit, log_expit, logit, logsumexp, softmax
 
 from .._documents import Document
 from .._graph import Node
+from .. import _constants as constants
 from .._kernels.losses import HINGE, LOGISTIC, POISSON, SQUARED, apply_loss
 from .._kernels.rows import UNWEIGHTED
 
@@ -28,6 +29,7 @@ class Loss:
     by_name: ClassVar[dict[str, type["Loss"]]] = {}
     kernel: ClassVar[int]
     smooth: ClassVar[bool] = True  # so that it is a likelihood, and priors can be learned
+    rate_scale: ClassVar[float] = 1.0  # multiplies the automatic learning rates
     joint: ClassVar[bool] = False  # each model's loss depends on the others' scores
 
     n_classes: int = 0  # none for a regression
@@ -188,6 +190,7 @@ class SquaredError(Loss):
 
 class Poisson(Loss):
     name, kernel = "poisson", POISSON
+    rate_scale = constants.POISSON_RATE
 
     @property
     def score_units(self) -> tuple[float, float]:

@@ -86,7 +86,7 @@ def test_targets_outside_a_losss_range_are_refused(cells):
             FMRegressor(loss=loss).fit(cells[0], y)
 
 
-@over([FMClassifier, CLASSIFIERS[3]])
+@over([FMClassifier, CLASSIFIERS[4]])
 def test_scoring_decides_which_model_is_kept(kind, log):
     X, y = log
     model = small(kind, scoring="roc_auc").fit(X[:1000], y[:1000], X_val=X[1000:], y_val=y[1000:])

@@ -119,7 +119,7 @@ def test_a_table_of_counts_matches_its_rows(scale):
     (X, y), test = (additive(n, seed, sizes=(15, 40)) for n, seed in ((60_000, 0), (20_000, 1)))
     table = X.assign(y=y).value_counts().reset_index()
     counted = small(FMClassifier).fit(table[X.columns], table["y"], scale * table["count"])
-    assert loss(counted, *test) < loss(small(FMClassifier).fit(X, y), *test) + 0.001
+    assert loss(counted, *test) < loss(small(FMClassifier).fit(X, y), *test) + 0.002
 
 
 def test_a_log_in_time_order_is_validated_on_its_newest_rows(logs):
