@@ -23,7 +23,7 @@ from .sweep import Targets, look_ahead
 from .vectors import aligned_empty, load, pair, prefetch, store, total, width_of, zeros
 
 # The columns of `Visits.indices`, `Visits.numbers` and `Visits.by_row`.
-POSITION, FEATURE, ENTRY = range(3)
+POSITION, FEATURE, ENTRY, PLACE = range(4)
 X, SEEN_WEIGHT = range(2)
 SCORE, NORM, COST, GRADIENT, CURVATURE, FEEDBACK, SAMPLE_WEIGHT = range(7)
 _AHEAD = 12  # visits between a feature's prefetch and its update
@@ -37,7 +37,7 @@ class Embeddings(NamedTuple):
 
 
 class Visits(NamedTuple):
-    indices: np.ndarray  # int64 (n_tiles * room, 3)
+    indices: np.ndarray  # int64 (n_tiles * room, 4)
     numbers: np.ndarray  # float32 (n_tiles * room, 2)
     vectors: np.ndarray  # float32 (n_tiles * room, width): x v, as the tile saw it
     ends: np.ndarray  # int64 (n_tiles, n_parts or more): where each part's visits end
@@ -49,7 +49,7 @@ class Visits(NamedTuple):
     def build(n_tiles: int, room: int, n_parts: int, capacity: int, width: int) -> "Visits":
         n_visits = n_tiles * room
         return Visits(
-            np.empty((n_visits, 3), np.int64),
+            np.empty((n_visits, 4), np.int64),
             aligned_empty(n_visits, 2),
             aligned_empty(n_visits, width),
             np.empty((n_tiles, n_parts + 16), np.int64),  # so that tiles share no cache line
@@ -60,7 +60,7 @@ class Visits(NamedTuple):
 
 
 @inline
-def _part_of(feature: int, n_parts: int) -> int:
+def _part_of(feature: int, n_parts: int) -> uint64:
     """Features that may share a cache line go to one part."""
     mixed = uint32((uint64(feature) >> uint64(2)) * uint64(0x9E3779B1))
     return (uint64(mixed) * uint64(n_parts)) >> uint64(32)
@@ -107,6 +107,7 @@ def read_tile(
             cursors[part] += 1
             visits.indices[slot, POSITION], visits.indices[slot, FEATURE] = position, feature
             visits.indices[slot, ENTRY] = entry
+            visits.indices[slot, PLACE] = wiring.places[rows.fields[feature]]
             visits.numbers[slot, X] = x
             visits.numbers[slot, SEEN_WEIGHT] = table.records[feature, WEIGHT]
             term, term_variance = linear_term(table, rows, entry, noise)
@@ -184,18 +185,20 @@ def update_part(
     part: int,
 ) -> None:
     """Apply the visits to one part of the table."""
-    table, wiring, has_pairs, dense_share = embeddings
+    (table, _, has_pairs, dense_share), stride = embeddings, inputs.deltas.shape[1]
     lanes, width, indices = table.lanes, width_of(table.lanes), visits.indices
     for number in range(n_tiles):
         start = visits.ends[number, part - 1] if part else number * visits.room
         end = uint64(visits.ends[number, part])
         for slot in range(uint64(start), end):
             if slot + uint64(_AHEAD) < end:
-                coming = indices[slot + uint64(_AHEAD), FEATURE]
-                prefetch_feature(table, coming)
-                prefetch(rows.fields, coming)
+                coming = slot + uint64(_AHEAD)  # its deltas may be in another core's cache
+                prefetch_feature(table, indices[coming, FEATURE])
+                prefetch(rows.fields, indices[coming, FEATURE])
+                prefetch(inputs.deltas, indices[coming, POSITION] * stride + indices[coming, PLACE])
+                prefetch(visits.sums, indices[coming, POSITION] * width)
             position, feature = uint64(indices[slot, POSITION]), uint64(indices[slot, FEATURE])
-            x, place = visits.numbers[slot, X], wiring.places[rows.fields[feature]]
+            x, place = visits.numbers[slot, X], indices[slot, PLACE]
             drift = x * (table.records[feature, WEIGHT] - visits.numbers[slot, SEEN_WEIGHT])
             others = dense = zeros(lanes)
             if has_pairs:
@@ -204,8 +207,7 @@ def update_part(
                 now = sample_factors(table, rows, feature, indices[slot, ENTRY], 0, lanes, noise)
                 drift += total(others * (x * now - seen))
             if place >= 0:
-                at = np.intp(position) * inputs.deltas.shape[1] + place
-                dense = load(inputs.deltas, at, lanes)
+                dense = load(inputs.deltas, np.intp(position) * stride + place, lanes)
             gradient, increment = _gradient_now(visits.by_row, position, drift, noise)
             by_factors = table.share * total(increment * others * others + dense * dense)
             own = with_clipped_step(optimiser, visits.by_row[position, SAMPLE_WEIGHT])

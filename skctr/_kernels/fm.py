@@ -45,7 +45,9 @@ class FM(NamedTuple):
     def build(
         linear: Linear, factors: np.ndarray, n_factors: int, n_fields: int, longest: int
     ) -> "FM":
-        sums = aligned_zeros(_PER_ROW + longest, factors.shape[1])
+        shape = _PER_ROW + longest, factors.shape[1]
+        # Aligning the scratch pays in training, and would slow the scoring of one row.
+        sums = aligned_zeros(*shape) if longest else np.zeros(shape, np.float32)
         return FM(*linear, factors, lanes_for(n_factors), float32(1 / n_factors), sums)
 
 

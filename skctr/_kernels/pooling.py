@@ -7,11 +7,10 @@ from numpy import float32
 
 from .fm import FM, prefetch_feature
 from .jit import inline, kernel
-from .optimisers import Optimiser, Step, accumulate
-from .posteriors import Noise, sample_factors, updated_factors
+from .posteriors import Noise, sample_factors
 from .rows import Rows, coming_feature, entries, value
 from .sweep import look_ahead
-from .vectors import Lanes, Vector, item, load, pair, store, total, width_of
+from .vectors import Lanes, Vector, load, store
 
 
 class Wiring(NamedTuple):
@@ -59,40 +58,3 @@ def pool(
             feature, x = rows.features[entry], value(rows, entry)
             vector = x * sample_factors(table, rows, feature, entry, 0, table.lanes, noise)
             add_input(wiring, rows, feature, x, vector, table.lanes, out, position)
-
-
-@kernel
-def unpool(
-    table: FM,
-    wiring: Wiring,
-    rows: Rows,
-    order: np.ndarray,
-    gradients: np.ndarray,
-    optimiser: Optimiser,
-    noise: Noise | None,
-    decay: bool,
-) -> None:
-    """Update the embeddings from `gradients[i]`, the gradient by the `out[i]` of `pool`.
-
-    `decay` is false where another update of the same visit applies the penalty.
-    """
-    lanes = table.lanes
-    for position in range(len(order)):
-        for entry in entries(rows, order[position]):
-            feature, x = rows.features[entry], value(rows, entry)
-            place = wiring.places[rows.fields[feature]]
-            if place < 0:
-                continue
-            gradient = load(gradients, position * gradients.shape[1] + place, lanes)
-            increments = pair(0, table.share * x * x * total(gradient * gradient))
-            steps, decays, preconditioners = accumulate(
-                optimiser, table.records, feature, increments
-            )
-            step = Step(
-                item(steps, 1),
-                item(decays, 1) * float32(decay),
-                item(preconditioners, 1),
-                float32(0),
-            )
-            moved = updated_factors(table, rows, feature, 0, lanes, noise, step, x, gradient)
-            store(table.factors, np.intp(feature) * width_of(lanes), moved)

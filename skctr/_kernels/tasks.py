@@ -62,7 +62,8 @@ def shared_calls(work: Function, n_threads: int) -> list[Function]:
 @intrinsic
 def _read(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load_atomic(pointer(context, builder, array, *args, None), "acquire", 8)
+        counter = pointer(context, builder, array, args[0], args[1], None)
+        return builder.load_atomic(counter, "acquire", 8)
 
     return types.int64(array, types.intp), emit
 
@@ -70,7 +71,7 @@ def _read(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def _add(_: Any, array: Any, index: Any, amount: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        counter = pointer(context, builder, array, *args[:2], None)
+        counter = pointer(context, builder, array, args[0], args[1], None)
         return builder.atomic_rmw("add", counter, args[2], "acq_rel")
 
     return types.int64(array, types.intp, types.int64), emit
@@ -81,7 +82,7 @@ def _increment_from(_: Any, array: Any, index: Any, expected: Any) -> Any:
     """Add 1 to a counter if it still has the expected value, and tell whether it had."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        counter = pointer(context, builder, array, *args[:2], None)
+        counter = pointer(context, builder, array, args[0], args[1], None)
         following = builder.add(args[2], args[2].type(1))
         swap = builder.cmpxchg(counter, args[2], following, "acq_rel", "acquire")
         return builder.extract_value(swap, 1)

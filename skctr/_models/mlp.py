@@ -11,18 +11,14 @@ import numpy as np
 from .._documents import Document
 from .._graph import Node
 from .._kernels.layers import (
-    N_IN,
     POOLED,
     WIDTH,
-    DenseOptimiser,
-    differentiate_layers,
-    update_layers,
 )
 from .._kernels.mlp import ACTIVATIONS, EPSILON, mlp_backward, mlp_forward
 from .._kernels.products import PANEL
 from .._kernels.vectors import aligned_zeros, padded
 from .._validation import require, require_array
-from .layers import Layout, training_tape
+from .layers import Layout
 from .term import DenseTerm
 
 
@@ -146,44 +142,3 @@ class MLP(DenseTerm):
         )
         network.fill(document)
         return network
-
-    def update(self, passes: list["Pass"], solver: str, rate: float) -> None:
-        """Take one step along the summed gradients of the passes."""
-        first, *others = (own.layers for own in passes)
-        for other in others:
-            first.gradients[:] += other.gradients
-        update_layers(first, DenseOptimiser(float(rate), solver == "adam"), self.n_steps, 0, 1)
-        for other in others:
-            other.transposed[:] = first.transposed
-        self.n_steps += 1
-
-
-class Pass:
-    """Takes up to `capacity` rows forward and backward, for a loss that is worked out in Python.
-
-    It goes stale when anything but an `update` that is given it changes the parameters.
-    """
-
-    def __init__(self, term: DenseTerm, capacity: int, dropout: float) -> None:
-        self.term, self.layers, self.n_rows = term, term.training_kernel(capacity, dropout), 0
-        self.gradients, n_in = self.layers.gradients, self.layers.plan[0, N_IN]
-        self.tape, self._inputs = training_tape(capacity, n_in), aligned_zeros(capacity, n_in)
-
-    def inputs(self, n_rows: int) -> np.ndarray:
-        """Return zeros, for the caller to fill before `forward`."""
-        self.n_rows, self._inputs[:n_rows] = n_rows, 0
-        return self._inputs[:n_rows]
-
-    def forward(self, seed: int) -> np.ndarray:
-        self.tape.values[: self.n_rows, : self._inputs.shape[1]] = self._inputs[: self.n_rows]
-        self.term.kernels[0](self.layers, self.tape, (0, self.n_rows), seed)
-        return self.layers.tape.values[: self.n_rows, self.term.layout.outputs]
-
-    def backward(self, deltas: np.ndarray) -> np.ndarray:
-        """Fill `gradients` from the gradient by the outputs, and return that by the inputs."""
-        n_rows, n_in = self.n_rows, self._inputs.shape[1]
-        self.layers.tape.deltas[:n_rows, self.term.layout.outputs] = deltas
-        self.tape.deltas[:n_rows] = 0
-        self.term.kernels[1](self.layers, self.tape, (0, n_rows))
-        differentiate_layers(self.layers, self.tape, n_rows, 0, 1)
-        return np.ascontiguousarray(self.tape.deltas[:n_rows, :n_in])

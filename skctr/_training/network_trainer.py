@@ -76,7 +76,7 @@ class NetworkTrainer(RowTrainer):
         width = model.table.factors.shape[1]
         n_columns = len(model.pooling.live) + sum(t.layout.n_columns for t in model.dense_terms)
         check_memory(
-            capacity * (8 * n_columns + self.longest * (32 + 4 * width)), "Lower batch_size."
+            capacity * (8 * n_columns + self.longest * (40 + 4 * width)), "Lower batch_size."
         )
         return Visits.build(n_tiles, room, n_parts, capacity, width)
 

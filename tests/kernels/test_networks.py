@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import log_loss
 
 from skctr import (
     DCNClassifier,
@@ -14,13 +15,15 @@ from skctr import (
     WideDeepClassifier,
     WideDeepRegressor,
 )
+from skctr._kernels.layers import DenseOptimiser, differentiate_layers, update_layers
 from skctr._kernels.losses import SQUARED
 from skctr._kernels.optimisers import DECAYS
 from skctr._kernels.products import multiply
 from skctr._kernels.rows import UNWEIGHTED
 from skctr._kernels.sweep import Targets
 from skctr._models.cross_network import CrossNetwork
-from skctr._models.mlp import MLP, Pass
+from skctr._models.layers import training_tape
+from skctr._models.mlp import MLP
 from skctr._threads import ThreadPool
 from skctr._training import network_trainer
 from skctr._training.network_trainer import NetworkTrainer
@@ -46,18 +49,31 @@ def assert_gradient(cost, array, gradient, size=2e-3):
     assert_allclose(*zip(*pairs, strict=True), rtol=0.02)
 
 
+def tape_of(inputs):
+    tape = training_tape(*inputs.shape)
+    tape.values[:, : inputs.shape[1]] = inputs
+    return tape
+
+
+def training_outputs(term, layers, inputs):
+    term.kernels[0](layers, tape_of(inputs), (0, len(inputs)), 5)
+    return layers.tape.values[:, term.layout.outputs]
+
+
 def assert_term_gradients(term, n_inputs, n_outputs, dropout=0):
-    rng, one_pass = np.random.default_rng(0), Pass(term, 13, dropout)
+    rng, layers = np.random.default_rng(0), term.training_kernel(13, dropout)
     inputs, deltas = (rng.normal(size=(13, n)).astype(np.float32) for n in (n_inputs, n_outputs))
 
     def cost():
-        one_pass.inputs(13)[:] = inputs
-        return (one_pass.forward(seed=5) * deltas).sum(dtype=float)
+        return (training_outputs(term, layers, inputs) * deltas).sum(dtype=float)
 
     cost()
-    by_inputs = one_pass.backward(deltas).copy()
-    assert_gradient(cost, term.parameters, one_pass.gradients)
-    assert_gradient(cost, inputs, by_inputs)
+    tape = tape_of(inputs)
+    layers.tape.deltas[:, term.layout.outputs] = deltas
+    term.kernels[1](layers, tape, (0, 13))
+    differentiate_layers(layers, tape, 13, 0, 1)
+    assert_gradient(cost, term.parameters, layers.gradients)
+    assert_gradient(cost, inputs, tape.deltas[:, :n_inputs])
 
 
 def random_mlp(sizes, activation="relu", batch_norm=False):
@@ -140,23 +156,22 @@ def test_cross_network(rank, n_layers):
 
 def test_dropout_keeps_the_mean():
     mlp = random_mlp([4, 32, 1])
-    one_pass = Pass(mlp, 20_000, 0.3)
-    one_pass.inputs(20_000)[:] = 1
-    outputs = one_pass.forward(seed=1)
+    outputs = training_outputs(mlp, mlp.training_kernel(20_000, 0.3), np.ones((20_000, 4)))
     assert outputs.std() > 0.1
     assert outputs.mean() == pytest.approx(mlp.predict(np.ones((1, 4)))[0, 0], abs=0.02)
 
 
 def test_adam_follows_its_formula():
     mlp, rng = random_mlp([6, 20, 1]), np.random.default_rng(0)
-    one_pass, expected, mean, square = Pass(mlp, 1, 0), mlp.parameters.astype(float), 0, 0
+    layers, expected, mean, square = mlp.training_kernel(1, 0), mlp.parameters.astype(float), 0, 0
     for step in range(1, 5):
-        one_pass.gradients[:] = gradient = rng.normal(size=len(expected))
-        mlp.update([one_pass], "adam", 0.01)
+        layers.gradients[:] = gradient = rng.normal(size=len(expected))
+        for part in range(3):
+            update_layers(layers, DenseOptimiser(0.01, adam=True), step - 1, part, 3)
         mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
         expected -= 0.01 * mean / (1 - 0.9**step) / np.sqrt(square / (1 - 0.999**step))
     assert_allclose(mlp.parameters, expected, atol=1e-5)
-    assert_array_equal(one_pass.layers.transposed, mlp.layout.transposed(mlp.parameters))
+    assert_array_equal(layers.transposed, mlp.layout.transposed(mlp.parameters))
 
 
 @pytest.mark.parametrize("kind", [DeepFMRegressor, WideDeepRegressor, DCNRegressor])
@@ -232,3 +247,20 @@ def test_frequent_features_do_not_overshoot_in_a_batch():
     X, y = np.tile(side[:, None], 20).astype(str), side + rng.normal(0, 0.1, 8000)
     model = DeepFMRegressor(alpha=1e-6, early_stopping=False, max_iter=2, random_state=0)
     assert model.fit(X, y).score(X, y) > 0.85
+
+
+@pytest.mark.parametrize("kind", [WideDeepClassifier, DCNClassifier])
+def test_the_layers_do_not_memorise_a_small_table_of_noise(kind):
+    rng = np.random.default_rng(0)
+    X, y = rng.lognormal(size=(1150, 13)), rng.random(1150) < 0.25
+    model = kind(random_state=0).fit(X[:150], y[:150])
+    constant = log_loss(y[150:], np.full(1000, y[:150].mean()))
+    assert log_loss(y[150:], model.predict_proba(X[150:])) < constant + 0.02
+
+
+@pytest.mark.parametrize("kind", [WideDeepClassifier, DeepFMClassifier, DCNClassifier])
+def test_a_small_table_still_teaches_three_columns_together(kind):
+    bits = np.random.default_rng(0).integers(2, size=(600, 3))
+    X, y = np.array(["no", "yes"])[bits], bits.sum(axis=1) % 2
+    params = {"crosses": None} if kind is WideDeepClassifier else {}
+    assert kind(random_state=0, **params).fit(X, y).score(X, y) == 1
