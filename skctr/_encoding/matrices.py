@@ -31,6 +31,11 @@ class _Checked(sparse.csr_matrix):
     binary: bool | None = None  # every value is 1. A slice, which has None, is checked afresh
 
 
+def _extremes(values: np.ndarray) -> tuple[Any, Any]:
+    """On one row, `min` and `max` would take several times as long."""
+    return (values[values.argmin()], values[values.argmax()]) if len(values) else (1, 1)
+
+
 def as_matrix(X: Any) -> Any:
     """Return finite CSR with sorted indices and no repeats or stored zeros. `X` is unchanged."""
     if isinstance(X, _Checked) and X.binary is not None:
@@ -41,17 +46,18 @@ def as_matrix(X: Any) -> Any:
         raise TypeError(f"A sparse matrix must hold real numbers, not {X.dtype}.")
     ends, columns = X.indptr, X.indices
     fits = len(ends) == X.shape[0] + 1 and ends[-1] <= min(len(columns), len(X.data))
-    if not fits or ends[0] or (ends[1:] < ends[:-1]).any():
+    if not fits or ends[0] or np.count_nonzero(ends[1:] < ends[:-1]):
         raise ValueError("The sparse matrix has a damaged indptr.")
     # As an unsigned number, a negative index is too large.
-    if len(columns) and columns.view(f"u{columns.itemsize}").max() >= X.shape[1]:
+    unsigned = columns.view(f"u{columns.itemsize}")
+    if len(columns) and unsigned[unsigned.argmax()] >= X.shape[1]:
         raise ValueError("The sparse matrix has column indices outside its shape.")
-    least, most = (X.data.min(), X.data.max()) if X.nnz else (1, 1)
-    if not X.has_canonical_format or len(columns) > X.nnz or not (least > 0 or X.data.all()):
+    least, most = _extremes(X.data)
+    if not X.has_canonical_format or len(columns) > ends[-1] or not (least > 0 or X.data.all()):
         X = X.astype(np.float64, copy=True)
         X.sum_duplicates()
         X.eliminate_zeros()
-        least, most = (X.data.min(), X.data.max()) if X.nnz else (1, 1)
+        least, most = _extremes(X.data)
     binary = bool(least == most == 1)
     if not binary and not is_number(np.array([least, most], float)).all():
         column = X.indices[~is_number(X.data.astype(float))][0]
