@@ -136,7 +136,9 @@ class DSSMRanker(Ranker):
     ) -> None:
         self._store_parameters(locals())
 
-    def _start(self, encoding: Encoding, sides: list[list[int]], rng: np.random.Generator) -> dict:
+    def _start(
+        self, encoding: Encoding, sides: list[list[int]], consumed: float, rng: np.random.Generator
+    ) -> dict:
         if not sides[QUERY]:
             raise ValueError("DSSMRanker needs the query's columns: name them with query=.")
         space = encoding.space

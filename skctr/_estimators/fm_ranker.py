@@ -1,5 +1,6 @@
 """FM and FFM trained to order each query's documents."""
 
+import copy
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._encoding.encoder import FieldEncoder
-from .._encoding.encoding import Encoding, FeatureSpace
+from .._encoding.encoding import Encoding
 from .._kernels.losses import HINGE, LOGISTIC, SOFTMAX
 from .._ranking.solver import RankingSolver
 from .._validation import Rule, one_of
@@ -36,7 +37,8 @@ _PARAMETERS = RANKER_PARAMETERS | {
 }
 _FIELD_AWARE_FACTORS = (
     'int or "auto"',
-    'Length of each vector. "auto" is 64 for up to 8 fields, and falls to 4 for 23 or more.',
+    'Length of each vector. For shown lists, "auto" is 8, or 4 past 20 fields. To recommend from '
+    "a catalogue, it is 64 for up to 8 fields, and falls to 4 for 23 or more.",
 )
 
 
@@ -45,7 +47,9 @@ class _FactorRanker(Ranker):
     alpha: float | str
     loss: str
 
-    def _start(self, encoding: Encoding, sides: list[list[int]], rng: np.random.Generator) -> dict:
+    def _start(
+        self, encoding: Encoding, sides: list[list[int]], consumed: float, rng: np.random.Generator
+    ) -> dict:
         return {"models": self._new_models(encoding, 1, rng)}
 
     def _solver(self, state: RankerState) -> RankingSolver:
@@ -171,7 +175,11 @@ class FFMRanker(_FFM, _FactorRanker):
     ) -> None:
         self._store_parameters(locals())
 
-    def _n_factors(self, space: FeatureSpace) -> int:
-        if self.n_factors != "auto":
-            return int(self.n_factors)
-        return int(np.clip(constants.FFM_RANKER_FLOATS // space.n_fields**2 // 4 * 4, 4, 64))
+    def _start(
+        self, encoding: Encoding, sides: list[list[int]], consumed: float, rng: np.random.Generator
+    ) -> dict:
+        sized = copy.copy(self)
+        if self.n_factors == "auto" and consumed > 0.5:  # tastes in a catalogue need long vectors
+            fitting = constants.FFM_RANKER_FLOATS // encoding.space.n_fields**2
+            sized.n_factors = int(np.clip(fitting // 4 * 4, 4, 64))
+        return {"models": sized._new_models(encoding, 1, rng)}

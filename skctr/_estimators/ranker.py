@@ -14,6 +14,7 @@ from .._encoding.encoding import Encoding
 from .._encoding.table import Table, locate, read
 from .._models.growth import grow
 from .._ranking.catalogue import Catalogue, KnownPairs
+from .._ranking.feedback import Feedback
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs, encode_pairs
 from .._ranking.reading import plan_encoding
 from .._ranking.sides import choose_sides
@@ -43,7 +44,9 @@ class Ranker(Retriever):
         encoder = super()._new_encoder()
         return encoder.set_params(min_count=1) if self.encoder is None else encoder
 
-    def _start(self, encoding: Encoding, sides: list[list[int]], rng: np.random.Generator) -> dict:
+    def _start(
+        self, encoding: Encoding, sides: list[list[int]], consumed: float, rng: np.random.Generator
+    ) -> dict:
         """Return the `models` of a new state, and whatever else this kind of ranker sets."""
         raise NotImplementedError
 
@@ -179,7 +182,7 @@ class Ranker(Retriever):
             seed=0,
             sides=sides,
             columns=columns,
-            **self._start(encoding, sides, rng),
+            **self._start(encoding, sides, Feedback().observe(pairs, None).consumed(pairs), rng),
         )
         admitted = admitted if state.n_epochs else np.arange(encoding.space.n_features)
         novelty = state.observe(log, pairs, rng)

@@ -94,8 +94,9 @@ class Task:
             draw_factors(table, features, std, self.rng)
             if alpha is None:
                 shape = table.counts[features] ** constants.PENALTY_POWER
-                factors = gamma * levels[self.space.fields[features]] * shape
-                set_decays(table, features, gamma**2 * norm**0.5, factors)
+                factors = levels[self.space.fields[features]] * shape
+                factors += (1 - self.retrieves) * (constants.LIST_PENALTY * norm - factors)
+                set_decays(table, features, gamma**2 * norm**0.5, gamma * factors)
             else:
                 set_decays(table, features, alpha * table.n_rows, alpha * table.n_rows)
         return counts
@@ -116,7 +117,7 @@ class Task:
             shares /= (
                 max(table.n_vectors - 1, 1) ** 0.5
             )  # AdaGrad's sum is a mean over idle vectors too
-        return shares
+        return shares + (1 - self.retrieves) * (constants.LIST_RATE - shares)
 
     def _id_fields(self, sizes: np.ndarray) -> list[int]:
         """Return the field that best tells each side's rows apart: of its ids, if it has any."""
@@ -132,8 +133,9 @@ class Task:
         shares = np.full(self.space.n_fields, constants.ATTRIBUTE_PENALTY)
         for fields, rows in zip(self.towers.fields, pairs.rows, strict=True):
             # An effect that is spread over `m` columns would cost a share 1 / m of its penalty.
-            shares[fields] *= max(_squared_norm(rows) - 1, 1) ** self.retrieves
+            shares[fields] *= max(_squared_norm(rows) - 1, 1)
         shares[ids] = 1
+        shares *= constants.SHOWN_PENALTY ** (1 - self.consumed)
         levels = noise_levels(sums, self.towers.fields, ids) / total**0.5
         return constants.PENALTY_SHARE * shares * levels * ~self.matched
 

@@ -55,11 +55,9 @@ def test_dssm_knows_documents_that_are_good_for_everyone():
     rng = np.random.default_rng(0)
     rates = expit(rng.normal(-1, 1.5, 60))
     X = pd.DataFrame({"user": rng.integers(1000, size=4000), "item": rng.integers(60, size=4000)})
-    model = small(DSSMRanker).fit(X, rng.random(4000) < rates[X["item"]])
-    assert (
-        rates[model.top_k(range(1200), range(60), k=5)[0]].mean()
-        > np.sort(rates)[-5:].mean() - 0.06
-    )
+    y = rng.random(4000) < rates[X["item"]]
+    top = small(DSSMRanker).fit(X, y).top_k(range(1200), range(60), k=5)[0]
+    assert rates[top].mean() > rates[np.bincount(X["item"], y).argsort()[-5:]].mean() - 0.03
 
 
 @over(RANKERS)
