@@ -54,18 +54,20 @@ def rounds_per_epoch(n_rows: int, n_hands: int) -> int:
     return max(wanted, hand_rows // constants.MAX_ROUND_ROWS, 1) if n_hands > 1 else 1
 
 
-def merge_levels(shares: np.ndarray, n_rows: int, n_hands: int) -> np.ndarray:
+def merge_levels(shares: np.ndarray, n_rows: int, n_hands: int, n_bytes: int) -> np.ndarray:
     """Return each feature's *level* `k`: it is merged after every `2^k` rounds, and after the last.
 
     That is as soon as a worker has met it once, unless so many merges would outweigh the learning.
+    A feature's parameters take `n_bytes`.
     """
     n_rounds = rounds_per_epoch(n_rows, n_hands)
     met = shares * np.float32(n_rows / n_rounds / n_hands)  # in one round of one worker
-    affordable = max(met.sum(dtype=float) / constants.ENTRIES_PER_MERGE, constants.FREE_MERGES)
+    n_entries = n_rounds * met.sum(dtype=float)
+    affordable = max(n_entries / constants.ENTRIES_PER_MERGE, constants.FREE_BYTES / n_bytes)
     levels = np.ceil(-np.log2(met + np.float32(1e-9))).astype(int)
     while True:
         sizes = np.bincount(levels.clip(0))
-        if sizes @ ((n_rounds - 1) >> np.arange(len(sizes))) <= affordable * n_rounds:
+        if sizes @ ((n_rounds - 1) >> np.arange(len(sizes))) <= affordable:
             return levels.clip(0, LAST_LEVEL).astype(np.uint8)
         levels += 1
 
@@ -110,7 +112,8 @@ class Replica:
         self.hand, self.loss, self.n_threads, self.index = hand, loss, n_threads, index
         self.models, rows = [_filled(model, len(shares)) for model in models], hand.sample.rows
         round_rows = n_rows / rounds_per_epoch(n_rows, n_shards)
-        levels = merge_levels(shares, n_rows, n_shards)
+        n_bytes = 4 * (RECORD + models[0].table.factors.shape[1])
+        levels = merge_levels(shares, n_rows, n_shards, n_bytes)
         present = tally(rows, np.arange(rows.n_rows)) > 0
         self.subscriptions = [
             Subscription.to(present[shard::n_shards], levels[shard::n_shards])
