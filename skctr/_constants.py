@@ -79,6 +79,8 @@ DENSE_NEWTON_RATE = 0.45  # of that, in mini-batches, whose rows do not see each
 DENSE_STREAM_TEMPERATURE = 0.05  # one pass cannot memorise, so draws would only add noise
 COMING_CURVATURE = 0.25  # the share of the new rows' own curvature that is counted from the start
 SETTLED_CURVATURE = 1e4, 30  # past these, steps shrink only as its root, so they follow drift
+SETTLED_ROWS = 2000  # after which a stream knows its columns and the units of its targets
+FALSE_START = 0.02  # of those and of the chunk: fewer rows are worth less than a fresh plan
 PRIOR_ROWS = 300  # a chunk this large moves the priors half way, so a tiny one cannot upset them
 NEW_FACTOR_STD = 0.1  # sets a new id's factors apart from its parent's, in prior deviations
 

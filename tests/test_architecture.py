@@ -1,4 +1,5 @@
 import ast
+from collections import defaultdict
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -10,11 +11,17 @@ import skctr
 PACKAGE = Path(skctr.__file__).parent
 # A part may import only from the lines above its own.
 LAYERS = [
-    {"_kernels", "_validation", "_files", "_memory", "_ranks", "_threads"},
-    {"_encoding", "_training"},
-    {"_estimators", "_features"},
-    {"_cluster", "_persistence"},
-    {"dask", "datasets", "inspection", "io", "metrics"},
+    {"_constants", "_documents", "_files", "_graph", "_memory", "_ranks", "_validation"},
+    {"_kernels", "_threads"},
+    {"_encoding"},
+    {"_models"},
+    {"_training"},
+    {"_data"},
+    {"_solvers"},
+    {"_boosting", "_ranking"},
+    {"_estimators"},
+    {"_cluster", "_features", "_persistence"},
+    {"dask", "datasets", "export", "inspection", "io", "metrics"},
     {"__init__"},
 ]
 DEPTHS = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
@@ -36,6 +43,39 @@ def test_imports_run_one_way():
         for top, *rest in imports_of(path):
             assert top != "skctr" or rest[0] == part or DEPTHS[rest[0]] < DEPTHS[part], path
             assert top != "sklearn" or part != "_kernels", path
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def test_no_part_reads_anothers_private_members():
+    defined, used = defaultdict(set), []
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0]
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                defined[node.name].add(part)
+            elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+                defined[getattr(node, "attr", None) or node.id].add(part)
+            elif isinstance(node, ast.Attribute):
+                used.append((part, node.attr))
+            elif isinstance(node, ast.ImportFrom):
+                used += [(part, alias.name) for alias in node.names]
+    assert not {
+        (part, name)
+        for part, name in used
+        if is_private(name) and name in defined and part not in defined[name]
+    }
+
+
+def test_only_the_models_and_their_estimators_name_a_term():
+    """So nothing else can ask which model it has. Format 1 named its models, and is migrated."""
+    terms = {"FFM", "MLP", "CrossNetwork"}
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0]
+        if part not in ("_models", "_kernels", "_estimators", "_ranking"):
+            assert not terms & {names[-1] for names in imports_of(path)}, path
 
 
 @pytest.mark.parametrize(

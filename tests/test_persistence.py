@@ -315,7 +315,8 @@ def test_a_pickle_in_the_file_is_not_run(path):
 )
 def test_inconsistent_state_is_neither_saved_nor_loaded(spoil, path, monkeypatch):
     model = load(FOLDER / "format1" / "WideDeepRegressor.skctr").partial_fit(ROWS, CLICKS)
-    spoil(model.state_)
+    save(model, path)  # which scores the background, so that later saves need not
+    spoil((model := load(path)).state_)
     with pytest.raises(ValueError, match="inconsistent"):
         save(model, path)
     with monkeypatch.context() as unchecked:

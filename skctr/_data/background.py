@@ -80,8 +80,10 @@ class Background:
         rows, shares = self.rows, self.shares
         features, codes = np.unique(rows.features, return_inverse=True)
         values = np.bincount(codes, rows.full_values * shares[owners_of(rows.offsets)])
-        offsets = np.array([shares @ self.offsets])
-        return type(self)(_one_row(features, values), offsets=offsets, means=means)
+        offsets, row = np.array([shares @ self.offsets]), _one_row(features, values)
+        # It stands for all the rows so far, and stays in the sample as later ones arrive.
+        total = np.maximum(self.weights, self.threshold).sum(keepdims=True)
+        return type(self)(row, total, 1e6 * total, offsets, 0.0, self.n_seen, means)
 
     @classmethod
     def of(cls, rows: Rows, offsets: np.ndarray | None) -> Self:

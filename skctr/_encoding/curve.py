@@ -15,7 +15,6 @@ from .._validation import require, require_array
 from .numbers import SAMPLE, Target, bins_differ, default_bins, place_knots, spaced
 from .vocabulary import Reservations
 
-SETTLED = 2000  # a stream moves a column's knots until it has seen this many numbers
 STREAM_BINS = 10
 NO_FEATURE = int(NOT_FOUND)
 
@@ -88,7 +87,9 @@ class Curve:
         knots, bounded = place_knots(numbers, n_bins), target is None or target.bounded
         knots_alone = cls(knots=knots, features=np.full(len(knots), NOT_FOUND))
         # Where each value has a feature of its own, a line would only serve to go on past them.
-        if bounded and (with_ids or np.isin(numbers[spaced(len(numbers), SETTLED)], knots).all()):
+        if bounded and (
+            with_ids or np.isin(numbers[spaced(len(numbers), constants.SETTLED_ROWS)], knots).all()
+        ):
             return knots_alone
         line = fit_line(numbers, bounded)
         if target is None or not line.slope or np.isnan(target.values).all():
@@ -129,7 +130,7 @@ class Curve:
         if self.moving:
             seen = np.concatenate([self.waiting, numbers])
             knots = place_knots(seen, len(self.features) - 1)
-            if len(seen) < SETTLED:
+            if len(seen) < constants.SETTLED_ROWS:
                 return replace(self, knots=knots, waiting=seen)
             line, features = fit_line(seen, bounded, goes_on), self.features[: len(knots)]
             return type(self)(line, self.line_feature, knots, features)
@@ -138,12 +139,12 @@ class Curve:
         outside = numbers[(numbers < self.knots[0]) | (numbers > self.knots[-1])]
         if not len(outside):
             return self
-        seen = np.concatenate([self.waiting, outside[spaced(len(outside), SETTLED)]])
+        seen = np.concatenate([self.waiting, outside[spaced(len(outside), constants.SETTLED_ROWS)]])
         below = -_further_knots(-self.knots[::-1], -seen)[::-1]
         above = _further_knots(self.knots, seen)
         knots = np.concatenate([below, self.knots, above])
         features = np.pad(self.features, (len(below), len(above)), constant_values=NOT_FOUND)
-        waiting = seen[(seen < knots[0]) | (seen > knots[-1])][-SETTLED:]
+        waiting = seen[(seen < knots[0]) | (seen > knots[-1])][-constants.SETTLED_ROWS :]
         return replace(self, knots=knots, features=features, waiting=waiting)
 
     def with_features(self, group: int, reservations: Reservations, line_label: str) -> Self:

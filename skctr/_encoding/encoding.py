@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .. import _constants as constants
 from .._graph import Entries, Graph, GraphRows
 from .._kernels.rows import Rows, join
 from .._threads import ThreadPool
@@ -16,7 +17,6 @@ from .._validation import require
 from .checks import warn_of_empty_fields
 from .counts import Counts, count_values, merge_counts
 from .crosses import SAMPLE, all_cross_cells, choose_crosses, cross_cells, encode_cross
-from .curve import SETTLED
 from .frames import FrameLayout
 from .graphs import Feed, cross_entries
 from .matrices import MatrixLayout
@@ -141,7 +141,7 @@ class Encoding:
             admitted, kept = self._learn(X, target, streaming, fields, threads)
             encoded = self.layout.encode(X, self.vocabulary, threads, kept)
         # A first chunk can be too small to choose crosses from.
-        if not n_before or (n_before < SAMPLE and X.shape[0] >= SETTLED):
+        if not n_before or (n_before < SAMPLE and X.shape[0] >= constants.SETTLED_ROWS):
             self._plan_crosses(encoded, target)
         if not self.crosses:
             return encoded, admitted

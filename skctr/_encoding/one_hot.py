@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from .. import _constants as constants
 from .cells import error_context, read_cells, take_cells
-from .curve import SETTLED
 from .rules import RULES
 from .table import Table
 
@@ -27,7 +27,7 @@ def _indicator(column: Any) -> np.ndarray | None:
 def one_hot_runs(table: Table, stated: dict[int, str], streaming: bool) -> list[list[int]]:
     """Split the columns into runs of 0/1 columns that exclude each other, and single columns."""
     runs: list[list[int]] = []
-    taken, judge = None, not streaming or table.n_rows >= SETTLED
+    taken, judge = None, not streaming or table.n_rows >= constants.SETTLED_ROWS
     for position, column in enumerate(table.columns):
         with error_context(table.names[position]):
             on = _indicator(column) if judge and position not in stated else None

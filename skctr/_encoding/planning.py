@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from .. import _constants as constants
 from .._kernels.keys import LARGEST_EXACT, distinct
 from .cells import Cells, error_context, is_name, is_number, read_cells, take_cells
-from .curve import SETTLED, Curve, Line
+from .curve import Curve, Line
 from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
 from .kinds.text import SHARED_SPARES
 from .kinds.vector import as_matrix, read_vectors
@@ -301,7 +302,7 @@ class Planner:
 
     def _curve(self, keys: np.ndarray, fit: Callable[..., Curve], target: Target | None) -> Curve:
         rows = np.flatnonzero(is_number(keys))
-        if not len(rows) or (self.streaming and len(rows) < SETTLED):
+        if not len(rows) or (self.streaming and len(rows) < constants.SETTLED_ROWS):
             return Curve.unsettled(self.settings.n_bins)
         n_bins = self.settings.n_bins or default_bins(len(self.column))
         if self.streaming and target:  # a first chunk cannot vouch for the shape to come
@@ -313,7 +314,7 @@ class Planner:
     ) -> Field:
         present = is_number(cells.keys)
         numbers, undecided, reason = cells.keys[present], False, f"numeric={kind!r}"
-        if kind == "auto" and self.streaming and len(numbers) < SETTLED:
+        if kind == "auto" and self.streaming and len(numbers) < constants.SETTLED_ROWS:
             kind, undecided, reason = "both", True, "numbers, in too small a first chunk to judge"
         elif kind == "auto":
             target = self.target and self.target.take(present)

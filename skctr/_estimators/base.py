@@ -224,9 +224,8 @@ class Estimator(Storable, BaseEstimator):
     def __skctr_save__(self, training_state: bool) -> Document | None:
         if (state := vars(self).get("state_")) is None:
             return None
-        if not training_state:
-            state = replace(state, background=summarised(state.background, self.__skctr_scores__()))
-        return state.to_document(training_state)
+        background = summarised(state.background, self.__skctr_scores__())  # a file holds no rows
+        return replace(state, background=background).to_document(training_state)
 
     def __skctr_load__(self, state: Document) -> None:
         self._check_parameters()

@@ -172,7 +172,7 @@ class Boosted(Estimator):
         )
 
     def __skctr_save__(self, training_state: bool) -> Document | None:
-        if (state := vars(self).get("state_")) is not None and not training_state:
+        if (state := vars(self).get("state_")) is not None:
             scores = self.__skctr_scores__()
             state = replace(state, background=summarised(scores[0].background, scores))
         return state and state.to_document()

@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from .. import _constants as constants
 from .._data.log import Log
 from .._graph import Node
 from .._kernels.optimisers import WEIGHT
@@ -16,8 +17,6 @@ from .._validation import Rule, one_of
 from .state import SupervisedState
 from .supervised import BATCH_SOLVERS, Supervised
 from .targets import REGRESSION_LOSSES, restandardised
-
-_SETTLED_ROWS = 2000  # after which a stream knows its targets' units
 
 
 class TargetPredictions(RegressorMixin):
@@ -67,7 +66,7 @@ class Regressor(TargetPredictions, Supervised):
         loss, n_rows = state.target.loss, state.models[0].table.n_rows
         if isinstance(loss, SquaredError):
             y = log.y if log.offsets is None else log.y - log.offsets
-            if n_rows < _SETTLED_ROWS or np.abs(y - loss.center).mean() > 10 * loss.scale:
+            if n_rows < constants.SETTLED_ROWS or np.abs(y - loss.center).mean() > 10 * loss.scale:
                 loss = restandardised(loss, log, len(y) / (n_rows + len(y)))
                 state.target = replace(state.target, loss=loss)
 

@@ -99,8 +99,8 @@ class CosineScore(Score):
 
 
 def summarised(background: Background, scores: list[Score]) -> Background:
-    """Return what explanations need of a background once the model can no longer change."""
-    if background.means is not None:
+    """Return what explanations need of a background, without its rows."""
+    if background.means is not None or not background.n_seen:
         return background
     size = sum(own.model.table.n_fields ** (1 + own.has_pairs) for own in scores)
     if size > _MAX_STORED_MEANS or len(scores) > 50:  # too slow, so the mean row stands in

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _constants as constants
 from .._data.dataset import MAX_SCORES
 from .._data.log import Log
 from .._data.repeats import resolve_repeats
@@ -180,6 +181,22 @@ class Specification:
         state = state or self.start(X, encoding, target, 0, rng)
         state.background = state.background.observe(rows, log.weights, log.offsets)
         return state, self.sample(rows, log, target)
+
+    def encode_chunk(
+        self,
+        X: Any,
+        log: Log,
+        classes: np.ndarray | None,
+        state: SupervisedState | None,
+        rng: np.random.Generator,
+    ) -> tuple[SupervisedState, Sample]:
+        """Like `encode`. A chunk that dwarfs the few rows before it plans the model again."""
+        n_earlier = state.models[0].table.n_rows if state else np.inf
+        if not state or n_earlier > min(len(log.y), constants.SETTLED_ROWS) * constants.FALSE_START:
+            return self.encode(X, log, classes, state, None, rng)
+        fresh, sample = replace(self, offset=None).encode(log.X, log, classes, None, None, rng)
+        learned = {"encoder": fresh.encoder, "models": fresh.models, "target": fresh.target}
+        return replace(state, **learned, background=fresh.background, seen=fresh.seen), sample
 
     def sample(self, rows: Rows, log: Log, target: Target) -> Sample:
         return target.sample(rows, log, self.class_weights(log, target.classes))

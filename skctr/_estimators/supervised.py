@@ -171,7 +171,7 @@ class Supervised(Estimator):
             classes = state.target.classes if state else classes
             X, (rng, seed) = read(X), self._generator(state)
             log, _ = spec.split(spec.read(X, y, sample_weight, None, classes, state), rng)
-            state, sample = spec.encode(X, log, classes, state, None, rng)
+            state, sample = spec.encode_chunk(X, log, classes, state, rng)
             novelty, state.seen = state.seen.observe(log, rng)
 
             loss, space = state.target.loss, state.encoding.space

@@ -9,9 +9,9 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit, log_expit, logit, logsumexp, softmax
 
+from .. import _constants as constants
 from .._documents import Document
 from .._graph import Node
-from .. import _constants as constants
 from .._kernels.losses import HINGE, LOGISTIC, POISSON, SQUARED, apply_loss
 from .._kernels.rows import UNWEIGHTED
 

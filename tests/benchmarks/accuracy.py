@@ -1,83 +1,49 @@
 """Test scores with defaults on public data, beside the peers'."""
 
-import sys
-from functools import partial
-from pathlib import Path
+import time
 
 import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier
-from harness import main, timed
+from harness import main
 from joblib import Parallel, delayed
-from real_data import CLICK_SETS, QUANTITIES, click_task
+from real_data import CLICK_SETS, click_task, for_trees
 from sklearn.metrics import log_loss, roc_auc_score
 
 import skctr
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "docs" / "examples"))
-from kaggle import make_entry
-
-FAMILIES = ["LR", "FM", "FFM", "WideDeep", "DeepFM"]
-LABELS = [*FAMILIES, "kaggle.py"]
-# Test log losses from separate searches, whose method docs/benchmarks.md gives.
-TUNED_PEERS = {
-    "scikit-learn LR": [0.4692, 0.4162, 0.1668, 0.2925, 0.5708, 0.2832],
-    "xLearn FM": [0.4695, 0.4180, 0.1681, 0.2913, 0.5671, 0.2352],
-    "xLearn FFM": [0.4696, 0.4174, 0.1588, 0.2894, 0.5554, 0.1378],
-    "PyTorch DeepFM": [0.4711, 0.4174, 0.1817, 0.2913, 0.5636, 0.2027],
-    "LightGBM": [0.4766, 0.4216, 0.1705, 0.2768, 0.5720, 0.1219],
-}
+FAMILIES = ["CTRBoost", "LR", "FM", "FFM", "WideDeep", "DeepFM", "DCN"]
 
 
-def make_model(label, n_rows, seed=0):
-    if label == "kaggle.py":
-        return make_entry(n_rows, seed)
-    return getattr(skctr, f"{label}Classifier")(random_state=seed)
-
-
-def measure(name, label, seed=0):
+def measure(name, family, seed=0):
+    """Fit with defaults on one thread. Processor time lets two of these run at once."""
     X, y, X_test, y_test = click_task(name)
-    chances = make_model(label, len(X), seed).fit(X, y).predict_proba(X_test)[:, 1]
+    if family == "CatBoost":
+        (X, ids), (X_test, _) = for_trees(name, X), for_trees(name, X_test)
+        options = {"thread_count": 1, "verbose": 0, "allow_writing_files": False}
+        model = CatBoostClassifier(cat_features=ids, **options)
+    else:
+        model = getattr(skctr, f"{family}Classifier")(random_state=seed)
+    start = time.process_time()
+    model.fit(X, y)
+    seconds, chances = time.process_time() - start, model.predict_proba(X_test)[:, 1]
     off = (chances.mean() - y_test.mean()) / (y_test.std() / len(y_test) ** 0.5)
     scores = {"loss": log_loss(y_test, chances), "AUC": roc_auc_score(y_test, chances)}
-    return {"data": name, "model": label, **scores, "standard errors off the rate": off}
+    return {"data": name, "model": family, **scores, "seconds": seconds, "off the rate": off}
 
 
-def losses():
-    """Means over three seeds. Nothing is timed, so this uses every core."""
-    for at, name in enumerate(CLICK_SETS):
-        runs = Parallel(-1)(
-            delayed(measure)(name, label, seed) for label in LABELS for seed in range(3)
-        )
-        yield from (
-            pd.DataFrame(runs)
-            .groupby(["data", "model"], sort=False, as_index=False)
-            .mean()
-            .to_dict("records")
-        )
-        yield from (
-            {"data": name, "model": peer, "loss": own[at]} for peer, own in TUNED_PEERS.items()
-        )
+def models():
+    """Means over three seeds. The time is the median, which leaves out compiling."""
+    with Parallel(2) as parallel:
+        for name in CLICK_SETS:
+            runs = parallel(delayed(measure)(name, own, s) for own in FAMILIES for s in range(3))
+            by_model = pd.DataFrame(runs).groupby(["data", "model"], sort=False)
+            means = by_model.mean().assign(seconds=by_model["seconds"].median())
+            yield from means.reset_index().to_dict("records")
 
 
-def fit_times():
-    for name in CLICK_SETS:
-        X, y, X_test, y_test = click_task(name)
-        row = {"data": name}
-        for label in LABELS:
-            make_model(label, 500).fit(X[:500], y[:500])  # compiles
-            row[label], model = timed(partial(make_model(label, len(X)).fit, X, y))
-        row["kaggle.py's loss"] = log_loss(y_test, model.predict_proba(X_test))
-        ids = [column for column in X if column not in QUANTITIES.get(name, ())]
-        X, X_test = (
-            rows.astype(dict.fromkeys(ids, str)).fillna(dict.fromkeys(ids, ""))
-            for rows in (X, X_test)
-        )
-        peer = CatBoostClassifier(
-            cat_features=ids, thread_count=1, verbose=0, allow_writing_files=False
-        )
-        row["CatBoost"] = timed(partial(peer.fit, X, y))[0]
-        yield row | {"CatBoost's loss": log_loss(y_test, peer.predict_proba(X_test))}
+def catboost():
+    yield from Parallel(2)(delayed(measure)(name, "CatBoost") for name in CLICK_SETS)
 
 
 def calibration():
@@ -95,4 +61,4 @@ def calibration():
 
 
 if __name__ == "__main__":
-    main(losses, fit_times, calibration)
+    main(models, catboost, calibration)

@@ -3,7 +3,7 @@
 import io
 import tempfile
 from contextlib import redirect_stderr
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 from harness import main, race, timed, timing_epochs, versus
@@ -16,16 +16,17 @@ from xlearn_peer import XLearn
 
 from skctr import FFMClassifier, FieldEncoder, FMClassifier, FMRegressor, LRClassifier
 from skctr.datasets import make_click_log
+from skctr.io import load_libffm
 
 EPOCHS = 4
 
 
-@cache
-def encoded_log(n_rows):
-    """Return a Criteo-shaped log as 39 one-hot fields: training rows, test rows and the fields."""
+def encoded_log(n_rows, n_fields=39):
+    """Return a Criteo-shaped log as one-hot fields: training rows, test rows and the fields."""
     X, y = make_click_log(n_rows + 100_000, shape="criteo", random_state=0)
     counts = X.columns[:13]
     X[counts] = np.floor(np.log1p(X[counts]) ** 2)  # as the Criteo winners binned them
+    X = X.iloc[:, -n_fields:]
     encoder = FieldEncoder(numeric="ids", min_count=1).fit(X[:n_rows])
     matrix = encoder.transform(X)
     matrix.sort_indices()
@@ -81,9 +82,9 @@ def epochs():
             model = plain(kind, n_factors=k, fields=fields)
             model = tuned(model, X, y) if name == "fm" else model
             theirs, (seconds, loss) = peer.train(name, False, k=k, epoch=3)[0].min(), ours(model)
+            (own,) = model.state_.models
             memory = (
-                sum(array.nbytes for array in (*model._heads[0].arrays(), model._heads[0].visits))
-                / peer.model_bytes
+                sum(array.nbytes for array in (*own.arrays(), own.table.counts)) / peer.model_bytes
             )
             yield versus(
                 f"{name.upper()} epoch, k={k}",
@@ -96,25 +97,25 @@ def epochs():
             )
 
 
-def to_best_loss():
-    """A whole default fit, against the epochs that xLearn needs to reach its best test loss."""
-    X, y, X_test, y_test, fields = data = encoded_log(2_000_000)
-    with tempfile.TemporaryDirectory() as folder:
-        peer = XLearn(folder, *data)
-        for name, kind, k, most in ("fm", FMClassifier, 16, 7), ("ffm", FFMClassifier, 4, 8):
-            times, losses = peer.train(name, k=k, epoch=most)
-            kind(max_iter=1, fields=fields).fit(X[:5000], y[:5000])
-            seconds, model = timed(lambda kind=kind: kind(fields=fields, random_state=0).fit(X, y))
-            loss, best = log_loss(y_test, model.predict_proba(X_test)), losses.argmin()
-            yield versus(
-                f"Default {name.upper()} fit",
-                seconds,
-                "xLearn",
-                times[: best + 1].sum(),
-                loss=loss,
-                their_loss=losses[best],
-                their_epochs=best + 1,
-            )
+def whole_fits():
+    """Default fits from a libffm file. Each side stops by its own rule on a tenth of the rows."""
+
+    def fit(kind, path):
+        X, y, fields = load_libffm(path)
+        return kind(fields=fields, random_state=0).fit(X, y)
+
+    for n_rows, n_fields in (100_000, 10), (150_000, 24), (500_000, 39), (2_000_000, 20):
+        with tempfile.TemporaryDirectory() as folder:
+            peer = XLearn(folder, *(data := encoded_log(n_rows, n_fields)))
+            load_libffm(peer.folder / "test")  # compiles
+            for name, kind in ("fm", FMClassifier), ("ffm", FFMClassifier):
+                kind(fields=data[4], max_iter=5).fit(data[0][:2000], data[1][:2000])  # compiles
+                seconds, model = timed(partial(fit, kind, peer.folder / "train"))
+                X, y, _ = load_libffm(peer.folder / "test", n_features=model.n_features_in_)
+                theirs, chances = peer.whole_fit(name, k=model.factors_.shape[-1])
+                job = f"{name.upper()}, {n_rows:,} rows, {n_fields} fields"
+                losses = log_loss(y, model.predict_proba(X)), log_loss(y, chances)
+                yield versus(job, seconds, "xLearn", theirs, loss=losses[0], their_loss=losses[1])
 
 
 def ratings():
@@ -141,4 +142,4 @@ def ratings():
 
 
 if __name__ == "__main__":
-    main(epochs, to_best_loss, ratings)
+    main(whole_fits, epochs, ratings)

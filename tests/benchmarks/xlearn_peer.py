@@ -18,6 +18,18 @@ model.disableEarlyStop()
 {validation}
 model.fit({{"task": "binary", "nthread": {threads}, **{params}}}, "model")
 """
+_WHOLE_FIT = """
+import time, xlearn
+model = xlearn.create_{kind}()
+model.setTrain("first")
+model.setValidate("last")
+start = time.perf_counter()
+model.fit({{"task": "binary", "nthread": 1, **{params}}}, "model")
+open("seconds", "w").write(str(time.perf_counter() - start))
+model.setTest("test")
+model.setSigmoid()
+model.predict("model", "chances")
+"""
 
 
 class XLearn:
@@ -26,6 +38,21 @@ class XLearn:
         dump_libffm(X, y, self.folder / "train", fields)
         dump_libffm(X_test, y_test, self.folder / "test", fields)
 
+    def _run(self, script):
+        env = {"USER": "benchmark", **os.environ}  # it aborts without one
+        command = [sys.executable, "-c", script]
+        return subprocess.check_output(command, cwd=self.folder, env=env, text=True)
+
+    def whole_fit(self, kind, **params):
+        """Return the seconds of a default fit from text files, and its test probabilities."""
+        lines = (self.folder / "train").read_bytes().splitlines(keepends=True)
+        (self.folder / "first").write_bytes(b"".join(lines[: len(lines) * 9 // 10]))
+        (self.folder / "last").write_bytes(b"".join(lines[len(lines) * 9 // 10 :]))
+        for parsed in self.folder.glob("*.bin"):
+            parsed.unlink()
+        self._run(_WHOLE_FIT.format(kind=kind, params=params))
+        return float((self.folder / "seconds").read_text()), np.loadtxt(self.folder / "chances")
+
     def train(self, kind, validate=True, threads=1, **params):
         """Return the seconds and the last loss column of each epoch, as xLearn reports them.
 
@@ -33,15 +60,7 @@ class XLearn:
         """
         validation = 'model.setValidate("test")' * validate
         script = _SCRIPT.format(kind=kind, validation=validation, threads=threads, params=params)
-        env = {"USER": "benchmark", **os.environ}  # it aborts without one
-        out = subprocess.run(
-            [sys.executable, "-c", script],
-            cwd=self.folder,
-            env=env,
-            check=True,
-            capture_output=True,
-            text=True,
-        ).stdout
+        out = self._run(script)
         rows = [
             line.split() for line in re.findall(r"% +\]([\d. ]+)", re.sub(r"\x1b\[\d*m", "", out))
         ]
