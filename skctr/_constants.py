@@ -145,7 +145,7 @@ OUTPUT_GAIN = 0.1  # on the last layers', beside an FM whose score is good alrea
 # CTRBoost's later stages.
 # A fold's first stage trains until the whole one was within this share of its best loss,
 FOLD_SLACK, FOLD_EPOCHS = 0.01, 6  # and for at least this many epochs
-FOLDS_PER_PART = 2  # for target means: with more, a cell's means tell its folds' labels apart
+MEAN_FOLDS = 12  # for target means: with many more, a cell's means give away its rows' labels
 STOPPING_ROWS, MAX_TRIALS = 15_000, 3  # parts are set aside in turn until so many rows were
 STOPPING_EVENTS = 10  # rows among them without the usual target, below which nothing is kept
 STAGE_STANDARD_ERRORS = 0.5, 2.5  # that a stage must gain there; more if the first found nothing
@@ -160,7 +160,7 @@ TREE_SHARES = 0.95, 0.6  # of what the trees change, that may be kept: a blend w
 TREE_RATES = 0.06, 0.3  # the least and the most. More rows can take longer steps:
 TREE_RATE_GROWTH = 20_000, 0.35  # the least, times (n_rows / a)^b
 TREE_SEQUENCES = 2  # that are averaged: as good as one with half the steps, and threads share them
-MORE_TREES = 1.2  # the final fit has more rows and is an average, so it overfits later
+MORE_TREES = 1.4  # the final fit has more rows and is an average, so it overfits later
 LEAF_PENALTY = 3.0  # L2, on the summed loss
 # Splits are chosen on this times sqrt(n) rows, among this times sqrt(n) inputs at each level. The
 # noise of both samples smooths the trees.

@@ -53,7 +53,7 @@ class Validation:
     def clearly_lower(self, losses: np.ndarray, before: np.ndarray) -> bool:
         # Without a few clicks among the rows, any step toward "no click" would look like a gain.
         n_events = np.count_nonzero(self.labels.targets != np.median(self.labels.targets))
-        enough = n_events >= constants.STOPPING_EVENTS
+        enough = int(n_events) >= constants.STOPPING_EVENTS
         return enough and is_clear_gain(before - losses, self.standard_errors)
 
 
@@ -96,7 +96,7 @@ class LaterFit:
         # Where the first stage finds nothing, a small gain of the others is likely to be chance.
         margin = constants.STAGE_STANDARD_ERRORS[not informative]
 
-        rowset = Rowset.of(rows, vocabulary.full.space, split, self.rng)
+        rowset = Rowset.of(rows, vocabulary.full.space, split)
         weights, offsets = (
             sample.full_weights.astype(np.float32),
             sample.with_offsets(np.zeros(rows.n_rows)),

@@ -23,12 +23,10 @@ class Rowset(NamedTuple):
     families: list[int]
     ids: list[int]  # the views that get statistics, alone and in crosses
     parts: np.ndarray
-    folds: Folds  # which divide the parts further, if they are shuffled
+    folds: Folds
 
     @classmethod
-    def of(
-        cls, rows: Rows, space: FeatureSpace, split: Partition, rng: np.random.Generator
-    ) -> Self:
+    def of(cls, rows: Rows, space: FeatureSpace, split: Partition) -> Self:
         views, parts, log = Views.of(space), split.parts, split.log
         readings = views.read_all(rows)
         kept = [np.ptp(own, axis=1) > 0 for own in readings]
@@ -49,11 +47,9 @@ class Rowset(NamedTuple):
             if space.parts[feature] in (LEVEL, NGRAM)
             and (space.kinds[space.fields[feature]] != "both" or _recur(readings.ids[view]))
         ]
-        n_within = constants.FOLDS_PER_PART if split.shuffled else 1
-        folds = parts * n_within + rng.integers(n_within, size=len(parts))
         sizes = log.full_weights.astype(np.float32) if log.counted else None
         return cls(
-            views, readings, views.families(space), ids, parts, Folds(folds, split.shuffled, sizes)
+            views, readings, views.families(space), ids, parts, Folds(parts, split.shuffled, sizes)
         )
 
 

@@ -1,6 +1,5 @@
 """Fit the crosses and the trees that correct one score, on the rows' out-of-fold values."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
@@ -16,7 +15,7 @@ from .._kernels.losses import apply_loss
 from .._threads import ThreadPool
 from .correction import COUNT, MEAN, N_SCORES, CellTable, Correction
 from .rowset import Rowset
-from .statistics import Cells, Statistic, mean_step
+from .statistics import Cells, Folds, Statistic, mean_step
 from .trees import Booster, TreeInputs, Trees, TreeSettings
 
 
@@ -50,7 +49,7 @@ def make_plan(
         threads,
         folds=None if shuffled else rowset.parts[rows],
         # How many rows share a cell within a block of time says nothing of the next block.
-        counts=shuffled and (rowset.folds.sizes == 1).all(),
+        counts=rowset.folds.of_single_rows,
     )
     chosen, merits, strengths = search.run(most_crosses), search.merits, search.strengths
     ids = sorted(sorted(rowset.ids, key=lambda view: -strengths[view])[: constants.DESCRIBED[0]])
@@ -76,6 +75,7 @@ class Stages:
     plan: Plan
     share: float = 0.0  # of what the trees change, that is kept
     _counts: list[np.ndarray] = field(default_factory=list)
+    _by_cell: dict[Members, tuple[np.ndarray, list[np.ndarray]]] = field(default_factory=dict)
     _effects: dict[Members, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -127,46 +127,56 @@ class Stages:
         counted, chosen = self.plan.counted, [cross.members for cross in self.plan.chosen]
         return list(dict.fromkeys([*counted, *chosen, *(self.plan.described if described else ())]))
 
-    def _describe(self, members: Members) -> tuple[np.ndarray, list[Statistic]]:
+    def _describe(self, members: Members, folds: Folds) -> tuple[np.ndarray, list[Statistic]]:
         """Return a cross's keys, its count classes and its rounded means."""
-        cells, folds, (_, targets, weights) = self._cells(members), self.rowset.folds, self.labels
+        cells, (_, targets, weights) = self._cells(members), self.labels
         counts, prior = folds.counts(cells, self.visible), np.average(targets, weights=weights)
         means = folds.means(cells, targets, weights, constants.MEAN_SMOOTHING, prior)
-        step = mean_step(means.by_row[spaced(len(targets), 20_000)])
+        step = mean_step(means.by_cell[cells.codes[spaced(len(targets), 20_000)]])
         return cells.keys, [
             Statistic(*(count_classes(own).astype(np.int8) for own in counts)),
             Statistic(*(np.rint(own / step).clip(-127, 127).astype(np.int8) for own in means)),
         ]
 
-    def _described(self, crosses: list[Members], threads: ThreadPool) -> Iterator:
-        for start in range(0, len(crosses), 2 * threads.size):
-            wave = crosses[start : start + 2 * threads.size]
-            yield from threads.run([partial(self._describe, members) for members in wave])
+    def _inputs(self, folds: Folds, threads: ThreadPool) -> TreeInputs:
+        """Work out the trees' inputs, in the places that `Correction.inputs` gives them."""
+        crosses, numbers = self._crosses(described=True), self.rowset.readings.numbers
+        first_number = N_SCORES + 3 * len(crosses)
+        inputs = TreeInputs(first_number + len(numbers), len(self.scores))
+
+        def describe(at: int, members: Members) -> None:
+            keys, statistics = self._describe(members, folds)
+            for kind in COUNT, MEAN:
+                inputs.set(N_SCORES + 3 * at + kind, statistics[kind].by_row)
+            if self.visible.all():
+                self._by_cell[members] = keys, [own.by_cell for own in statistics]
+
+        tasks = [partial(describe, *job) for job in enumerate(crosses)]
+        tasks += [partial(inputs.set, *job) for job in enumerate(numbers, first_number)]
+        for place in range(N_SCORES):
+            tasks.append(
+                partial(
+                    inputs.set, place, self.crossed if place else self.scores, evenly=place == 2
+                )
+            )
+        threads.run(tasks)
+        return inputs
 
     def start_trees(
         self, settings: TreeSettings, rngs: list[np.random.Generator], threads: ThreadPool
     ) -> None:
-        """Work out the trees' inputs, in the places that `Correction.inputs` gives them.
-
-        Each generator seeds a sequence of trees, and the sequences are averaged.
-        """
-        crosses, numbers = self._crosses(described=True), self.rowset.readings.numbers
-        inputs = TreeInputs(N_SCORES + 3 * len(crosses) + len(numbers), len(self.scores))
-        for place in range(N_SCORES):
-            inputs.set(place, self.crossed if place else self.scores, evenly=place == 2)
-        self._by_cell = {}
-        for at, (keys, statistics) in enumerate(self._described(crosses, threads)):
-            for kind in COUNT, MEAN:
-                inputs.set(N_SCORES + 3 * at + kind, statistics[kind].by_row)
-            if self.visible.all():
-                self._by_cell[crosses[at]] = keys, [own.by_cell for own in statistics]
-        first = N_SCORES + 3 * len(crosses)
-        threads.run([partial(inputs.set, at, own) for at, own in enumerate(numbers, first)])
+        """Start a sequence of trees for each generator. The sequences are averaged."""
         self.centre = float(np.average(self.crossed, weights=self.labels.weights))
         self.shrinkage = 1 - self._relearned_share()
-        start = self.centre + self.shrinkage * (self.crossed - self.centre)
-        start += self.offsets
-        self.boosters = [Booster(inputs, self.labels, start, settings, rng) for rng in rngs]
+        start = self.centre + self.shrinkage * (self.crossed - self.centre) + self.offsets
+        self.boosters: list[Booster] = []
+        for rng in rngs:
+            # Means from other folds have other noise, which the average of the sequences cancels.
+            if (folds := self.rowset.folds).of_single_rows:
+                folds = Folds(rng.integers(constants.MEAN_FOLDS, size=len(start)), shuffled=True)
+            if folds.of_single_rows or not self.boosters:
+                inputs = self._inputs(folds, threads)
+            self.boosters.append(Booster(inputs, self.labels, start, settings, rng))
 
     def _relearned_share(self) -> float:
         """Return the share of the score that the trees start without, and learn in their own way.

@@ -50,6 +50,7 @@ class Folds:
 
     def __init__(self, folds: np.ndarray, shuffled: bool, sizes: np.ndarray | None = None) -> None:
         self._order, self.shuffled = sorted_rows(folds.astype(np.uint32)), shuffled
+        self.of_single_rows = shuffled and sizes is None  # so that any other folds would do too
         self.sizes = np.ones(len(folds), np.float32) if sizes is None else sizes
 
     def sums(self, cells: Cells, values: np.ndarray) -> Statistic:
