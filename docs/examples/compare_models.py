@@ -40,7 +40,7 @@ except (TypeError, ValueError) as error:
 
 print(f"{len(X):,} training rows. A model's first run also compiles its kernels.")
 print(f"{'model':<10}{'log loss':>10}{'AUC':>8}{'seconds':>9}")
-for name in "Constant", "LR", "FM", "FFM", "WideDeep", "DeepFM", "CTRBoost":
+for name in "Constant", "LR", "FM", "FFM", "WideDeep", "DeepFM", "DCN", "CTRBoost":
     model = getattr(skctr, f"{name}Classifier", DummyClassifier)(random_state=0)
     start = time.perf_counter()
     chances = model.fit(X, y).predict_proba(X_test)[:, 1]

@@ -2,7 +2,8 @@
 
     python docs/examples/daily.py 2025-03-04.parquet --target click --model clicks.skctr
 
-With no files it plays four weeks of a generated log, and keeps nothing.
+The first file starts the model, so put all the history that you have in it. With no files, this
+plays four weeks of a generated log, and keeps nothing.
 """
 
 import argparse
@@ -19,16 +20,15 @@ def learn(path, name, X, y):
     if path.exists():
         model = skctr.load(path)
         unseen = unseen_shares(model, X)
-        note = f"{unseen.max():.0%} of the rows have a new {unseen.idxmax()}"
-    else:
+        loss = model.partial_fit(X, y).history_["validation_loss"][-1]
+        note = f"log loss before learning {loss:.4f}; "
+        note += f"{unseen.max():.0%} of the rows have a new {unseen.idxmax()}"
+    else:  # fit learns the priors, which the updates then go on from
         encoder = skctr.FieldEncoder(max_features=2_000_000)
-        model, note = (
-            skctr.FMClassifier(half_life=10 * len(X), encoder=encoder, random_state=0),
-            "a new model",
-        )
-    model.partial_fit(X, y)
+        model = skctr.FMClassifier(half_life=10 * len(X), encoder=encoder, random_state=0).fit(X, y)
+        note = f"a new model, from {len(X):,} rows"
     skctr.save(model, path)  # in one step, so a crash leaves yesterday's file
-    print(f"{name}: log loss before learning {model.history_['validation_loss'][-1]:.4f}; {note}")
+    print(f"{name}: {note}")
 
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -44,5 +44,6 @@ for file in arguments.files:
 if not arguments.files:
     log, clicks = skctr.datasets.make_click_log(arguments.rows, random_state=0)
     with tempfile.TemporaryDirectory() as folder:
-        for day, rows in log.groupby(log["time"].dt.date):
+        days = log["time"].dt.date
+        for day, rows in log.groupby(days.clip(lower=sorted(set(days))[6])):  # a week of history
             learn(Path(folder) / "clicks.skctr", day, rows, clicks[rows.index])

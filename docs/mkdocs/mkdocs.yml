@@ -12,6 +12,7 @@ nav:
   - The most accurate model: boosting.md
   - How columns are read: columns.md
   - Tuning: tuning.md
+  - Weights, rates, counts and offsets: weights.md
   - Features for competitions: features.md
   - Ranking and search: ranking.md
   - Streams and saving: streaming.md
@@ -23,6 +24,7 @@ nav:
   - Benchmarks: benchmarks.md
   - API reference: api.md
   - The model file: format.md
+  - Learned priors: priors.md
   - Architecture: architecture.md
   - Changelog: changelog.md
 plugins:

@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Callable
 from typing import TypeVar
 
+from sklearn.base import RegressorMixin
+
 Estimator = TypeVar("Estimator", bound=type)
 
 _PARAMETERS = {
@@ -16,7 +18,7 @@ _PARAMETERS = {
     "solver": (
         '{"adagrad", "sgd", "ftrl"}',
         "AdaGrad keeps one accumulator for a feature's weight and one for all its factors. FTRL "
-        "applies `l1` to the linear weights, and trains factors by AdaGrad.",
+        "is AdaGrad with an L1 penalty by default. SGD cannot learn its regularisation.",
     ),
     "learning_rate": ('float or "auto"', '"auto" scales it to the number of fields.'),
     "alpha": (
@@ -24,7 +26,11 @@ _PARAMETERS = {
         'A number adds `alpha / 2` times the squared weights to the mean loss. "auto" learns each '
         "field's regularisation during training.",
     ),
-    "l1": ("float", "FTRL's L1 penalty on the summed loss, which sets weights to exactly zero."),
+    "l1": (
+        'float or "auto"',
+        'An L1 penalty on the summed loss, which sets linear weights to exactly zero. "auto" is 1 '
+        "for FTRL, and otherwise 0.",
+    ),
     "hidden_layer_sizes": ("tuple of int", "Units in each hidden layer."),
     "activation": ('{"relu", "tanh"}', "Activation of the hidden layers."),
     "dropout": ("float", "Share of the hidden units that each training row drops."),
@@ -33,12 +39,16 @@ _PARAMETERS = {
         'int or "auto"',
         'Most rows in a mini-batch. "auto" is 256, or less on few rows.',
     ),
-    "max_iter": ('int or "auto"', 'Most epochs. "auto" is 100, falling to 3 on millions of rows.'),
+    "max_iter": (
+        'int or "auto"',
+        'Most epochs, counting those on all the rows. "auto" is 150, falling to 6 on millions of '
+        "rows, and also stops once more epochs would gain too little for their time.",
+    ),
     "tol": ("float", "A check that improves validation by less than this share counts as a stall."),
     "early_stopping": (
         'bool or "auto"',
-        'Stop when validation stalls, and keep the best weights. "auto" holds rows out when there '
-        "are 1,000 or more.",
+        'Stop when validation stalls, and keep the best weights. "auto" does so if it can hold '
+        "out rows whose targets differ.",
     ),
     "validation_fraction": ("float", "Share of the rows to hold out, up to 100,000 rows."),
     "validation_split": (
@@ -66,7 +76,7 @@ _PARAMETERS = {
         "float",
         "Rows after which `partial_fit` has forgotten half of what came before.",
     ),
-    "warm_start": ("bool", "Let `fit` go on from the fitted weights."),
+    "warm_start": ("bool", "Let `fit` go on from the fitted model, and keep what it learned."),
     "encoder": ("FieldEncoder", "How to read `X`. It is cloned, and searchable as `encoder__...`."),
     "fields": (
         "array or dict",
@@ -79,6 +89,14 @@ _PARAMETERS = {
     ),
     "random_state": ("int or RandomState", "Seeds the first weights, the order and the noise."),
     "verbose": ("int", "Show a progress bar with the losses."),
+}
+
+_REGRESSOR_PARAMETERS = {
+    "loss": (
+        '{"squared_error", "log_loss", "poisson"}',
+        'What to minimise. "log_loss" is for rates from 0 to 1, with the impressions as weights, '
+        'and "poisson" is for counts.',
+    ),
 }
 
 NETWORK_PARAMETERS = {
@@ -119,8 +137,10 @@ def documented(**own: tuple[str, str]) -> Callable[[Estimator], Estimator]:
 
     def decorate(estimator: Estimator) -> Estimator:
         lines = ["Parameters", "----------"]
+        regresses = issubclass(estimator, RegressorMixin)
+        texts = _PARAMETERS | (_REGRESSOR_PARAMETERS if regresses else {}) | own
         for name, parameter in inspect.signature(estimator).parameters.items():
-            kind, meaning = (_PARAMETERS | own)[name]
+            kind, meaning = texts[name]
             lines.append(f"{name} : {kind}, default={parameter.default!r}")
             lines += textwrap.wrap(meaning, 88, initial_indent="    ", subsequent_indent="    ")
         summary, marker, rest = inspect.cleandoc(estimator.__doc__ or "").partition(

@@ -52,6 +52,25 @@ class FFMClassifier(_FFM, Classifier):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+
+    See Also
+    --------
+    FMClassifier : One vector for all partners, which is smaller and quicker.
+    CTRBoostClassifier : The most accurate model.
+
+    References
+    ----------
+    Juan, Zhuang, Chin and Lin, "Field-aware Factorization Machines for CTR Prediction",
+    RecSys 2016.
+
+    Examples
+    --------
+    >>> from skctr import FFMClassifier
+    >>> from skctr.datasets import make_click_log
+    >>> X, y = make_click_log(2000, random_state=0)
+    >>> model = FFMClassifier(random_state=0).fit(X, y)
+    >>> model.predict_proba(X[:3]).shape
+    (3, 2)
     """
 
     def __init__(
@@ -98,6 +117,25 @@ class FFMRegressor(_FFM, Regressor):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+
+    See Also
+    --------
+    FMRegressor : One vector for all partners, which is smaller and quicker.
+    CTRBoostRegressor : The most accurate model.
+
+    References
+    ----------
+    Juan, Zhuang, Chin and Lin, "Field-aware Factorization Machines for CTR Prediction",
+    RecSys 2016.
+
+    Examples
+    --------
+    >>> from skctr import FFMRegressor
+    >>> from skctr.datasets import make_click_log
+    >>> X, y = make_click_log(2000, random_state=0)
+    >>> model = FFMRegressor(random_state=0).fit(X, y)
+    >>> model.predict(X[:3]).shape
+    (3,)
     """
 
     def __init__(

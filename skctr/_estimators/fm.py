@@ -38,6 +38,24 @@ class FMClassifier(_FM, Classifier):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+
+    See Also
+    --------
+    FFMClassifier : A vector for each partner field.
+    CTRBoostClassifier : This model, with crosses and trees after it.
+
+    References
+    ----------
+    Rendle, "Factorization Machines", ICDM 2010.
+
+    Examples
+    --------
+    >>> from skctr import FMClassifier
+    >>> from skctr.datasets import make_click_log
+    >>> X, y = make_click_log(2000, random_state=0)
+    >>> model = FMClassifier(random_state=0).fit(X, y)
+    >>> model.predict_proba(X[:3]).shape
+    (3, 2)
     """
 
     def __init__(
@@ -84,6 +102,24 @@ class FMRegressor(_FM, Regressor):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+
+    See Also
+    --------
+    FFMRegressor : A vector for each partner field.
+    CTRBoostRegressor : This model, with crosses and trees after it.
+
+    References
+    ----------
+    Rendle, "Factorization Machines", ICDM 2010.
+
+    Examples
+    --------
+    >>> from skctr import FMRegressor
+    >>> from skctr.datasets import make_click_log
+    >>> X, y = make_click_log(2000, random_state=0)
+    >>> model = FMRegressor(random_state=0).fit(X, y)
+    >>> model.predict(X[:3]).shape
+    (3,)
     """
 
     def __init__(

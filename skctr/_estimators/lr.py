@@ -41,6 +41,24 @@ class LRClassifier(_LR, Classifier):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+
+    See Also
+    --------
+    FMClassifier : The same with pairs of features added.
+    CTRBoostClassifier : The most accurate model.
+
+    References
+    ----------
+    McMahan et al., "Ad Click Prediction: a View from the Trenches", KDD 2013.
+
+    Examples
+    --------
+    >>> from skctr import LRClassifier
+    >>> from skctr.datasets import make_click_log
+    >>> X, y = make_click_log(2000, random_state=0)
+    >>> model = LRClassifier(random_state=0).fit(X, y)
+    >>> model.predict_proba(X[:3]).shape
+    (3, 2)
     """
 
     def __init__(
@@ -84,6 +102,24 @@ class LRRegressor(_LR, Regressor):
         The fitted encoder.
     history_ : dict
         The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+
+    See Also
+    --------
+    FMRegressor : The same with pairs of features added.
+    CTRBoostRegressor : The most accurate model.
+
+    References
+    ----------
+    McMahan et al., "Ad Click Prediction: a View from the Trenches", KDD 2013.
+
+    Examples
+    --------
+    >>> from skctr import LRRegressor
+    >>> from skctr.datasets import make_click_log
+    >>> X, y = make_click_log(2000, random_state=0)
+    >>> model = LRRegressor(random_state=0).fit(X, y)
+    >>> model.predict(X[:3]).shape
+    (3,)
     """
 
     def __init__(
