@@ -26,7 +26,7 @@ def thin(log: Log, fraction: float, rng: np.random.Generator) -> tuple[Log, np.n
 
 
 def expand(log: Log) -> tuple[Log, np.ndarray]:
-    """Cut counted rows into pieces of like weight, which SGD can take. Also return their sources."""
+    """Cut counted rows into pieces of like weight for SGD. Also return their sources."""
     weights = log.full_weights
     budget = max(constants.PIECES_PER_ROW * len(weights), constants.MIN_PIECES)
     n_pieces = np.rint(weights / max(weights.sum() / budget, 1)).clip(1).astype(int)

@@ -50,7 +50,7 @@ def check_spelling(field: Field, cells: Cells, vocabulary: Vocabulary) -> None:
     unseen = (vocabulary.find(field.group, keys) == NOT_FOUND) & ~np.isnan(keys)
     if len(unseen := np.flatnonzero(unseen & is_name(keys) if field.curve else unseen)):
         n_cells = int(np.count_nonzero(~np.isnan(keys)))
-        retyped = cells.family != "text" or is_name(keys[unseen]).any()  # digits can be new ids
+        retyped = cells.family != "text" or bool(is_name(keys[unseen]).any())  # digits may be new
         warn_if_respelled(field, cells.texts(unseen), keys[unseen], n_cells, vocabulary, retyped)
 
 

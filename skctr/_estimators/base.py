@@ -66,7 +66,8 @@ class Estimator(Storable, BaseEstimator):
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of `__init__`, given as its `locals()`."""
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `encoder__...` works even while `encoder` is None."""

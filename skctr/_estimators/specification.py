@@ -195,8 +195,8 @@ class Specification:
         if not state or n_earlier > min(len(log.y), constants.SETTLED_ROWS) * constants.FALSE_START:
             return self.encode(X, log, classes, state, None, rng)
         fresh, sample = replace(self, offset=None).encode(log.X, log, classes, None, None, rng)
-        learned = {"encoder": fresh.encoder, "models": fresh.models, "target": fresh.target}
-        return replace(state, **learned, background=fresh.background, seen=fresh.seen), sample
+        state = replace(state, encoder=fresh.encoder, models=fresh.models, target=fresh.target)
+        return replace(state, background=fresh.background, seen=fresh.seen), sample
 
     def sample(self, rows: Rows, log: Log, target: Target) -> Sample:
         return target.sample(rows, log, self.class_weights(log, target.classes))

@@ -42,7 +42,7 @@ class Model:
         pooling: Pooling | None = None,
         n_alike: int = 1,
     ) -> "Model":
-        """Return a model of features with these fields, unless `n_alike` would not fit in memory."""
+        """Return a model of features with these fields, if `n_alike` would fit in memory."""
         layout = [term for term in terms if isinstance(term, RowTerm)][-1]
         length, n_vectors = layout.row_length(n_fields, n_factors), layout.n_vectors(n_fields)
         n_dense = sum(len(term.parameters) for term in terms if isinstance(term, DenseTerm))

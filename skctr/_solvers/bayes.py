@@ -201,7 +201,7 @@ def start_learning(models: list[Model], fit: Fit, warm_up: int) -> PriorLearner:
     learner = PriorLearner(models, fit.data, fit.counts, warm_up)
     for table, curvatures in zip((m.table for m in models), learner.curvatures, strict=True):
         draw_factors(table, fit.counts.features, constants.FACTOR_STD / precision**0.5, fit.rng)
-        table.records[learner.used, SUMS] += curvatures * np.float32(constants.HEAD_START)
+        table.records[learner.used, SUMS] += curvatures * np.array(constants.HEAD_START, np.float32)
     learner.apply()
     return learner
 

@@ -79,8 +79,8 @@ def _apply_to_part(model: Model, groups: np.ndarray, curvatures: np.ndarray, par
 class PriorLearner:
     """The regulariser of a stage with learned priors.
 
-    For `warm_up` epochs the variances rise and the factors' priors wait, or they would prune factors
-    that have had no time to learn.
+    For `warm_up` epochs the variances rise and the factors' priors wait, or they would prune
+    factors that have had no time to learn.
     """
 
     def __init__(
