@@ -1,12 +1,14 @@
 """How much evidence a weighted row is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .. import _constants as constants
 from .._kernels.rows import UNWEIGHTED
 from .log import Log
+
+_SPARE_ROWS = 50  # so that a chunk of a few heavy rows keeps its weight
 
 
 def in_counts(log: Log) -> Log:
@@ -76,6 +78,19 @@ class Weighting:
             residuals = (y - np.average(y, weights=shares)) / (np.ptp(y) or 1)
         squares = shares * (residuals**2 + 1e-12)
         return cls(float(largest * (shares @ squares) / squares.sum()), tuple(factors.tolist()))
+
+    def limited(self, log: Log, class_weights: np.ndarray | None, n_classes: int) -> "Weighting":
+        """Return the weighting for later rows, whose weights may be on a far larger scale.
+
+        However much they matter, they are taken for at most twice the evidence that they hold.
+        """
+        if log.weights is None and not self.class_factors:
+            return self
+        class_weights = np.ones(n_classes) if class_weights is None else class_weights
+        by_class = class_weights / (self.class_factors or 1) if n_classes else None
+        total = (log.full_weights * (1 if by_class is None else by_class[log.y])).sum()
+        evidence = total / self.of(log, by_class, n_classes, False).unit
+        return replace(self, unit=max(self.unit, float(total / (2 * (evidence + _SPARE_ROWS)))))
 
     def apply(self, log: Log, class_weights: np.ndarray | None) -> np.ndarray:
         """Return the weights for the kernels."""

@@ -12,11 +12,12 @@ from .. import _constants as constants
 from .._data.log import Log
 from .._graph import Node
 from .._kernels.optimisers import WEIGHT
-from .._training.losses import SquaredError
+from .._training.losses import Poisson, SquaredError
+from .._training.sample import Sample
 from .._validation import Rule, one_of
 from .state import SupervisedState
 from .supervised import BATCH_SOLVERS, Supervised
-from .targets import REGRESSION_LOSSES, restandardised
+from .targets import REGRESSION_LOSSES, rescaled, restandardised
 
 
 class TargetPredictions(RegressorMixin):
@@ -62,13 +63,18 @@ class Regressor(TargetPredictions, Supervised):
         """
         return self._partial_fit(X, y, sample_weight, None)
 
-    def _follow_targets(self, state: SupervisedState, log: Log) -> None:
+    def _follow_targets(self, state: SupervisedState, log: Log, sample: Sample) -> None:
         loss, n_rows = state.target.loss, state.models[0].table.n_rows
         if isinstance(loss, SquaredError):
             y = log.y if log.offsets is None else log.y - log.offsets
             if n_rows < constants.SETTLED_ROWS or np.abs(y - loss.center).mean() > 10 * loss.scale:
                 loss = restandardised(loss, log, len(y) / (n_rows + len(y)))
                 state.target = replace(state.target, loss=loss)
+        elif isinstance(loss, Poisson) and 0 < n_rows < constants.SETTLED_ROWS:
+            expected = loss.predictions(sample.with_offsets(sample.raw_scores(state.models)))[0]
+            loss, shift = rescaled(loss, log, expected, len(log.y) / (n_rows + len(log.y)))
+            state.models[0].table.bias[0, WEIGHT] += shift
+            state.target = replace(state.target, loss=loss)
 
     def _outputs(self, scores: np.ndarray) -> np.ndarray:
         return self.state_.target.loss.predictions(scores)[0]

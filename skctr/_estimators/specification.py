@@ -27,6 +27,7 @@ from .arguments import locate_offset, read_groups, read_labels, read_sample_weig
 from .state import SupervisedState
 from .targets import (
     Target,
+    check_negatives,
     class_loss,
     class_numbers,
     class_weights_of,
@@ -57,9 +58,9 @@ class Specification:
             raise ValueError(f"{self.name} requires y to be passed, but the target y is None.")
         if not self.classifies:
             return None
-        classes = find_classes(read_labels(y))
-        if self.negative_rate != 1 and (len(classes) > 2 or self.loss != "log_loss"):
-            raise ValueError("negative_rate needs two classes and loss='log_loss'.")
+        classes = find_classes(labels := read_labels(y))
+        if self.negative_rate != 1:
+            check_negatives(labels, classes, self.loss)
         if self.offset is not None and len(classes) > 2:
             raise ValueError("offset needs two classes.")
         return classes
@@ -123,11 +124,11 @@ class Specification:
         n_classes = 0 if classes is None else len(classes)
         loss = class_loss(self.loss, n_classes) if n_classes else regression_loss(self.loss, log)
         if isinstance(self.solver, BatchSolver):
-            return Target(loss, classes)
+            return Target(loss, classes).at_negative_rate(self.negative_rate)
         by_class = bool(n_classes) and self.loss == "log_loss"
         by_class &= isinstance(self.solver, BayesianSolver)
         weighting = Weighting.of(log, self.class_weights(log, classes), n_classes, by_class)
-        return Target(loss, classes, weighting)
+        return Target(loss, classes, weighting).at_negative_rate(self.negative_rate)
 
     def plan(
         self, log: Log, target: Target, train: np.ndarray | None, streaming: bool = False
@@ -164,6 +165,8 @@ class Specification:
     ) -> tuple[SupervisedState, Sample]:
         """Admit the log's values, and give them parameters. With no `train`, it is a chunk."""
         streaming = train is None
+        if state and classes is not None and self.negative_rate != 1:
+            check_negatives(classes, classes, self.loss)
         target = state.target if state else self.target(log, classes)
         encoding = state.encoding if state else self.plan(log, target, train, streaming)
         with encoding.transaction():  # the vocabulary must never outgrow the tables
@@ -178,9 +181,12 @@ class Specification:
             )
             for model in state.models if state else ():
                 grow(model, encoding.space, admitted)
+        later = state is not None
+        if state:
+            state.target = target = target.at_negative_rate(self.negative_rate)
         state = state or self.start(X, encoding, target, 0, rng)
         state.background = state.background.observe(rows, log.weights, log.offsets)
-        return state, self.sample(rows, log, target)
+        return state, self.sample(rows, log, target, later)
 
     def encode_chunk(
         self,
@@ -198,8 +204,13 @@ class Specification:
         state = replace(state, encoder=fresh.encoder, models=fresh.models, target=fresh.target)
         return replace(state, background=fresh.background, seen=fresh.seen), sample
 
-    def sample(self, rows: Rows, log: Log, target: Target) -> Sample:
-        return target.sample(rows, log, self.class_weights(log, target.classes))
+    def sample(self, rows: Rows, log: Log, target: Target, later: bool = False) -> Sample:
+        """`later` rows come after those that set the target's unit of weight."""
+        class_weights = self.class_weights(log, target.classes)
+        if later and not isinstance(self.solver, BatchSolver):
+            weighting = target.weighting.limited(log, class_weights, target.loss.n_classes)
+            target = replace(target, weighting=weighting)
+        return target.sample(rows, log, class_weights)
 
 
 def split_offsets(X: Any, state: SupervisedState, owner: str) -> tuple[Any, np.ndarray | None]:

@@ -27,6 +27,7 @@ from .._solvers.networks import NetworkSolver
 from .._solvers.progress import Monitor
 from .._solvers.solver import NetworkSettings, Solver, start_at_mean
 from .._solvers.stochastic import StochasticSolver
+from .._training.sample import Sample
 from .._validation import require
 from .arguments import take_offsets
 from .base import Estimator
@@ -177,10 +178,10 @@ class Supervised(Estimator):
             loss, space = state.target.loss, state.encoding.space
             start_at_mean(state.models, MemoryDataset(sample, space, loss))
             before, _ = validate(sample, state.models, loss, None, self._n_threads)
-            self._follow_targets(state, log)
+            self._follow_targets(state, log, sample)
             if self.half_life is not None:
                 state.forget(0.5 ** (len(log.y) / self.half_life))
-            sample = spec.sample(sample.rows, log, state.target)
+            sample = spec.sample(sample.rows, log, state.target, later=True)
             data = MemoryDataset(sample, space, state.target.loss, novelty=novelty)
             state.record_chunk(
                 spec.solver.update(state.models, data, rng), loss.reported(before.loss)
@@ -188,7 +189,7 @@ class Supervised(Estimator):
             state.seed, self.state_ = seed, state
         return self
 
-    def _follow_targets(self, state: SupervisedState, log: Log) -> None:
+    def _follow_targets(self, state: SupervisedState, log: Log, sample: Sample) -> None:
         """Let a chunk correct what a small first chunk suggested about the targets."""
 
     def _scores(self, X: Any) -> np.ndarray:
@@ -204,6 +205,8 @@ class Supervised(Estimator):
     def __skctr_load__(self, state: Document) -> None:
         super().__skctr_load__(state)
         require((self.state_.target.classes is not None) == is_classifier(self), "classes")
+        if (target := self.state_.target).negative_rate is None:  # an older file does not say
+            self.state_.target = target.at_negative_rate(getattr(self, "negative_rate", 1.0))
 
     def __skctr_scores__(self) -> list[Score]:
         state = self._state

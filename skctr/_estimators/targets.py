@@ -30,6 +30,16 @@ class Target:
     loss: Loss
     classes: np.ndarray | None = None
     weighting: Weighting = field(default_factory=Weighting)
+    negative_rate: float | None = None  # of the latest rows, where that is known
+
+    def at_negative_rate(self, rate: float) -> "Target":
+        """Weight rows that keep this share of their negatives like the earlier rows."""
+        weighting = self.weighting
+        if self.negative_rate not in (None, rate):
+            negative, positive = weighting.class_factors or (1.0, 1.0)
+            negative *= rate / (self.negative_rate or 1)
+            weighting = replace(weighting, class_factors=(negative, positive))
+        return replace(self, weighting=weighting, negative_rate=float(rate))
 
     def sample(self, rows: Rows, log: Log, class_weights: np.ndarray | None) -> Sample:
         offsets = NO_OFFSETS if log.offsets is None else self.loss.offsets(log.offsets)
@@ -58,6 +68,7 @@ class Target:
             "classes": self.classes,
             "weight_unit": self.weighting.unit,
             "class_factors": list(self.weighting.class_factors),
+            "negative_rate": self.negative_rate,
         }
 
     @classmethod
@@ -68,9 +79,10 @@ class Target:
         )
         n_classes, unit = 0 if classes is None else len(classes), float(document["weight_unit"])
         require(len(factors) in (0, n_classes) and min((unit, *factors)) > 0, "weights")
-        return cls(
-            Loss.from_document(document["loss"], n_classes), classes, Weighting(unit, factors)
-        )
+        rate = document.get("negative_rate")
+        require(rate in (None, 1) or (n_classes == 2 and 0 < rate < 1), "negative_rate")
+        loss = Loss.from_document(document["loss"], n_classes)
+        return cls(loss, classes, Weighting(unit, factors), rate)
 
 
 def find_classes(labels: np.ndarray) -> np.ndarray:
@@ -86,6 +98,19 @@ def find_classes(labels: np.ndarray) -> np.ndarray:
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
     return classes
+
+
+def check_negatives(labels: np.ndarray, classes: np.ndarray, loss: str) -> None:
+    """Refuse labels to which `negative_rate` does not apply."""
+    if len(classes) > 2 or loss != "log_loss":
+        raise ValueError("negative_rate needs two classes and loss='log_loss'.")
+    first = classes.tolist()[0]
+    ambiguous = isinstance(first, str) and first.lower() not in ("-1", "0", "false", "n", "no")
+    if ambiguous and (labels == first).mean() < 0.5:  # as "click" is, before "no click"
+        raise ValueError(
+            f"negative_rate would take {first!r} for the negatives, as it sorts first, but it is "
+            "the rarer class. Pass y as 0 for a negative and 1 for a positive."
+        )
 
 
 def class_numbers(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -137,7 +162,8 @@ def regression_loss(name: str, log: Log) -> Loss:
     means = loss.mean(scores)[0]
     pearson = weights @ (y - means) ** 2 / max(weights @ loss.curvature(means), 1e-300)
     deviance = 2 * np.average(loss.row_losses(scores, y), weights=weights)
-    scale = max(float(pearson), 1e-30) if isinstance(loss, Poisson) and mean else 1.0
+    spread = pearson if np.ptp(y) else max(pearson, mean)  # one row says nothing of the spread
+    scale = max(float(spread), 1e-30) if isinstance(loss, Poisson) and mean else 1.0
     return replace(
         loss, scale=scale, dispersion_ratio=float((pearson + 1e-30) / (deviance + 1e-30))
     )
@@ -149,6 +175,20 @@ def restandardised(loss: Loss, log: Log, share: float) -> Loss:
     mean = share * np.average(y, weights=log.weights) + (1 - share) * loss.center
     variance = share * np.average((y - mean) ** 2, weights=log.weights)
     variance += (1 - share) * (loss.scale**2 + (loss.center - mean) ** 2)
-    return replace(
-        loss, center=float(mean), scale=float(max(variance**0.5, 1e-12 * abs(mean), 1e-150))
-    )
+    scale = max(variance**0.5, 1e-12 * abs(mean)) or 1e-12  # the next rows must not overflow
+    return replace(loss, center=float(mean), scale=float(max(scale, 1e-150)))
+
+
+def rescaled(loss: Loss, log: Log, expected: np.ndarray, share: float) -> tuple[Loss, float]:
+    """Let these rows make up this share of a Poisson loss's mean and dispersion.
+
+    `expected` are the model's predictions. Also return what to add to its bias.
+    """
+    weights, ratio = log.full_weights, loss.dispersion_ratio
+    growth = 1 + share * (weights @ log.y / (weights @ expected) - 1)
+    pearson = weights @ (log.y - growth * expected) ** 2 / (weights @ expected * growth)
+    scale = float(loss.scale + share * (pearson - loss.scale))
+    if np.ptp(log.y):
+        ratio += share * (regression_loss("poisson", log).dispersion_ratio - ratio)
+    shift = float(np.log(growth * loss.scale / scale))
+    return replace(loss, scale=scale, dispersion_ratio=ratio), shift

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import CLASSIFIERS, REGRESSORS, constant_loss, loss, over, quick, scores, small
 
-from skctr import FFMClassifier, FieldEncoder, FMClassifier, FMRegressor, LRClassifier
+from skctr import FFMClassifier, FieldEncoder, FMClassifier, FMRegressor, LRClassifier, load, save
 from skctr.io import dump_libffm, iter_libffm
 
 
@@ -140,3 +140,36 @@ def test_a_libffm_file_streams_into_ffm(split_log, tmp_path):
     for chunk, labels, fields in iter_libffm(tmp_path / "log", 4000):
         model.set_params(fields=fields).partial_fit(chunk, labels)
     assert model.history_["validation_loss"][-1] < constant_loss(labels) - 0.01
+
+
+def test_a_chunk_of_huge_weights_does_not_wipe_out_the_history(split_log):
+    X, y, *test = split_log
+    model = small(FMClassifier).fit(X[:5000], y[:5000])
+    before = loss(model, *test)
+    model.partial_fit(X[5000:5300], y[5000:5300], sample_weight=np.full(300, 1e6))
+    assert loss(model, *test) < before + 0.01
+
+
+def test_the_negative_rate_may_change_between_days(split_log, tmp_path):
+    X, y, X_test, y_test = split_log
+    kept = (y == 1) | (np.random.default_rng(0).random(len(y)) < 0.1)
+    model = small(FMClassifier, negative_rate=0.1).fit(X[kept], y[kept])
+    save(model.set_params(negative_rate=1.0), tmp_path / "model.skctr")
+    model = load(tmp_path / "model.skctr").partial_fit(X_test[:200], y_test[:200])
+    assert model.predict_proba(X_test)[:, 1].mean() == pytest.approx(y_test.mean(), rel=0.2)
+
+
+def test_the_negative_rate_is_not_applied_to_clicks_that_sort_first():
+    X, y = pd.DataFrame({"ad": list("abc") * 10}), ["click", "no click", "no click"] * 10
+    with pytest.raises(ValueError, match="would take 'click' for the negatives"):
+        LRClassifier(negative_rate=0.1).fit(X, y)
+
+
+@pytest.mark.parametrize("name", ["poisson", "squared_error"])
+def test_revenue_after_a_first_chunk_of_zeros(name, split_log):
+    X, y, X_test, _ = split_log
+    revenue = y[:5000] * np.random.default_rng(0).lognormal(8, 1, 5000)
+    model = small(FMRegressor, loss=name).partial_fit(X[:50], np.zeros(50))
+    predictions = stream(model, X[:5000], revenue, 1000).predict(X_test)
+    assert predictions.mean() == pytest.approx(revenue.mean(), rel=0.3)
+    assert np.isfinite(model.history_["validation_loss"]).all()
