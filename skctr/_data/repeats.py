@@ -4,7 +4,7 @@ The labels tell these apart. Impressions with the same cells disagree now and th
 disagree. In a table of clicks and misses, a row's only twin has the other label.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from .._threads import ThreadPool, n_lent_threads
 from .log import Log
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_MAX_STAMPS = 2  # more columns that never repeat are measurements
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
@@ -135,3 +136,29 @@ def resolve_repeats(log: Log, classes: bool) -> Log:
         return log
     typical = np.median(copies[np.unique(twins[copied])])
     return _merge(log, rows[copied], twins[copied], int(4 * typical))
+
+
+def resolve_stamped_copies(log: Log, classes: bool) -> Log:
+    """Like `resolve_repeats`, but copies may also differ in a row number or a time of loading.
+
+    A sample of about 200 pairs, were each row there twice, decides whether to search all the rows.
+    """
+    resolved, n_rows = resolve_repeats(log, classes), len(log.y)
+    if resolved is not log or not isinstance(log.X, Table):
+        return resolved
+    size = min(int(20 * n_rows**0.5), n_rows)
+    few = log.take(np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False)))
+    digests = [column_digests(few.X, at) for at in range(log.X.shape[1])]
+    shared = np.flatnonzero([len(distinct(own)[1]) < size for own in digests])
+    if len(shared) < 2 or not 0 < len(digests) - len(shared) <= _MAX_STAMPS:
+        return log
+    cells = _codes(reduce(lambda sums, at: sums * _ODD + digests[at], shared, 0 * digests[0]))
+    labels, sizes = _codes(few.y), np.bincount(cells)
+    n_mixed = (np.bincount(cells[distinct(cells * size + labels)[1]]) > 1).sum()
+    if n_mixed >= expected_disagreement(labels, sizes[sizes > 1]) / 4:
+        return log
+    bare = log._replace(X=log.X.select(shared), sources=np.arange(n_rows))
+    merged = resolve_repeats(bare, classes)
+    if merged.sources is None or len(merged.y) == n_rows:
+        return log
+    return log.take(merged.sources)._replace(weights=merged.weights, counted=merged.counted)

@@ -9,7 +9,7 @@ import numpy as np
 from .. import _constants as constants
 from .._data.dataset import MAX_SCORES
 from .._data.log import Log
-from .._data.repeats import resolve_repeats
+from .._data.repeats import resolve_stamped_copies
 from .._data.split import HoldOut
 from .._data.weighting import Weighting, rates_as_counts
 from .._encoding.encoder import FieldEncoder, fitted_encoder
@@ -110,7 +110,7 @@ class Specification:
         if rates and log.full_weights.mean() > 2:
             return rates_as_counts(log)
         with lending_threads(self.solver.n_threads):
-            return resolve_repeats(log, self.classifies)
+            return resolve_stamped_copies(log, self.classifies)
 
     def split(self, log: Log, rng: np.random.Generator) -> tuple[Log, np.ndarray]:
         """Return the rows to encode, and a mask of the held ones."""

@@ -38,6 +38,14 @@ def test_copies_are_no_new_evidence(kind, copies, logs):
     assert loss(small(kind).fit(X.iloc[rows], y[rows]), *test) < once + 0.01
 
 
+def test_copies_may_have_their_own_row_numbers(logs):
+    (X, y), (new, y_new) = logs
+    rows, new = np.tile(np.arange(5000), 3), new.assign(row=np.arange(10_000) + 15_000)
+    once = loss(small(LRClassifier).fit(X, y), new[X.columns], y_new)
+    model = small(LRClassifier).fit(X.iloc[rows].assign(row=np.arange(15_000)), y[rows])
+    assert loss(model, new, y_new) < once + 0.01
+
+
 def test_oversampled_clicks_shift_the_odds_and_nothing_else(logs):
     (X, y), (new, _) = logs
     rows = np.append(np.arange(5000), np.tile(np.flatnonzero(y), 4))
