@@ -123,6 +123,7 @@ FOLD_IN_PASSES = 3  # over a chunk's new queries, before the pass over all of it
 FFM_RANKER_FLOATS = 4096  # in all the vectors of a row
 ATTRIBUTE_RIDGE, ATTRIBUTE_STEPS = 10.0, 15  # of the first regression of ids on their attributes
 ATTRIBUTE_ENTRIES = 10**6  # the most that it is fitted on
+ATTRIBUTE_LOSS = 0.01  # of the squared scores of FFM's pair of fields, that the credit may cost
 ATTRIBUTE_CHANGES = 0.05  # a column that differs in more of an id's rows is context
 
 # Models with dense terms.

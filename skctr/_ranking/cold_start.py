@@ -2,7 +2,7 @@
 
 Training credits the ids with most of what their other columns could explain, and a new id has none
 of that credit. So the ids' parameters are regressed on those columns, and what the regression
-explains moves to them (after Gantner et al., 2010). No known id's score changes.
+explains moves to them (after Gantner et al., 2010). No known id's score changes, or in FFM hardly.
 """
 
 import numpy as np
@@ -13,6 +13,7 @@ from .._encoding.encoding import FeatureSpace
 from .._kernels.keys import distinct
 from .._kernels.rows import Rows, keep_fields, take
 from .._models.model import Model
+from .._models.table import ParameterTable
 
 
 def _ridge(
@@ -56,10 +57,65 @@ def _matrix(rows: Rows) -> sparse.csr_matrix:
     )
 
 
+def _root_of_gram(vectors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return `R` with `R' R = V' W V`, where `W` weighs the features as their penalties do."""
+    scaled = vectors * counts[:, None].astype(float) ** (constants.PENALTY_POWER / 2)
+    values, axes = np.linalg.eigh(scaled.T @ scaled)
+    return (axes * np.sqrt(values.clip(0))).T
+
+
+def _add_product(
+    table: ParameterTable, space: FeatureSpace, fields: tuple[int, int, int], effects: np.ndarray
+) -> bool:
+    """Let FFM's pair of an attribute and a facing field also score `effects` as the id's pair would.
+
+    The sum of the two products has vectors of twice the length, which a truncated SVD shortens.
+    Where that would change the scores, do nothing and return False.
+    """
+    (id_field, attribute, facing), vectors, k = fields, table.vectors, table.n_factors
+    own, others = (np.flatnonzero(space.fields == field) for field in (attribute, facing))
+    left = np.hstack([vectors[others, attribute], vectors[others, id_field]])
+    right = np.hstack([vectors[own, facing], effects])
+    left_root = _root_of_gram(left, table.counts[others])
+    right_root = _root_of_gram(right, table.counts[own])
+    U, values, Vt = np.linalg.svd(left_root @ right_root.T)
+    if values[k:] @ values[k:] >= constants.ATTRIBUTE_LOSS * (values @ values):
+        return False
+    scales = (values[:k] + 1e-6 * values[0]) ** -0.5
+    vectors[others, attribute] = left @ (right_root.T @ Vt[:k].T * scales)
+    vectors[own, facing] = right @ (left_root.T @ U[:, :k] * scales)
+    return True
+
+
+def _credit_by_field(
+    table: ParameterTable,
+    space: FeatureSpace,
+    id_field: int,
+    facing: int,
+    features: np.ndarray,
+    moved: np.ndarray,
+) -> np.ndarray:
+    """Give FFM's attributes what they can hold of `moved`, and return that part."""
+    for attribute in np.unique(space.fields[features]):
+        own, members = space.fields[features] == attribute, space.fields == attribute
+        effects = np.zeros((members.sum(), table.n_factors), np.float32)
+        effects[np.searchsorted(np.flatnonzero(members), features[own])] = moved[own]
+        moved[own] *= _add_product(table, space, (id_field, attribute, facing), effects)
+    return moved
+
+
 def credit_attributes(
-    model: Model, space: FeatureSpace, rows: Rows, id_field: int, usable: np.ndarray
+    model: Model,
+    space: FeatureSpace,
+    rows: Rows,
+    id_field: int,
+    usable: np.ndarray,
+    facing: np.ndarray,
 ) -> None:
-    """Move credit from one side's ids to the `usable` fields that an id determines."""
+    """Move credit from one side's ids to the `usable` fields that an id determines.
+
+    `facing` has the other side's fields.
+    """
     table = model.table
     ids = rows.features[rows.fields[rows.features] == id_field].astype(int)
     trained = np.flatnonzero((space.fields == id_field) & (table.counts[: space.n_features] > 0))
@@ -86,9 +142,15 @@ def credit_attributes(
     problem = X[fitted], weights[fitted] / weights[fitted].mean()
 
     before = model.row_term.scores(table, rows)
-    moved = _regress(*problem, table.factors[ids[fitted]])
-    table.factors[features] += moved
-    table.factors[ids] -= X @ moved
+    if model.row_term.works_by_field:
+        for field in facing:
+            moved = _regress(*problem, table.vectors[ids[fitted], field])
+            moved = _credit_by_field(table, space, id_field, field, features, moved)
+            table.vectors[ids, field] -= X @ moved
+    else:
+        moved = _regress(*problem, table.factors[ids[fitted]])
+        table.factors[features] += moved
+        table.factors[ids] -= X @ moved
     table.weights[ids] += before - model.row_term.scores(table, rows)  # the pairs within the side
     moved = _regress(*problem, table.weights[ids[fitted], None])[:, 0]
     table.weights[features] += moved

@@ -143,14 +143,17 @@ class Task:
         """Prepare trained models for ids that they have not seen."""
         space, fields = self.space, self.towers.fields
         table = models[0].table
-        # In FFM, no other vector can take over from an id's. A small chunk changes too little.
-        if not models[0].row_term.works_by_field and len(pairs.queries) >= table.n_rows / 20:
+        if len(pairs.queries) >= table.n_rows / 20:  # a small chunk changes too little
             ids = self._id_fields(np.sum([field_sums(own.table, space)[0] for own in models], 0))
             for side, rows in enumerate((pairs.rows[QUERY], catalogue.rows)):
                 usable = np.zeros(space.n_fields, bool)
                 usable[np.setdiff1d(fields[side], fields[1 - side])] = True
                 if usable.sum() > 1 and space.kinds[ids[side]] == "ids":
-                    credit_attributes(models[-side], space, rows, ids[side], usable & ~self.matched)
+                    usable, facing = (
+                        usable & ~self.matched,
+                        np.setdiff1d(fields[1 - side], fields[side]),
+                    )
+                    credit_attributes(models[-side], space, rows, ids[side], usable, facing)
         for model in models:
             table, untrained = model.table, untrained_unknowns(model.table, space)
             untrained = [own for own in untrained if not self.matched[space.fields[own[0]]]]
