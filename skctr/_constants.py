@@ -110,6 +110,9 @@ RANKING_RATE, RANKING_LINEAR_RATE = 0.4, 0.45  # over m / FEW_FIELDS, where that
 FEW_FIELDS = 4
 # Without grades and with. Texts and vectors match from the start, which long steps would undo.
 MATCHING_RATES = 0.015, 0.025
+# In standard deviations of random pairs' cosines: the lead of a log's own pairs that shows a match.
+MIN_LIKENESS, LIKENESS_PAIRS = 0.5, 2000
+LIKENESS_QUERIES = 20  # with fewer, a random pair is too often one of the log's own
 VECTOR_SCALE = 1.2  # of the first projection of pretrained vectors
 TOWER_RATE = 1e-3  # Adam's, for DSSM's layers
 GAMMA, MATCHING_GAMMA = 40.0, 20.0  # with anchors, cosines lie closer together

@@ -14,9 +14,9 @@ from .._models.mlp import MLP
 from .._models.model import Model
 from .._models.pooling import Pooling
 from .._models.term import Term
-from .._ranking.pairs import QUERY
+from .._ranking.pairs import QUERY, Pairs
 from .._ranking.solver import RankingSolver
-from .._ranking.task import matches_content
+from .._ranking.task import content_is_unrelated, matches_content
 from .._validation import AUTO, BOOLEAN, POSITIVE, Rule
 from .docstrings import RANKER_PARAMETERS, documented
 from .ranker import Ranker
@@ -137,12 +137,12 @@ class DSSMRanker(Ranker):
         self._store_parameters(locals())
 
     def _start(
-        self, encoding: Encoding, sides: list[list[int]], consumed: float, rng: np.random.Generator
+        self, encoding: Encoding, sides: list[list[int]], pairs: Pairs, rng: np.random.Generator
     ) -> dict:
         if not sides[QUERY]:
             raise ValueError("DSSMRanker needs the query's columns: name them with query=.")
-        space = encoding.space
-        matches = matches_content(space, list(map(encoding.fields_of, sides)))
+        space, fields = encoding.space, list(map(encoding.fields_of, sides))
+        matches = matches_content(space, fields) and not content_is_unrelated(space, fields, pairs)
         n_factors = stated(self.n_factors, int) or (512 if matches else 128)
         towers = []
         for _ in range(n_towers := 1 if self.shared else 2):

@@ -10,6 +10,8 @@ from .. import _constants as constants
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
 from .._kernels.losses import HINGE, LOGISTIC, SOFTMAX
+from .._ranking.feedback import Feedback
+from .._ranking.pairs import Pairs
 from .._ranking.solver import RankingSolver
 from .._validation import Rule, one_of
 from .docstrings import RANKER_PARAMETERS, documented
@@ -48,7 +50,7 @@ class _FactorRanker(Ranker):
     loss: str
 
     def _start(
-        self, encoding: Encoding, sides: list[list[int]], consumed: float, rng: np.random.Generator
+        self, encoding: Encoding, sides: list[list[int]], pairs: Pairs, rng: np.random.Generator
     ) -> dict:
         return {"models": self._new_models(encoding, 1, rng)}
 
@@ -176,9 +178,9 @@ class FFMRanker(_FFM, _FactorRanker):
         self._store_parameters(locals())
 
     def _start(
-        self, encoding: Encoding, sides: list[list[int]], consumed: float, rng: np.random.Generator
+        self, encoding: Encoding, sides: list[list[int]], pairs: Pairs, rng: np.random.Generator
     ) -> dict:
-        sized = copy.copy(self)
+        sized, consumed = copy.copy(self), Feedback().observe(pairs, None).consumed(pairs)
         if self.n_factors == "auto" and consumed > 0.5:  # tastes in a catalogue need long vectors
             fitting = constants.FFM_RANKER_FLOATS // encoding.space.n_fields**2
             sized.n_factors = int(np.clip(fitting // 4 * 4, 4, 64))

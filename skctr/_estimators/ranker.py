@@ -14,7 +14,6 @@ from .._encoding.encoding import Encoding
 from .._encoding.table import Table, locate, read
 from .._models.growth import grow
 from .._ranking.catalogue import Catalogue, KnownPairs
-from .._ranking.feedback import Feedback
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs, encode_pairs
 from .._ranking.reading import plan_encoding
 from .._ranking.sides import choose_sides
@@ -45,7 +44,7 @@ class Ranker(Retriever):
         return encoder.set_params(min_count=1) if self.encoder is None else encoder
 
     def _start(
-        self, encoding: Encoding, sides: list[list[int]], consumed: float, rng: np.random.Generator
+        self, encoding: Encoding, sides: list[list[int]], pairs: Pairs, rng: np.random.Generator
     ) -> dict:
         """Return the `models` of a new state, and whatever else this kind of ranker sets."""
         raise NotImplementedError
@@ -112,6 +111,7 @@ class Ranker(Retriever):
         state.models, state.history, state.n_epochs = self._solver(state).fit(
             task, pairs, held, validation, monitor
         )
+        task.credit(state.models, pairs, Catalogue.of(pairs, state.catalogue))
         _finish(state, task, pairs)
         state.known = KnownPairs.of(pairs) if pairs.grades is None or task.consumed else None
         state.seed = seed
@@ -182,7 +182,7 @@ class Ranker(Retriever):
             seed=0,
             sides=sides,
             columns=columns,
-            **self._start(encoding, sides, Feedback().observe(pairs, None).consumed(pairs), rng),
+            **self._start(encoding, sides, pairs, rng),
         )
         admitted = admitted if state.n_epochs else np.arange(encoding.space.n_features)
         novelty = state.observe(log, pairs, rng)
@@ -227,6 +227,5 @@ class Ranker(Retriever):
 
 
 def _finish(state: RankerState, task: Task, pairs: Pairs) -> None:
-    catalogue = Catalogue.of(pairs, state.catalogue)
-    task.finish(state.models, pairs, catalogue)
-    state.catalogue = catalogue.sampled(task.rng)
+    task.finish(state.models)
+    state.catalogue = Catalogue.of(pairs, state.catalogue).sampled(task.rng)

@@ -50,7 +50,7 @@ def _regress(X: sparse.csr_matrix, weights: np.ndarray, targets: np.ndarray) -> 
     return _ridge(X, weights, targets, float((noise + 1e-20) / (signal + 1e-20)) + 1e-3)
 
 
-def _matrix(rows: Rows) -> sparse.csr_matrix:
+def as_matrix(rows: Rows) -> sparse.csr_matrix:
     shape = rows.n_rows, rows.n_features
     return sparse.csr_matrix(
         (rows.full_values, rows.features.astype(np.int32), rows.offsets), shape
@@ -67,7 +67,7 @@ def _root_of_gram(vectors: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def _add_product(
     table: ParameterTable, space: FeatureSpace, fields: tuple[int, int, int], effects: np.ndarray
 ) -> bool:
-    """Let FFM's pair of an attribute and a facing field also score `effects` as the id's pair would.
+    """Let FFM's pair of an attribute and a facing field score `effects` as the id's pair would.
 
     The sum of the two products has vectors of twice the length, which a truncated SVD shortens.
     Where that would change the scores, do nothing and return False.
@@ -122,7 +122,7 @@ def credit_attributes(
     if len(ids) != rows.n_rows or not len(trained) or not np.isin(trained, ids).all():
         return  # an id that is not among the rows could not be compensated
     codes, examples = distinct(ids)
-    matrix, named = _matrix(rows), ids != space.unknowns[id_field]
+    matrix, named = as_matrix(rows), ids != space.unknowns[id_field]
     differing = (matrix != matrix[examples[codes]])[named].tocoo()
     cells = np.unique(differing.row * np.int64(space.n_fields) + space.fields[differing.col])
     varying = np.bincount(cells % space.n_fields, minlength=space.n_fields) / rows.n_rows
@@ -133,11 +133,11 @@ def credit_attributes(
     means = sparse.csr_matrix(
         (1 / np.bincount(codes)[codes], (codes, np.arange(len(codes)))), dtype="f4"
     )
-    X, ids, rows = means @ _matrix(keep_fields(rows, usable)), ids[examples], take(rows, examples)
+    X, ids, rows = means @ as_matrix(keep_fields(rows, usable)), ids[examples], take(rows, examples)
     features = np.unique(X.indices)
     X, weights = X[:, features], table.counts[ids] * named[examples]
     fitted = np.flatnonzero(weights)[:: X.nnz // constants.ATTRIBUTE_ENTRIES + 1]
-    if len(fitted) < 2:
+    if len(fitted) < 2 or not len(features):
         return
     problem = X[fitted], weights[fitted] / weights[fitted].mean()
 

@@ -72,9 +72,8 @@ class Pairs(NamedTuple):
         if self.grades is None or self.grades.min() > 0:
             # No label tells a copy from a second click, and second clicks come in bursts.
             pairs, counts = self.merged(self.cells)
-            weights = pairs.weights / counts
-            repeats = np.sqrt(counts / np.quantile(counts, 0.1))
-            return pairs._replace(weights=repeats * _in_pairs(weights))
+            repeats = 1 + np.log(np.maximum(counts / np.quantile(counts, 0.1), 1)) / 2
+            return pairs._replace(weights=_in_pairs(repeats * pairs.weights / counts))
         log = resolve_repeats(self.as_log()._replace(y=distinct(self.grades)[0]), True)
         weights = log.full_weights
         weights = weights / min(np.quantile(weights, 0.1), 1) if log.counted else _in_pairs(weights)

@@ -17,7 +17,7 @@ from .._threads import ThreadPool
 from .._training.steps import DenseSteps, Steps
 from .catalogue import Catalogue, KnownPairs
 from .feedback import make_lists
-from .pairs import QUERY, Pairs
+from .pairs import DOCUMENT, QUERY, Pairs
 from .task import Task, mean_squared_norm
 from .trainer import ListTrainer
 from .validation import Validation
@@ -89,6 +89,7 @@ class RankingSolver:
         while they are blank they teach the documents nothing.
         """
         trainer, steps = self._trainer(task, pairs)[0], self._steps(task, pairs)
+        trainer.rate_shares[task.towers.fields[DOCUMENT]] /= task.coupling(pairs)
         with ThreadPool(task.towers.n_threads) as threads:
             if task.retrieves and task.catalogue and not task.matched.any():
                 rows, (ends, members, _) = pairs.rows[QUERY], trainer.lists

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from .. import _constants as constants
 from .._data.dataset import FeatureCounts
 from .._encoding.encoding import FeatureSpace
 from .._kernels.lists import Lists
-from .._kernels.rows import Rows
+from .._kernels.rows import Rows, keep_fields, take
 from .._models.growth import draw_factors, fill_unknowns, untrained_unknowns
 from .._models.model import Model
 from .._models.table import ParameterTable
 from .._solvers.solver import add_counts
 from .catalogue import Catalogue
-from .cold_start import credit_attributes
+from .cold_start import as_matrix, credit_attributes
 from .pairs import DOCUMENT, QUERY, Pairs
 from .penalties import count_features, field_sums, noise_levels, set_decays
 from .towers import CosineTowers, Towers
@@ -28,6 +29,31 @@ def matches_content(space: FeatureSpace, fields: Sequence[np.ndarray]) -> bool:
     """Tell whether both sides have text, or both have vectors, which match before any training."""
     query, document = ({space.kinds[field] for field in own} for own in fields)
     return bool(query & document & set(CONTENT_KINDS))
+
+
+def content_is_unrelated(space: FeatureSpace, fields: Sequence[np.ndarray], pairs: Pairs) -> bool:
+    """Tell whether known users' texts or vectors are as like any document's as their own.
+
+    Such a log is one for recommending, where a match in spelling would only be noise.
+    """
+    if pairs.grades is not None:
+        pairs = pairs.take(
+            np.flatnonzero(pairs.grades >= min(pairs.grades.mean(), pairs.grades.max()))
+        )
+    has_ids = any(space.kinds[field] == "ids" for field in fields[QUERY])
+    n_queries = len(np.unique(pairs.queries))
+    if not has_ids or not constants.LIKENESS_QUERIES <= n_queries <= len(pairs.queries) / 2:
+        return False
+    rng, content = np.random.default_rng(0), np.isin(space.kinds, CONTENT_KINDS)
+    pairs = pairs.take(rng.permutation(len(pairs.queries))[: constants.LIKENESS_PAIRS])
+    left, right = (
+        normalize(as_matrix(keep_fields(take(rows, chosen), content)))
+        for rows, chosen in zip(pairs.rows, (pairs.queries, pairs.documents), strict=True)
+    )
+    others = right[np.roll(np.arange(len(pairs.queries)), 1)]
+    paired, chance = (np.asarray(left.multiply(own).sum(axis=1)) for own in (right, others))
+    lead = paired.mean() - chance.mean() + 3 * (paired - chance).std() / len(paired) ** 0.5
+    return bool(lead <= constants.MIN_LIKENESS * chance.std())
 
 
 def _squared_norm(rows: Rows) -> float:
@@ -56,11 +82,16 @@ class Task:
         return 1.0 if isinstance(self.towers, CosineTowers) else self.consumed
 
     @cached_property
-    def matched(self) -> np.ndarray:
-        """Tell for each field whether it starts as a random projection, and has no penalty."""
+    def shared(self) -> np.ndarray:
+        """Tell for each field whether the other side may have its features too."""
         cosine, fields = isinstance(self.towers, CosineTowers), self.towers.fields
         matches = cosine and matches_content(self.space, fields)
         return matches & np.isin(self.space.kinds, CONTENT_KINDS)
+
+    @cached_property
+    def matched(self) -> np.ndarray:
+        """Tell for each field whether it starts as a random projection, and has no penalty."""
+        return self.shared & (isinstance(self.towers, CosineTowers) and not self.towers.anchor)
 
     def start_content(self) -> None:
         """Project new n-grams and vectors at random, so that alike ones match from the start."""
@@ -119,6 +150,20 @@ class Task:
             )  # AdaGrad's sum is a mean over idle vectors too
         return shares + (1 - self.retrieves) * (constants.LIST_RATE - shares)
 
+    def coupling(self, pairs: Pairs) -> float:
+        """Return by how much FM's steps on documents should be shortened in a stream.
+
+        A step of an id moves the score for its query and, by the squared length of its attributes'
+        sum, for every query. A fit meets all queries again and corrects that; a chunk does not.
+        """
+        table, row_term = self.models[0].table, self.models[0].row_term
+        if not row_term.has_pairs or row_term.works_by_field or not self.retrieves:
+            return 1.0
+        ids = self._id_fields(field_sums(table, self.space)[0])
+        others = np.arange(self.space.n_fields) != ids[DOCUMENT]
+        sums = table.pooled(keep_fields(pairs.rows[DOCUMENT], others))
+        return 1 + self.retrieves * float(np.square(sums, dtype=float).sum() / len(sums))
+
     def _id_fields(self, sizes: np.ndarray) -> list[int]:
         """Return the field that best tells each side's rows apart: of its ids, if it has any."""
         kinds, (query, document) = self.space.kinds, self.towers.fields
@@ -139,21 +184,23 @@ class Task:
         levels = noise_levels(sums, self.towers.fields, ids) / total**0.5
         return constants.PENALTY_SHARE * shares * levels * ~self.matched
 
-    def finish(self, models: list[Model], pairs: Pairs, catalogue: Catalogue) -> None:
-        """Prepare trained models for ids that they have not seen."""
+    def credit(self, models: list[Model], pairs: Pairs, catalogue: Catalogue) -> None:
+        """Let new ids be ranked by their attributes. Between chunks, that would slow learning."""
         space, fields = self.space, self.towers.fields
-        table = models[0].table
-        if len(pairs.queries) >= table.n_rows / 20:  # a small chunk changes too little
-            ids = self._id_fields(np.sum([field_sums(own.table, space)[0] for own in models], 0))
-            for side, rows in enumerate((pairs.rows[QUERY], catalogue.rows)):
-                usable = np.zeros(space.n_fields, bool)
-                usable[np.setdiff1d(fields[side], fields[1 - side])] = True
-                if usable.sum() > 1 and space.kinds[ids[side]] == "ids":
-                    usable, facing = (
-                        usable & ~self.matched,
-                        np.setdiff1d(fields[1 - side], fields[side]),
-                    )
-                    credit_attributes(models[-side], space, rows, ids[side], usable, facing)
+        if len(pairs.queries) < models[0].table.n_rows / 20:  # too little has changed
+            return
+        ids = self._id_fields(np.sum([field_sums(own.table, space)[0] for own in models], 0))
+        for side, rows in enumerate((pairs.rows[QUERY], catalogue.rows)):
+            usable = np.zeros(space.n_fields, bool)
+            usable[np.setdiff1d(fields[side], fields[1 - side])] = True
+            if usable.sum() > 1 and space.kinds[ids[side]] == "ids":
+                facing = np.setdiff1d(fields[1 - side], fields[side])
+                usable &= ~self.shared
+                credit_attributes(models[-side], space, rows, ids[side], usable, facing)
+
+    def finish(self, models: list[Model]) -> None:
+        """Prepare trained models for ids that they have not seen."""
+        space = self.space
         for model in models:
             table, untrained = model.table, untrained_unknowns(model.table, space)
             untrained = [own for own in untrained if not self.matched[space.fields[own[0]]]]

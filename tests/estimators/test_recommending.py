@@ -11,7 +11,6 @@ from scipy.special import expit
 from sklearn.metrics import ndcg_score
 from support import RANKERS, over, quick, small
 
-import skctr
 from skctr import DSSMRanker, FMRanker
 from skctr.inspection import explain
 from skctr.metrics import group_auc, make_ranking_scorer, ndcg, recall_at_k
@@ -82,12 +81,11 @@ def test_an_item_without_clicks_is_ranked_by_its_features(kind, plays):
     X, is_new = plays[plays["item"] >= 12].merge(SHELF), ITEMS < 12
     model = small(kind, query="user").fit(X)
     assert (model.top_k(USERS, SHELF[is_new], k=3)[0] % 4 == USERS[:, None] % 4).mean() > 0.95
-    if kind is not skctr.FFMRanker:
-        seen = X.groupby("user")["item"].agg(list).tolist()
-        assert 0.05 < is_new[model.top_k(USERS, SHELF, exclude=seen)[0]].mean() < 0.3
+    seen = X.groupby("user")["item"].agg(list).tolist()
+    assert 0.05 < is_new[model.top_k(USERS, SHELF, exclude=seen)[0]].mean() < 0.3
 
 
-@over([FMRanker, DSSMRanker])
+@over(RANKERS)
 def test_crediting_features_changes_no_known_score(kind, plays, monkeypatch):
     X = plays.merge(SHELF).assign(slot=np.arange(len(plays)) % 3 > 0, age=lambda X: X["user"] / 7)
     credited = quick(kind, query=["user", "age"]).fit(X)
@@ -97,6 +95,43 @@ def test_crediting_features_changes_no_known_score(kind, plays, monkeypatch):
     assert not np.allclose(
         *(own.predict(X.assign(item=-1)) for own in (credited, plain)), atol=1e-3
     )
+
+
+def test_a_chunk_keeps_the_order_of_documents_with_features_for_other_users(plays, monkeypatch):
+    X = plays.merge(SHELF)
+    fitted, chunk = small(FMRanker, query="user").fit(X), X[::40].assign(user=999)
+
+    def drift():
+        return np.std(copy.deepcopy(fitted).partial_fit(chunk).predict(X) - fitted.predict(X))
+
+    damped = drift()
+    monkeypatch.setattr("skctr._ranking.task.Task.coupling", lambda *_: 1)
+    assert damped < 0.8 * drift()
+
+
+@over(RANKERS)
+def test_chunks_move_no_credit(kind, plays, monkeypatch):
+    monkeypatch.setattr("skctr._ranking.task.credit_attributes", lambda *_: pytest.fail("moved"))
+    assert small(kind, query="user").partial_fit(plays.merge(SHELF)).n_iter_ == 1
+
+
+@pytest.mark.parametrize("related", [False, True])
+def test_dssm_matches_users_vectors_only_if_the_log_does(related, plays):
+    rng = np.random.default_rng(0)
+    tastes = 3 * related * rng.normal(size=(4, 24))
+    users, items = (tastes[own % 4] + rng.normal(size=(len(own), 24)) for own in (USERS, ITEMS))
+    X = plays.assign(profile=list(users[plays["user"]]), cover=list(items[plays["item"]]))
+    model = small(DSSMRanker, query=["user", "profile"]).fit(X)
+    assert bool(model.state_.anchor) != related
+    queries = pd.DataFrame({"user": USERS, "profile": list(users)})
+    top = model.top_k(queries, pd.DataFrame({"item": ITEMS, "cover": list(items)}))[0]
+    assert (top % 4 == USERS[:, None] % 4).mean() > 0.95
+
+
+def test_bursts_of_clicks_do_not_drown_the_tastes(plays):
+    bursts = pd.DataFrame({"user": USERS, "item": (7 * USERS // 4) % 120})
+    model = small(FMRanker).fit(pd.concat([plays, *[bursts] * 200]))
+    assert suited(model) > 0.9
 
 
 def test_pretrained_vectors_match_across_the_towers():
