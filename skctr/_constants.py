@@ -29,6 +29,7 @@ AUTO_EPOCHS = 6, 150  # within these bounds
 # rows. So a long fit does not spend most of its time on its last thousandth.
 PRICE = 2e-9
 MAX_PRICE = 0.015
+LINEAR_PRICE = 0.1  # times that for LR, whose epochs are far quicker
 SLACK = 2e-3  # by how much, in all, epochs may fall short of their price: a plateau can end
 MIN_UPDATES = 20_000  # rows to learn from before a stall counts: a tiny epoch changes little
 SMALL_VALIDATION = 30  # on n rows, a loss must be worse by (this / n)^2 more standard errors
@@ -51,6 +52,7 @@ L2_FACTOR_STD = 0.1  # of the first factors, and at most 0.7 / m
 WEAK_FACTOR_PENALTY = 0.03  # times m
 WEAK_FACTOR_STD = 1.5  # times the usual: larger first factors give each pair its own direction
 WEAK_SUMS_KEPT = 0.3  # of AdaGrad's sums, so that the next stage's first steps do not undo it
+WEAK_LEAD = 0.5  # standard errors by which it must validate better, being the less steady one
 WEAK_TOL = 0.015  # pairs that can be memorised gain more than this share of the loss in an epoch
 
 # Learned priors.
@@ -68,7 +70,7 @@ CLASS_TEMPERATURE = 0.7  # multiplies the posterior variances, for classes
 CLASS_VARIANCE_PENALTY = 0.75  # the share of a score's variance that is charged to the factors
 LOSS_SMOOTHING = 0.4  # the share of it that smooths the logistic loss
 CLASS_LINEAR_SHARE = 0.5  # of a weight's estimated precision, that is applied
-FACTOR_EVIDENCE = 0.75  # the share of the factors' effective parameters that counts
+FACTOR_EVIDENCE = 0.75  # of an FM's effective parameters, that count. For FFM all of them do
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
 SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
 

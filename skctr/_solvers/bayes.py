@@ -72,12 +72,16 @@ class BayesianSolver(StochasticSolver):
         linear_rate = min(constants.MAX_LINEAR_RATE, constants.LINEAR_RATE / root)
         return self.steps(data, linear_rate, rate / starting_precision(models, data) ** 0.5)
 
+    def _price(self, models: list[Model], data: Dataset) -> float:
+        has_factors = bool(models[0].table.n_factors)
+        return self.epoch_price(data.summary) * (1 if has_factors else constants.LINEAR_PRICE)
+
     def _stage(self, models: list[Model], fit: Fit, learner: PriorLearner) -> Stage:
         weak = _is_weak(models)
         return Stage(
             self._steps(models, fit.data),
             tolerance=0.0 if weak else 1.0,  # learned priors get the benefit of the doubt
-            price=self.epoch_price(fit.data.summary),
+            price=self._price(models, fit.data),
             anneals=weak or bool(models[0].pooling),
             averages=True,
             regulariser=fit.anchored(learner),
@@ -100,14 +104,14 @@ class BayesianSolver(StochasticSolver):
             for model in models:
                 model.table.discount_accumulators(constants.WEAK_SUMS_KEPT)
 
-        price = max(self.epoch_price(summary), 1e-9)
+        price = max(self._price(models, fit.data), 1e-9)
         warm_up = int(np.clip(constants.WARM_UP_PRICE / price, 1, constants.WARM_UP))
         learner = start_learning(models, fit, min(warm_up, max(max_epochs // 4, 1)))
         stage = replace(self._stage(models, fit, learner), warm_up=2 * learner.warm_up)
         reserved = int(constants.REFIT_RESERVE * max_epochs) if len(fit.data.held) else 0
         fit.run(loop, self.stopping(stage, summary), progress.epochs_left - reserved)
 
-        if memoriser and memoriser.lowest_loss < loop.lowest_loss:
+        if memoriser and memoriser.beats(loop, constants.WEAK_LEAD):
             loop, learner = memoriser, _weak_priors(models, fit)
             loop.restart_from_best()
             stage = self._stage(models, fit, learner)

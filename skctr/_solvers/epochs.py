@@ -138,9 +138,11 @@ class EpochLoop:
         fork.best = self.live if keep_best else self.best
         return fork
 
-    @property
-    def lowest_loss(self) -> float:
-        return self.lowest.loss if self.lowest else np.inf
+    def beats(self, other: "EpochLoop", n_standard_errors: float) -> bool:
+        if not self.lowest or not other.lowest:
+            return bool(self.lowest)
+        margin = n_standard_errors * self.lowest.standard_error(other.lowest)
+        return self.lowest.loss + margin < other.lowest.loss
 
     def restart_from_best(self) -> None:
         """Give the live models the best ones' parameters. They keep their own optimiser state."""

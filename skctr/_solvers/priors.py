@@ -174,7 +174,8 @@ def update_factor_priors(
     precisions = table.by_vector(priors.factors)
     if warm:  # one imagined factor, of a size that gives the pairs unit variance, steadies the rule
         typical = np.sqrt(2 * table.n_factors * squared_norm * (squared_norm - 1))
-        estimates = (constants.FACTOR_EVIDENCE * gamma + 1) / (squares + 1 / typical)
+        counted = 1 if term.typical_partners else constants.FACTOR_EVIDENCE
+        estimates = (counted * gamma + 1) / (squares + 1 / typical)
         precisions[:] = np.maximum(estimates, 0.3)
     noise = (row_variances * partner_variances).sum() / 2
     noise *= 4 / priors.dispersion if regression else 1
