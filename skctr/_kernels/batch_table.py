@@ -25,7 +25,7 @@ from .vectors import aligned_empty, load, pair, prefetch, store, total, width_of
 # The columns of `Visits.indices`, `Visits.numbers` and `Visits.by_row`.
 POSITION, FEATURE, ENTRY, PLACE = range(4)
 X, SEEN_WEIGHT = range(2)
-SCORE, NORM, COST, GRADIENT, CURVATURE, FEEDBACK, SAMPLE_WEIGHT = range(7)
+SCORE, NORM, COST, GRADIENT, CURVATURE, FEEDBACK, REACH, SAMPLE_WEIGHT = range(8)
 _AHEAD = 12  # visits between a feature's prefetch and its update
 
 
@@ -137,6 +137,7 @@ def differentiate_loss(targets: Targets, batch: np.ndarray, by_row: np.ndarray, 
         by_row[position, CURVATURE] = weight * weight * curvature
         stiffness = curvature if curvature else abs(gradient) / 4  # the hinge has no curvature
         by_row[position, FEEDBACK] = weight * stiffness * (by_row[position, NORM] + 1)
+        by_row[position, REACH] = weight * (abs(gradient) + stiffness)
         by_row[position, SAMPLE_WEIGHT] = weight
 
 
@@ -151,7 +152,10 @@ def _gradient_now(
     *Asynchronous SGD with Delay Compensation*): `g + h * (the score's change)`. A feature knows
     only its own `drift`, and takes it that the row's other features have moved alike.
     """
-    gradient = by_row[position, GRADIENT] + by_row[position, FEEDBACK] * drift
+    correction, reach = by_row[position, FEEDBACK] * drift, by_row[position, REACH]
+    # First order holds only nearby, and on heavy rows an unbounded correction would overshoot.
+    correction = reach if correction > reach else -reach if correction < -reach else correction
+    gradient = by_row[position, GRADIENT] + correction
     increment = gradient * gradient
     if noise is not None:  # as in `sweep`
         curvature, bound = by_row[position, CURVATURE], increment * float32(1 / 25)
