@@ -21,6 +21,7 @@ _MAX_TILE_ROWS = 128  # few enough to stay in cache
 _MIN_TILE_ROWS = 8  # the height of a block of `multiply`
 _NORMALISED_ROWS = 64  # a tile's rows, where they are normalised together
 _N_TERMS = 2  # fewer are padded to this many, so that the models share one compiled kernel
+_SLOW_START = 32  # batches that an FM's first pass cuts into small and growing ones
 _CALL_LENGTH = 16  # times `rows_per_call`, since waking the threads takes a while
 
 
@@ -30,12 +31,19 @@ class NetworkTrainer(RowTrainer):
     The result is the same, bit for bit, on any number of threads.
     """
 
+    has_run = False
+
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
         model, dense, terms = self.model, steps.dense, self.model.dense_terms
         assert dense and model.pooling
         n_batches = -(-len(order) // dense.batch_size)  # of even size, so never a last lone row
         ends = np.arange(n_batches + 1) * len(order) // n_batches
         capacity = -(-len(order) // n_batches)
+        if not terms and not self.has_run:
+            # The first steps are the longest, so their gradients go stale soonest.
+            first_ends = np.geomspace(1, ends[min(_SLOW_START, n_batches)], 400).astype(int)
+            ends, self.has_run = np.union1d(ends, first_ends), True
+            n_batches = len(ends) - 1
         n_threads = min(threads.size, resolve_n_jobs(-1), -(-capacity // _MIN_TILE_ROWS))
         tile_rows = self._tile_rows(capacity, n_threads)
         visits = self._new_visits(capacity, tile_rows, n_threads)

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from skctr import (
@@ -264,3 +265,13 @@ def test_a_small_table_still_teaches_three_columns_together(kind):
     X, y = np.array(["no", "yes"])[bits], bits.sum(axis=1) % 2
     params = {"crosses": None} if kind is WideDeepClassifier else {}
     assert kind(random_state=0, **params).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rates_with_very_uneven_views_do_not_throw_the_first_batches(seed):
+    rng = np.random.default_rng(seed)
+    ids, views = rng.integers(10, size=(3000, 6)), np.ceil(rng.lognormal(3, 2, 3000))
+    rates = expit(rng.normal(0, 0.4, (10, 6))[ids, np.arange(6)].sum(axis=1) - 2)
+    X, y = np.char.add("v", ids.astype(str)), rng.binomial(views.astype(int), rates) / views
+    model = DeepFMRegressor(loss="log_loss", max_iter=8, random_state=0).fit(X, y, views)
+    assert model.score(X, rates) > 0.9
