@@ -71,6 +71,7 @@ CLASS_VARIANCE_PENALTY = 0.75  # the share of a score's variance that is charged
 LOSS_SMOOTHING = 0.4  # the share of it that smooths the logistic loss
 CLASS_LINEAR_SHARE = 0.5  # of a weight's estimated precision, that is applied
 FACTOR_EVIDENCE = 0.75  # of an FM's effective parameters, that count. For FFM all of them do
+OUTLIER_SCALE = 0.9, 5  # a regression's factors are tightened by (a / the calibration's scale)^b
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
 SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
 
@@ -83,6 +84,7 @@ COMING_CURVATURE = 0.25  # the share of the new rows' own curvature that is coun
 SETTLED_CURVATURE = 1e4, 30  # past these, steps shrink only as its root, so they follow drift
 SETTLED_ROWS = 2000  # after which a stream knows its columns and the units of its targets
 FALSE_START = 0.02  # of those and of the chunk: fewer rows are worth less than a fresh plan
+UNSURE_ROWS = 2000  # priors learned from this many rows keep half their say in a long stream
 PRIOR_ROWS = 300  # a chunk this large moves the priors half way, so a tiny one cannot upset them
 NEW_FACTOR_STD = 0.1  # sets a new id's factors apart from its parent's, in prior deviations
 

@@ -18,6 +18,7 @@ from .prior_learner import (
     dispersion_of,
     guess_curvatures,
     mean_curvatures,
+    outgrow_priors,
     start_priors,
     starting_precision,
     update_priors,
@@ -163,13 +164,8 @@ class BayesianSolver(StochasticSolver):
         precision, features = starting_precision(models, data), counts.features
         if not models[0].priors:
             start_priors(models, data, precision)
-        for priors in (model.priors for model in models):
-            if (
-                priors
-                and priors.temperature
-                and not (priors.factors != priors.factors[:1, :1]).any()
-            ):
-                priors.factors[:] = precision  # no fit has learned these, so they follow the counts
+        for model in models:
+            outgrow_priors(model, data, precision)
         start_factors(models, features, constants.NEW_FACTOR_STD / precision**0.5, rng)
         steps, groups = self._steps(models, data), data.space.prior_groups[features]
         for model, coming in zip(
@@ -205,7 +201,8 @@ def start_learning(models: list[Model], fit: Fit, warm_up: int) -> PriorLearner:
     learner = PriorLearner(models, fit.data, fit.counts, warm_up)
     for table, curvatures in zip((m.table for m in models), learner.curvatures, strict=True):
         draw_factors(table, fit.counts.features, constants.FACTOR_STD / precision**0.5, fit.rng)
-        table.records[learner.used, SUMS] += curvatures * np.array(constants.HEAD_START, np.float32)
+        sums = curvatures / learner.per_increment
+        table.records[learner.used, SUMS] += sums * np.array(constants.HEAD_START, np.float32)
     learner.apply()
     return learner
 

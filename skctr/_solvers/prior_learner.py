@@ -33,9 +33,29 @@ def starting_precision(models: list[Model], data: Dataset) -> float:
 def start_priors(models: list[Model], data: Dataset, precision: float) -> None:
     temperature = 1.0 if data.loss.dispersion_ratio else constants.CLASS_TEMPERATURE
     for model in models:
-        model.priors = uniform_priors(
-            model, 1.5 * data.summary.squared_norm, precision, temperature
-        )
+        model.priors = uniform_priors(model, _first_linear_precision(data), precision, temperature)
+
+
+def _first_linear_precision(data: Dataset) -> float:
+    return 1.5 * data.summary.squared_norm
+
+
+def outgrow_priors(model: Model, data: Dataset, precision: float) -> None:
+    """Move priors that few rows have taught back toward the first ones, as more rows come.
+
+    A tiny fit prunes nearly everything, and what is pruned cannot show that it matters.
+    """
+    if not (priors := model.priors) or not priors.temperature:
+        return
+    n_rows, few = model.table.n_rows, constants.UNSURE_ROWS
+    n_earlier = max(n_rows - data.novelty * data.summary.n_rows, 0)
+    kept = n_earlier / (n_earlier + few) / (n_rows / (n_rows + few))
+    first = _first_linear_precision(data)
+    priors.linear = first * (priors.linear / first) ** kept
+    if (priors.factors != priors.factors[:1, :1]).any():
+        priors.factors[:] = precision * (priors.factors / precision) ** kept
+    else:
+        priors.factors[:] = precision  # no fit has learned these, so they follow the counts
 
 
 def accumulated_curvatures(model: Model, features: slice | np.ndarray) -> np.ndarray:
