@@ -148,6 +148,7 @@ class BayesianSolver(StochasticSolver):
         # as far as it clearly differs from the second.
         gaps = validated - summary.means
         n_held = summary.total_weight - fit.counts.total_weight
+        n_held = min(n_held, loop.lowest.n_rows) if loop.lowest else n_held
         variances = mean_curvatures(data) * (1 / n_held + fit.n_earlier_rows / summary.n_rows**2)
         means = summary.means + gaps**3 / (gaps**2 + 4 * variances)
         if not fit.anchor or fit.n_earlier_rows < summary.n_rows:

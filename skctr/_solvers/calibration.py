@@ -80,8 +80,9 @@ def validate(
     if prior:
         calibration = calibrate(scores, loss.all_targets(sample.y), sample, loss, *prior)
     losses = loss.row_losses(sample.with_offsets(calibration(scores)), sample.y)
-    shares = losses * sample.full_weights / sample.full_weights.sum()
-    return Evaluation(float(shares.sum()), shares), calibration
+    weights = sample.full_weights / sample.full_weights.sum()
+    effective_share = 1 / float(weights @ weights) / len(weights)
+    return Evaluation(float(losses @ weights), losses * weights, effective_share), calibration
 
 
 def posterior_scale(

@@ -27,6 +27,16 @@ class Evaluation(NamedTuple):
     loss: float
     # Each held row's or query's share of `loss`, for the standard error of a difference.
     shares: np.ndarray
+    effective_share: float = 1.0  # of their number, that weighted rows are worth (Kish, 1965)
+
+    @property
+    def n_rows(self) -> float:
+        return self.effective_share * len(self.shares)
+
+    @property
+    def doubt(self) -> float:
+        """Standard errors to add to any margin, since few rows misjudge the error itself."""
+        return (constants.SMALL_VALIDATION / self.n_rows) ** 2
 
     def standard_error(self, other: "Evaluation") -> float:
         return float((self.shares - other.shares).std() * len(self.shares) ** 0.5)
@@ -141,7 +151,7 @@ class EpochLoop:
     def beats(self, other: "EpochLoop", n_standard_errors: float) -> bool:
         if not self.lowest or not other.lowest:
             return bool(self.lowest)
-        margin = n_standard_errors * self.lowest.standard_error(other.lowest)
+        margin = (n_standard_errors + self.lowest.doubt) * self.lowest.standard_error(other.lowest)
         return self.lowest.loss + margin < other.lowest.loss
 
     def restart_from_best(self) -> None:
@@ -237,8 +247,7 @@ class EpochLoop:
         if lowest is None:
             return True, np.inf
         gain = lowest.loss - evaluation.loss
-        tolerance = stage.tolerance + (constants.SMALL_VALIDATION / len(evaluation.shares)) ** 2
-        taken = gain >= -tolerance * evaluation.standard_error(lowest)
+        taken = gain >= -(stage.tolerance + evaluation.doubt) * evaluation.standard_error(lowest)
         return taken, gain / max(abs(evaluation.loss), 1e-300)
 
     def finish(self) -> list[Model]:
