@@ -131,14 +131,15 @@ def find_notation(texts: list[str], name: str) -> Notation | None:
 def _are_codes(texts: list[str], numbers: np.ndarray, notation: Notation) -> bool:
     """Tell whether texts that can be read as numbers are rather codes, versions or lists."""
     lines = "\n".join(texts)
-    if len(re.findall(r"^\s*\+?0\d|^\s*\+\d{8}", lines, re.M)) > 0.01 * len(texts):
+    decimals = re.findall(rf"{re.escape(notation.decimal)}(\d+)", lines)
+    ragged = len(set(map(len, decimals))) > 1 or len(decimals) < 0.9 * len(texts)
+    # A fixed-width file pads its amounts with zeros too, but gives them all the same decimals.
+    if ragged and len(re.findall(r"^\s*\+?0\d|^\s*\+\d{8}", lines, re.M)) > 0.01 * len(texts):
         return True  # postcodes and phone numbers
     groups = re.findall(rf"\d[{notation.thousands} ](\d)\d\d", lines)
     if len(groups) > 100 and groups.count("0") < 0.01 * len(groups):
         return True  # a tenth of real groups of three digits start with a zero
-    decimals = re.findall(rf"{re.escape(notation.decimal)}(\d+)", lines)
     padded = any(digits != "0" and digits.endswith("0") for digits in decimals)
-    ragged = len(set(map(len, decimals))) > 1 or len(decimals) < 0.9 * len(texts)
     if padded and ragged and not any(re.match(r"0\d", digits) for digits in decimals):
         # "1.10" after "1.9" is a version, and "4,20" beside "7" is a list.
         return notation.decimal == "," or len(np.unique(numbers)) < len(numbers)

@@ -14,12 +14,12 @@ from .cells import Cells, error_context, is_name, is_number, read_cells, take_ce
 from .curve import Curve, Line
 from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
 from .kinds.text import SHARED_SPARES
-from .kinds.vector import as_matrix, read_vectors
+from .kinds.vector import are_components, as_matrix, read_vectors
 from .notation import DIGIT, GLANCE, Notation, best_notation, find_notation
 from .numbers import SAMPLE, Target, bins_differ, choose_kind, default_bins, raw_scales, spaced
 from .rules import CLOCK, DURATION, RULES, TRUTHS
 from .settings import Settings
-from .tags import BRACKETS, SEPARATORS, find_separator, is_bracketed
+from .tags import BRACKETS, SEPARATORS, find_joiner, find_separator, is_bracketed, without_types
 from .times import DAY, HOUR, ISO, TIME_WORDS, UNITS, is_possible, read_seconds, time_formats
 from .words import count_words, looks_like_text
 
@@ -166,7 +166,7 @@ class Planner:
         if vector := self._vector(SEPARATORS):
             return vector
         if not re.search(r"[|;,\t ]|[^\0-\x7f]", "".join(texts)) and not self.share_text:
-            return replace(self._ids("short labels or codes"), undecided=self._has_few)
+            return self._codes("short labels or codes")
         counts = self._counts
         recur = np.count_nonzero(counts == 1) < 0.2 * counts.sum()
         is_text = self._is_free_text(len(counts), counts.sum())
@@ -176,9 +176,14 @@ class Planner:
             return self._list(f"items separated by {separator!r}", separator)
         if is_text:
             return self._text("words, in many different cells")
-        return replace(
-            self._ids("labels that recur" if recur else "codes"), undecided=self._has_few
-        )
+        return self._codes("labels that recur" if recur else "codes")
+
+    def _codes(self, reason: str) -> Field:
+        """Read ids, unless their parts recur where they themselves do not."""
+        joiner = None if self._has_few else find_joiner(self.texts)
+        if joiner and np.count_nonzero(self._counts == 1) >= 0.2 * self._counts.sum():
+            return self._list(f"items separated by {joiner!r}", joiner)
+        return replace(self._ids(reason), undecided=self._has_few)
 
     def _is_free_text(self, n_distinct: int, n_cells: int) -> bool:
         if not looks_like_text(self.texts) or max(map(len, self.texts)) <= 2:
@@ -274,7 +279,8 @@ class Planner:
 
     def _vector(self, separators: Any, sure: bool = False) -> Vector | None:
         for separator in separators:
-            if separator and not (self.sample.family == "text" and separator in self.texts[0]):
+            is_text = self.sample.family == "text"
+            if separator and not (is_text and separator in max(self.texts[:GLANCE], key=len)):
                 continue
             try:
                 cells = read_vectors(self.sample, separator)
@@ -284,9 +290,7 @@ class Planner:
                 if sure and self.sample.offsets is not None:
                     raise
                 continue
-            fractions = (np.abs(matrix - np.rint(matrix)) > 0).any()
-            quantised = width >= 16 and (matrix < -1).any() and np.abs(matrix).max() <= 128
-            if width and (sure or (width > 1 and (fractions or quantised))):
+            if width and (sure or are_components(matrix)):
                 common = self._common("vector", f"lists of {width} numbers")
                 return Vector.fit(matrix, self.share_text, **common, separator=separator)
         return None
@@ -347,5 +351,5 @@ def _mostly(test: Callable[[str], Any], texts: list[str]) -> bool:
 
 def _is_printed_list(text: str) -> bool:
     """Tell a list or a tuple from a number in brackets, or a remark such as "(not set)"."""
-    text = text.strip()
+    text = without_types(text.strip())
     return is_bracketed(text, _OPENERS) and (text[0] != "(" or "," in text or text == "()")

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -14,6 +13,9 @@ from .keys import as_lists, objects
 from .notation import DIGIT, join_texts
 
 SEPARATORS = "|;,\t "
+_JOINERS = "^\n\x01\x02、，；&+/>:#_-"  # these are as often a part of an id
+_NUMPY_SCALAR = re.compile(r"""\bnp\.\w+\(('[^'\0]*'|"[^"\0]*"|[^()\0]*)\)""")
+_ARRAY = re.compile(r"(?:array|tensor)\((\[[^\0]*\])[^\]\0]*\)")
 BRACKETS = {"[": "]", "(": ")", "{": "}"}
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
 _QUOTED = r"""'([^']*)'|"([^"]*)"|"""
@@ -25,9 +27,19 @@ def is_bracketed(text: str, openers: str) -> bool:
     return len(text) > 1 and text[0] in openers and text[-1] == BRACKETS[text[0]]
 
 
+def without_types(text: str) -> str:
+    """Drop the types from the likes of "[np.int64(7)]" and "array([0.5], dtype=float32)"."""
+    if "np." in text:
+        text = _NUMPY_SCALAR.sub(r"\1", text)
+    return _ARRAY.sub(r"\1", text) if "([" in text else text
+
+
 def split_at(texts: list[str], separator: str) -> Cells:
     """Return the items of each text, without the spaces around them and without empty ones."""
-    data = f"\0{join_texts(texts)}\0".encode()
+    joined = join_texts(texts)
+    if not separator.isascii():  # the search below is for one byte
+        joined, separator = joined.replace(separator, "\x1f"), "\x1f"
+    data = f"\0{joined}\0".encode()
     text = np.frombuffer(data, np.uint8)
     marks = np.flatnonzero((text == 0) | (text == ord(separator)))
     starts, ends = marks[:-1] + 1, marks[1:].copy()
@@ -64,17 +76,31 @@ def _bracketed_items(text: str, openers: str) -> list:
     return list(map("".join, _ITEM.findall(inside)))
 
 
-def read_lists(cells: Cells, separator: str, openers: str) -> Cells:
+def split_lists(texts: list[str], separator: str, openers: str) -> Cells:
     """Split text at the separator or, without one, as Python prints a list, tuple, set or dict."""
-    texts, picks = cells.distinct_texts()
     if separator:
-        return replace(split_at(texts, separator), picks=picks)
+        return split_at(texts, separator)
     joined = join_texts(texts)
+    if openers and (plain := without_types(joined)) != joined:
+        joined, texts = plain, plain.split("\0")
     if openers and re.fullmatch(r"(?:(?:\[[^][\0'\"(]*+\])?(?:\0|\Z))*+", joined):  # nothing quoted
         bare = joined.translate(str.maketrans("[],\n\t\r", " " * 6))
-        return replace(split_at(bare.split("\0"), " "), picks=picks)
-    lists = objects([_bracketed_items(text, openers) for text in texts])
-    return replace(read_cells(lists), picks=picks)
+        return split_at(bare.split("\0"), " ")
+    return read_cells(objects([_bracketed_items(text, openers) for text in texts]))
+
+
+def find_joiner(texts: list[str]) -> str | None:
+    """Return a mark that cuts some distinct codes into a varying number of items that recur."""
+    joined = "".join(texts)
+    for mark in filter(joined.__contains__, _JOINERS):
+        lengths = Counter(text.count(mark) for text in texts)
+        if max(lengths.values()) > 0.85 * len(texts):
+            continue
+        counts = Counter(chain.from_iterable(filter(None, text.split(mark)) for text in texts))
+        # In "shop_eu_1043", the part that tells the cells apart does not recur.
+        if sum(count == 1 for count in counts.values()) < 0.5 * len(texts):
+            return mark
+    return None
 
 
 def find_separator(texts: list[str], repeated: bool) -> str | None:

@@ -32,11 +32,22 @@ _LIKE_A_DATE = re.compile(
 TIME_WORDS = re.compile(r"(?i)time|date|(^|[_ ])(ts|at|epoch)($|[_ ])")
 _UNGUESSED = {  # by pandas
     r"\d\d/[A-Za-z]{3}/\d{4}(:\d\d){3}": "%d/%b/%Y:%H:%M:%S",
+    r"\d\d[A-Za-z]{3}\d{4}(:\d\d){3}": "%d%b%Y:%H:%M:%S",
+    r"\d\d-[A-Za-z]{3}-\d\d \d\d(\.\d\d){2} [AP]M": "%d-%b-%y %I.%M.%S %p",
+    r"\d\d-[A-Za-z]{3}-\d\d \d\d(\.\d\d){2}\.\d+ [AP]M": "%d-%b-%y %I.%M.%S.%f %p",
+    r"\d{4}(:\d\d){2} \d\d(:\d\d){2}": "%Y:%m:%d %H:%M:%S",
+    r"\d{4}(-\d\d){2} \d\d(:\d\d){2},\d+": "%Y-%m-%d %H:%M:%S,%f",
+    r"\d{4}(-\d\d){2}_\d\d(-\d\d){2}": "%Y-%m-%d_%H-%M-%S",
     r"[A-Za-z]{3} \d{4}": "%b %Y",
     r"[A-Za-z]+ \d{4}": "%B %Y",
 }
 _SHORT_YEAR = re.compile(r"^(\d\d?([-/. ])\w+\2)(\d\d)\b")
-_ZONE = re.compile(r"(:\d\d(?:\.\d+)?) *(?:Z|[A-Z]{3,4}|[+-]\d\d(?::?\d\d)?)(?=\0|$)")
+_KNOWN = re.compile("|".join(form for form in _UNGUESSED if ":" in form or "_" in form))
+# A zone may be said several times, as in "GMT+0100 (CET)", and may come before the year.
+_ZONE = re.compile(
+    r"(:\d\d(?:\.\d+)?)(?: *(?:Z|[A-Z]{3,4}|[+-]\d\d(?::?\d\d)?|[\[(][A-Z][\w/ ]+[\])])){1,3}"
+    r"(?=(?: \d{4})?(?:\0|$))"
+)
 
 
 def _local(texts: list[str]) -> list[str]:
@@ -138,7 +149,10 @@ def _text_formats(
     dates = list(filter(DIGIT.search, texts))
     if not dates or (len(texts) - len(dates) > min(MOST_MARKERS, len(dates)) and not sure):
         return None
-    alike = [bool(_LIKE_A_DATE.fullmatch(text)) for text in _local(dates[:GLANCE])]
+    alike = [
+        bool(_LIKE_A_DATE.fullmatch(text) or _KNOWN.fullmatch(text))
+        for text in _local(dates[:GLANCE])
+    ]
     if not sure and np.mean(alike) < 0.9:
         return None
     dates = _local(dates)
@@ -197,7 +211,7 @@ def time_formats(
     if sample.family == "text":
         glance = "\n".join(sample.texts(sample.present[:GLANCE]))
         if not sure and not re.search(
-            r"(?m)\d[-/., 年]|\dth|\d{8}T|[- ](\d\d)+$|^\d{8}\d*$", glance
+            r"(?m)\d[-/., 年]|\dth|:\d\d:|\d{8}T|[- ](\d\d)+$|^\d{8}\d*$", glance
         ):
             return None
         texts = list(filter(None, sample.distinct_texts()[0]))

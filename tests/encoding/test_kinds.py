@@ -330,3 +330,58 @@ def test_a_column_that_is_empty_at_first_becomes_what_follows():
         encoder = FieldEncoder().partial_fit(frame([None] * 5)).partial_fit(frame(cells))
         assert encoder.kinds_ == {"c": kind}
         assert encoder.transform(frame(cells))[:, 0].nnz < N / 100
+
+
+@pytest.mark.parametrize("mark", ["^", "/", "_", "::", "\n", "\x01", "、"])
+def test_tags_with_marks_that_ids_have_too(mark):
+    assert_twins([mark.join(map(str, tags)) for tags in TAGS], TAGS)
+
+
+def test_ids_with_a_varying_number_of_parts_stay_ids():
+    cells = [f"shop_{'eu_' * (at % 2)}{at}" for at in range(N // 2)] + ["shop_1"] * (N // 2)
+    assert FieldEncoder().fit(frame(cells)).kinds_ == {"c": "ids"}
+
+
+def test_lists_printed_with_numpy_types():
+    assert_twins([str(list(np.array(tags))) for tags in TAGS], TAGS)
+    assert_twins([str(list(vector)) for vector in VECTORS], list(VECTORS))
+    assert_twins(list(map(repr, VECTORS)), list(VECTORS))
+
+
+@pytest.mark.parametrize("matrix", [VECTORS > 0, (VECTORS > 0) * 1, (VECTORS * 20).astype(int)])
+def test_flags_and_signed_bytes_are_vectors(matrix):
+    y = matrix @ np.arange(-2.0, 3)
+    assert LRRegressor().fit(frame(list(matrix)), y).score(frame(list(matrix)), y) > 0.99
+
+
+def test_a_word_in_place_of_a_vector_is_missing():
+    clean = [vector.tolist() if at % 50 else None for at, vector in enumerate(VECTORS)]
+    assert_twins([str(vector or "unknown") for vector in clean], clean)
+
+
+def test_wild_vectors_do_not_set_the_scale():
+    wild, y = np.where(np.arange(N)[:, None] % 150, VECTORS, 1e6), VECTORS[:, 0]
+    assert LRRegressor().fit(frame(list(wild)), y).score(frame(list(VECTORS)), y) > 0.8
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%a %b %d %H:%M:%S +0000 %Y",
+        "%a %b %d %Y %H:%M:%S GMT+0100 (Central European Time)",
+        "%Y-%m-%dT%H:%M:%S+01:00[Europe/Paris]",
+        "%Y-%m-%d %H:%M:%S +0000 UTC",
+        "%Y-%m-%d %H:%M:%S,000",
+        "%Y-%m-%d_%H-%M-%S",
+        "%Y:%m:%d %H:%M:%S",
+        "%d%b%Y:%H:%M:%S",
+        "%d-%b-%y %I.%M.%S %p",
+        "%d-%b-%y %I.%M.%S.%f %p",
+    ],
+)
+def test_times_as_other_programs_print_them(form):
+    assert_twins(TIMES.strftime(form), TIMES)
+
+
+def test_amounts_padded_with_zeros():
+    assert_twins([f"{price:012.2f}" for price in PRICES], PRICES)

@@ -22,7 +22,7 @@ from ..graphs import (
 )
 from ..rules import RULES, TRUTHS
 from ..table import Table
-from ..tags import BRACKETS, read_lists
+from ..tags import BRACKETS, split_lists
 from ..vocabulary import Vocabulary, tags_of
 from .field import Field, encode_lists
 
@@ -128,7 +128,8 @@ class List(Ids):
 
     def parse(self, cells: Cells) -> Cells:
         if cells.offsets is None and cells.family == "text":
-            cells = read_lists(cells, self.separator, self.openers)
+            texts, picks = cells.distinct_texts()
+            cells = replace(split_lists(texts, self.separator, self.openers), picks=picks)
         elif cells.offsets is None:
             cells = replace(cells, offsets=np.arange(len(cells.keys) + 1))
         return super().parse(cells)
@@ -168,7 +169,7 @@ class List(Ids):
     @classmethod
     def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
         separator, openers = str(document["separator"]), str(document["brackets"])
-        require(len(separator.encode()) <= 1 and set(openers) <= BRACKETS.keys(), "separator")
+        require(len(separator) <= 1 and set(openers) <= BRACKETS.keys(), "separator")
         return super().from_document(document, separator=separator, openers=openers)
 
 

@@ -12,10 +12,10 @@ from ..._validation import require, require_array
 from ..cells import Cells, is_name
 from ..curve import NO_FEATURE
 from ..graphs import Feed
-from ..notation import Notation
+from ..notation import DIGIT, Notation
 from ..space import LINE
 from ..table import Table
-from ..tags import BRACKETS, read_lists
+from ..tags import BRACKETS, split_lists
 from ..vocabulary import Reservations, Vocabulary
 from .field import Field
 
@@ -25,7 +25,10 @@ def read_vectors(cells: Cells, separator: str) -> Cells:
     if cells.offsets is None and not len(cells.present):
         return Cells("number", np.zeros(0), cells.texts, np.zeros(len(cells.keys) + 1, np.int64))
     if cells.offsets is None and cells.family == "text":
-        cells = read_lists(cells, separator, "".join(BRACKETS))
+        written, picks = cells.distinct_texts()
+        # A word such as "unknown" in place of a vector is a missing one.
+        written = [text if "[" in text or DIGIT.search(text) else "" for text in written]
+        cells = replace(split_lists(written, separator, "".join(BRACKETS)), picks=picks)
     cells = Notation().read(cells)
     if cells.offsets is None or cells.weights is not None:
         raise TypeError("it should hold a list of numbers in each cell")
@@ -50,6 +53,25 @@ def as_matrix(cells: Cells, width: int) -> tuple[np.ndarray, np.ndarray]:
     return matrix[(np.cumsum(present) - 1)[cells.picks[present[cells.picks]]]], present[cells.picks]
 
 
+def are_components(matrix: np.ndarray) -> bool:
+    """Tell vectors from lists of ids that happen to be of one length."""
+    width = matrix.shape[1]
+    if (np.abs(matrix - np.rint(matrix)) > 0).any():
+        return width > 1
+    values = np.unique(matrix[~np.isnan(matrix)])
+    n_negative = np.count_nonzero(values < -1)  # one such value may only fill up short lists
+    quantised = n_negative >= (1 if width >= 16 else 3) and np.abs(values).max() <= 128
+    return width > 2 and bool(quantised or values.tolist() == [0, 1])
+
+
+def _without_wild(matrix: np.ndarray) -> np.ma.MaskedArray:
+    """Mask gaps, and the rare values so far out that they would set a component's scale."""
+    masked = np.ma.masked_invalid(matrix)
+    low, high = np.quantile(masked.filled(0), [0.02, 0.98], axis=0)
+    reach = np.where(high > low, 10 * (high - low), np.inf)
+    return np.ma.masked_where((matrix < low - reach) | (matrix > high + reach), masked)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Vector(Field):
     """A feature for each component, with the value `clip((x - centre) * scale, -limit, limit)`.
@@ -68,7 +90,7 @@ class Vector(Field):
     @classmethod
     def fit(cls, matrix: np.ndarray, keep_angles: bool, **common: Any) -> Self:
         """Standardise each component, or with `keep_angles` scale them all alike."""
-        matrix, width = np.ma.masked_invalid(matrix), matrix.shape[1]
+        matrix, width = _without_wild(matrix), matrix.shape[1]
         if keep_angles or len(matrix) < 20:
             centres, squares = np.zeros(width), np.full(width, np.mean(matrix.filled(0) ** 2))
         else:
