@@ -7,14 +7,14 @@ import pandas as pd
 
 
 def read_table(path, *needed, header=True, as_text=()):
-    """Read Parquet, or UTF-8 text with commas, semicolons or tabs. It must have these columns."""
+    """Read Parquet, or UTF-8 text with commas, semicolons, tabs or bars, with these columns."""
     suffixes = [suffix.lower() for suffix in Path(path).suffixes]
     try:
         if ".parquet" in suffixes:
             frame = pd.read_parquet(path)
         else:
             first_line = pd.read_csv(path, sep="\x1f", nrows=0, quoting=csv.QUOTE_NONE).columns[0]
-            separator = max(",;\t", key=first_line.count)
+            separator = max(",;\t|", key=first_line.count)
             options = {
                 "header": 0 if header else None,
                 # Beside semicolons, 1.234 may be a thousand. It stays text, for skctr to judge.

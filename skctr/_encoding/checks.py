@@ -1,5 +1,6 @@
 """Warn about a column that carries nothing, or that has changed its spelling since training."""
 
+import re
 import warnings
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from .._kernels.keys import NOT_FOUND
 from .cells import Cells, is_name, is_number
 from .counts import Counts
-from .kinds import Field, Ids
+from .kinds import Field, Ids, List
 from .notation import DIGIT
 from .table import listed
 from .vocabulary import RESERVED, Vocabulary
@@ -59,6 +60,11 @@ def _other_type(keys: np.ndarray, known: _Known) -> bool:
     return len(known.are_names) == 1 and known.are_names == set(is_number(keys))
 
 
+def _joins_known_items(text: str, known: _Known) -> bool:
+    items = re.findall(r"""[^][|;,'"\s]+""", text)
+    return len(items) > 1 and all(_loose_form(item) in known.by_loose_form for item in items)
+
+
 def warn_if_respelled(
     field: Field,
     texts: list[str],
@@ -76,8 +82,11 @@ def warn_if_respelled(
         for text in texts
         if (twin := known.by_loose_form.get(_loose_form(text), text)) != text
     ]
+    joined = [text for text in texts if isinstance(field, List) and _joins_known_items(text, known)]
     if twins and len(twins) >= 0.05 * n_cells:
         change = f"holds {twins[0][0]!r} where training had {twins[0][1]!r}"
+    elif joined and len(joined) >= 0.2 * n_cells:
+        change = f"holds {joined[0]!r}, which is not a list as they were written in training"
     elif not isinstance(field, Ids):
         if sum(bool(DIGIT.search(text)) for text in texts) < 0.05 * n_cells:
             return

@@ -31,10 +31,22 @@ class Line(NamedTuple):
         return (np.clip(numbers, self.low, self.high) - self.centre) * self.slope
 
 
+def _split_codes(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Set apart the likes of 9999 for "not known": a value or two, far beyond all the others."""
+    low, high = np.quantile(numbers[spaced(len(numbers), constants.SETTLED_ROWS)], [0.1, 0.9])
+    distances = np.abs(numbers - (low + high) / 2)
+    far = distances > 30 * (high - low)
+    codes = np.unique(numbers[far]) if high > low else numbers[:0]
+    if 0 < len(codes) <= 2 and distances[far].min() > 5 * distances[~far].max():
+        return numbers[~far], codes
+    return numbers, numbers[:0]
+
+
 def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
     """Standardise a quantity, and choose how far past its usual range its line goes on."""
     if not len(numbers):
         return Line()
+    numbers, codes = _split_codes(numbers)
     sample = numbers[spaced(len(numbers), SAMPLE)]
     low, high = np.quantile(sample, [0.005, 0.995] if bounded else [0.001, 0.999])
     if not bounded:  # the range of all but the wild values, such as 999999 for "not known"
@@ -45,7 +57,8 @@ def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
         return Line()
     margin = goes_on * (high - low) * (0.25 if bounded else 3)
     centre, reach = held.mean(), 5 * std if bounded else np.inf
-    limits = max(low - margin, centre - reach), min(high + margin, centre + reach)
+    below, above = margin * (codes > low).all(), margin * (codes < high).all()  # not toward a code
+    limits = max(low - below, centre - reach), min(high + above, centre + reach)
     slope = min(
         constants.LINE_STD / std,
         constants.LINE_RANGE / (min(high - centre, reach) + min(centre - low, reach)),
@@ -84,7 +97,9 @@ class Curve:
     @classmethod
     def fit(cls, numbers: np.ndarray, target: Target | None, n_bins: int, with_ids: bool) -> Self:
         """Place a quantity's line and knots. They have no features yet."""
-        knots, bounded = place_knots(numbers, n_bins), target is None or target.bounded
+        usual, codes = _split_codes(numbers)
+        knots = np.union1d(place_knots(usual, n_bins), codes)
+        bounded = target is None or target.bounded
         knots_alone = cls(knots=knots, features=np.full(len(knots), NOT_FOUND))
         # Where each value has a feature of its own, a line would only serve to go on past them.
         if bounded and (

@@ -385,3 +385,15 @@ def test_times_as_other_programs_print_them(form):
 
 def test_amounts_padded_with_zeros():
     assert_twins([f"{price:012.2f}" for price in PRICES], PRICES)
+
+
+def test_a_code_for_unknown_does_not_flatten_the_line():
+    clean = VECTORS[:, 0].astype(float)
+    coded = np.where(np.arange(N) % 50, clean, 9999)
+    assert LRRegressor().fit(frame(coded), clean).score(frame(clean), clean) > 0.98
+
+
+def test_a_list_with_another_separator_warns():
+    encoder = FieldEncoder().fit(frame(TAGS))
+    with pytest.warns(UserWarning, match="not a list as they were written"):
+        encoder.transform(frame(["|".join(map(str, tags)) for tags in TAGS]))
