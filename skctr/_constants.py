@@ -13,7 +13,7 @@ LINE_SHARE = 0.7  # of a bent effect, that a line must explain to be worth an en
 SLIGHT_BEND = 0.25  # the value of knots where the target shows no bend: a prior 16 times tighter
 NUMBERS_PER_NEW_KNOT = 200  # that a stream must bring from beyond the outer knots
 VECTOR_SQUARED_NORM = 2.0  # the mean of a vector column's, where an id has 1
-WILD_COMPONENT = 8.0  # standard deviations, at which a vector's components are clipped
+WILD_COMPONENT = 5.0  # standard deviations, at which a vector's components are clipped
 
 # Reading a log.
 MAX_HELD_ROWS = 100_000  # more would not change a decision
