@@ -19,7 +19,15 @@ from .notation import DIGIT, GLANCE, Notation, best_notation, find_notation
 from .numbers import SAMPLE, Target, bins_differ, choose_kind, default_bins, raw_scales, spaced
 from .rules import CLOCK, DURATION, RULES, TRUTHS
 from .settings import Settings
-from .tags import BRACKETS, SEPARATORS, find_joiner, find_separator, is_bracketed, without_types
+from .tags import (
+    BRACKETS,
+    SEPARATORS,
+    find_joiner,
+    find_separator,
+    has_weights,
+    is_bracketed,
+    without_types,
+)
 from .times import DAY, HOUR, ISO, TIME_WORDS, UNITS, is_possible, read_seconds, time_formats
 from .words import count_words, looks_like_text
 
@@ -267,6 +275,8 @@ class Planner:
 
     def _list(self, reason: str, separator: str) -> List:
         field = List(**self._common("list", reason), rules=("subseconds",), separator=separator)
+        if separator and self.sample.offsets is None and has_weights(self.texts, separator):
+            field = replace(field, weighted=True)
         weights = field.parse(self.sample).weights
         scale = 1.0 if weights is None else float(raw_scales(np.nanmean(weights**2)))
         return replace(

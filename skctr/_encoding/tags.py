@@ -16,6 +16,7 @@ SEPARATORS = "|;,\t "
 _JOINERS = "^\n\x01\x02、，；&+/>:#_-"  # these are as often a part of an id
 _NUMPY_SCALAR = re.compile(r"""\bnp\.\w+\(('[^'\0]*'|"[^"\0]*"|[^()\0]*)\)""")
 _ARRAY = re.compile(r"(?:array|tensor)\((\[[^\0]*\])[^\]\0]*\)")
+_WEIGHTED = re.compile(r"([^:]*[^:\s])\s*:\s*(-?\d*\.?\d+(?:[eE]-\d+)?)")
 BRACKETS = {"[": "]", "(": ")", "{": "}"}
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
 _QUOTED = r"""'([^']*)'|"([^"]*)"|"""
@@ -87,6 +88,26 @@ def split_lists(texts: list[str], separator: str, openers: str) -> Cells:
         bare = joined.translate(str.maketrans("[],\n\t\r", " " * 6))
         return split_at(bare.split("\0"), " ")
     return read_cells(objects([_bracketed_items(text, openers) for text in texts]))
+
+
+def _pairs(text: str, separator: str) -> list[tuple[str, float]]:
+    items = filter(None, map(str.strip, text.split(separator)))
+    return [
+        (match[1], float(match[2])) if (match := _WEIGHTED.fullmatch(item)) else (item, 1.0)
+        for item in items
+    ]
+
+
+def split_weighted(texts: list[str], separator: str) -> Cells:
+    """Read the likes of "cats:0.7|dogs:0.3"."""
+    return read_cells(objects([_pairs(text, separator) for text in texts]))
+
+
+def has_weights(texts: list[str], separator: str) -> bool:
+    """Tell weights from the likes of "size:42", which is one tag, by their fractions."""
+    items = [item.strip() for text in texts for item in text.split(separator) if item.strip()]
+    weights = [match[2] for match in map(_WEIGHTED.fullmatch, items) if match]
+    return len(weights) > 0.95 * len(items) and any(float(weight) % 1 for weight in weights)
 
 
 def find_joiner(texts: list[str]) -> str | None:

@@ -397,3 +397,8 @@ def test_a_list_with_another_separator_warns():
     encoder = FieldEncoder().fit(frame(TAGS))
     with pytest.warns(UserWarning, match="not a list as they were written"):
         encoder.transform(frame(["|".join(map(str, tags)) for tags in TAGS]))
+
+
+def test_tags_with_weights_after_a_colon():
+    clean = [{f"t{tag}": (at % 97 + tag) / 128 for tag in tags} for at, tags in enumerate(TAGS)]
+    assert_twins([";".join(f"{tag}:{own[tag]}" for tag in own) for own in clean], clean)

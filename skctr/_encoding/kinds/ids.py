@@ -22,7 +22,7 @@ from ..graphs import (
 )
 from ..rules import RULES, TRUTHS
 from ..table import Table
-from ..tags import BRACKETS, split_lists
+from ..tags import BRACKETS, split_lists, split_weighted
 from ..vocabulary import Vocabulary, tags_of
 from .field import Field, encode_lists
 
@@ -129,7 +129,10 @@ class List(Ids):
     def parse(self, cells: Cells) -> Cells:
         if cells.offsets is None and cells.family == "text":
             texts, picks = cells.distinct_texts()
-            cells = replace(split_lists(texts, self.separator, self.openers), picks=picks)
+            if self.weighted and self.separator:
+                cells = replace(split_weighted(texts, self.separator), picks=picks)
+            else:
+                cells = replace(split_lists(texts, self.separator, self.openers), picks=picks)
         elif cells.offsets is None:
             cells = replace(cells, offsets=np.arange(len(cells.keys) + 1))
         return super().parse(cells)
