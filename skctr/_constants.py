@@ -14,6 +14,9 @@ SLIGHT_BEND = 0.25  # the value of knots where the target shows no bend: a prior
 NUMBERS_PER_NEW_KNOT = 200  # that a stream must bring from beyond the outer knots
 VECTOR_SQUARED_NORM = 2.0  # the mean of a vector column's, where an id has 1
 WILD_COMPONENT = 5.0  # standard deviations, at which a vector's components are clipped
+# Multiply the priors of the columns' own effects, in turn until a cross is found. Fitted in full,
+# rare ids can take up all that their pairs explain.
+COLUMN_STIFFNESSES = 1, 4
 
 # Reading a log.
 MAX_HELD_ROWS = 100_000  # more would not change a decision

@@ -225,13 +225,13 @@ class CrossSearch:
         self._differentiate()
         self._n_fitted += 1
 
-    def fit_columns(self) -> None:
-        """Add each column's own effects to the scores, by backfitting."""
+    def fit_columns(self, stiffness: float) -> None:
+        """Add each column's own effects to the scores, under priors this many times as tight."""
         alone = [own.cross for own in self._weigh((), range(len(self.columns))) if not own.counted]
         effects = [np.zeros(codes.max() + 1) for codes in self.columns]
         for _ in range(5):
             for codes, cross, own in zip(self.columns, alone, effects, strict=True):
-                self.labels.newton_step(codes, cross.precision, own, self._scores)
+                self.labels.newton_step(codes, stiffness * cross.precision, own, self._scores)
         self._differentiate()
 
     def run(self, most: int) -> list[Cross]:

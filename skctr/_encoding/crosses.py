@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _constants as constants
 from .._kernels.keys import NOT_FOUND
 from .._kernels.pairs import pick_strongest
 from .._kernels.rows import Rows, keep_entries, keep_fields, owners_of, take
@@ -47,9 +48,12 @@ def useful_crosses(
     )
     chosen = visible[spaced(len(visible), n_rows)]
     codes = strongest_features(space.without_lines(take(rows, chosen)), n_fields)
-    search = CrossSearch(codes, range(n_fields), *Labels.of(signal[chosen]), ThreadPool(1))
-    search.fit_columns()
-    return [list(cross.members) for cross in search.run(most) if len(cross.members) > 1]
+    for stiffness in constants.COLUMN_STIFFNESSES:
+        search = CrossSearch(codes, range(n_fields), *Labels.of(signal[chosen]), ThreadPool(1))
+        search.fit_columns(stiffness)
+        if found := [list(cross.members) for cross in search.run(most) if len(cross.members) > 1]:
+            break
+    return found
 
 
 def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells:
