@@ -37,7 +37,7 @@ _PARAMETERS = {
     "batch_norm": ("bool", "Normalise each hidden layer, over 64 rows of a mini-batch at a time."),
     "batch_size": (
         'int or "auto"',
-        'Most rows in a mini-batch. "auto" is 256, or less on few rows.',
+        'Most rows in a mini-batch. "auto" is 256, or less on few or heavy rows.',
     ),
     "max_iter": (
         'int or "auto"',

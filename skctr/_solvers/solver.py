@@ -69,9 +69,10 @@ class Solver(ABC):
         if not (own := self.network):
             return steps
         rate = own.learning_rate or constants.DENSE_RATES[own.optimiser]
-        batch_size = own.batch_size or int(
-            np.clip(data.summary.n_rows // 16, *constants.BATCH_SIZES)
-        )
+        # A batch's gradients go stale with its weight, so heavy rows come in smaller batches.
+        least, most = constants.BATCH_SIZES
+        cap = max(most / max(data.summary.total_weight / data.summary.n_rows, 1), least)
+        batch_size = own.batch_size or int(np.clip(data.summary.n_rows // 16, least, cap))
         decay = constants.WEIGHT_DECAY if self.alpha is None else 0.0
         embedding_rate = constants.EMBEDDING_RATE * factor_rate
         dense = DenseSteps(batch_size, rate, embedding_rate, own.optimiser, own.dropout, decay)
