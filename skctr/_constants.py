@@ -149,6 +149,7 @@ PRETRAINING_KEPT = 0.2  # of AdaGrad's sums, or the embeddings would hardly adap
 NETWORK_TEMPERATURE = 0.42  # times the FM's, at first. It rises toward the FM's
 NOISE_RISE = 0.92, 6  # by (a / the calibration's scale)^b: a low scale is a sign of memorising
 NETWORK_PRICE = 0.35  # times the usual: a network gains slowly, and is chosen for that last gain
+NETWORK_LEAD = 1.0  # standard errors by which it must beat its FM, as its best check is partly luck
 NETWORK_WARM_UP = 6  # checks in which the dense terms catch up
 INPUT_GAIN = 4  # on the first layers' first weights: embeddings are far below the usual unit size
 OUTPUT_GAIN = 0.1  # on the last layers', beside an FM whose score is good already

@@ -56,13 +56,14 @@ class NetworkSolver(BayesianSolver):
     def _train_cold(
         self, models: list[Model], fit: Fit, max_epochs: int
     ) -> tuple[EpochLoop, Stage, PriorLearner]:
-        if pretrains := fit.data.validates and max_epochs > 1:
+        pretrained = None
+        if fit.data.validates and max_epochs > 1:
             n_epochs = min(max_epochs // 2, constants.PRETRAINING_EPOCHS)
-            loop, stage, learner = self._pretrain(list(map(_machine, models)), fit, n_epochs)
+            pretrained, stage, learner = self._pretrain(list(map(_machine, models)), fit, n_epochs)
             if fit.progress.interrupted:  # the best model so far is an FM
-                return loop, stage, learner
-            loop.restart_from_best()
-            for machine, model in zip(loop.live, models, strict=True):
+                return pretrained, stage, learner
+            pretrained.restart_from_best()
+            for machine, model in zip(pretrained.live, models, strict=True):
                 _hand_over(machine, model, starting_precision(models, fit.data), fit.rng)
             learner.models = models
             learner.apply()
@@ -70,9 +71,14 @@ class NetworkSolver(BayesianSolver):
             learner = _start(models, fit, max_epochs)
         stage = self._stage(models, fit, learner)
         loop = fit.loop(models)
-        noise = _RisingNoise(learner, loop) if pretrains else learner
+        noise = _RisingNoise(learner, loop) if pretrained else learner
         stage = replace(stage, tolerance=0, warm_up=constants.NETWORK_WARM_UP, regulariser=noise)
         fit.run(loop, self.stopping(stage, fit.data.summary))
+        has_fm = models[0].row_term.has_pairs
+        if has_fm and pretrained and not loop.beats(pretrained, constants.NETWORK_LEAD):
+            for machine, model in zip(pretrained.best, loop.best, strict=True):
+                _fall_back(machine, model)
+            loop.n_best_passes = 0
         return loop, stage, learner
 
     def _pretrain(
@@ -98,6 +104,14 @@ def _start(models: list[Model], fit: Fit, max_epochs: int) -> PriorLearner:
     return start_learning(
         models, fit, int(np.clip(max_epochs // 4, 1, constants.PRETRAINING_WARM_UP))
     )
+
+
+def _fall_back(machine: Model, model: Model) -> None:
+    """Make the model score as its FM did. Its dense terms are silenced, and can still learn."""
+    model.table, model.scale, model.shift = machine.table, machine.scale, machine.shift
+    for term in model.dense_terms:
+        last = term.layers(term.parameters)[-1]
+        last.weights[:] = last.bias[:] = 0
 
 
 def _hand_over(machine: Model, model: Model, precision: float, rng: np.random.Generator) -> None:

@@ -171,6 +171,7 @@ def split_on(client, rows, groups=None):
 @pytest.mark.parametrize("step", [1, -1])
 def test_the_newest_rows_are_held_out(client, large, step):
     rows = sites().assign(time=pd.date_range("2024", periods=4000, freq="min"))
+    rows["click"] = np.random.default_rng(1).random(4000) < 0.5  # or twins would pass for copies
     train, held = split_on(client, rows[::step])
     assert len(held) == 400
     assert held["time"].min() > train["time"].max()

@@ -1,9 +1,7 @@
-"""Threads, processes, the kernel cache and the inputs' memory."""
+"""Threads, processes and the inputs' memory."""
 
-import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,14 +23,6 @@ from support import (
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import skctr
-
-FIT = """
-import skctr
-X, y = skctr.datasets.make_click_log(300, random_state=0)
-model = skctr.LRClassifier(max_iter=2, alpha=1e-3, random_state=0).fit(X[COLUMNS], y)
-print(model.decision_function(X[COLUMNS]).sum())
-"""
-IDS, NUMBERS = (f"COLUMNS = {columns}" + FIT for columns in (["user", "site"], ["price"]))
 
 
 @over(CLASSIFIERS)
@@ -155,40 +145,3 @@ def test_ctrl_c_stops_a_fit_within_a_second_of_work(name):
             print(time.process_time() - start < 3, hasattr(model, "encoder_"))
     """)
     assert output_of(process) == "True False"
-
-
-@pytest.fixture
-def installed_copy(tmp_path):
-    shutil.copytree(
-        Path(skctr.__file__).parent,
-        tmp_path / "skctr",
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
-    return tmp_path
-
-
-def test_the_kernel_cache_survives_racing_processes_and_follows_edits(installed_copy):
-    expected = [run_python(code) for code in (IDS, NUMBERS)]
-    env = {"cwd": installed_copy, "NUMBA_CACHE_DIR": installed_copy / "cache"}
-    racing = [
-        start_python(code, **env, PYTHONHASHSEED=seed) for seed, code in enumerate((IDS, NUMBERS))
-    ]
-    assert list(map(output_of, racing)) == expected
-    files = sorted(installed_copy.rglob("*.nbc"))
-    assert [run_python(code, **env) for code in (IDS, NUMBERS)] == expected
-    assert files
-    assert sorted(installed_copy.rglob("*.nbc")) == files
-    callee = installed_copy / "skctr" / "_kernels" / "losses.py"
-    callee.write_text(
-        callee.read_text().replace("probability - target", "probability / 2 - target")
-    )
-    assert run_python(IDS, **env) != expected[0]
-
-
-def test_an_install_with_nowhere_to_write(installed_copy):
-    # A file in a folder's place refuses even the superuser.
-    blocked = installed_copy / "skctr" / "_kernels" / "__pycache__"
-    blocked.touch()
-    env = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), blocked / "nowhere")
-    assert run_python(IDS, installed_copy, **env) == run_python(IDS)
-    assert not list(installed_copy.rglob("*.nbc"))

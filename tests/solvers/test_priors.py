@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
-from scipy.stats import multivariate_normal
+from scipy.stats import Covariance, multivariate_normal
 from support import over
+from threadpoolctl import threadpool_limits
 
 from skctr import FFMRegressor, FMRegressor, LRRegressor
 from skctr._kernels.losses import SQUARED
@@ -43,9 +44,11 @@ def test_a_default_regression_matches_the_exact_gaussian_posterior():
         return signal, signal + np.exp(logs[2]) * np.eye(600)
 
     def cost(logs):
-        return -multivariate_normal.logpdf(y, cov=covariances(logs)[1], allow_singular=False)
+        root = np.linalg.cholesky(covariances(logs)[1])
+        return -multivariate_normal.logpdf(y, cov=Covariance.from_cholesky(root))
 
-    logs = minimize(cost, [0, -2, 0], method="L-BFGS-B", options={"maxiter": 6}).x
+    with threadpool_limits(1):
+        logs = minimize(cost, [0, -2, 0], method="L-BFGS-B", options={"maxiter": 6}).x
     signal, total = covariances(logs)
     X = pd.DataFrame(ids, columns=["a", "b"]).astype("category")
     model = LRRegressor(early_stopping=False, random_state=0).fit(X, y)
