@@ -18,6 +18,28 @@ NGRAM = PART_NAMES.index("ngram")
 N_PRIOR_GROUPS = len(PART_NAMES)
 
 
+class Description:
+    """The part and the number of some features, which the fields fill in."""
+
+    def __init__(self, vocabulary: Vocabulary, features: np.ndarray) -> None:
+        """`features` must rise."""
+        self.features, self.groups = features, vocabulary.groups[features]
+        self.keys = vocabulary.keys[features]
+        self.parts = np.zeros(len(features), np.uint8)
+        self.numbers = np.where(is_number(self.keys), self.keys, np.nan)
+
+    def mark(self, features: Any, part: int, numbers: Any = np.nan) -> None:
+        """Describe those of these features that are wanted."""
+        features, numbers = np.broadcast_arrays(np.atleast_1d(features), numbers)
+        places = np.searchsorted(self.features, features)
+        wanted = np.searchsorted(self.features, features, "right") > places
+        self.parts[places[wanted]], self.numbers[places[wanted]] = part, numbers[wanted]
+
+    def numbered(self, group: int) -> np.ndarray:
+        """Return the places of a group's features whose keys are numbers."""
+        return np.flatnonzero((self.groups == group) & is_number(self.keys))
+
+
 @dataclass(frozen=True, eq=False)
 class FeatureSpace:
     """A read-only view of an encoding as it is now. Arrays are worked out when first needed."""
@@ -76,13 +98,16 @@ class FeatureSpace:
         """Which features stand for a value that was seen, rather than being reserved."""
         return ~(self.vocabulary.keys >= RESERVED)
 
+    def _describe(self, features: np.ndarray) -> Description:
+        described = Description(self.vocabulary, features)
+        for field in self.layout.fields:
+            field.describe(described)
+        return described
+
     @cached_property
     def _described(self) -> tuple[np.ndarray, np.ndarray]:
-        keys = self.vocabulary.keys
-        parts, numbers = np.zeros(len(keys), np.uint8), np.where(is_number(keys), keys, np.nan)
-        for field in self.layout.fields:
-            field.describe(self.vocabulary, parts, numbers)
-        return parts, numbers
+        described = self._describe(np.arange(self.n_features))
+        return described.parts, described.numbers
 
     @property
     def parts(self) -> np.ndarray:
@@ -97,6 +122,12 @@ class FeatureSpace:
     @cached_property
     def prior_groups(self) -> np.ndarray:
         return N_PRIOR_GROUPS * self.fields.astype(np.intp) + self.parts
+
+    def prior_groups_of(self, features: np.ndarray) -> np.ndarray:
+        """Return `prior_groups[features]`, with no work on the whole table."""
+        rising, places = np.unique(features, return_inverse=True)
+        parts = self._describe(rising).parts[places]
+        return N_PRIOR_GROUPS * self.fields[features].astype(np.intp) + parts
 
     @cached_property
     def scales(self) -> np.ndarray | None:

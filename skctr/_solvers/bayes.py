@@ -168,7 +168,7 @@ class BayesianSolver(StochasticSolver):
         for model in models:
             outgrow_priors(model, data, precision)
         start_factors(models, features, constants.NEW_FACTOR_STD / precision**0.5, rng)
-        steps, groups = self._steps(models, data), data.space.prior_groups[features]
+        steps, groups = self._steps(models, data), data.space.prior_groups_of(features)
         for model, coming in zip(
             models, guess_curvatures(models, data, counts.counts), strict=True
         ):

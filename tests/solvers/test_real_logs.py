@@ -226,3 +226,23 @@ def test_every_stochastic_solver_applies_l1(solver, logs):
 def test_a_batch_solver_refuses_l1(logs):
     with pytest.raises(ValueError, match="no l1"):
         LRClassifier(solver="lbfgs", l1=1).fit(*logs[0])
+
+
+def test_a_stream_outgrows_the_priors_of_a_tiny_fit(logs):
+    (X, y), test = logs
+    started, fresh = (
+        FFMClassifier(random_state=0).fit(X[:100], y[:100]),
+        FFMClassifier(random_state=0),
+    )
+    for start in range(0, 5000, 500):
+        for model in started, fresh:
+            model.partial_fit(X[start : start + 500], y[start : start + 500])
+    assert loss(started, *test) < loss(fresh, *test) + 0.005
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_factors_do_not_fit_a_long_tail_of_revenue(seed, logs):
+    (X, y), (new, y_new) = logs
+    revenue = y * np.random.default_rng(seed).lognormal(0, 1, len(y))
+    model = FMRegressor(random_state=seed).fit(X, revenue)
+    assert model.score(new, y_new * np.exp(0.5)) > 0.05  # a constant has 0, and the truth about 0.2

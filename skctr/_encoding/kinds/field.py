@@ -14,7 +14,7 @@ from ..counts import ValueCounts
 from ..curve import NO_CURVE, NO_FEATURE, Curve
 from ..graphs import Feed
 from ..rules import RULES
-from ..space import KNOT, LINE
+from ..space import KNOT, LINE, Description
 from ..table import Table
 from ..vocabulary import Reservations, Vocabulary
 from ..words import sum_repeats
@@ -77,12 +77,13 @@ class Field:
         line = [self.curve.line_feature] if self.curve.line.slope else []
         return [self.unknown, *line, *self.curve.features.tolist()]
 
-    def describe(self, vocabulary: Vocabulary, parts: np.ndarray, numbers: np.ndarray) -> None:
-        """Fill in `FeatureSpace.parts` and `numbers` for the features that are not plain ids."""
-        curve = self.curve
-        parts[curve.features], numbers[curve.features[: len(curve.knots)]] = KNOT, curve.knots
+    def describe(self, described: Description) -> None:
+        """Fill in the parts and numbers of the features that are not plain ids."""
+        if curve := self.curve:
+            spares = np.full(len(curve.features) - len(curve.knots), np.nan)
+            described.mark(curve.features, KNOT, np.append(curve.knots, spares))
         if curve.line.slope:
-            parts[curve.line_feature] = LINE
+            described.mark(curve.line_feature, LINE)
 
     def fill_scales(self, vocabulary: Vocabulary, scales: np.ndarray) -> None:
         """Fill in what the user's values are multiplied by, for the features that carry them."""

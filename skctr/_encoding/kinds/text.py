@@ -8,10 +8,10 @@ import numpy as np
 from ..._kernels.keys import NOT_FOUND
 from ..._kernels.rows import Rows, join, owners_of
 from ..._validation import require
-from ..cells import Cells, is_number
+from ..cells import Cells
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE
-from ..space import NGRAM
+from ..space import NGRAM, Description
 from ..vocabulary import Reservations, Vocabulary
 from ..words import ngram_digests, sum_repeats
 from .field import Field
@@ -69,10 +69,10 @@ class Text(Field):
             self.first_spare + self.n_spares - 1,
         ]
 
-    def describe(self, vocabulary: Vocabulary, parts: np.ndarray, numbers: np.ndarray) -> None:
-        own = (vocabulary.groups == self.group) & is_number(vocabulary.keys)
-        own[self.first_spare : self.first_spare + self.n_spares] = True
-        parts[own], numbers[own] = NGRAM, np.nan
+    def describe(self, described: Description) -> None:
+        own = described.numbered(self.group)
+        described.parts[own], described.numbers[own] = NGRAM, np.nan
+        described.mark(self.first_spare + np.arange(self.n_spares), NGRAM)
 
     @property
     def shared_as(self) -> Any:

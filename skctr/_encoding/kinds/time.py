@@ -11,12 +11,12 @@ from ..._kernels.assembly import Plan
 from ..._kernels.keys import NOT_FOUND, distinct
 from ..._kernels.rows import Rows, join
 from ..._validation import require, require_array
-from ..cells import Cells, is_number
+from ..cells import Cells
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE, assemble_rows, make_plan
 from ..graphs import calendar_keys, curve_entries, find_keys, list_entries
 from ..numbers import SAMPLE, spaced
-from ..space import FIRST_CYCLE
+from ..space import FIRST_CYCLE, Description
 from ..times import CYCLES, DAY, HOUR, calendar_parts, is_possible, read_seconds
 from ..vocabulary import Vocabulary
 from .field import Field, encode_lists
@@ -90,11 +90,11 @@ class Time(Field):
     def knot_labels(self) -> list[str]:
         return [f"~{np.datetime64(int(knot), 's')}" for knot in self.curve.knots]
 
-    def describe(self, vocabulary: Vocabulary, parts: np.ndarray, numbers: np.ndarray) -> None:
-        super().describe(vocabulary, parts, numbers)
-        own = np.flatnonzero((vocabulary.groups == self.group) & is_number(vocabulary.keys))
-        cycles, numbers[own] = np.divmod(vocabulary.keys[own], 100)
-        parts[own] = FIRST_CYCLE + cycles.clip(0, len(CYCLES) - 1)
+    def describe(self, described: Description) -> None:
+        super().describe(described)
+        own = described.numbered(self.group)
+        cycles, described.numbers[own] = np.divmod(described.keys[own], 100)
+        described.parts[own] = FIRST_CYCLE + cycles.clip(0, len(CYCLES) - 1)
 
     def numbers(self, cells: Cells) -> np.ndarray:
         return cells.keys

@@ -13,7 +13,7 @@ from ..cells import Cells, is_name
 from ..curve import NO_FEATURE
 from ..graphs import Feed
 from ..notation import DIGIT, Notation
-from ..space import LINE
+from ..space import LINE, Description
 from ..table import Table
 from ..tags import BRACKETS, split_lists
 from ..vocabulary import Reservations, Vocabulary
@@ -132,8 +132,8 @@ class Vector(Field):
     def reserved_features(self) -> list[int]:
         return [*super().reserved_features(), self.first, self.first + len(self.scales) - 1]
 
-    def describe(self, vocabulary: Vocabulary, parts: np.ndarray, numbers: np.ndarray) -> None:
-        parts[self.first : self.first + len(self.scales)] = LINE
+    def describe(self, described: Description) -> None:
+        described.mark(self.first + np.arange(len(self.scales)), LINE)
 
     def numbers(self, cells: Cells) -> np.ndarray:
         matrix, present = as_matrix(cells, len(self.scales))
