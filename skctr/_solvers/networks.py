@@ -78,7 +78,7 @@ class NetworkSolver(BayesianSolver):
         if has_fm and pretrained and not loop.beats(pretrained, constants.NETWORK_LEAD):
             for machine, model in zip(pretrained.best, loop.best, strict=True):
                 _fall_back(machine, model)
-            loop.n_best_passes = 0
+            loop.n_best_passes = pretrained.n_best_passes
         return loop, stage, learner
 
     def _pretrain(
@@ -87,6 +87,7 @@ class NetworkSolver(BayesianSolver):
         learner, loop = _start(machines, fit, max_epochs), fit.loop(machines)
         stage = self._stage(machines, fit, learner)
         stage = replace(stage, steps=replace(stage.steps, l1=0.0), warm_up=learner.warm_up + 2)
+        stage = replace(stage, tolerance=constants.PRETRAINING_TOLERANCE)
         fit.run(loop, replace(stage, patience=2, tol=constants.PRETRAINING_TOL), max_epochs)
         return loop, stage, learner
 
@@ -120,7 +121,9 @@ def _hand_over(machine: Model, model: Model, precision: float, rng: np.random.Ge
     assert priors
     model.priors, priors.temperature = priors, constants.NETWORK_TEMPERATURE * priors.temperature
     table.discount_accumulators(constants.PRETRAINING_KEPT)
-    pruned = table.by_vector(priors.factors).min() > 2 * precision
+    squares = np.einsum("ij,ij->i", table.factors, table.factors) / table.n_factors
+    faded = np.average(squares, weights=table.counts) * precision < constants.PRUNED_SIZE
+    pruned = faded and table.by_vector(priors.factors).min() > 2 * precision
     if pruned:  # the FM found no pairs, and its factors would leave the network blind
         priors.factors[:], table.factors[:] = precision, 0
         draw_factors(

@@ -57,13 +57,13 @@ def serving():
         100, thread_count=1, cat_features=list(X.columns[13:]), verbose=0, allow_writing_files=False
     ).fit(X, y)
     models = [kind(max_iter=2, random_state=0).fit(X, y) for kind in (FMClassifier, FFMClassifier)]
-    for rows in X[:1], X[:500]:
-        seconds, theirs = race(
-            lambda r=rows: models[0].predict_proba(r),
-            lambda r=rows: peer.predict_proba(r, thread_count=1),
-            repeats=200,
-        )
-        yield versus(f"FM predict_proba, {len(rows)} raw rows", seconds, "CatBoost", theirs)
+    rows = X[:500]
+    seconds, theirs = race(
+        lambda: models[0].predict_proba(rows),
+        lambda: peer.predict_proba(rows, thread_count=1),
+        repeats=200,
+    )
+    yield versus("FM predict_proba, 500 raw rows", seconds, "CatBoost", theirs)
     own = list(X.columns[-8:])
     context, candidates = X.drop(columns=own).iloc[0].to_dict(), X[own][:500]
     for model in models:
@@ -80,9 +80,10 @@ def serving():
 def search():
     X, _ = make_click_log(20_000, random_state=0)
     model = DSSMRanker(n_factors=256, max_iter=1, random_state=0).fit(X[["user", "ad"]])
-    catalogue = np.random.default_rng(0).standard_normal((100_000, model.n_factors), np.float32)
     queries = X["user"].unique()[:2000].tolist()
-    left, out = model.embed_queries(queries), np.empty((len(queries), len(catalogue)), np.float32)
+    left = model.embed_queries(queries)
+    catalogue = np.random.default_rng(0).standard_normal((100_000, left.shape[1]), np.float32)
+    out = np.empty((len(queries), len(catalogue)), np.float32)
     for k in 10, 100:
         seconds, theirs = race(
             lambda k=k: model.top_k(queries, catalogue, k),
@@ -104,8 +105,8 @@ print(imported - start, time.perf_counter() - made)
 
 
 def start_up():
-    names = [f"{family}Classifier()" for family in ("LR", "FM", "FFM", "WideDeep", "DeepFM")]
-    for model in *names, "FMRanker('user')", "DSSMRanker('user')":
+    names = [f"{family}Classifier()" for family in ("LR", "FFM", "DCN", "CTRBoost")]
+    for model in *names, "DSSMRanker('user')":
         with tempfile.TemporaryDirectory() as cache:
             command, env = (
                 [sys.executable, "-c", _FIRST_FIT.format(model)],

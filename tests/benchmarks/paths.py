@@ -1,6 +1,7 @@
 """Every call on every form of input, to find the path that is out of line."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import skctr
 from skctr import inspection, metrics
 
 SIZES = 1, 1000, 1_000_000
-FAMILIES = ["LR", "FM", "FFM", "WideDeep", "DeepFM"]
+FAMILIES = ["LR", "FM", "FFM", "WideDeep", "DeepFM", "DCN"]
 
 
 def _times(label, call, sizes=SIZES):
@@ -67,6 +68,10 @@ def calls():
                 lambda _, m=model: lambda: (skctr.save(m, path), skctr.load(path)),
                 SIZES[-1:],
             )
+        model = skctr.CTRBoostClassifier(random_state=0)
+        yield _times("CTRBoost default fit", _bound(model.fit, X, y), SIZES[1:])
+        yield _times("CTRBoost predict_proba", _bound(model.predict_proba, X))
+        yield _times("CTRBoost explain", _bound(partial(inspection.explain, model), X), SIZES[:2])
     pairs, users, ads = X[["user", "ad"]], X["user"], X["ad"].unique()
     for kind in skctr.FMRanker, skctr.FFMRanker, skctr.DSSMRanker:
         model, name = kind(max_iter=1, early_stopping=False, random_state=0), kind.__name__
@@ -112,6 +117,7 @@ def shapes():
     cases += [(f"n_factors={k}", ids(20), 20, 2, {"n_factors": k}) for k in (5, 10, 64)]
     cases += [
         ("lists of 100", lists, 101, 2, {}),
+        ("a vector of 384", pl.DataFrame({"vector": rng.random((n, 384), np.float32)}), 384, 2, {}),
         ("30 real values", rng.normal(size=(n, 30)), 30, 2, {}),
     ]
     for label, X, width, n_classes, params in cases:
