@@ -74,7 +74,9 @@ CLASS_VARIANCE_PENALTY = 0.75  # the share of a score's variance that is charged
 LOSS_SMOOTHING = 0.4  # the share of it that smooths the logistic loss
 CLASS_LINEAR_SHARE = 0.5  # of a weight's estimated precision, that is applied
 FACTOR_EVIDENCE = 0.75  # of an FM's effective parameters, that count. For FFM all of them do
-OUTLIER_SCALE = 0.9, 5  # a regression's factors are tightened by (a / the calibration's scale)^b
+# Where the calibration's scale falls below these, for classes and for a regression,
+CALM_SCALES = 0.65, 0.9  # at 0.75 for classes, real pairs are pruned
+TIGHTENING = 5  # the factors' precisions are multiplied by this power of the shortfall
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
 SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
 

@@ -177,9 +177,9 @@ def update_factor_priors(
         counted = 1 if term.typical_partners else constants.FACTOR_EVIDENCE
         estimates = (counted * gamma + 1) / (squares + 1 / typical)
         precisions[:] = np.maximum(estimates, 0.3)
-        if regression:  # the rule takes outliers for signal, and the held rows show when it has
-            calm_scale, power = constants.OUTLIER_SCALE
-            precisions *= max(calm_scale / estimate.scale, 1) ** power
+        # The rule can take noise or outliers for signal. The held rows then ask for a low scale.
+        calm_scale = constants.CALM_SCALES[regression]
+        precisions *= max(calm_scale / estimate.scale, 1) ** constants.TIGHTENING
     noise = (row_variances * partner_variances).sum() / 2
     noise *= 4 / priors.dispersion if regression else 1
     precisions *= max(noise / constants.MAX_NOISE_VARIANCE, 1) ** 0.5
