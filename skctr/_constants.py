@@ -40,6 +40,7 @@ SMALL_VALIDATION = 30  # on n rows, a loss must be worse by (this / n)^2 more st
 ANNEALING = (0.6, 1.0), (0.8, 0.5), (0.92, 0.2), (1.0, 0.05)
 AVERAGED_SHARE = 4  # the k-th check takes this / (k + 2) of the running average
 REFIT_SHARE = 0.4  # epochs on all the rows, as a share of those behind the best models
+MAX_RELAPSE = 2e-3  # they fall to none as the last check lies this share above the lowest loss
 REFIT_RESERVE = 0.15  # of max_iter, kept for them
 HELD_RATE = 0.4  # steps on the held rows alone are shorter, or the others would be forgotten
 
@@ -73,7 +74,7 @@ CLASS_TEMPERATURE = 0.7  # multiplies the posterior variances, for classes
 CLASS_VARIANCE_PENALTY = 0.75  # the share of a score's variance that is charged to the factors
 LOSS_SMOOTHING = 0.4  # the share of it that smooths the logistic loss
 CLASS_LINEAR_SHARE = 0.5  # of a weight's estimated precision, that is applied
-FACTOR_EVIDENCE = 0.75  # of an FM's effective parameters, that count. For FFM all of them do
+FACTOR_EVIDENCE = 0.75  # of an FM's effective parameters, that count; FFM would overfit so
 # Where the calibration's scale falls below these, for classes and for a regression,
 CALM_SCALES = 0.65, 0.9  # at 0.75 for classes, real pairs are pruned
 TIGHTENING = 5  # the factors' precisions are multiplied by this power of the shortfall

@@ -136,7 +136,8 @@ class BayesianSolver(StochasticSolver):
         learner.freeze(fit.add_held_rows(loop))
         n_passes = loop.n_best_passes
         if not _is_weak(loop.live):
-            fit.refit(loop, stage, max(int(constants.REFIT_SHARE * n_passes) - 1, 0))
+            share = constants.REFIT_SHARE * max(1 - loop.relapse / constants.MAX_RELAPSE, 0)
+            fit.refit(loop, stage, max(int(share * n_passes) - 1, 0))
         elif not fit.anchor and 0 < n_passes <= fit.progress.epochs_left:
             _forget(loop.live)  # further epochs would overfit, so it starts again
             _start_weak(loop.live, fit, np.flatnonzero(loop.live[0].table.counts))

@@ -129,6 +129,7 @@ class EpochLoop:
         self.trainer, self.progress, self.rng, self.evaluate = trainer, progress, rng, evaluate
         self.n_threads, self.reported = n_threads, reported
         self.lowest: Evaluation | None = None
+        self.relapse = 0.0  # the share by which the latest check's loss lay above the lowest
         self.n_averaged = 0
         self.rate_scale = 1.0  # where the decay on plateaus has got to
         self.n_passes = 0
@@ -220,6 +221,7 @@ class EpochLoop:
         if validates:
             evaluation, record = self._evaluate(candidates)
             taken, gain = self._judge(evaluation, stage)
+            self.relapse = max(-gain, 0)
             if taken:
                 calibrations = [(model.scale, model.shift) for model in candidates]
         if share == 1 and taken and self.best is not self.live:
