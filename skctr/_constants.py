@@ -188,7 +188,8 @@ TREES_PER_CHECK, TREE_PATIENCE = 10, 50
 MIN_THREAD_ROWS = 4096  # for each thread, or one thread trains alone
 MAX_COPIED = 2048  # features; more would not stay in a core's cache
 MIN_COPIED_SHARE = 1e-3  # of the rows must hold a feature: threads seldom meet at a rarer one
-EXCHANGE_ROWS = 128  # between two exchanges of the most frequent features
+EXCHANGE_ROWS = 128  # of a thread between two exchanges of the most frequent features; or more,
+STALE_ROWS = 1024  # while all the other threads learn from no more than this many meanwhile
 EXCHANGED_STEPS = 16  # that a copy takes between two exchanges, so that these cost little
 MIN_EXCHANGES = 32  # of a copy in an epoch. With fewer, the delay costs accuracy, so it is shared
 # The share of a row's entries that are taken to overshoot together. Higher is steadier and slower.

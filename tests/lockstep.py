@@ -19,7 +19,7 @@ def run_in_lockstep(trainer, order, steps, threads):
     n_threads, noise, summed = threads.size, steps.noise(trainer.rng), 0.0
     dynamics = trainer.dynamics(steps)
     shares = [Share(trainer, (at, n_threads), noise, dynamics) for at in range(n_threads)]
-    n_turns = max(len(order) // (n_threads * constants.EXCHANGE_ROWS), 1)
+    n_turns = max(len(order) // (n_threads * exchange_rows(trainer.rows.n_rows, n_threads)), 1)
     for turn, rows in enumerate(np.array_split(order, n_turns)):
         for index, share in enumerate(shares):
             summed += share.learn(rows, len(rows) + 1, turn + index)

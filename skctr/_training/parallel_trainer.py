@@ -21,6 +21,12 @@ from .steps import Steps
 _COUNTED_ROWS = 20_000
 
 
+def exchange_rows(n_rows: int, n_threads: int) -> int:
+    """Return a thread's rows between two exchanges. With few others, its copies stay fresh."""
+    longest = n_rows // (n_threads * constants.MIN_EXCHANGES)
+    return max(min(constants.STALE_ROWS // (n_threads - 1), longest), constants.EXCHANGE_ROWS)
+
+
 def with_copies(rows: Rows, n_threads: int) -> tuple[Rows, Frequent]:
     """Point each row's frequent features at the copies of the thread that will learn from it.
 
@@ -34,7 +40,7 @@ def with_copies(rows: Rows, n_threads: int) -> tuple[Rows, Frequent]:
     copied = copied[np.argsort(-shares[copied], kind="stable")[: constants.MAX_COPIED]]
     shares, fields = np.append(1, shares[copied]), np.append(0, rows.fields[copied])
     levels = np.log2(constants.EXCHANGED_STEPS / constants.EXCHANGE_ROWS / shares).round().clip(0)
-    usage = usage_of(fields, shares, constants.EXCHANGE_ROWS * 2**levels)
+    usage = usage_of(fields, shares, exchange_rows(rows.n_rows, n_threads) * 2**levels)
     ends = np.cumsum(np.bincount(levels.astype(int)))
     frequent = Frequent(np.append(n_features, copied), ends, usage)
 
@@ -78,11 +84,12 @@ class ParallelTrainer(RowTrainer):
 
     def run_part(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
         noise, dynamics = steps.noise(self.rng), self.dynamics(steps)
+        batch_size = exchange_rows(self.rows.n_rows, threads.size)
 
         def work(index: int) -> float:
             share = Share(self, (index, threads.size), noise, dynamics)
             # Threads start their counts apart, so that they exchange at different times.
-            loss = share.learn(order, constants.EXCHANGE_ROWS, n_batches=index)
+            loss = share.learn(order, batch_size, n_batches=index)
             share.finish()
             return loss
 
