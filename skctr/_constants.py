@@ -78,6 +78,8 @@ FACTOR_EVIDENCE = 0.75  # of an FM's effective parameters, that count; FFM would
 # Where the calibration's scale falls below these, for classes and for a regression,
 CALM_SCALES = 0.65, 0.9  # at 0.75 for classes, real pairs are pruned
 TIGHTENING = 5  # the factors' precisions are multiplied by this power of the shortfall
+LOOSENING = 0.7  # of a factor's precision outlasts an epoch, or tight and loose ones alternate
+FACTOR_PRECISIONS = 0.3, 1e4  # the least and the most, from which a factor can still come back
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
 SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
 

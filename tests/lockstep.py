@@ -6,12 +6,11 @@ from contextlib import closing
 
 import numpy as np
 
-from skctr import _constants as constants
 from skctr._cluster.hands import N_UNITS, Hand, hollow
 from skctr._cluster.member import Member, Parcel
 from skctr._cluster.trainer import ClusterTrainer
 from skctr._kernels.rows import tally
-from skctr._training.parallel_trainer import Share
+from skctr._training.parallel_trainer import Share, exchange_rows
 
 
 def run_in_lockstep(trainer, order, steps, threads):

@@ -176,10 +176,11 @@ def update_factor_priors(
         typical = np.sqrt(2 * table.n_factors * squared_norm * (squared_norm - 1))
         counted = 1 if term.typical_partners else constants.FACTOR_EVIDENCE
         estimates = (counted * gamma + 1) / (squares + 1 / typical)
-        precisions[:] = np.maximum(estimates, 0.3)
+        precisions[:] = np.maximum(estimates, constants.LOOSENING * precisions)
         # The rule can take noise or outliers for signal. The held rows then ask for a low scale.
         calm_scale = constants.CALM_SCALES[regression]
         precisions *= max(calm_scale / estimate.scale, 1) ** constants.TIGHTENING
+        precisions.clip(*constants.FACTOR_PRECISIONS, out=precisions)
     noise = (row_variances * partner_variances).sum() / 2
     noise *= 4 / priors.dispersion if regression else 1
     precisions *= max(noise / constants.MAX_NOISE_VARIANCE, 1) ** 0.5
