@@ -74,7 +74,9 @@ CLASS_TEMPERATURE = 0.7  # multiplies the posterior variances, for classes
 CLASS_VARIANCE_PENALTY = 0.75  # the share of a score's variance that is charged to the factors
 LOSS_SMOOTHING = 0.4  # the share of it that smooths the logistic loss
 CLASS_LINEAR_SHARE = 0.5  # of a weight's estimated precision, that is applied
-FACTOR_EVIDENCE = 0.75  # of an FM's effective parameters, that count; FFM would overfit so
+# The share of an FM's effective parameters that counts, for classes and for a regression. In FFM
+# they all count, or it overfits.
+FACTOR_EVIDENCE = 0.75, 0.85
 # Where the calibration's scale falls below these, for classes and for a regression,
 CALM_SCALES = 0.65, 0.9  # at 0.75 for classes, real pairs are pruned
 TIGHTENING = 5  # the factors' precisions are multiplied by this power of the shortfall

@@ -174,7 +174,7 @@ def update_factor_priors(
     precisions = table.by_vector(priors.factors)
     if warm:  # one imagined factor, of a size that gives the pairs unit variance, steadies the rule
         typical = np.sqrt(2 * table.n_factors * squared_norm * (squared_norm - 1))
-        counted = 1 if term.typical_partners else constants.FACTOR_EVIDENCE
+        counted = 1 if term.typical_partners else constants.FACTOR_EVIDENCE[regression]
         estimates = (counted * gamma + 1) / (squares + 1 / typical)
         precisions[:] = np.maximum(estimates, constants.LOOSENING * precisions)
         # The rule can take noise or outliers for signal. The held rows then ask for a low scale.
