@@ -37,9 +37,10 @@ SLACK = 2e-3  # by how much, in all, epochs may fall short of their price: a pla
 MIN_UPDATES = 20_000  # rows to learn from before a stall counts: a tiny epoch changes little
 SMALL_VALIDATION = 30  # on n rows, a loss must be worse by (this / n)^2 more standard errors
 # Up to each share of a pass, steps have this size. Ending small settles the frequent features.
-ANNEALING = (0.6, 1.0), (0.8, 0.5), (0.92, 0.2), (1.0, 0.05)
+ANNEALING = (0.6, 1.0), (0.8, 0.6), (0.92, 0.3), (1.0, 0.12)
 AVERAGED_SHARE = 4  # the k-th check takes this / (k + 2) of the running average
-REFIT_SHARE = 0.4  # epochs on all the rows, as a share of those behind the best models
+REFIT_SHARE = 0.7  # epochs on all the rows, as a share of those behind the best models
+REFIT_SAVING = 3  # less this many: a fit that was short gains little from them
 MAX_RELAPSE = 2e-3  # they fall to none as the last check lies this share above the lowest loss
 REFIT_RESERVE = 0.15  # of max_iter, kept for them
 HELD_RATE = 0.4  # steps on the held rows alone are shorter, or the others would be forgotten
@@ -54,36 +55,33 @@ L2_FACTOR_STD = 0.1  # of the first factors, and at most 0.7 / m
 
 # The first stage of a default fit, whose factors are free to memorise pairs.
 WEAK_FACTOR_PENALTY = 0.03  # times m
-WEAK_FACTOR_STD = 1.5  # times the usual: larger first factors give each pair its own direction
-WEAK_SUMS_KEPT = 0.3  # of AdaGrad's sums, so that the next stage's first steps do not undo it
-WEAK_LEAD = 0.5  # standard errors by which it must validate better, being the less steady one
 WEAK_TOL = 0.015  # pairs that can be memorised gain more than this share of the loss in an epoch
 
 # Learned priors.
-LINEAR_RATE = 1.2  # over sqrt(m), and at most
-MAX_LINEAR_RATE = 0.4
-FACTOR_RATE = 0.7  # times the factors' first prior standard deviation. For a regression,
-REGRESSION_FACTOR_RATE = 0.36, 0.85  # the larger of this and this / sqrt(m): errors are unbounded
+LINEAR_RATE = 2.0  # over sqrt(m), and at most
+MAX_LINEAR_RATE = 0.65
+REGRESSION_LINEAR_RATE = 0.5  # of that for a regression, whose errors are unbounded
+FACTOR_RATE = 0.85  # times the factors' first prior standard deviation. For a regression,
+REGRESSION_FACTOR_RATE = 0.4, 1.0  # the larger of this and this / sqrt(m)
 FACTOR_STD = 0.5  # of the first factors, likewise. Smaller ones are pruned before they can learn
-WARM_UP = 6  # epochs before the factors' priors move, for the same reason
+WARM_UP = 4  # epochs before the factors' priors move, for the same reason
 WARM_UP_PRICE = 1e-2  # fewer, where their prices would sum to more than this: large logs need fewer
-HEAD_START = 0.05, 0.2  # epochs of AdaGrad's sums, or frequent features' first steps overshoot
+HEAD_START = 0.1  # epochs of AdaGrad's sums, or frequent features' first steps overshoot
 MAX_NOISE_VARIANCE = 1.5  # that products of two uncertain factors may add to a score
 # A diagonal posterior misses that factors can rotate together, so the plain rules prune too much.
-CLASS_TEMPERATURE = 0.7  # multiplies the posterior variances, for classes
-CLASS_VARIANCE_PENALTY = 0.75  # the share of a score's variance that is charged to the factors
-LOSS_SMOOTHING = 0.4  # the share of it that smooths the logistic loss
+CLASS_TEMPERATURE = 0.5  # multiplies the posterior variances, for classes
+LOSS_SMOOTHING = 0.6  # the share of a score's variance that smooths the logistic loss
 CLASS_LINEAR_SHARE = 0.5  # of a weight's estimated precision, that is applied
 # The share of an FM's effective parameters that counts, for classes and for a regression. In FFM
 # they all count, or it overfits.
-FACTOR_EVIDENCE = 0.75, 0.85
+FACTOR_EVIDENCE = 0.8, 0.9
 # Where the calibration's scale falls below these, for classes and for a regression,
 CALM_SCALES = 0.65, 0.9  # at 0.75 for classes, real pairs are pruned
 TIGHTENING = 5  # the factors' precisions are multiplied by this power of the shortfall
 LOOSENING = 0.7  # of a factor's precision outlasts an epoch, or tight and loose ones alternate
 FACTOR_PRECISIONS = 0.3, 1e4  # the least and the most, from which a factor can still come back
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
-SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
+SCALE_PRECISION = 16.0  # keeps the calibration's scale near 1 on few rows
 
 # Streams and warm starts take Newton steps: the gradient over the posterior precision.
 NEWTON_LINEAR_RATE = 0.8  # below 1, as correlated features move together
@@ -94,7 +92,7 @@ COMING_CURVATURE = 0.25  # the share of the new rows' own curvature that is coun
 SETTLED_CURVATURE = 1e4, 30  # past these, steps shrink only as its root, so they follow drift
 SETTLED_ROWS = 2000  # after which a stream knows its columns and the units of its targets
 FALSE_START = 0.02  # of those and of the chunk: fewer rows are worth less than a fresh plan
-UNSURE_ROWS = 2000  # priors learned from this many rows keep half their say in a long stream
+UNSURE_ROWS = 10_000  # priors learned from this many rows keep half their say in a long stream
 PRIOR_ROWS = 300  # a chunk this large moves the priors half way, so a tiny one cannot upset them
 NEW_FACTOR_STD = 0.1  # sets a new id's factors apart from its parent's, in prior deviations
 
@@ -149,19 +147,10 @@ WEIGHT_DECAY = 500  # over the rows: without it the dense terms memorise a small
 DENSE_DECAY = 0.8  # multiplies the learning rates at each stall
 BATCH_SIZES = 16, 256  # a sixteenth of the rows, within these bounds
 ROWS_PER_CHECK, MAX_CHECKS = 250_000, 8  # in an epoch, since a network can collapse within one
-EMBEDDING_RATE = 0.6  # times the factors' rate, for the gradients that come from the dense terms
-PRETRAINING_EPOCHS, PRETRAINING_TOL = 30, 5e-4  # the whole model finishes what the FM leaves
-PRETRAINING_WARM_UP = 4  # epochs before the factors' priors are learned
-PRETRAINING_TOLERANCE = 2.0  # standard errors, or a lucky early epoch would outlast the priors
+PRETRAINING_EPOCHS = 60  # at most: the whole model finishes what the FM leaves
 PRUNED_SIZE = 0.02  # the factors' mean square, over their first prior's, below which they restart
-PRETRAINING_KEPT = 0.2  # of AdaGrad's sums, or the embeddings would hardly adapt to the network
-NETWORK_TEMPERATURE = 0.42  # times the FM's, at first. It rises toward the FM's
-NOISE_RISE = 0.92, 6  # by (a / the calibration's scale)^b: a low scale is a sign of memorising
-NETWORK_PRICE = 0.35  # times the usual: a network gains slowly, and is chosen for that last gain
 NETWORK_LEAD = 1.0  # standard errors by which it must beat its FM, as its best check is partly luck
 NETWORK_WARM_UP = 6  # checks in which the dense terms catch up
-INPUT_GAIN = 4  # on the first layers' first weights: embeddings are far below the usual unit size
-OUTPUT_GAIN = 0.1  # on the last layers', beside an FM whose score is good already
 
 # CTRBoost's later stages.
 # A fold's first stage trains until the whole one was within this share of its best loss,
@@ -189,7 +178,7 @@ SPLIT_ROWS, SPLIT_INPUTS = 50, 1.0
 TREES_PER_CHECK, TREE_PATIENCE = 10, 50
 
 # Threads, each of which trains its own copies of the frequent features.
-MIN_THREAD_ROWS = 4096  # for each thread, or one thread trains alone
+MIN_THREAD_ROWS = 4096  # for each thread, or fewer threads train
 MAX_COPIED = 2048  # features; more would not stay in a core's cache
 MIN_COPIED_SHARE = 1e-3  # of the rows must hold a feature: threads seldom meet at a rarer one
 EXCHANGE_ROWS = 128  # of a thread between two exchanges of the most frequent features; or more,
@@ -199,6 +188,7 @@ MIN_EXCHANGES = 32  # of a copy in an epoch. With fewer, the delay costs accurac
 # The share of a row's entries that are taken to overshoot together. Higher is steadier and slower.
 THREAD_COUPLING = 0.5
 MIN_COUPLING = 8  # entries. Even in a short row, one direction has most of the factors' curvature
+DENSE_OVERLAP = 0.1  # the share of the other threads' steps on the dense terms that one repeats
 
 # Dask workers, which merge their steps after each round.
 ROUNDS_PER_WORKER = 4  # in an epoch: momentum takes about one round a worker to deliver a step

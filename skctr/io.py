@@ -62,7 +62,9 @@ def _blocks(path: FilePath) -> Iterator[bytes]:
 
 
 def _narrowed(indices: np.ndarray) -> np.ndarray:
-    return indices.astype(np.int32 if indices.max(initial=0) < 2**31 else np.int64)
+    """Return a small copy, since touching fresh memory is a large part of reading a file."""
+    largest = indices.max(initial=0)
+    return indices.astype(np.uint8 if largest < 2**8 else np.int32 if largest < 2**31 else np.int64)
 
 
 def _parse(path: FilePath) -> Iterator[_Lines]:
@@ -97,7 +99,10 @@ def _parse(path: FilePath) -> Iterator[_Lines]:
         line += int(n_lines)
         fields, features = fields[: size * (n_parts == 3)], features[:size]
         lengths = np.diff(offsets[: n_rows + 1])
-        entries = _narrowed(fields), _narrowed(features), values[:size]
+        values = (
+            np.broadcast_to(np.float32(1), size) if (values[:size] == 1).all() else values[:size]
+        )
+        entries = _narrowed(fields), _narrowed(features), values
         yield _Lines(labels[:n_rows], queries[:n_rows], lengths, *entries)
 
 

@@ -10,15 +10,14 @@ from skctr._cluster.hands import N_UNITS, Hand, hollow
 from skctr._cluster.member import Member, Parcel
 from skctr._cluster.trainer import ClusterTrainer
 from skctr._kernels.rows import tally
-from skctr._training.parallel_trainer import Share, exchange_rows
+from skctr._training.parallel_trainer import Share
 
 
 def run_in_lockstep(trainer, order, steps, threads):
     """Stand in for `ParallelTrainer.run_part`. Every batch misses one of each other thread's."""
-    n_threads, noise, summed = threads.size, steps.noise(trainer.rng), 0.0
-    dynamics = trainer.dynamics(steps)
-    shares = [Share(trainer, (at, n_threads), noise, dynamics) for at in range(n_threads)]
-    n_turns = max(len(order) // (n_threads * exchange_rows(trainer.rows.n_rows, n_threads)), 1)
+    n_threads, noise, summed = trainer.n_threads, steps.noise(trainer.rng), 0.0
+    shares = [Share(trainer, (at, n_threads), noise, steps) for at in range(n_threads)]
+    n_turns = max(len(order) // (n_threads * shares[0].exchange_rows), 1)
     for turn, rows in enumerate(np.array_split(order, n_turns)):
         for index, share in enumerate(shares):
             summed += share.learn(rows, len(rows) + 1, turn + index)

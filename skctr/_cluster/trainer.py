@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from .._kernels.merging import apply_l1
 from .._models.model import Model
 from .._threads import ThreadPool
 from .._training.losses import Loss
@@ -102,6 +103,8 @@ class ClusterTrainer:
         n_rows = np.take(self.sizes, order // N_UNITS).sum() / N_UNITS
         n_rounds = max(round(rounds_per_epoch(n_train, n_hands) * n_rows / n_train), 1)
         phases = [(share, _shared_batches(steps, n_hands)) for share, steps in phases]
+        for model in self.models if phases[0][1].l1 else ():
+            apply_l1(model.table.records, phases[0][1].optimiser())
         n_steps = [[term.n_steps for term in model.dense_terms] for model in self.models]
         plan = Pass(order, phases, n_rounds, int(self.rng.integers(2**53)), n_steps)
         for _ in range(MAX_ATTEMPTS):

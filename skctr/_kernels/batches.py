@@ -3,37 +3,43 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy import float32
 
 from .batch_table import (
     GRADIENT,
     SCORE,
     Embeddings,
-    Visits,
+    Readings,
     differentiate_loss,
-    read_tile,
-    update_bias,
-    update_part,
+    read_batch,
+    update_table,
 )
 from .calls import call
 from .fm import FM
-from .jit import kernel
+from .jit import implements, kernel
 from .layers import OUTPUT, DenseOptimiser, Layers, Tape
 from .optimisers import Optimiser
 from .pooling import Wiring, clear_inputs, pool
 from .posteriors import Noise
 from .rows import Rows
-from .sweep import Targets
-from .tasks import claim, count_queues, next_stage, wait
+from .sweep import Targets, learn
 
 
-class Schedule(NamedTuple):
-    ends: np.ndarray  # int64 (n_batches + 1 or more,): where the batches start and end in `order`
+class Network(NamedTuple):
+    """One thread's view of a model with dense terms, for training."""
+
+    embeddings: Embeddings
+    terms: tuple[Layers, ...]
     n_terms: int  # any more terms are padding, which lets models share one compiled kernel
     step_kernels: tuple[int, int]  # see `layers.step_addresses`
-    first_step: int  # how many updates the dense terms have had
-    tile_rows: int
-    queues: np.ndarray  # see `tasks`
-    losses: np.ndarray  # float64 (n_batches,): gets each batch's summed loss
+    optimiser: DenseOptimiser
+    n_steps: np.ndarray  # int64 (1,): about how many updates all the threads have made
+    readings: Readings
+    inputs: Tape  # which has a row for each row of a batch
+    # On several threads, each trains a copy of the dense terms. These have an array for each term.
+    shared: tuple[np.ndarray, ...]  # the model's own parameters
+    starts: tuple[np.ndarray, ...]  # the copy after its last exchange
+    kept: float32
 
 
 @kernel
@@ -60,63 +66,57 @@ def add_dense_scores(
 
 
 @kernel
+def exchange_dense(copy: np.ndarray, start: np.ndarray, shared: np.ndarray, kept: float32) -> None:
+    """Hand in a copy's steps, as `sharing.exchange` does for features, with `kept = 1 - c`."""
+    for at in range(len(start)):
+        shared[at] = copy[at] = start[at] = copy[at] + kept * (shared[at] - start[at])
+
+
+@kernel
 def train_batches(
-    embeddings: Embeddings,
-    terms: tuple[Layers, ...],
+    network: Network,
     rows: Rows,
     order: np.ndarray,
-    targets: Targets,
     noise: Noise | None,
     optimiser: Optimiser,
-    dense_optimiser: DenseOptimiser,
-    visits: Visits,
-    inputs: Tape,
-    schedule: Schedule,
-    thread: int,
-) -> None:
-    """Take a step for each batch. Every thread calls this, with its own number.
+    targets: Targets,
+) -> float:
+    """Learn from the rows in `order`, in batches of even size, and return their summed loss."""
+    embeddings, terms, n_terms, (differentiate, update), dense_optimiser = network[:5]
+    readings, inputs, by_row = network.readings, network.inputs, network.readings.by_row
+    n_batches, summed = -(-len(order) // len(by_row)), 0.0
+    for index in range(n_batches):
+        batch = order[index * len(order) // n_batches : (index + 1) * len(order) // n_batches]
+        step, n_rows = network.n_steps[0], len(batch)
+        read_batch(embeddings, rows, batch, noise, readings, inputs)
+        for at in range(n_terms):
+            term = terms[at]
+            call(term.forward, (term, inputs, (0, n_rows), step))
+            for row in range(n_rows):
+                by_row[row, SCORE] += term.tape.values[row, term.plan[-1, OUTPUT]]
+        summed += differentiate_loss(targets, batch, by_row)
+        for at in range(n_terms):
+            term = terms[at]
+            for row in range(n_rows):
+                term.tape.deltas[row, term.plan[-1, OUTPUT]] = by_row[row, GRADIENT]
+            call(term.backward, (term, inputs, (0, n_rows)))
+            call(differentiate, (term, inputs, n_rows, 0, 1))
+            if index == n_batches - 1:  # before the update, which also renews the transposes
+                start, shared = network.starts[at], network.shared[at]
+                exchange_dense(term.parameters, start, shared, network.kept)
+            call(update, (term, dense_optimiser, step, 0, 1))
+        update_table(embeddings, rows, batch, noise, optimiser, readings, inputs)
+        network.n_steps[0] += dense_optimiser.n_copies
+    return summed
 
-    A step has two stages. In the first, tiles of rows go forward and backward, and only read the
-    parameters. In the second, parts of the parameters are updated from the whole batch.
-    """
-    ends, n_terms, (differentiate, update), first_step, tile_rows, queues, losses = schedule
-    n_threads, by_row, stage = count_queues(queues), visits.by_row, (0, 0)
-    for index in range(len(losses)):
-        batch, step = order[ends[index] : ends[index + 1]], first_step + index
-        n_rows = len(batch)
-        n_tiles = -(-n_rows // tile_rows)
 
-        stage = next_stage(stage, -(-n_tiles // n_threads))
-        number, n_done = claim(queues, thread, stage), 0
-        while number >= 0:
-            if number < n_tiles:
-                first = number * tile_rows
-                tile = first, first + tile_rows if number < n_tiles - 1 else n_rows
-                read_tile(embeddings, rows, batch, noise, visits, inputs, tile, number, n_threads)
-                for at in range(n_terms):
-                    term = terms[at]
-                    call(term.forward, (term, inputs, tile, step))
-                    for row in range(tile[0], tile[1]):
-                        by_row[row, SCORE] += term.tape.values[row, term.plan[-1, OUTPUT]]
-                differentiate_loss(targets, batch, by_row, tile)
-                for at in range(n_terms):
-                    term = terms[at]
-                    for row in range(tile[0], tile[1]):
-                        term.tape.deltas[row, term.plan[-1, OUTPUT]] = by_row[row, GRADIENT]
-                    call(term.backward, (term, inputs, tile))
-            number, n_done = claim(queues, thread, stage), n_done + 1
-        if not wait(queues, stage, n_done):
-            return
-
-        stage = next_stage(stage, 1)
-        part, n_done = claim(queues, thread, stage), 0
-        while part >= 0:
-            if part == 0:
-                losses[index] = update_bias(embeddings.table, by_row, n_rows, noise, optimiser)
-            update_part(embeddings, rows, noise, optimiser, visits, inputs, n_tiles, part)
-            for at in range(n_terms):
-                call(differentiate, (terms[at], inputs, n_rows, part, n_threads))
-                call(update, (terms[at], dense_optimiser, step, part, n_threads))
-            part, n_done = claim(queues, thread, stage), n_done + 1
-        if not wait(queues, stage, n_done):
-            return
+@implements(learn, Network)
+def _learn(
+    model: Network,
+    rows: Rows,
+    order: np.ndarray,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    targets: Targets,
+) -> float:
+    return train_batches(model, rows, order, noise, optimiser, targets)

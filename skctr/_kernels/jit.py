@@ -117,12 +117,15 @@ def exact_inline(function: Function) -> Function:
 def implements(generic: Function, kind: type) -> Callable[[Function], Function]:
     """Use the decorated function for `generic` where its first argument is a `kind`.
 
-    The choice is made at compile time, so one loop serves every model as a fused kernel.
+    The choice is made at compile time, so one loop serves every model as a fused kernel. Other
+    kinds get the generic function's own body.
     """
 
     if generic not in _IMPLEMENTATIONS:
         by_kind = _IMPLEMENTATIONS[generic] = {}
-        register_helper(generic, _INLINE, lambda arguments: by_kind[arguments[0].instance_class])
+        register_helper(
+            generic, _INLINE, lambda arguments: by_kind.get(arguments[0].instance_class, generic)
+        )
 
     def register(function: Function) -> Function:
         _IMPLEMENTATIONS[generic][kind] = function

@@ -39,7 +39,7 @@ def float_with_bits(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def _eight_bytes(_: Any, text: Any, offset: Any) -> Any:
+def eight_bytes(_: Any, text: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start = pointer(context, builder, text, args[0], args[1], args[1].type(8))
         return builder.load(builder.bitcast(start, ir.IntType(64).as_pointer()), align=1)
@@ -108,7 +108,7 @@ def text_keys(text: np.ndarray, offsets: np.ndarray, gap: int, keys: np.ndarray)
         for at in range(start, end, 8):
             word = uint64(0)
             if at + 8 <= len(text):
-                word = _eight_bytes(text, at) & (
+                word = eight_bytes(text, at) & (
                     ~uint64(0) >> uint64(8 * (at + 8 - end if at + 8 > end else 0))
                 )
             else:

@@ -1,9 +1,9 @@
 """What every dense term is made of: affine layers, their gradients and their optimiser.
 
 A dense term has a forward and a backward kernel. Those work on a *tile*, a range of a batch's rows,
-so threads can take a tile each. The layers' own gradients are found afterwards from the whole
-batch, with threads taking a *part* of the parameters each. No sum is ever split among threads, so
-their number does not change a single bit.
+so a ranker's threads can take a tile each. The layers' own gradients are found afterwards from the
+whole batch, with those threads taking a *part* of the parameters each. No sum is ever split among
+them, so their number does not change a single bit.
 """
 
 from functools import cache
@@ -63,6 +63,7 @@ class DenseOptimiser(NamedTuple):
     rate: float
     adam: bool  # or else AdaGrad
     decay: float = 0.0  # of the weights, apart from the gradient (Loshchilov and Hutter, 2019)
+    n_copies: int = 1  # that threads train at once, and whose steps are added up
 
 
 NO_TAPE = Tape(NO_ROWS, NO_ROWS)
@@ -182,16 +183,18 @@ def update_layers(
 ) -> None:
     """Move a part of the parameters along `gradients`, by Adam (Kingma and Ba, 2015).
 
-    With no momentum and no forgetting, that is AdaGrad.
+    With no momentum and no forgetting, that is AdaGrad. One of `n` copies sees every n-th batch,
+    so its moments fade `n` times as fast.
     """
-    rate, momentum, memory, intake = float32(optimiser.rate), float32(0), float32(1), float32(1)
-    count = np.float64(step + 1)
+    rate, momentum, memory = float32(optimiser.rate), float32(0), float32(1)
+    count, intake = np.float64(step + optimiser.n_copies), float32(optimiser.n_copies)
     # AdaGrad's steps shrink with the root of their number, so its decay must too.
     decay = optimiser.rate * optimiser.decay / (1.0 if optimiser.adam else np.sqrt(count))
     kept = float32(1 / (1 + decay))
     if optimiser.adam:
         rate = float32(optimiser.rate * np.sqrt(1 - 0.999**count) / (1 - 0.9**count))
-        momentum, memory, intake = float32(0.9), float32(0.999), float32(0.001)
+        momentum, memory = float32(0.9**intake), float32(0.999**intake)
+        intake = float32(1) - memory
     parameters, moments = layers.parameters, layers.moments
     for depth in range(len(layers.plan)):
         start, width = layers.plan[depth, START], layers.plan[depth, WIDTH]

@@ -19,7 +19,7 @@ import numpy as np
 from numpy import float32
 
 from .jit import inline, kernel
-from .optimisers import FACTOR_SUM, LINEAR_DECAY, LINEAR_SUM, RECORD, WEIGHT, Optimiser
+from .optimisers import FACTOR_SUM, LINEAR_DECAY, LINEAR_SUM, RECORD, WEIGHT, Optimiser, accumulate
 from .vectors import FOUR, PAIR, Vector, item, load, pair, rough_inverse_root, store, zeros
 
 _LEAST_INCREMENT = float32(1e-12)
@@ -70,6 +70,14 @@ def with_l1(weight_and_reserve: Vector, size: float32, l1: float32) -> Vector:
     wanted = item(weight_and_reserve, 0) / size + item(weight_and_reserve, 1)
     reserve = l1 if wanted > l1 else -l1 if wanted < -l1 else wanted
     return pair(size * (wanted - reserve), reserve)
+
+
+@kernel
+def apply_l1(records: np.ndarray, optimiser: Optimiser) -> None:
+    """Fill each reserve up to an `l1` that has grown, or every replica would take that again."""
+    for row in range(len(records)):
+        size = item(accumulate(optimiser, records, row, zeros(PAIR))[0], 0)
+        store(records, row * RECORD, with_l1(load(records, row * RECORD, PAIR), size, optimiser.l1))
 
 
 @inline

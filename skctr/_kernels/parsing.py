@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy import uint64
 
 from .jit import exact_inline, exact_kernel
-from .keys import MINUS, PLUS, POINT, POWERS_OF_TEN, ZERO
+from .keys import MINUS, PLUS, POINT, POWERS_OF_TEN, ZERO, eight_bytes
 
 NEWLINE, BLANK, HASH, COLON, LOWER_E, LOWER_Q = b"\n #:eq"
 NO_QUERY = _BAD = -1
@@ -23,6 +25,24 @@ def _digits(text: np.ndarray, at: int, number: Any) -> tuple[int, int, int]:
             dropped += 1
         at += 1
     return at, number, dropped
+
+
+@exact_inline
+def _index(text: np.ndarray, at: int) -> tuple[int, int, int]:
+    """Like `_digits` from 0, with no branch on a length under eight, which is hard to predict."""
+    if at + 8 > len(text):
+        return _digits(text, at, 0)
+    digits = eight_bytes(text, at) ^ uint64(0x3030303030303030)
+    others = (digits | (digits + uint64(0x7676767676767676))) & uint64(0x8080808080808080)
+    if not others:
+        return _digits(text, at, 0)
+    length = trailing_zeros(others) >> uint64(3)
+    digits = (digits << (uint64(56) - uint64(8) * length)) << uint64(8)
+    # Join neighbours into numbers of two digits, then of four, and then of eight.
+    digits = (digits * uint64(10) + (digits >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
+    digits = (digits * uint64(100) + (digits >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
+    digits = (digits * uint64(10_000) + (digits >> uint64(32))) & uint64(0xFFFFFFFF)
+    return at + np.intp(length), np.intp(digits), 0
 
 
 @exact_inline
@@ -104,7 +124,7 @@ def parse_lines(
             if at == token or dropped or text[at] != COLON:
                 return n_rows, n_entries, n_parts, token
             at += 1
-            after, second, dropped = _digits(text, at, 0)
+            after, second, dropped = _index(text, at)
             if text[after] == COLON and after > at and not dropped:
                 field, feature, parts, at = feature, second, 3, after + 1
         at, number = _number(text, at)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import float32, uint64
 
 from .jit import inline, kernel
-from .optimisers import FACTOR_CURVATURE, Step
+from .optimisers import FACTOR_CURVATURE, WEIGHT, Step
 from .rows import Rows
 from .vectors import Lanes, Vector, load, rough_inverse_root
 
@@ -23,6 +23,7 @@ class Noise(NamedTuple):
     draws: np.ndarray  # float32 (N_DRAWS or more, width): normal, and zero past n_factors
     seed: int  # odd, and as wide as an int64 allows
     precisions: np.ndarray  # float32 (n_fields, row_length)
+    slopes: np.ndarray  # the same shape: a factor's prior mean, over its feature's weight
     curvature_shares: np.ndarray  # the same shape, and 1 on average
     partner_variances: np.ndarray  # the same shape, already times `penalty`
     penalty: float32  # the share of a score's variance that is charged to the factors
@@ -81,15 +82,17 @@ def updated_factors(
         return (float32(1) - step.size * step.decay) * vector - (step.size * scale) * direction
     place = np.intp(rows.fields[feature]) * model.factors.shape[1] + at
     decays = step.decay * load(noise.precisions, place, lanes)
+    pull = (model.records[feature, WEIGHT] * decays) * load(noise.slopes, place, lanes)
     decays += step.curvature * load(noise.partner_variances, place, lanes)
     return vector - rough_inverse_root(step.preconditioner + decays * decays) * (
-        scale * direction + decays * vector
+        scale * direction + decays * vector - pull
     )
 
 
 @kernel
 def sum_evidence(
     factors: np.ndarray,
+    weights: np.ndarray,
     fields: np.ndarray,
     curvatures: np.ndarray,
     row_shares: np.ndarray,
@@ -97,21 +100,23 @@ def sum_evidence(
     curvature_shares: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Sum four things by field and factor, over the features.
+    """Sum five things by field and factor, over the features.
 
-    They are the share that the data determines, the square, and the square and the posterior
-    variance weighted by `row_shares`, the mean `x^2` of each feature.
+    They are the share that the data determines, the square, the product with the linear weight,
+    and the square and the posterior variance times `row_shares`, the mean `x^2` of each feature.
     """
     for feature in range(len(fields)):
-        field, curvature, weight = fields[feature], curvatures[feature], row_shares[feature]
+        field, curvature = fields[feature], curvatures[feature]
+        weight, row_share = weights[feature], row_shares[feature]
         for at in range(factors.shape[1]):
             met = curvature * curvature_shares[field, at]
             variance = float32(1) / (precisions[field, at] + met)
             square = factors[feature, at] * factors[feature, at]
             sums[0, field, at] += met * variance
             sums[1, field, at] += square
-            sums[2, field, at] += weight * square
-            sums[3, field, at] += weight * variance
+            sums[2, field, at] += weight * factors[feature, at]
+            sums[3, field, at] += row_share * square
+            sums[4, field, at] += row_share * variance
 
 
 @kernel

@@ -20,7 +20,7 @@ from .merging import Dynamics, Parameters, Usage, reach, with_l1
 from .optimisers import LINEAR_SUM, RECORD
 from .posteriors import Noise
 from .rows import Rows, entries
-from .sweep import Targets, sweep
+from .sweep import Targets, learn
 from .vectors import FOUR, PAIR, item, load, store
 
 
@@ -119,7 +119,7 @@ def sweep_share(
         n_rows += _thread_of(order[position], thread[1]) == thread[0]
         if n_rows < len(batch) and position < len(order) - 1:
             continue
-        summed += sweep(model, rows, batch[:n_rows], noise, optimiser, targets)
+        summed += learn(model, rows, batch[:n_rows], noise, optimiser, targets)
         n_earlier, n_rows, n_batches, level = n_earlier + n_rows, 0, n_batches + 1, 0
         if noise is None and targets.loss == SQUARED:  # then increments are squared errors
             dispersion = float32((2 * summed + 1e-9) / (n_earlier + 1))

@@ -126,3 +126,15 @@ def sweep(
         update(own, model.bias, 0, pair(weighted_increment, 0), weighted_gradient, float32(0))
         backward(model, rows, row, noise, own, weighted_gradient, weighted_increment)
     return summed
+
+
+def learn(
+    model: Any,
+    rows: Rows,
+    order: np.ndarray,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    targets: Targets,
+) -> float:
+    """Call `sweep` from a kernel. A model with dense terms implements this in its own way."""
+    return sweep(model, rows, order, noise, optimiser, targets)

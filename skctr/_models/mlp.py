@@ -77,10 +77,6 @@ class MLP(DenseTerm):
     def variant(self) -> int:
         return ACTIVATIONS.index(self.activation)
 
-    @property
-    def mixes_rows(self) -> bool:
-        return self.batch_norm
-
     def by_layer(self, statistics: np.ndarray) -> Iterator[np.ndarray]:
         return iter(np.split(statistics, self.layout.plan[:-1, WIDTH].cumsum(), axis=1))
 

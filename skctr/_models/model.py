@@ -84,7 +84,7 @@ class Model:
         return Model(self.table.copy(), terms, pooling, priors, self.scale, self.shift)
 
     def take(self, features: np.ndarray) -> "Model":
-        """Return a model of only these rising features, numbered from 0."""
+        """Return a model of only these features, numbered from 0."""
         pooling = self.pooling and self.pooling.take(features)
         return replace(self, table=self.table.take(features), pooling=pooling)
 

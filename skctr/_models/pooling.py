@@ -71,10 +71,12 @@ class Pooling:
         add_dense_scores(FM().kernel(table), self.wiring, layers, rows, order, inputs, scores)
 
     def take(self, features: np.ndarray) -> "Pooling":
-        """Return the pooling for a table of only these rising features."""
+        """Return the pooling for a table of these features, numbered from 0."""
         places, level_places, levels = self.wiring
-        own = features[features < len(levels)]
-        return replace(self, wiring=Wiring(places, level_places[own], levels[own]))
+        n_wired = np.flatnonzero(features < len(levels)).max(initial=-1) + 1
+        own = np.minimum(features[:n_wired], len(levels))
+        wired = np.append(level_places, -1)[own], np.append(levels, np.float32(0))[own]
+        return replace(self, wiring=Wiring(places, *wired))
 
     def add_fields(self, n_fields: int) -> None:
         """Leave later fields, which are crosses, out of the input."""

@@ -121,11 +121,6 @@ class DenseTerm(Term):
         """A setting for the term's own kernels."""
         return 0
 
-    @property
-    def mixes_rows(self) -> bool:
-        """Whether a row's output in training depends on the other rows of its tile."""
-        return False
-
     def layers(self, flat: np.ndarray) -> list[Layer]:
         return self.layout.layers(flat)
 

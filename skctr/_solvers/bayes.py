@@ -1,6 +1,7 @@
 """The default solver, which learns its own regularisation."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,14 @@ from .priors import apply_priors, sampler_of, set_newton_steps, uniform_priors
 from .stochastic import Fit, StochasticSolver, l2_factor_std, start_factors
 
 
+class Run(NamedTuple):
+    """Models in training, and how they are trained."""
+
+    loop: EpochLoop
+    stage: Stage
+    learner: PriorLearner
+
+
 class BayesianSolver(StochasticSolver):
     """Trains under a weak penalty while that gains quickly, and then under learned priors.
 
@@ -36,27 +45,16 @@ class BayesianSolver(StochasticSolver):
     """
 
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
-        data = fit.data
         fit.scale_prior = self._scale_prior(models, fit)
-        if fit.anchor:
-            loop, stage, learner = self._go_on(models, fit)
-        else:
-            loop, stage, learner = self._train_cold(models, fit, fit.progress.epochs_left)
-        if len(data.held) and not fit.progress.interrupted:
-            self._refit(loop, stage, learner, fit)
-        elif not data.validates:
-            seed = int(fit.rng.integers(2**53))
-            samplers = learner.samplers()
-            scale = data.on_probe(posterior_scale, loop.best, data.loss, samplers, seed)
-            for model in loop.best:
-                model.scale = scale
-            if not fit.anchor:
-                data.on_probe(match_means, loop.best, data.loss, data.summary.means).store(
-                    loop.best
-                )
+        run = self._go_on(models, fit) if fit.anchor else self._train_cold(models, fit)
+        if len(fit.data.held) and not fit.progress.interrupted:
+            self._refit(run, fit)
+        elif not fit.data.validates:
+            _calibrate_without_validation(run, fit)
+        loop = run.loop
         for best, live in zip(loop.best, loop.live, strict=True) if self.l1 else ():
             best.table.weights[live.table.weights == 0] = 0  # an average is seldom exactly zero
-        learner.leave_curvatures(loop.best)
+        run.learner.leave_curvatures(loop.best)
         return loop
 
     def _scale_prior(self, models: list[Model], fit: Fit) -> tuple[float, float]:
@@ -68,92 +66,99 @@ class BayesianSolver(StochasticSolver):
         if _is_weak(models):
             return self.l2_steps(data)
         root = data.summary.squared_norm**0.5
-        least, over_root = constants.REGRESSION_FACTOR_RATE
-        rate = max(least, over_root / root) if data.loss.dispersion_ratio else constants.FACTOR_RATE
+        rate = constants.FACTOR_RATE
         linear_rate = min(constants.MAX_LINEAR_RATE, constants.LINEAR_RATE / root)
+        if data.loss.dispersion_ratio:
+            least, over_root = constants.REGRESSION_FACTOR_RATE
+            rate = max(least, over_root / root)
+            linear_rate *= constants.REGRESSION_LINEAR_RATE
         return self.steps(data, linear_rate, rate / starting_precision(models, data) ** 0.5)
 
     def _price(self, models: list[Model], data: Dataset) -> float:
         has_factors = bool(models[0].table.n_factors)
         return self.epoch_price(data.summary) * (1 if has_factors else constants.LINEAR_PRICE)
 
-    def _stage(self, models: list[Model], fit: Fit, learner: PriorLearner) -> Stage:
-        weak = _is_weak(models)
-        return Stage(
+    def run_under(self, loop: EpochLoop, fit: Fit, learner: PriorLearner) -> Run:
+        """Return how to train the loop's models under this learner's priors."""
+        models = loop.live
+        stage = Stage(
             self._steps(models, fit.data),
-            tolerance=0.0 if weak else 1.0,  # learned priors get the benefit of the doubt
+            tolerance=0.0 if _is_weak(models) else 1.0,  # priors get the benefit of the doubt
             price=self._price(models, fit.data),
-            anneals=weak or bool(models[0].pooling),
+            anneals=True,
             averages=True,
             regulariser=fit.anchored(learner),
         )
+        return Run(loop, stage, learner)
 
-    def _train_cold(
-        self, models: list[Model], fit: Fit, max_epochs: int
-    ) -> tuple[EpochLoop, Stage, PriorLearner]:
-        summary, progress, loop = fit.data.summary, fit.progress, fit.loop(models)
-        memoriser = None
-        if models[0].row_term.has_pairs and fit.data.validates and max_epochs > 3:
-            _start_weak(models, fit, fit.counts.features)
-            stage = self._stage(models, fit, _weak_priors(models, fit))
-            stage = replace(stage, patience=1, tol=constants.WEAK_TOL)
-            fit.run(loop, stage, max(max_epochs // 3, 1))
-            memoriser = loop if loop.n_passes > 2 else None
-            loop = loop.fork(keep_best=bool(memoriser))
-            if memoriser:  # the second stage must earn its own loss
-                _forget(models)
-            for model in models:
-                model.table.discount_accumulators(constants.WEAK_SUMS_KEPT)
+    def _train_cold(self, models: list[Model], fit: Fit) -> Run:
+        """Train new models under the weak penalty, then under learned priors. Keep the better."""
+        loop, progress, max_epochs = fit.loop(models), fit.progress, fit.progress.epochs_left
+        if not (models[0].row_term.has_pairs and fit.data.validates and max_epochs > 3):
+            return self.learn_priors(loop, fit, max_epochs)
+        self.memorise(loop, fit, max(max_epochs // 3, 1))
+        is_rival = loop.n_passes > 2
+        second = loop.fork(keep_best=is_rival)
+        for model in models:
+            model.table.discount_accumulators(0)
+        if is_rival:  # the second stage must earn its own loss
+            _forget(models)
+        learned = self.learn_priors(second, fit, max_epochs)
+        if not (is_rival and loop.beats(second, 0)):
+            return learned
+        weak = self.run_under(loop, fit, _weak_priors(models, fit))
+        loop.restart_from_best()
+        if loop.n_best_passes == loop.n_passes:  # it was still gaining
+            most = (progress.epochs_left - loop.n_passes) // 2  # the refit takes as many again
+            fit.run(loop, replace(weak.stage, patience=1, tol=self.tol), most)
+        return weak
 
-        price = max(self._price(models, fit.data), 1e-9)
+    def memorise(self, loop: EpochLoop, fit: Fit, max_epochs: int) -> Run:
+        """Train under the weak penalty for as long as that gains quickly."""
+        start_factors(loop.live, fit.counts.features, l2_factor_std(fit.data.summary), fit.rng)
+        run = self.run_under(loop, fit, _weak_priors(loop.live, fit))
+        fit.run(loop, replace(run.stage, patience=1, tol=constants.WEAK_TOL), max_epochs)
+        return run
+
+    def learn_priors(self, loop: EpochLoop, fit: Fit, max_epochs: int) -> Run:
+        """Train under learned priors until the loss stalls, leaving some epochs for the refit."""
+        price = max(self._price(loop.live, fit.data), 1e-9)
         warm_up = int(np.clip(constants.WARM_UP_PRICE / price, 1, constants.WARM_UP))
-        learner = start_learning(models, fit, min(warm_up, max(max_epochs // 4, 1)))
-        stage = replace(self._stage(models, fit, learner), warm_up=2 * learner.warm_up)
+        learner = _start_learning(loop.live, fit, min(warm_up, max(max_epochs // 4, 1)))
+        run = self.run_under(loop, fit, learner)
+        stage = self.stopping(replace(run.stage, warm_up=2 * learner.warm_up), fit.data.summary)
         reserved = int(constants.REFIT_RESERVE * max_epochs) if len(fit.data.held) else 0
-        fit.run(loop, self.stopping(stage, summary), progress.epochs_left - reserved)
+        fit.run(loop, stage, min(max_epochs, fit.progress.epochs_left) - reserved)
+        return run
 
-        if memoriser and memoriser.beats(loop, constants.WEAK_LEAD):
-            loop, learner = memoriser, _weak_priors(models, fit)
-            loop.restart_from_best()
-            stage = self._stage(models, fit, learner)
-            if loop.n_best_passes == loop.n_passes:  # it was still gaining
-                most = (progress.epochs_left - loop.n_passes) // 2  # the refit takes as many again
-                fit.run(loop, replace(stage, patience=1, tol=self.tol), most)
-        return loop, stage, learner
-
-    def _go_on(self, models: list[Model], fit: Fit) -> tuple[EpochLoop, Stage, PriorLearner]:
+    def _go_on(self, models: list[Model], fit: Fit) -> Run:
         earlier = [accumulated_curvatures(m, slice(fit.data.space.n_features)) for m in models]
         self.prepare_chunk(models, fit.data, fit.counts, fit.rng)
         learner = PriorLearner(models, fit.data, fit.counts, 0, earlier)
-        loop, stage = fit.loop(models), self._stage(models, fit, learner)
-        fit.run(loop, self.stopping(stage, fit.data.summary))
-        return loop, stage, learner
+        run = self.run_under(fit.loop(models), fit, learner)
+        fit.run(run.loop, self.stopping(run.stage, fit.data.summary))
+        return run
 
-    def _refit(self, loop: EpochLoop, stage: Stage, learner: PriorLearner, fit: Fit) -> None:
+    def _refit(self, run: Run, fit: Fit) -> None:
         """Learn from the held rows too, and carry their calibration over to the new parameters."""
-        data, loss, summary = fit.data, fit.data.loss, fit.data.summary
-        validated = data.on_probe(mean_predictions, loop.best, loss)
+        (loop, stage, learner), data, summary = run, fit.data, fit.data.summary
+        validated = data.on_probe(mean_predictions, loop.best, data.loss)
         learner.freeze(fit.add_held_rows(loop))
         n_passes = loop.n_best_passes
         if not _is_weak(loop.live):
             share = constants.REFIT_SHARE * max(1 - loop.relapse / constants.MAX_RELAPSE, 0)
-            fit.refit(loop, stage, max(int(share * n_passes) - 1, 0))
+            fit.refit(loop, stage, max(int(share * n_passes) - constants.REFIT_SAVING, 0))
         elif not fit.anchor and 0 < n_passes <= fit.progress.epochs_left:
             _forget(loop.live)  # further epochs would overfit, so it starts again
-            _start_weak(loop.live, fit, np.flatnonzero(loop.live[0].table.counts))
+            seen = np.flatnonzero(loop.live[0].table.counts)
+            start_factors(loop.live, seen, l2_factor_std(summary), fit.rng)
             loop.n_averaged = loop.n_passes = 0
             fit.run_on_all(loop, stage, n_passes)
         else:
             fit.refit(loop, stage)
-        # The held rows' level is noisy and the training rows' may be stale, so the first is used
-        # as far as it clearly differs from the second.
-        gaps = validated - summary.means
-        n_held = summary.total_weight - fit.counts.total_weight
-        n_held = min(n_held, loop.lowest.n_rows) if loop.lowest else n_held
-        variances = mean_curvatures(data) * (1 / n_held + fit.n_earlier_rows / summary.n_rows**2)
-        means = summary.means + gaps**3 / (gaps**2 + 4 * variances)
         if not fit.anchor or fit.n_earlier_rows < summary.n_rows:
-            data.on_probe(match_means, loop.best, loss, means).store(loop.best)
+            means = _likely_means(validated, loop, fit)
+            data.on_probe(match_means, loop.best, data.loss, means).store(loop.best)
 
     def prepare_chunk(
         self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
@@ -180,7 +185,7 @@ class BayesianSolver(StochasticSolver):
             set_newton_steps(model, features, groups, curvatures, steps, data.summary.squared_norm)
         temperature = constants.DENSE_STREAM_TEMPERATURE if models[0].pooling else 1.0
         temperature += (1 - data.novelty) * (1 - temperature)
-        samplers = tuple(sampler_of(model, data.loss, temperature) for model in models)
+        samplers = tuple(sampler_of(model, temperature) for model in models)
         return Stage(replace(steps, samplers=samplers))
 
     def end_chunk(self, models: list[Model], data: Dataset, mean_loss: float) -> None:
@@ -191,12 +196,34 @@ class BayesianSolver(StochasticSolver):
                 # One pass leaves the factors short of their size, which would read as evidence.
                 curvatures = accumulated_curvatures(model, slice(data.space.n_features))
                 before = priors.linear
-                update_priors(model, model, data, curvatures, factors=False)
+                update_priors(model, model, data, curvatures)
                 priors.linear = before * (priors.linear / before) ** share
         super().end_chunk(models, data, mean_loss)
 
 
-def start_learning(models: list[Model], fit: Fit, warm_up: int) -> PriorLearner:
+def _likely_means(validated: np.ndarray, loop: EpochLoop, fit: Fit) -> np.ndarray:
+    """Return the mean predictions to aim for, given those that the held rows asked for.
+
+    The held rows' level is noisy and the training rows' may be stale, so the first is used as far
+    as it clearly differs from the second: by half, at two standard errors.
+    """
+    summary = fit.data.summary
+    gaps, n_held = validated - summary.means, summary.total_weight - fit.counts.total_weight
+    n_held = min(n_held, loop.lowest.n_rows) if loop.lowest else n_held
+    variances = mean_curvatures(fit.data) * (1 / n_held + fit.n_earlier_rows / summary.n_rows**2)
+    return summary.means + gaps**3 / (gaps**2 + 4 * variances)
+
+
+def _calibrate_without_validation(run: Run, fit: Fit) -> None:
+    data, models, seed = fit.data, run.loop.best, int(fit.rng.integers(2**53))
+    scale = data.on_probe(posterior_scale, models, data.loss, run.learner.samplers(), seed)
+    for model in models:
+        model.scale = scale
+    if not fit.anchor:
+        data.on_probe(match_means, models, data.loss, data.summary.means).store(models)
+
+
+def _start_learning(models: list[Model], fit: Fit, warm_up: int) -> PriorLearner:
     """Give the models their first priors, and first factors where they have none."""
     precision = starting_precision(models, fit.data)
     start_priors(models, fit.data, precision)
@@ -204,7 +231,7 @@ def start_learning(models: list[Model], fit: Fit, warm_up: int) -> PriorLearner:
     for table, curvatures in zip((m.table for m in models), learner.curvatures, strict=True):
         draw_factors(table, fit.counts.features, constants.FACTOR_STD / precision**0.5, fit.rng)
         sums = curvatures / learner.per_increment
-        table.records[learner.used, SUMS] += sums * np.array(constants.HEAD_START, np.float32)
+        table.records[learner.used, SUMS] += constants.HEAD_START * sums
     learner.apply()
     return learner
 
@@ -212,15 +239,8 @@ def start_learning(models: list[Model], fit: Fit, warm_up: int) -> PriorLearner:
 class WeakPenaltySolver(BayesianSolver):
     """The first of the two stages alone, to repeat on other rows a fit that has chosen it."""
 
-    def _train_cold(
-        self, models: list[Model], fit: Fit, max_epochs: int
-    ) -> tuple[EpochLoop, Stage, PriorLearner]:
-        loop = fit.loop(models)
-        _start_weak(models, fit, fit.counts.features)
-        learner = _weak_priors(models, fit)
-        stage = replace(self._stage(models, fit, learner), patience=1, tol=constants.WEAK_TOL)
-        fit.run(loop, stage, max(max_epochs // 2, 1))
-        return loop, stage, learner
+    def _train_cold(self, models: list[Model], fit: Fit) -> Run:
+        return self.memorise(fit.loop(models), fit, max(fit.progress.epochs_left // 2, 1))
 
 
 def _is_weak(models: list[Model]) -> bool:
@@ -234,11 +254,6 @@ def _weak_priors(models: list[Model], fit: Fit) -> PriorLearner:
     learner = PriorLearner(models, fit.data, fit.counts, 0)
     learner.frozen = True
     return learner
-
-
-def _start_weak(models: list[Model], fit: Fit, features: np.ndarray) -> None:
-    std = constants.WEAK_FACTOR_STD * l2_factor_std(fit.data.summary)
-    start_factors(models, features, std, fit.rng)
 
 
 def _forget(models: list[Model]) -> None:

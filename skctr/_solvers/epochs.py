@@ -223,6 +223,7 @@ class EpochLoop:
             taken, gain = self._judge(evaluation, stage)
             self.relapse = max(-gain, 0)
             if taken:
+                self.n_best_passes = self.n_passes
                 calibrations = [(model.scale, model.shift) for model in candidates]
         if share == 1 and taken and self.best is not self.live:
             move(self.best, self.live, 1)
@@ -245,7 +246,7 @@ class EpochLoop:
     def _judge(self, evaluation: Evaluation, stage: Stage) -> tuple[bool, float]:
         lowest = self.lowest
         if lowest is None or evaluation.loss < lowest.loss:
-            self.lowest, self.n_best_passes = evaluation, self.n_passes
+            self.lowest = evaluation
         if lowest is None:
             return True, np.inf
         gain = lowest.loss - evaluation.loss

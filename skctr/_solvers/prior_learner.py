@@ -1,5 +1,6 @@
 """Keep the models' priors and posteriors up to date, from epoch to epoch or from chunk to chunk."""
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -12,11 +13,13 @@ from .._threads import in_parts
 from .._training.steps import Sampler
 from .priors import (
     apply_priors,
+    factor_priors,
     first_precision,
+    gather_evidence,
     linear_precisions,
+    measure_partners,
     sampler_of,
     uniform_priors,
-    update_factor_priors,
 )
 
 
@@ -37,7 +40,7 @@ def start_priors(models: list[Model], data: Dataset, precision: float) -> None:
 
 
 def _first_linear_precision(data: Dataset) -> float:
-    return 1.5 * data.summary.squared_norm
+    return 2 * data.summary.squared_norm
 
 
 def outgrow_priors(model: Model, data: Dataset, precision: float) -> None:
@@ -72,18 +75,35 @@ def guess_curvatures(models: list[Model], data: Dataset, counts: np.ndarray) -> 
 
 
 def update_priors(
-    model: Model, estimate: Model, data: Dataset, curvatures: np.ndarray, factors: bool
+    model: Model,
+    estimate: Model,
+    data: Dataset,
+    curvatures: np.ndarray,
+    slopes: np.ndarray | None = None,
 ) -> None:
-    """Re-estimate the weights' priors, and perhaps the factors'."""
+    """Re-estimate the weights' priors and, given an array for their `slopes`, the factors'."""
     priors, space, regression = model.priors, data.space, bool(data.loss.dispersion_ratio)
     assert priors
     curvatures = curvatures / np.float32(priors.dispersion)
     share = 1.0 if regression else constants.CLASS_LINEAR_SHARE
     means, groups = estimate.table.weights[: space.n_features], space.prior_groups
     priors.linear = linear_precisions(means, curvatures[:, 0], groups, priors.linear, share)
-    if model.row_term.has_pairs and not model.dense_terms:
-        norm = data.summary.squared_norm
-        update_factor_priors(model, estimate, space, curvatures, norm, factors, regression)
+    if not model.row_term.has_pairs or model.dense_terms:
+        return
+
+    norm, precisions = data.summary.squared_norm, model.table.by_vector(priors.factors)
+    evidence = gather_evidence(priors, estimate.table, space.fields, curvatures, norm)
+    noise = measure_partners(model, space.fields, evidence)
+    if slopes is not None:
+        counted = 1 if model.row_term.typical_partners else constants.FACTOR_EVIDENCE[regression]
+        model.table.by_vector(slopes)[:], estimates = factor_priors(evidence, counted, norm)
+        precisions[:] = np.maximum(estimates, constants.LOOSENING * precisions)
+        # The rule can take noise or outliers for signal. The held rows then ask for a low scale.
+        calm_scale = constants.CALM_SCALES[regression]
+        precisions *= max(calm_scale / estimate.scale, 1) ** constants.TIGHTENING
+        precisions.clip(*constants.FACTOR_PRECISIONS, out=precisions)
+    noise *= 4 / priors.dispersion if regression else 1
+    precisions *= max(noise / constants.MAX_NOISE_VARIANCE, 1) ** 0.5
 
 
 def dispersion_of(data: Dataset, mean_loss: float) -> float:
@@ -116,6 +136,10 @@ class PriorLearner:
         self.n_epochs, self.frozen = 0, False
         self.used = slice(data.space.n_features)
         self.curvatures = self._guess(counts)
+        # Any epoch can read these off the parameters, so the models need not keep them.
+        self.slopes = np.zeros(
+            (len(models), data.space.n_fields, models[0].table.factors.shape[1]), "f4"
+        )
         # Rows that come again must not count twice.
         self.earlier = [
             np.float32(data.novelty) * own for own in earlier or np.zeros(len(models), "f4")
@@ -134,6 +158,13 @@ class PriorLearner:
         by_feature[counts.features] = counts.counts
         return guess_curvatures(self.models, self.data, by_feature)
 
+    def moved_to(self, models: list[Model]) -> "PriorLearner":
+        """Return a learner that goes on from here with copies of the models, and is warmed up."""
+        moved = copy.copy(self)
+        moved.models, moved.curvatures, moved.warm_up = models, copy.deepcopy(self.curvatures), 0
+        moved.apply()
+        return moved
+
     def freeze(self, more: FeatureCounts) -> None:
         """Keep the priors as they are, for training on with these further rows."""
         self.frozen = True
@@ -146,9 +177,10 @@ class PriorLearner:
             sums = model.table.records[self.used, SUMS]
             np.copyto(sums, FIRST_SUM + own + earlier, where=sums < FROZEN)
 
-    def samplers(self) -> tuple[Sampler | None, ...]:
-        risen = min(1, (self.n_epochs + 1) / max(self.warm_up, 1))
-        return tuple(sampler_of(model, self.data.loss, risen) for model in self.models)
+    def samplers(self, temperature_scale: float = 1.0) -> tuple[Sampler | None, ...]:
+        scale = temperature_scale * min(1, (self.n_epochs + 1) / max(self.warm_up, 1))
+        pairs = zip(self.models, self.slopes, strict=True)
+        return tuple(sampler_of(model, scale, slopes) for model, slopes in pairs)
 
     def apply(self) -> None:
         for model, own, earlier in zip(self.models, self.curvatures, self.earlier, strict=True):
@@ -160,14 +192,14 @@ class PriorLearner:
         if self.frozen:
             return
         self.n_epochs += 1
-        for model, estimate, curvatures, earlier, sums in zip(
-            self.models, estimates, self.curvatures, self.earlier, self.sums, strict=True
-        ):
+        warm = self.n_epochs >= self.warm_up
+        for at, (model, estimate) in enumerate(zip(self.models, estimates, strict=True)):
+            curvatures, sums = self.curvatures[at], model.table.records[self.used, SUMS]
             assert model.priors
-            curvatures += (model.table.records[self.used, SUMS] - sums) * self.per_increment
+            curvatures += (sums - self.sums[at]) * self.per_increment
             curvatures /= 2
             model.priors.dispersion = dispersion_of(self.data, mean_loss)
             if model.priors.temperature:
-                warm = self.n_epochs >= self.warm_up
-                update_priors(model, estimate, self.data, curvatures + earlier, warm)
+                slopes = self.slopes[at] if warm else None
+                update_priors(model, estimate, self.data, curvatures + self.earlier[at], slopes)
         self.apply()

@@ -6,12 +6,16 @@ ids, say, or one factor of one field. Its posterior is taken to be N(m_i, 1 / (a
 minimise the loss expected under the posteriors. Between epochs the evidence rule updates each `a`:
 
     gamma = sum_i h_i / (a + h_i)        a <- gamma / sum_i m_i^2        (MacKay, 1992)
+
+A factor's prior is centred on `b * w` rather than on 0, where `w` is its feature's linear weight.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.encoding import N_PRIOR_GROUPS, FeatureSpace
+from .._encoding.encoding import N_PRIOR_GROUPS
 from .._kernels.optimisers import (
     FACTOR_CURVATURE,
     FACTOR_DECAY,
@@ -24,8 +28,8 @@ from .._kernels.optimisers import (
 from .._kernels.posteriors import pair_variances, sum_evidence
 from .._models.model import Model
 from .._models.priors import Priors
+from .._models.table import ParameterTable
 from .._threads import in_parts
-from .._training.losses import Loss
 from .._training.steps import Sampler, Steps
 
 
@@ -54,13 +58,15 @@ def uniform_priors(model: Model, linear: float, factors: float, temperature: flo
     return Priors(by_group, factors * shares, shares, 0 * shares, 0 * shares, 1.0, temperature)
 
 
-def sampler_of(model: Model, loss: Loss, temperature_scale: float = 1.0) -> Sampler | None:
+def sampler_of(
+    model: Model, temperature_scale: float = 1.0, slopes: np.ndarray | None = None
+) -> Sampler | None:
     if not (priors := model.priors) or not priors.temperature:
         return None
     temperature = priors.temperature * temperature_scale
-    by_factor = priors.factors, priors.curvature_shares, priors.partner_variances
-    penalty = 1.0 if loss.dispersion_ratio else constants.CLASS_VARIANCE_PENALTY
-    return Sampler(model.table.n_factors, temperature, *by_factor, penalty)
+    slopes = np.zeros_like(priors.factors) if slopes is None else slopes
+    by_factor = priors.factors, slopes, priors.curvature_shares, priors.partner_variances
+    return Sampler(model.table.n_factors, temperature, *by_factor)
 
 
 def apply_priors(
@@ -132,55 +138,65 @@ def linear_precisions(
     return share * (gamma + leaning) / (squares + leaning * pooled)
 
 
-def update_factor_priors(
-    model: Model,
-    estimate: Model,
-    space: FeatureSpace,
-    curvatures: np.ndarray,
-    squared_norm: float,
-    warm: bool,
-    regression: bool,
-) -> None:
-    """Measure what each factor multiplies and, once `warm`, apply the evidence rule."""
-    table, priors, term = model.table, model.priors, model.row_term
-    assert priors
+class Evidence(NamedTuple):
+    """Sums over each field's features, as (n_fields, n_vectors, n_factors). See `sum_evidence`."""
+
+    gamma: np.ndarray
+    squares: np.ndarray
+    products: np.ndarray
+    row_squares: np.ndarray
+    row_variances: np.ndarray
+    weight_squares: np.ndarray  # (n_fields, 1, 1)
+
+
+def gather_evidence(
+    priors: Priors, table: ParameterTable, fields: np.ndarray, curvatures: np.ndarray, norm: float
+) -> Evidence:
+    """`norm` is the mean of a row's `sum_i x_i^2`."""
     by_weight, by_factor = np.ascontiguousarray(curvatures.T)
-    row_shares = by_weight * np.float32(squared_norm / max(by_weight.sum(dtype=float), 1e-9))
-    by_feature = estimate.table.factors, space.fields, by_factor, row_shares
+    row_shares = by_weight * np.float32(norm / max(by_weight.sum(dtype=float), 1e-9))
+    weights = table.weights[: len(fields)].copy()
+    by_feature = table.factors, weights, fields, by_factor, row_shares
 
     def evidence(part: slice) -> np.ndarray:
-        own = np.zeros((4, *priors.factors.shape), np.float32)
+        own = np.zeros((5, *priors.factors.shape), np.float32)
         by_field = priors.factors, priors.curvature_shares
         sum_evidence(*(array[part] for array in by_feature), *by_field, own)
         return own
 
-    # A part's sums are as large as four features a field, so it takes many more than that.
+    # A part's sums are as large as five features a field, so it takes many more than that.
     size = min(table.factors.shape[1], 2**12 / table.n_fields)
-    sums = np.sum(in_parts(evidence, space.n_features, size), axis=0)
-    gamma, squares, row_squares, row_variances = (table.by_vector(s).astype(float) for s in sums)
-    entries = np.bincount(space.fields, table.counts[: space.n_features], space.n_fields)
-    single = np.clip(2 - entries / table.n_rows, 0, 1)
+    sums = np.sum(in_parts(evidence, len(fields), size), axis=0)
+    weight_squares = np.bincount(fields, weights**2, table.n_fields)[:, None, None]
+    return Evidence._make([*(table.by_vector(own).astype(float) for own in sums), weight_squares])
 
+
+def measure_partners(model: Model, fields: np.ndarray, evidence: Evidence) -> float:
+    """Note what each factor multiplies. Return the variance that uncertain pairs add to a score."""
+    table, priors, term = model.table, model.priors, model.row_term
+    assert priors
+    entries = np.bincount(fields, table.counts[: len(fields)], table.n_fields)
+    single = np.clip(2 - entries / table.n_rows, 0, 1)
     # A factor's curvature is in proportion to the mean square of the factors that it multiplies.
-    partners = term.partner_sums(row_squares + row_variances / 2, single)
-    partner_variances = term.partner_sums(row_variances, single)
+    partners = term.partner_sums(evidence.row_squares + evidence.row_variances / 2, single)
+    partner_variances = term.partner_sums(evidence.row_variances, single)
     n_trained = table.n_factors * max(table.n_vectors - 1, 1)
     totals = partners.sum(axis=(1, 2), keepdims=True) + 1e-20
     table.by_vector(priors.curvature_shares)[:] = partners * n_trained / totals
     if term.typical_partners:
         table.by_vector(priors.partner_squares)[:] = partners
         table.by_vector(priors.partner_variances)[:] = partner_variances
+    return float((evidence.row_variances * partner_variances).sum() / 2)
 
-    precisions = table.by_vector(priors.factors)
-    if warm:  # one imagined factor, of a size that gives the pairs unit variance, steadies the rule
-        typical = np.sqrt(2 * table.n_factors * squared_norm * (squared_norm - 1))
-        counted = 1 if term.typical_partners else constants.FACTOR_EVIDENCE[regression]
-        estimates = (counted * gamma + 1) / (squares + 1 / typical)
-        precisions[:] = np.maximum(estimates, constants.LOOSENING * precisions)
-        # The rule can take noise or outliers for signal. The held rows then ask for a low scale.
-        calm_scale = constants.CALM_SCALES[regression]
-        precisions *= max(calm_scale / estimate.scale, 1) ** constants.TIGHTENING
-        precisions.clip(*constants.FACTOR_PRECISIONS, out=precisions)
-    noise = (row_variances * partner_variances).sum() / 2
-    noise *= 4 / priors.dispersion if regression else 1
-    precisions *= max(noise / constants.MAX_NOISE_VARIANCE, 1) ** 0.5
+
+def factor_priors(evidence: Evidence, counted: float, norm: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slopes `b = sum(w m) / (sum(w^2) + 0.2)`, and the evidence rule's precisions.
+
+    Only the share `counted` of gamma counts.
+    """
+    gamma, squares, products, *_, weight_squares = evidence
+    slopes = products / (weight_squares + 0.2)
+    residuals = np.maximum(squares - 2 * slopes * products + slopes**2 * weight_squares, 0)
+    # One imagined factor, of a size that gives the pairs unit variance, steadies the rule.
+    typical = np.sqrt(2 * gamma.shape[-1] * norm * (norm - 1))
+    return slopes, (counted * gamma + 1) / (residuals + 1 / typical)

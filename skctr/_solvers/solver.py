@@ -74,8 +74,7 @@ class Solver(ABC):
         cap = max(most / max(data.summary.total_weight / data.summary.n_rows, 1), least)
         batch_size = own.batch_size or int(np.clip(data.summary.n_rows // 16, least, cap))
         decay = constants.WEIGHT_DECAY if self.alpha is None else 0.0
-        embedding_rate = constants.EMBEDDING_RATE * factor_rate
-        dense = DenseSteps(batch_size, rate, embedding_rate, own.optimiser, own.dropout, decay)
+        dense = DenseSteps(batch_size, rate, own.optimiser, own.dropout, decay)
         return replace(steps, dense=dense)
 
 

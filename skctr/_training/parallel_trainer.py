@@ -1,5 +1,6 @@
-"""Train the row terms on several threads, which share the rare features without locks."""
+"""Train a model on several threads, which share the rare features without locks."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -7,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.merging import Dynamics, Parameters
+from .._kernels.merging import Parameters
 from .._kernels.posteriors import Noise
 from .._kernels.rows import Rows, tally
 from .._kernels.sharing import Copies, Frequent, exchange, point_at_copies, sweep_share
 from .._kernels.vectors import padded
 from .._models.table import aligned_copy
 from .._threads import ThreadPool
+from .learners import new_learner
 from .merging import dynamics_of, usage_of
 from .row_trainer import RowTrainer
 from .steps import Steps
@@ -66,58 +68,59 @@ def _first_copy(frequent: Frequent, thread: int) -> int:
 
 
 class ParallelTrainer(RowTrainer):
-    def __init__(self, *arguments: Any, frequent: Frequent) -> None:
+    def __init__(self, *arguments: Any, frequent: Frequent, n_threads: int) -> None:
         super().__init__(*arguments)
-        self.frequent = frequent
+        self.frequent, self.n_threads, self.pooling = frequent, n_threads, self.model.pooling
+        if self.pooling:  # a copy feeds the same inputs as its original
+            originals, first = np.arange(self.rows.n_features), _first_copy(frequent, 0)
+            by_thread = originals[first:].reshape(-1, _spacing(frequent))
+            by_thread[:, : len(frequent.features)] = frequent.features
+            self.pooling = self.pooling.take(originals)
 
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
         table, bias = self.model.table, self.frequent.features[0]
         table.records[bias] = table.bias
-        size, summed = 4 * threads.size * self.model.rows_per_call(self.rows), 0.0
+        size, summed = 4 * self.n_threads * self.model.rows_per_call(self.rows), 0.0
         for part in np.array_split(order, len(order) // size + 1):
             summed += self.run_part(part, steps, threads)
         table.bias[:] = table.records[bias]
         return summed
 
-    def dynamics(self, steps: Steps) -> Dynamics:
-        return dynamics_of(self.model.table, self.rows, steps, constants.THREAD_COUPLING)
-
     def run_part(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        noise, dynamics = steps.noise(self.rng), self.dynamics(steps)
-        batch_size = exchange_rows(self.rows.n_rows, threads.size)
+        noise = steps.noise(self.rng)
 
         def work(index: int) -> float:
-            share = Share(self, (index, threads.size), noise, dynamics)
+            share = Share(self, (index, self.n_threads), noise, steps)
             # Threads start their counts apart, so that they exchange at different times.
-            loss = share.learn(order, batch_size, n_batches=index)
+            loss = share.learn(order, share.exchange_rows, n_batches=index)
             share.finish()
             return loss
 
-        return sum(threads.run([partial(work, index) for index in range(threads.size)]))
+        return sum(threads.run([partial(work, index) for index in range(self.n_threads)]))
 
 
 class Share:
     """One thread's work, from fresh copies to their last exchange."""
 
     def __init__(
-        self,
-        trainer: ParallelTrainer,
-        thread: tuple[int, int],
-        noise: Noise | None,
-        dynamics: Dynamics,
+        self, trainer: ParallelTrainer, thread: tuple[int, int], noise: Noise | None, steps: Steps
     ) -> None:
-        self.trainer, self.thread, self.noise, self.dynamics = trainer, thread, noise, dynamics
-        table, frequent = trainer.model.table, trainer.frequent
+        self.trainer, self.thread, self.noise = trainer, thread, noise
+        table, frequent, rows = trainer.model.table, trainer.frequent, trainer.rows
         first, shared = _first_copy(frequent, thread[0]), Parameters(table.records, table.factors)
         starts = Parameters(*(aligned_copy(array[frequent.features]) for array in shared))
         for array, start in zip(shared, starts, strict=True):
             array[first : first + len(start)] = start
         self.copies = Copies(shared, first, starts)
-        self.kernel = trainer.model.kernel(trainer.longest)._replace(bias=table.records[first:][:1])
+        own_table = replace(table, bias=table.records[first:][:1])
+        own_model = replace(trainer.model, table=own_table, pooling=trainer.pooling)
+        self.learner = new_learner(own_model, trainer.longest, steps, thread)
+        self.exchange_rows = padded(exchange_rows(rows.n_rows, thread[1]), self.learner.batch_size)
+        self.dynamics = dynamics_of(table, rows, steps, constants.THREAD_COUPLING)
 
     def learn(self, order: np.ndarray, batch_size: int, n_batches: int) -> float:
         own, batch = self.trainer, np.empty(batch_size, np.int64)
-        task = self.kernel, own.rows, order, self.noise, own.targets, self.dynamics
+        task = self.learner.view, own.rows, order, self.noise, own.targets, self.dynamics
         loss, dispersion = sweep_share(
             *task, self.copies, own.frequent, self.thread, batch, n_batches
         )
@@ -127,3 +130,4 @@ class Share:
     def finish(self) -> None:
         frequent = self.trainer.frequent
         exchange(self.copies, frequent, len(frequent.features), self.dynamics)
+        self.learner.finish()

@@ -1,11 +1,13 @@
-"""Train the row terms on the calling thread."""
+"""Train a model on the calling thread."""
 
 import numpy as np
 
 from .._kernels.rows import Rows
-from .._kernels.sweep import Targets, sweep
+from .._kernels.sweep import Targets
+from .._kernels.vectors import padded
 from .._models.model import Model
 from .._threads import ThreadPool
+from .learners import new_learner
 from .steps import Steps
 
 
@@ -17,9 +19,10 @@ class RowTrainer:
         self.longest = rows.longest
 
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        kernel, optimiser = self.model.kernel(self.longest), steps.optimiser()
-        size, summed = self.model.rows_per_call(self.rows), 0.0
-        for start in range(0, len(order), size):
-            part, noise = order[start : start + size], steps.noise(self.rng)
-            summed += sweep(kernel, self.rows, part, noise, optimiser, self.targets)
+        learner, summed = new_learner(self.model, self.longest, steps), 0.0
+        size = padded(self.model.rows_per_call(self.rows), learner.batch_size)
+        for part in np.array_split(order, -(-len(order) // size) or 1):
+            task = self.rows, part, steps.noise(self.rng), steps.optimiser(), self.targets
+            summed += learner.learn(learner.view, *task)
+        learner.finish()
         return summed

@@ -22,9 +22,9 @@ class Sampler(NamedTuple):
     n_factors: int
     temperature: float
     precisions: np.ndarray
+    slopes: np.ndarray
     curvature_shares: np.ndarray
     partner_variances: np.ndarray
-    penalty: float  # the share of a score's variance that is charged to the factors
 
     def __call__(self, rng: np.random.Generator) -> Noise:
         n_factors = max(self.n_factors, 1)
@@ -32,10 +32,11 @@ class Sampler(NamedTuple):
         draws = aligned_zeros(N_DRAWS + self.precisions.shape[1] // width, width)
         normal = rng.standard_normal((len(draws), n_factors), np.float32)
         draws[:, :n_factors] = (normal - normal.mean(axis=0)) * self.temperature**0.5
-        penalty = np.float32(self.temperature * self.penalty)
+        penalty = np.float32(self.temperature)
         smoothing = np.float32(self.temperature * constants.LOSS_SMOOTHING)
-        by_factor = self.precisions, self.curvature_shares, penalty * self.partner_variances
-        return Noise(draws, noise_seed(rng), *by_factor, penalty, smoothing)
+        priors = self.precisions, self.slopes
+        partners = self.curvature_shares, penalty * self.partner_variances
+        return Noise(draws, noise_seed(rng), *priors, *partners, penalty, smoothing)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,6 @@ class DenseSteps:
 
     batch_size: int
     rate: float
-    embedding_rate: float
     optimiser: str = "adam"
     dropout: float = 0.0
     decay: float = 0.0  # of the weights, times the rows learned from
@@ -61,20 +61,15 @@ class Steps:
 
     def scaled(self, tables: float, dense: float = 1.0) -> "Steps":
         """Multiply the learning rates of the table's parameters, and those of the dense terms."""
-        own = self.dense and replace(
-            self.dense,
-            rate=dense * self.dense.rate,
-            embedding_rate=tables * self.dense.embedding_rate,
-        )
+        own = self.dense and replace(self.dense, rate=dense * self.dense.rate)
         linear, factor = tables * self.linear_rate, tables * self.factor_rate
         return replace(self, linear_rate=linear, factor_rate=factor, dense=own)
 
     def of_model(self, index: int) -> "Steps":
         return replace(self, samplers=self.samplers[index : index + 1])
 
-    def optimiser(self, factor_rate: float | None = None) -> Optimiser:
-        rates = self.linear_rate, factor_rate or self.factor_rate
-        return Optimiser.build(rates, self.adaptive, self.l1)
+    def optimiser(self) -> Optimiser:
+        return Optimiser.build((self.linear_rate, self.factor_rate), self.adaptive, self.l1)
 
     def noise(self, rng: np.random.Generator) -> Noise | None:
         """Return fresh noise for the first model."""

@@ -10,7 +10,6 @@ from .._kernels.sweep import Targets
 from .._models.model import Model
 from .._threads import ThreadPool
 from .losses import Loss
-from .network_trainer import NetworkTrainer
 from .parallel_trainer import ParallelTrainer, with_copies
 from .row_trainer import RowTrainer
 from .sample import Sample
@@ -63,14 +62,12 @@ def sample_trainer(
     models: list[Model], sample: Sample, loss: Loss, n_threads: int, rng: np.random.Generator
 ) -> Trainer:
     rows = sample.rows
-    kind: Any
-    if models[0].pooling:
-        kind = NetworkTrainer
-    elif n_threads > 1 and rows.n_rows >= constants.MIN_THREAD_ROWS * n_threads:
+    kind: Any = RowTrainer
+    # Each thread's steps on a network miss a batch of every other's, so they need to be many more.
+    affordable = (rows.n_rows / constants.MIN_THREAD_ROWS) ** (0.5 if models[0].dense_terms else 1)
+    if (n_threads := min(n_threads, int(affordable))) > 1:
         rows, frequent = with_copies(rows, n_threads)
-        kind = partial(ParallelTrainer, frequent=frequent)
-    else:
-        kind = RowTrainer
+        kind = partial(ParallelTrainer, frequent=frequent, n_threads=n_threads)
     for model in models:
         model.reserve(rows.n_features)
     offsets = np.zeros(rows.n_rows, np.float32) if loss.joint else sample.offsets

@@ -1,6 +1,4 @@
-"""The dense terms against numpy and finite differences, and their training on threads."""
-
-import threading
+"""The dense terms against numpy and finite differences, and their training."""
 
 import numpy as np
 import pytest
@@ -26,8 +24,7 @@ from skctr._models.cross_network import CrossNetwork
 from skctr._models.layers import training_tape
 from skctr._models.mlp import MLP
 from skctr._threads import ThreadPool
-from skctr._training import network_trainer
-from skctr._training.network_trainer import NetworkTrainer
+from skctr._training.row_trainer import RowTrainer
 from skctr._training.steps import DenseSteps, Steps
 
 pytestmark = pytest.mark.bounds
@@ -184,8 +181,8 @@ def test_the_table_gets_the_whole_scores_gradient(kind, log):
     model.table.records[:, DECAYS] = 0
     rows = state.encoding.encode(X[X["interests"].str.len() > 2][:1])
     target, moved = model.raw_scores(rows) - np.float32(1), model.copy()
-    trainer = NetworkTrainer(moved, rows, Targets(SQUARED, target, UNWEIGHTED), None)
-    steps = Steps(rate, rate, adaptive=False, dense=DenseSteps(1, 0.0, rate))
+    trainer = RowTrainer(moved, rows, Targets(SQUARED, target, UNWEIGHTED), None)
+    steps = Steps(rate, rate, adaptive=False, dense=DenseSteps(1, 0.0))
     assert trainer.run(np.arange(1), steps, ThreadPool(1)) == pytest.approx(0.5, rel=1e-4)
 
     def cost():
@@ -194,51 +191,6 @@ def test_the_table_gets_the_whole_scores_gradient(kind, log):
     for name in "vectors", "weights":
         before, after = getattr(model.table, name), getattr(moved.table, name)
         assert_gradient(cost, before, (before - after) / rate, 0.05)
-
-
-@pytest.fixture
-def many_processors(monkeypatch):
-    monkeypatch.setattr(network_trainer, "resolve_n_jobs", lambda _: 64)
-
-
-@pytest.mark.usefixtures("many_processors")
-@pytest.mark.parametrize(
-    ("kind", "params"),
-    [
-        (DeepFMClassifier, {"dropout": 0.2, "early_stopping": True, "max_iter": 4}),
-        (WideDeepClassifier, {"batch_norm": True}),
-        (DCNClassifier, {"solver": "adagrad"}),
-    ],
-)
-def test_any_number_of_threads_gives_the_same_bits(kind, params, log):
-    X, y = log
-    model = kind(batch_size=200, **SMALL | params)
-    alone, *others = (
-        model.set_params(n_jobs=n_jobs).fit(X, y).decision_function(X) for n_jobs in (1, 2, 3, 16)
-    )
-    for scores in others:
-        assert_array_equal(scores, alone)
-
-
-@pytest.mark.usefixtures("many_processors")
-@pytest.mark.parametrize("in_main", [False, True])
-def test_a_thread_that_fails_with_a_task_releases_the_others(in_main, log, monkeypatch):
-    train, taken = network_trainer.train_batches, threading.Event()
-
-    def take_a_task_and_fail(*arguments):
-        *_, schedule, thread = arguments
-        if thread != (0 if in_main else 1):
-            taken.wait()
-            return train(*arguments)
-        schedule.queues[-16] += 1  # the last queue's count of tasks handed out
-        taken.set()
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(network_trainer, "train_batches", take_a_task_and_fail)
-    n_threads = threading.active_count()
-    with pytest.raises(KeyboardInterrupt):
-        DeepFMClassifier(n_jobs=3, alpha=1e-4, **SMALL).fit(*log)
-    assert threading.active_count() == n_threads
 
 
 def test_frequent_features_do_not_overshoot_in_a_batch():

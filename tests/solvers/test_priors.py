@@ -87,7 +87,7 @@ def test_a_step_under_noise_follows_the_gradient_of_the_expected_loss(kind):
         return (score - 2) ** 2 / 2 + variance / 2
 
     before = table.vectors[features].astype(float)
-    noise, targets = sampler_of(model, state.target.loss)(rng), np.float32([2])
+    noise, targets = sampler_of(model)(rng), np.float32([2])
     optimiser = Optimiser.build((rate, rate), False, 0)
     targets = Targets(SQUARED, targets, UNWEIGHTED)
     sweep(model.kernel(3), rows, np.arange(1), noise, optimiser, targets)

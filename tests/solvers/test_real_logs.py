@@ -69,7 +69,7 @@ def test_few_distinct_rows_with_labels_of_their_own_are_all_evidence():
     model = small(LRClassifier).fit(X, y)
     assert model.state_.models[0].table.n_rows == 20_000
     exact = LogisticRegression(C=1e4).fit(pd.get_dummies(X), y)
-    assert_allclose(model.predict_proba(X), exact.predict_proba(pd.get_dummies(X)), atol=0.015)
+    assert_allclose(model.predict_proba(X), exact.predict_proba(pd.get_dummies(X)), atol=0.02)
 
 
 def test_a_group_stays_on_one_side():

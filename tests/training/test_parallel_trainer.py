@@ -5,7 +5,14 @@ from lockstep import run_in_lockstep
 from numpy.testing import assert_allclose, assert_array_equal
 from support import loss, quick
 
-from skctr import FieldEncoder, FMClassifier, FMRegressor, LRClassifier
+from skctr import (
+    DCNClassifier,
+    FieldEncoder,
+    FMClassifier,
+    FMRegressor,
+    LRClassifier,
+    WideDeepRegressor,
+)
 from skctr._kernels.rows import Rows
 from skctr._training.parallel_trainer import ParallelTrainer, with_copies
 from skctr.datasets import make_click_log
@@ -25,7 +32,9 @@ def sorted_log():
 
 @pytest.mark.parametrize("in_lockstep", [False, True])
 @pytest.mark.parametrize(
-    "model", [quick(FMClassifier), quick(LRClassifier, solver="ftrl")], ids=["FM", "FTRL"]
+    "model",
+    [quick(FMClassifier), quick(LRClassifier, solver="ftrl"), quick(DCNClassifier)],
+    ids=["FM", "FTRL", "DCN"],
 )
 def test_sixteen_threads_learn_as_well_as_one(model, in_lockstep, sorted_log, monkeypatch):
     X, y, X_test, y_test = sorted_log
@@ -42,6 +51,14 @@ def test_a_few_ids_with_exact_products_do_not_overshoot(monkeypatch):
     X = pd.DataFrame({"user": users, "item": items}).astype("category")
     monkeypatch.setattr(ParallelTrainer, "run_part", run_in_lockstep)
     assert quick(FMRegressor, alpha=1e-6, n_jobs=16).fit(X, y).score(X, y) > 0.999
+
+
+@pytest.mark.parametrize("n_jobs", [2, 5])
+def test_the_threads_copies_of_a_network_learn_what_only_its_layers_can(n_jobs):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.uniform(-1, 1, (40_000, 3)), columns=["a", "b", "c"])
+    model = WideDeepRegressor(crosses=None, batch_norm=True, max_iter=12, n_jobs=n_jobs)
+    assert model.fit(X, y := X.prod(axis=1)).score(X, y) > 0.9
 
 
 def test_each_row_points_at_the_copies_of_one_thread():
