@@ -19,7 +19,7 @@ from .kinds import Field, Ids, Vector
 from .table import Table
 from .vocabulary import Vocabulary
 
-_BLOCK_CELLS = 2**19  # cells read at a time, so that the keys stay in cache
+_BLOCK_CELLS = 2**20  # cells read at a time, so that the keys stay in cache
 _ABSENT = [int(NOT_FOUND)]
 _LEAST_ROWS = 1024  # of a block, or calls from Python would take most of its time
 
@@ -89,11 +89,28 @@ class BlockEncoder:
             f.sources[0]: own
             for f, own in zip(counted, spread(threads, prepare, counted), strict=True)
         }
-        step = max(_BLOCK_CELLS * min(threads.size, 2) // self.width, _LEAST_ROWS)
-        step = min(step, max(-(-table.n_rows // threads.size), 4096))
-        spans = [slice(at, min(at + step, table.n_rows)) for at in range(0, table.n_rows, step)]
+        spans = self._spans(table.n_rows, threads.size)
         tasks = [partial(self._encode_block, table, span, vocabulary, ready) for span in spans]
         return tasks[0]() if len(tasks) == 1 else _stack(tasks, table.n_rows, threads)
+
+    def map(
+        self,
+        function: Callable[[Rows, int], Any],
+        table: Table,
+        vocabulary: Vocabulary,
+        n_threads: int,
+    ) -> list[Any]:
+        """Return `function(rows, spare threads)` for each block, while its rows are in cache."""
+        spans = self._spans(table.n_rows, n_threads)
+        spare = max(n_threads // len(spans), 1)
+        with ThreadPool(min(n_threads, len(spans))) as threads:
+            encode = partial(self._encode_block, table, vocabulary=vocabulary, ready={})
+            return spread(threads, lambda span: function(encode(span), spare), spans)
+
+    def _spans(self, n_rows: int, n_threads: int) -> list[slice]:
+        step = max(_BLOCK_CELLS // self.width, _LEAST_ROWS)
+        step = min(step, max(-(-n_rows // n_threads), 4096))
+        return [slice(at, min(at + step, n_rows)) for at in range(0, n_rows, step)]
 
     def _encode_row(self, table: Table, vocabulary: Vocabulary) -> Rows | None:
         """Take the keys straight from the cells. Return None for a list in place of one value."""
@@ -186,9 +203,9 @@ def _rows_in(rows: Rows, span: slice) -> Rows:
 def _stack(tasks: Sequence[Callable[[], Rows]], n_rows: int, threads: ThreadPool) -> Rows:
     """Set the tasks' rows one below another, holding only a few blocks besides the result."""
     offsets, features, values = np.zeros(n_rows + 1, np.int64), np.zeros(0, np.uint32), None
-    done, at_once = 0, 1 if threads.size == 1 else 4 * threads.size
-    for start in range(0, len(tasks), at_once):
-        blocks, places = spread(threads, lambda task: task(), tasks[start : start + at_once]), []
+    done = 0
+    for start in range(0, len(tasks), threads.size):
+        blocks, places = threads.run(tasks[start : start + threads.size]), []
         n_written = offsets[done]
         for block in blocks:
             offsets[done + 1 : done + block.n_rows + 1] = offsets[done] + block.offsets[1:]

@@ -1,7 +1,7 @@
 """The fitted engine that turns raw input into rows of features. Other packages use only this."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -93,10 +93,23 @@ class Encoding:
         return self.layout.conform(X)
 
     def encode(self, X: Any, *, crosses: bool = True, n_threads: int = 1) -> Rows:
-        X = self.conform(X)
-        with ThreadPool(n_threads if X.shape[0] > 1 else 1) as threads:
-            rows = self.layout.encode(X, self.vocabulary, threads)
+        rows = self._encode_plain(self.conform(X), n_threads)
         return self.add_crosses(rows) if crosses else rows
+
+    def _encode_plain(self, X: Any, n_threads: int) -> Rows:
+        with ThreadPool(n_threads if X.shape[0] > 1 else 1) as threads:
+            return self.layout.encode(X, self.vocabulary, threads)
+
+    def map(
+        self, function: Callable[[Rows, int], np.ndarray], X: Any, n_threads: int
+    ) -> np.ndarray:
+        """Return `function(rows, n_threads)` for conformed input, encoded without its crosses.
+
+        It may be called on blocks of the rows, so the last axis of its result must be by row.
+        """
+        if X.shape[0] == 1 or not isinstance(self.layout, FrameLayout):
+            return function(self._encode_plain(X, n_threads), n_threads)
+        return np.concatenate(self.layout.map(function, X, self.vocabulary, n_threads), axis=-1)
 
     def add_crosses(self, rows: Rows) -> Rows:
         if not self.crosses:

@@ -1,6 +1,6 @@
 """Encode a table: one field a column."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -152,6 +152,15 @@ class FrameLayout:
         self, table: Table, vocabulary: Vocabulary, threads: ThreadPool, kept: Any = None
     ) -> Rows:
         return self._encoder(None).encode(table, vocabulary, threads, kept or {})
+
+    def map(
+        self,
+        function: Callable[[Rows, int], Any],
+        table: Table,
+        vocabulary: Vocabulary,
+        n_threads: int,
+    ) -> list[Any]:
+        return self._encoder(None).map(function, table, vocabulary, n_threads)
 
     def _encode_fields(self, table: Table, chosen: list[int], vocabulary: Vocabulary) -> Rows:
         if not chosen:

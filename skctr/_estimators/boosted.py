@@ -26,7 +26,7 @@ from .._boosting.trees import MOST_DEPTH, TreeSettings
 from .._data.dataset import MemoryDataset
 from .._documents import Document
 from .._graph import Graph, concatenate
-from .._kernels.rows import Rows, join
+from .._kernels.rows import join_to_each
 from .._solvers.bayes import WeakPenaltySolver
 from .._solvers.calibration import Calibration, match_means
 from .._solvers.progress import Monitor
@@ -143,33 +143,18 @@ class Boosted(Estimator):
     def _scores(self, X: Any) -> np.ndarray:
         state = self._state
         X, offsets = split_offsets(X, state.first.state_, type(self).__name__)
-        return self._scores_of(state, state.later.vocabulary.encode(X, self._n_threads), offsets)
-
-    def _scores_of(self, state: Any, rows: Rows, offsets: np.ndarray | None) -> np.ndarray:
-        scores = corrected_scores(state.first.state_, state.later, rows, self._n_threads)
+        score = partial(corrected_scores, state.first.state_, state.later)
+        scores = state.later.vocabulary.full.map(score, X, self._n_threads)
         return state.first._outputs(state.target.scores(scores, offsets))
 
     def score_candidates(self, context: Any, candidates: Any) -> np.ndarray:
-        """Score one request against many candidates, reading the shared columns once.
+        state, first = self._state, self._state.first.state_
+        rows = join_to_each(*state.later.vocabulary.full.encode_request(context, candidates))
+        scores = corrected_scores(first, state.later, rows, self._n_threads)
+        offsets = request_offsets(first, context, candidates)
+        return state.first._outputs(state.target.scores(scores, offsets))
 
-        Parameters
-        ----------
-        context : dict, Series or frame of one row
-            The columns that the candidates share.
-        candidates : DataFrame or dict of arrays
-            The other columns, with a row for each candidate.
-
-        Returns
-        -------
-        scores : ndarray
-            What `decision_function`, or a regressor's `predict`, gives for the joined rows.
-        """
-        state = self._state
-        shared, own = state.later.vocabulary.full.encode_request(context, candidates)
-        rows = join([shared, own], [np.zeros(own.n_rows, int), np.arange(own.n_rows)])
-        return self._scores_of(
-            state, rows, request_offsets(state.first.state_, context, candidates)
-        )
+    score_candidates.__doc__ = Supervised.score_candidates.__doc__
 
     def __skctr_save__(self, training_state: bool) -> Document | None:
         if (state := vars(self).get("state_")) is not None:

@@ -16,7 +16,7 @@ from .._data.split import HoldOut
 from .._documents import Document
 from .._encoding.table import read
 from .._graph import Graph, Node, concatenate
-from .._kernels.rows import join
+from .._kernels.rows import Rows, join_to_each
 from .._memory import check_memory
 from .._models.model import Model
 from .._solvers.batch import BatchSolver
@@ -198,8 +198,12 @@ class Supervised(Estimator):
             X, offsets = split_offsets(X, state, type(self).__name__)
             if len(state.models) > 2:
                 check_memory(32 * len(state.models) * X.shape[0], "Pass fewer rows.", "Predicting")
-            rows = state.encoding.encode(X, n_threads=n_threads)
-            scores = np.array([model.scores(rows, n_threads) for model in state.models])
+
+            def score(rows: Rows, n_threads: int) -> np.ndarray:
+                rows = state.encoding.add_crosses(rows)
+                return np.array([model.scores(rows, n_threads) for model in state.models])
+
+            scores = state.encoding.map(score, X, n_threads)
             return self._outputs(state.target.scores(scores, offsets))
 
     def __skctr_load__(self, state: Document) -> None:
@@ -250,8 +254,7 @@ class Supervised(Estimator):
             encoding, models = state.encoding, state.models
             shared, own = encoding.encode_request(context, candidates)
             if encoding.space.crosses or models[0].dense_terms:
-                rows = join([shared, own], [np.zeros(own.n_rows, int), np.arange(own.n_rows)])
-                rows = encoding.add_crosses(rows)
+                rows = encoding.add_crosses(join_to_each(shared, own))
                 raw = [model.raw_scores(rows, self._n_threads) for model in models]
             else:
                 raw = [

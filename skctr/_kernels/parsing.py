@@ -28,7 +28,7 @@ def _digits(text: np.ndarray, at: int, number: Any) -> tuple[int, int, int]:
 
 
 @exact_inline
-def _index(text: np.ndarray, at: int) -> tuple[int, int, int]:
+def _index(text: np.ndarray, at: int) -> tuple[Any, Any, int]:
     """Like `_digits` from 0, with no branch on a length under eight, which is hard to predict."""
     if at + 8 > len(text):
         return _digits(text, at, 0)

@@ -119,6 +119,11 @@ def join(parts: list[Rows], picks: list[np.ndarray] | None = None) -> Rows:
     return Rows(offsets, features, values if has_values else None, parts[-1].fields)
 
 
+def join_to_each(row: Rows, rows: Rows) -> Rows:
+    """Set one row beside each of the others."""
+    return join([row, rows], [np.zeros(rows.n_rows, int), np.arange(rows.n_rows)])
+
+
 def stack(parts: list[Rows]) -> Rows:
     """Set rows one below another."""
     offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))

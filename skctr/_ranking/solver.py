@@ -110,7 +110,7 @@ class RankingSolver:
         linear_rate = (
             rate * constants.RANKING_LINEAR_RATE / constants.RANKING_RATE / self.gamma**0.5
         )
-        dense = DenseSteps(0, constants.TOWER_RATE, rate, dropout=self.dropout)
+        dense = DenseSteps(0, constants.TOWER_RATE, dropout=self.dropout)
         return Steps(linear_rate, rate, dense=dense)
 
     def _trainer(self, task: Task, pairs: Pairs) -> tuple[ListTrainer, list[FeatureCounts]]:

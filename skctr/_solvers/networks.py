@@ -38,7 +38,7 @@ class NetworkSolver(BayesianSolver):
         if not fit.data.validates or max_epochs < 2:
             return self.learn_priors(fit.loop(models), fit, max_epochs)
         machines = [Model(model.table, [model.terms[0], FM()]) for model in models]
-        fm_solver = BayesianSolver(**vars(self) | {"network": None})
+        fm_solver = BayesianSolver(**vars(replace(self, network=None, l1=0.0)))
         fm = fm_solver.learn_priors(
             fit.loop(machines), fit, min(max_epochs // 2, constants.PRETRAINING_EPOCHS)
         )

@@ -64,7 +64,7 @@ class NetworkLearner(RowLearner):
             np.array([own[0].n_steps]),
             Readings.build(size, size * longest, width),
             training_tape(size, n_inputs),
-            shared=tuple(term.parameters for term in [*self.terms, *padding]),
+            shared=(*(term.parameters for term in self.terms), *(no.parameters for no in padding)),
             starts=tuple(term.parameters[: None if n_threads > 1 else 0].copy() for term in layers),
             kept=np.float32(1 - constants.DENSE_OVERLAP),
         )
