@@ -105,7 +105,6 @@ NETWORK_PARAMETERS = {
         'float or "auto"',
         'Of the network: "auto" is 0.003 for Adam and 0.01 for AdaGrad. It falls at each stall.',
     ),
-    "n_jobs": ("int", "Threads; None is one and -1 is all. Any number gives the same bits."),
 }
 
 RANKER_PARAMETERS = {

@@ -13,7 +13,7 @@ from skctr import DSSMRanker, FFMRanker, FMRanker
 RANKERS = DSSMRanker, FMRanker, FFMRanker
 
 
-def _quality(indices, relevant):
+def quality(indices, relevant):
     """Return the mean NDCG@10 and recall@100 of top lists, given a 0/1 matrix of relevance."""
     hits = relevant[np.arange(len(indices))[:, None], indices].toarray()
     totals, discounts = np.diff(relevant.indptr), 1 / np.log2(np.arange(2, 12))
@@ -22,11 +22,11 @@ def _quality(indices, relevant):
     return {"NDCG@10": ndcg[totals > 0].mean(), "recall@100": recall[totals > 0].mean()}
 
 
-def _matrix(pairs, queries, documents):
+def marks(pairs, queries, documents):
     """Mark the pairs, given the Series of the distinct queries and of the distinct documents."""
     places = [pd.Index(own).get_indexer(pairs[own.name]) for own in (queries, documents)]
-    marks = np.ones(len(pairs), np.float32)
-    return sparse.csr_matrix((marks, places), (len(queries), len(documents))).sign()
+    ones = np.ones(len(pairs), np.float32)
+    return sparse.csr_matrix((ones, places), (len(queries), len(documents))).sign()
 
 
 def _top(scores, seen=None):
@@ -57,19 +57,19 @@ def recommending():
     """
     train, test = (read("ml1m_pairs")[split] for split in ("train", "test"))
     users, items = (pd.concat([train, test])[name].drop_duplicates() for name in ("user", "item"))
-    seen, relevant = (_matrix(pairs, users, items) for pairs in (train, test))
+    seen, relevant = (marks(pairs, users, items) for pairs in (train, test))
     for kind in RANKERS:
         kind(random_state=0).fit(train[:5000])  # compiles
         seconds, model = timed(lambda kind=kind: kind(random_state=0).fit(train))
         indices, _ = model.top_k(users, items, k=100, exclude=seen)
-        yield {"model": kind.__name__, "seconds": seconds, **_quality(indices, relevant)}
+        yield {"model": kind.__name__, "seconds": seconds, **quality(indices, relevant)}
     for name, fit in {
         "implicit's ALS, defaults": lambda: _als(seen),
         "implicit's ALS, tuned": lambda: _als(seen, factors=64, regularization=30, alpha=2),
         "EASE": lambda: _ease(seen),
     }.items():
         seconds, scores = timed(fit)
-        yield {"model": name, "seconds": seconds, **_quality(_top(scores(), seen), relevant)}
+        yield {"model": name, "seconds": seconds, **quality(_top(scores(), seen), relevant)}
 
 
 def side_features():
@@ -79,13 +79,13 @@ def side_features():
     users, items = (
         pd.concat([train, test])[own].drop_duplicates(own[0]) for own in (query, document)
     )
-    seen, relevant = (_matrix(pairs, users["user"], items["item"]) for pairs in (train, test))
+    seen, relevant = (marks(pairs, users["user"], items["item"]) for pairs in (train, test))
     for kind in RANKERS:
         row = {"model": kind.__name__}
         for name, sides in {"ids": ("user", "item"), "all columns": (query, document)}.items():
             models = (kind(*sides, random_state=seed).fit(train) for seed in range(3))
             tops = (model.top_k(users, items, k=100, exclude=seen)[0] for model in models)
-            row[f"NDCG@10, {name}"] = np.mean([_quality(top, relevant)["NDCG@10"] for top in tops])
+            row[f"NDCG@10, {name}"] = np.mean([quality(top, relevant)["NDCG@10"] for top in tops])
         yield row
 
 
@@ -104,7 +104,7 @@ def _home_depot(with_vectors):
         train.merge(sides[0]).merge(titles),
         queries,
         titles,
-        _matrix(test, queries["query"], titles["title"]),
+        marks(test, queries["query"], titles["title"]),
     )
 
 
@@ -113,10 +113,10 @@ def search(with_vectors=False):
     train, queries, titles, relevant = _home_depot(with_vectors)
     seconds, model = timed(lambda: DSSMRanker(list(queries), random_state=0).fit(train))
     indices, _ = model.top_k(queries, titles, k=100)
-    yield {"model": "DSSMRanker", "seconds": seconds, **_quality(indices, relevant)}
+    yield {"model": "DSSMRanker", "seconds": seconds, **quality(indices, relevant)}
     if with_vectors:
         cosines = np.stack(queries["query vector"]) @ np.stack(titles["title vector"]).T
-        yield {"model": "all-MiniLM-L6-v2", **_quality(_top(cosines), relevant)}
+        yield {"model": "all-MiniLM-L6-v2", **quality(_top(cosines), relevant)}
 
 
 def search_with_vectors():

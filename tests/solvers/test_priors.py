@@ -14,7 +14,16 @@ from skctr._kernels.losses import SQUARED
 from skctr._kernels.optimisers import DECAYS, FACTOR_CURVATURE, LINEAR_STD, Optimiser
 from skctr._kernels.rows import UNWEIGHTED
 from skctr._kernels.sweep import Targets, sweep
-from skctr._solvers.priors import linear_precisions, sampler_of
+from skctr._models.fm import FM
+from skctr._models.linear import Linear
+from skctr._models.model import Model
+from skctr._solvers.priors import (
+    factor_priors,
+    gather_evidence,
+    linear_precisions,
+    sampler_of,
+    uniform_priors,
+)
 
 
 def test_the_evidence_rule_finds_the_prior_of_greatest_marginal_likelihood():
@@ -56,6 +65,33 @@ def test_a_default_regression_matches_the_exact_gaussian_posterior():
     priors, unit = model.state_.models[0].priors, model.state_.target.loss.scale**2
     assert unit / priors.linear[0] == pytest.approx(np.exp(logs[0]), rel=0.2)
     assert unit * priors.dispersion == pytest.approx(np.exp(logs[2]), rel=0.15)
+
+
+def test_the_factors_priors_are_a_regression_on_the_weights():
+    rng = np.random.default_rng(0)
+    model = Model.zeros([Linear(), FM()], fields := np.repeat(np.uint32([0, 1]), 3000), 2, 4)
+    slopes, stds = rng.normal(size=(2, 4)), rng.uniform(0.1, 0.5, (2, 4))
+    weights = model.table.weights[:] = rng.normal(size=6000)
+    model.table.vectors[:, 0] = rng.normal(slopes[fields] * weights[:, None], stds[fields])
+    certain = np.full((6000, 2), 1e6, np.float32)
+    evidence = gather_evidence(uniform_priors(model, 1, 1, 1), model.table, fields, certain, 2)
+    found, precisions = factor_priors(evidence, 1, 2)
+    assert_allclose(found[:, 0], slopes, atol=0.03)
+    assert_allclose(precisions[:, 0] ** -0.5, stds, rtol=0.05)
+
+
+def test_a_rare_items_weight_tells_its_factors():
+    """Some users follow an item's quality far more than others, which a few ratings cannot show."""
+    rng = np.random.default_rng(0)
+    users, items = rng.integers([[100], [2000]], size=(2, 14_000))
+    quality, taste = rng.normal(size=2000)[items], rng.normal(1, 0.5, 100)[users]
+    y = quality * taste + rng.normal(0, 0.7, 14_000)
+    X = pd.DataFrame({"user": users, "item": items}).astype("category")
+    errors = [
+        np.mean((kind(random_state=0).fit(X[:12_000], y[:12_000]).predict(X) - y)[12_000:] ** 2)
+        for kind in (FMRegressor, LRRegressor)
+    ]
+    assert errors[0] < errors[1] - 0.18  # the users' tastes are worth about 0.25
 
 
 @over([FMRegressor, FFMRegressor])
