@@ -66,6 +66,9 @@ REGRESSION_FACTOR_RATE = 0.4, 1.0  # the larger of this and this / sqrt(m)
 FACTOR_STD = 0.5  # of the first factors, likewise. Smaller ones are pruned before they can learn
 WARM_UP = 4  # epochs before the factors' priors move, for the same reason
 WARM_UP_PRICE = 1e-2  # fewer, where their prices would sum to more than this: large logs need fewer
+# A direction among the quantities is flat with under this share of their mean variance. It gets
+# Newton's steps where its gradient has this many standard errors.
+FLAT_SHARE, FLAT_SIGNIFICANCE = 0.1, 4.0
 HEAD_START = 0.1  # epochs of AdaGrad's sums, or frequent features' first steps overshoot
 MAX_NOISE_VARIANCE = 1.5  # that products of two uncertain factors may add to a score
 # A diagonal posterior misses that factors can rotate together, so the plain rules prune too much.
@@ -86,7 +89,7 @@ SCALE_PRECISION = 16.0  # keeps the calibration's scale near 1 on few rows
 # Streams and warm starts take Newton steps: the gradient over the posterior precision.
 NEWTON_LINEAR_RATE = 0.8  # below 1, as correlated features move together
 NEWTON_FACTOR_RATE = 1.3, 4.0  # factors must first grow out of zero; but at most this / sqrt(m)
-DENSE_NEWTON_RATE = 0.45  # of that, in mini-batches, whose rows do not see each other's steps
+DENSE_NEWTON_RATE = 0.3  # of that, in mini-batches, whose rows do not see each other's steps
 DENSE_STREAM_TEMPERATURE = 0.05  # one pass cannot memorise, so draws would only add noise
 COMING_CURVATURE = 0.25  # the share of the new rows' own curvature that is counted from the start
 SETTLED_CURVATURE = 1e4, 30  # past these, steps shrink only as its root, so they follow drift
@@ -114,11 +117,10 @@ PENALTY_POWER = 0.75  # of a feature's count
 PENALTY_SHARE = 0.53  # of the noise's largest singular value, below which real tastes lie too
 ATTRIBUTE_PENALTY = 2.0  # times that for all but a side's id, which mostly repeat what it knows
 ATTRIBUTE_RATE = 0.3  # of the factors' rate
-SHOWN_PENALTY = 1.5  # times that for DSSM on shown lists, whose ids have few clicks each
 LIST_PENALTY = 4.0  # times m, for every factor where there is no catalogue
 LIST_RATE = 0.5  # of the factors' rate there
 RANKING_STD = 0.3  # the norm of a side's first vector
-RANKING_RATE, RANKING_LINEAR_RATE = 0.4, 0.45  # over m / FEW_FIELDS, where that is above 1
+RANKING_RATE = 0.4  # over m / FEW_FIELDS, where that is above 1
 FEW_FIELDS = 4
 # Without grades and with. Texts and vectors match from the start, which long steps would undo.
 MATCHING_RATES = 0.015, 0.025

@@ -4,7 +4,7 @@ The labels tell these apart. Impressions with the same cells disagree now and th
 disagree. In a table of clicks and misses, a row's only twin has the other label.
 """
 
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,17 @@ from .log import Log
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _MAX_STAMPS = 2  # more columns that never repeat are measurements
+_LEAST_AGREEMENT = 4  # one of many columns would show less by chance
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
     return distinct(values)[0]
+
+
+def _scrambled(digests: np.ndarray, salt: int) -> np.ndarray:
+    """Return hashes that can be added over the columns, and taken out again."""
+    bits = (digests + np.uint64(salt)) * _ODD
+    return (bits ^ (bits >> np.uint64(32))) * _ODD
 
 
 def row_digests(X: Any, earlier: np.ndarray | None = None) -> np.ndarray:
@@ -138,27 +145,45 @@ def resolve_repeats(log: Log, classes: bool) -> Log:
     return _merge(log, rows[copied], twins[copied], int(4 * typical))
 
 
-def resolve_stamped_copies(log: Log, classes: bool) -> Log:
-    """Like `resolve_repeats`, but copies may also differ in a row number or a time of loading.
+def _copied_columns(log: Log) -> list[int] | None:
+    """Return the columns in which near copies agree, if a sample shows any.
 
-    A sample of about 200 pairs, were each row there twice, decides whether to search all the rows.
+    They may differ in columns that never repeat, such as a row number, and in one more, such as
+    a joined category. The sample has about 200 pairs, were each row there twice.
     """
-    resolved, n_rows = resolve_repeats(log, classes), len(log.y)
-    if resolved is not log or not isinstance(log.X, Table):
-        return resolved
+    n_rows, n_columns = log.X.shape
     size = min(int(20 * n_rows**0.5), n_rows)
     few = log.take(np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False)))
-    digests = [column_digests(few.X, at) for at in range(log.X.shape[1])]
-    shared = np.flatnonzero([len(distinct(own)[1]) < size for own in digests])
-    if len(shared) < 2 or not 0 < len(digests) - len(shared) <= _MAX_STAMPS:
+    digests = [_scrambled(column_digests(few.X, at), at) for at in range(n_columns)]
+    shared = [at for at, own in enumerate(digests) if len(distinct(own)[1]) < size]
+    if len(shared) < 2 or n_columns - len(shared) > _MAX_STAMPS:
+        return None
+    labels, summed = _codes(few.y), np.sum([digests[at] for at in shared], axis=0)
+
+    def agreement(hashes: np.ndarray) -> float:
+        """Return the disagreements that chance would give, less four times those there are."""
+        cells, examples = distinct(hashes)
+        if len(examples) == size:
+            return 0.0
+        n_mixed = (np.bincount(cells[distinct(cells * size + labels)[1]]) > 1).sum()
+        sizes = np.bincount(cells)
+        return expected_disagreement(labels, sizes[sizes > 1]) - 4 * n_mixed
+
+    whole, without = agreement(summed), [agreement(summed - digests[at]) for at in shared]
+    # Where rows agree without any of several columns, the label just depends on few of them.
+    *_, runner_up, best = sorted(without)
+    if len(shared) > 2 and best > 3 * max(whole, runner_up, _LEAST_AGREEMENT):
+        return np.delete(shared, np.argmax(without)).tolist()
+    return shared if whole > 0 and len(shared) < n_columns else None
+
+
+def resolve_near_copies(log: Log, classes: bool) -> Log:
+    """Like `resolve_repeats`, but copies may also differ in a few columns. The first is kept."""
+    log = resolve_repeats(log, classes)
+    if log.counted or not isinstance(log.X, Table) or not (columns := _copied_columns(log)):
         return log
-    cells = _codes(reduce(lambda sums, at: sums * _ODD + digests[at], shared, 0 * digests[0]))
-    labels, sizes = _codes(few.y), np.bincount(cells)
-    n_mixed = (np.bincount(cells[distinct(cells * size + labels)[1]]) > 1).sum()
-    if n_mixed >= expected_disagreement(labels, sizes[sizes > 1]) / 4:
-        return log
-    bare = log._replace(X=log.X.select(shared), sources=np.arange(n_rows))
+    bare = log._replace(X=log.X.select(columns), sources=np.arange(len(log.y)))
     merged = resolve_repeats(bare, classes)
-    if merged.sources is None or len(merged.y) == n_rows:
+    if merged.sources is None or len(merged.y) == len(log.y):
         return log
     return log.take(merged.sources)._replace(weights=merged.weights, counted=merged.counted)

@@ -51,7 +51,10 @@ class HoldOut:
         """
         size = self.size(len(log.y)) if size is None else size
         if size and (order := oldest_first(log, self.strategy)) is not None:
-            held = _last(order, log.groups, size)
+            # Under recency weights, the newest rows could hold nearly all that there is to learn.
+            newest = np.cumsum(log.full_weights[order[::-1]])
+            n_affordable = np.searchsorted(newest, 2 * newest[-1] * size / len(order)) + 1
+            held = _last(order, log.groups, min(size, int(n_affordable)))
             if _informative(log.y, held, classes):
                 return held
         for _ in range(3 if size else 0):

@@ -36,6 +36,20 @@ def expand(log: Log) -> tuple[Log, np.ndarray]:
     return log._replace(weights=weights / n_pieces).take(sources), sources
 
 
+def truncated(log: Log, classes: bool) -> Log:
+    """Cap each weight at `sqrt(n)` times the mean of its class's `n` (Ionides, 2008).
+
+    One row could otherwise outweigh all the rest, and leave no evidence to learn from.
+    """
+    if log.weights is None or log.counted:
+        return log
+    weights, labels = log.weights, log.y if classes else np.zeros(len(log.y), np.intp)
+    roots = np.sqrt(np.bincount(labels).clip(1))
+    for _ in range(8):  # the mean falls with the cap
+        weights = np.minimum(weights, (np.bincount(labels, weights) / roots)[labels])
+    return log._replace(weights=weights)
+
+
 def rates_as_counts(log: Log) -> Log:
     """Turn each rate, weighted by its impressions, into a row of clicks and a row of misses."""
     weights = (log.full_weights * np.array([log.y, 1 - log.y])).T.ravel()

@@ -206,7 +206,7 @@ def _fold_solver(solver: Solver, state: SupervisedState) -> tuple[Solver, bool]:
     model, losses = state.models[0], np.array(state.history["validation_loss"])
     if not np.isfinite(losses).any():
         return solver, False
-    if model.priors and not model.priors.temperature and not model.dense_terms:
+    if model.priors and model.priors.are_fixed and not model.dense_terms:
         return WeakPenaltySolver(**vars(solver)), True
     # The last epochs gain so little that the later stages cannot tell they are missing.
     near = losses <= np.nanmin(losses) + constants.FOLD_SLACK * abs(np.nanmin(losses))

@@ -9,9 +9,9 @@ import numpy as np
 from .. import _constants as constants
 from .._data.dataset import MAX_SCORES
 from .._data.log import Log
-from .._data.repeats import resolve_stamped_copies
+from .._data.repeats import resolve_near_copies
 from .._data.split import HoldOut
-from .._data.weighting import Weighting, rates_as_counts
+from .._data.weighting import Weighting, rates_as_counts, truncated
 from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
 from .._encoding.table import Table, locate, read
@@ -103,14 +103,15 @@ class Specification:
         return class_weights_of(self.class_weight, classes, totals)
 
     def as_evidence(self, log: Log) -> Log:
-        """Merge copied rows, and find out whether the weights are counts."""
+        """Merge copied rows, find out whether the weights are counts, and cap them if not."""
         if isinstance(self.solver, BatchSolver):  # it needs the objective alone
             return log
         rates = not self.classifies and self.loss == "log_loss" and not np.isin(log.y, (0, 1)).all()
         if rates and log.full_weights.mean() > 2:
             return rates_as_counts(log)
         with lending_threads(self.solver.n_threads):
-            return resolve_stamped_copies(log, self.classifies)
+            log = resolve_near_copies(log, self.classifies)
+        return truncated(log, self.classifies) if isinstance(self.solver, BayesianSolver) else log
 
     def split(self, log: Log, rng: np.random.Generator) -> tuple[Log, np.ndarray]:
         """Return the rows to encode, and a mask of the held ones."""

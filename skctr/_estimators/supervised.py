@@ -71,16 +71,16 @@ class Supervised(Estimator):
             kind = NetworkSolver if self._network_settings() else BayesianSolver
         network, l1 = self._network_settings(), stated(getattr(self, "l1", 0))
         return kind(
-            "adagrad" if network else self.solver,
-            None if network else stated(self.learning_rate),
-            stated(self.alpha),
-            float(self.solver == "ftrl") if l1 is None else l1,
-            stated(self.max_iter, int),
-            self.tol,
-            self.n_iter_no_change,
-            self.early_stopping is not False,
-            self._n_threads,
-            network,
+            optimiser="adagrad" if network else self.solver,
+            learning_rate=None if network else stated(self.learning_rate),
+            alpha=stated(self.alpha),
+            l1=float(self.solver == "ftrl") if l1 is None else l1,
+            max_epochs=stated(self.max_iter, int),
+            tol=self.tol,
+            patience=self.n_iter_no_change,
+            can_stop=self.early_stopping is not False,
+            n_threads=self._n_threads,
+            network=network,
         )
 
     def _specification(self, holds_out: bool = True) -> Specification:
@@ -132,7 +132,7 @@ class Supervised(Estimator):
         -------
         self : estimator
         """
-        # Check.
+        # Check the arguments and, in `_warm_state`, the parameters.
         if (X_val is None) != (y_val is None):
             raise ValueError("Pass both X_val and y_val, or neither.")
         state, spec = self._warm_state(), self._specification(holds_out=X_val is None)
@@ -142,8 +142,10 @@ class Supervised(Estimator):
         if not state and classes is not None and not np.ptp(log.y):
             raise ValueError("The weights leave only one class; a classifier needs two.")
 
-        # Split, and encode.
+        # Split.
         log, held = spec.split(log, rng)
+
+        # Encode.
         state, sample = spec.encode(X, log, classes, state, np.flatnonzero(~held), rng)
         novelty, state.seen = state.seen.observe(log, rng)
         validation, scored = None, None
@@ -154,13 +156,15 @@ class Supervised(Estimator):
         elif self.scoring is not None and held.any():
             scored = original_rows(X, log.take(np.flatnonzero(held)), classes)
 
-        # Solve, and store.
+        # Solve.
         space, loss = state.encoding.space, state.target.loss
         data = MemoryDataset(sample, space, loss, held, validation, novelty)
         monitor = monitor_of(self, state, scored, callback)
         state.models, state.history, state.n_epochs = spec.solver.fit(
             state.models, data, monitor, rng
         )
+
+        # Store.
         state.seed = seed
         return self._store(state)
 

@@ -21,6 +21,11 @@ class Priors:
     dispersion: float  # the residuals' variance, as a multiple of what the loss assumes
     temperature: float  # multiplies the posterior variances; at 0 the priors are a fixed penalty
 
+    @property
+    def are_fixed(self) -> bool:
+        """Whether they are a plain L2 penalty, which is not learned and has no posterior."""
+        return not self.temperature
+
     def add_fields(self, n_groups: int, n_fields: int, row_length: int) -> None:
         """Give new fields the median priors."""
         extra = (0, n_fields - len(self.factors)), (0, row_length - self.factors.shape[1])

@@ -107,11 +107,8 @@ class RankingSolver:
         if task.matched.any():
             rate = constants.MATCHING_RATES[pairs.grades is not None]
         rate = self.learning_rate or rate
-        linear_rate = (
-            rate * constants.RANKING_LINEAR_RATE / constants.RANKING_RATE / self.gamma**0.5
-        )
         dense = DenseSteps(0, constants.TOWER_RATE, dropout=self.dropout)
-        return Steps(linear_rate, rate, dense=dense)
+        return Steps(rate / self.gamma**0.5, rate, dense=dense)
 
     def _trainer(self, task: Task, pairs: Pairs) -> tuple[ListTrainer, list[FeatureCounts]]:
         retrieves, by_pairs = task.retrieves, self.loss != SOFTMAX

@@ -180,7 +180,6 @@ class Task:
             # An effect that is spread over `m` columns would cost a share 1 / m of its penalty.
             shares[fields] *= max(_squared_norm(rows) - 1, 1)
         shares[ids] = 1
-        shares *= constants.SHOWN_PENALTY ** (1 - self.consumed)
         levels = noise_levels(sums, self.towers.fields, ids) / total**0.5
         return constants.PENALTY_SHARE * shares * levels * ~self.matched
 

@@ -12,6 +12,7 @@ from .._models.growth import draw_factors
 from .._models.model import Model
 from .._training.steps import Steps
 from .calibration import match_means, mean_predictions, posterior_scale
+from .collinear import step_along_flat_directions
 from .epochs import EpochLoop, Stage
 from .prior_learner import (
     PriorLearner,
@@ -68,7 +69,7 @@ class BayesianSolver(StochasticSolver):
         root = data.summary.squared_norm**0.5
         rate = constants.FACTOR_RATE
         linear_rate = min(constants.MAX_LINEAR_RATE, constants.LINEAR_RATE / root)
-        if data.loss.dispersion_ratio:
+        if data.loss.estimates_dispersion:
             least, over_root = constants.REGRESSION_FACTOR_RATE
             rate = max(least, over_root / root)
             linear_rate *= constants.REGRESSION_LINEAR_RATE
@@ -83,7 +84,7 @@ class BayesianSolver(StochasticSolver):
         models = loop.live
         stage = Stage(
             self._steps(models, fit.data),
-            tolerance=0.0 if _is_weak(models) else 1.0,  # priors get the benefit of the doubt
+            accepted_errors=0 if _is_weak(models) else 1,  # priors get the benefit of the doubt
             price=self._price(models, fit.data),
             anneals=True,
             averages=True,
@@ -97,14 +98,14 @@ class BayesianSolver(StochasticSolver):
         if not (models[0].row_term.has_pairs and fit.data.validates and max_epochs > 3):
             return self.learn_priors(loop, fit, max_epochs)
         self.memorise(loop, fit, max(max_epochs // 3, 1))
-        is_rival = loop.n_passes > 2
-        second = loop.fork(keep_best=is_rival)
+        competes = loop.n_passes > 2  # its second epoch still gained, so pairs can be memorised
+        second = loop.fork(keep_best=competes)  # both loops train the same live `models`
         for model in models:
             model.table.discount_accumulators(0)
-        if is_rival:  # the second stage must earn its own loss
+        if competes:  # the second stage must earn its own loss
             _forget(models)
         learned = self.learn_priors(second, fit, max_epochs)
-        if not (is_rival and loop.beats(second, 0)):
+        if not (competes and loop.beats(second, 0)):
             return learned
         weak = self.run_under(loop, fit, _weak_priors(models, fit))
         loop.restart_from_best()
@@ -191,7 +192,7 @@ class BayesianSolver(StochasticSolver):
     def end_chunk(self, models: list[Model], data: Dataset, mean_loss: float) -> None:
         share = data.summary.n_rows / (data.summary.n_rows + constants.PRIOR_ROWS)
         for model in models:
-            if (priors := model.priors) and priors.temperature:
+            if (priors := model.priors) and not priors.are_fixed:
                 priors.dispersion = (priors.dispersion + dispersion_of(data, mean_loss)) / 2
                 # One pass leaves the factors short of their size, which would read as evidence.
                 curvatures = accumulated_curvatures(model, slice(data.space.n_features))
@@ -227,6 +228,7 @@ def _start_learning(models: list[Model], fit: Fit, warm_up: int) -> PriorLearner
     """Give the models their first priors, and first factors where they have none."""
     precision = starting_precision(models, fit.data)
     start_priors(models, fit.data, precision)
+    step_along_flat_directions(models, fit.data)
     learner = PriorLearner(models, fit.data, fit.counts, warm_up)
     for table, curvatures in zip((m.table for m in models), learner.curvatures, strict=True):
         draw_factors(table, fit.counts.features, constants.FACTOR_STD / precision**0.5, fit.rng)
@@ -244,7 +246,7 @@ class WeakPenaltySolver(BayesianSolver):
 
 
 def _is_weak(models: list[Model]) -> bool:
-    return bool((priors := models[0].priors) and not priors.temperature)
+    return bool((priors := models[0].priors) and priors.are_fixed)
 
 
 def _weak_priors(models: list[Model], fit: Fit) -> PriorLearner:

@@ -59,7 +59,7 @@ class Stage:
     tol: float = 0.0  # a check that gains less than this share of the loss is a stall
     warm_up: float = 0  # checks before a stall counts
     # A check that is worse than the best by fewer standard errors than this is still taken in.
-    tolerance: float = 0.0
+    accepted_errors: float = 0.0
     # The share of the loss that doubling the epochs must gain, so the k-th check owes `price / k`.
     # The stage ends when its checks have fallen short by `constants.SLACK` in all.
     price: float = 0.0
@@ -146,7 +146,8 @@ class EpochLoop:
         self.restart_from_best()
         fork = copy.copy(self)
         fork.lowest, fork.n_averaged, fork.n_passes = None, 0, 0
-        fork.best = self.live if keep_best else self.best
+        if keep_best:  # `run` then makes the fork a copy of its own, and leaves ours alone
+            fork.best = self.live
         return fork
 
     def beats(self, other: "EpochLoop", n_standard_errors: float) -> bool:
@@ -176,7 +177,7 @@ class EpochLoop:
             self.best = [model.copy() for model in self.live]
         n_parts = min(stage.checks_per_epoch, len(units)) if validates else 1
         n_checks = n_stalls = n_taken = 0
-        surplus = 0.0
+        shortfall = 0.0
         with ThreadPool(self.n_threads) as threads:
             for _ in range(int(min(max_epochs, self.progress.epochs_left))):
                 self.progress.n_epochs += 1
@@ -188,14 +189,15 @@ class EpochLoop:
                     n_checks, n_taken, mean_loss = n_checks + 1, n_taken + taken, mean_loss + loss
                     if validates and n_checks > stage.warm_up:
                         n_stalls = 0 if gain > stage.tol else n_stalls + 1
-                        surplus = min(surplus + max(gain, 0) - stage.price / (n_checks + 1), 0)
+                        owed = stage.price / (n_checks + 1)
+                        shortfall = max(shortfall + owed - max(gain, 0), 0)
                     self.rate_scale *= stage.decay if n_stalls else 1
                     epoch = self.progress.n_epochs - 1 + part / n_parts
                     train_loss = self.reported(loss * n_parts)
                     self.progress.report(
                         {"epoch": epoch, "train_loss": train_loss, **record}, self.best
                     )
-                    stalled = n_stalls >= stage.patience or surplus < -constants.SLACK
+                    stalled = n_stalls >= stage.patience or shortfall > constants.SLACK
                     if stalled or self.progress.interrupted:
                         return n_taken
                 if stage.regulariser:  # an average that has stopped moving would mislead it
@@ -210,7 +212,11 @@ class EpochLoop:
         return run_pass(self.trainer, order, steps, stage.anneals, threads)
 
     def check(self, stage: Stage, validates: bool) -> tuple[bool, float, dict[str, float]]:
-        """Offer the live models to the best. Return whether they were taken, and the gain."""
+        """Offer the live models to the best. Return if they were taken, the gain and the record.
+
+        To spare a third copy, an average takes its `share` of them in place, and undoes that if
+        validation rejects it.
+        """
         self.n_averaged += 1
         share = min(constants.AVERAGED_SHARE / (self.n_averaged + 2), 1) if stage.averages else 1
         if share < 1:
@@ -250,7 +256,9 @@ class EpochLoop:
         if lowest is None:
             return True, np.inf
         gain = lowest.loss - evaluation.loss
-        taken = gain >= -(stage.tolerance + evaluation.doubt) * evaluation.standard_error(lowest)
+        taken = gain >= -(stage.accepted_errors + evaluation.doubt) * evaluation.standard_error(
+            lowest
+        )
         return taken, gain / max(abs(evaluation.loss), 1e-300)
 
     def finish(self) -> list[Model]:

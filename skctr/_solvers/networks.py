@@ -49,7 +49,7 @@ class NetworkSolver(BayesianSolver):
         for machine, model in zip(machines, models, strict=True):
             _hand_over(machine, model, starting_precision(models, fit.data), fit.rng)
         network = self.run_under(fit.loop(models), fit, fm.learner.moved_to(models))
-        stage = replace(network.stage, tolerance=0, warm_up=constants.NETWORK_WARM_UP)
+        stage = replace(network.stage, accepted_errors=0, warm_up=constants.NETWORK_WARM_UP)
         fit.run(network.loop, self.stopping(stage, fit.data.summary))
         has_fm = models[0].row_term.has_pairs
         if has_fm and not network.loop.beats(fm.loop, constants.NETWORK_LEAD):

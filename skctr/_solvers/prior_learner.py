@@ -29,12 +29,12 @@ def mean_curvatures(data: Dataset) -> np.ndarray:
 
 
 def starting_precision(models: list[Model], data: Dataset) -> float:
-    curvature, regression = float(mean_curvatures(data).min()), bool(data.loss.dispersion_ratio)
+    curvature, regression = float(mean_curvatures(data).min()), data.loss.estimates_dispersion
     return first_precision(models[0], data.summary.squared_norm, curvature, regression)
 
 
 def start_priors(models: list[Model], data: Dataset, precision: float) -> None:
-    temperature = 1.0 if data.loss.dispersion_ratio else constants.CLASS_TEMPERATURE
+    temperature = 1.0 if data.loss.estimates_dispersion else constants.CLASS_TEMPERATURE
     for model in models:
         model.priors = uniform_priors(model, _first_linear_precision(data), precision, temperature)
 
@@ -48,7 +48,7 @@ def outgrow_priors(model: Model, data: Dataset, precision: float) -> None:
 
     A tiny fit prunes nearly everything, and what is pruned cannot show that it matters.
     """
-    if not (priors := model.priors) or not priors.temperature:
+    if not (priors := model.priors) or priors.are_fixed:
         return
     n_rows, few = model.table.n_rows, constants.UNSURE_ROWS
     n_earlier = max(n_rows - data.novelty * data.summary.n_rows, 0)
@@ -81,8 +81,11 @@ def update_priors(
     curvatures: np.ndarray,
     slopes: np.ndarray | None = None,
 ) -> None:
-    """Re-estimate the weights' priors and, given an array for their `slopes`, the factors'."""
-    priors, space, regression = model.priors, data.space, bool(data.loss.dispersion_ratio)
+    """Re-estimate the weights' priors and, given an array to fill with `slopes`, the factors'.
+
+    Without it, the factors' priors are only tightened where they leave the scores too uncertain.
+    """
+    priors, space, regression = model.priors, data.space, data.loss.estimates_dispersion
     assert priors
     curvatures = curvatures / np.float32(priors.dispersion)
     share = 1.0 if regression else constants.CLASS_LINEAR_SHARE
@@ -177,8 +180,8 @@ class PriorLearner:
             sums = model.table.records[self.used, SUMS]
             np.copyto(sums, FIRST_SUM + own + earlier, where=sums < FROZEN)
 
-    def samplers(self, temperature_scale: float = 1.0) -> tuple[Sampler | None, ...]:
-        scale = temperature_scale * min(1, (self.n_epochs + 1) / max(self.warm_up, 1))
+    def samplers(self) -> tuple[Sampler | None, ...]:
+        scale = min(1, (self.n_epochs + 1) / max(self.warm_up, 1))
         pairs = zip(self.models, self.slopes, strict=True)
         return tuple(sampler_of(model, scale, slopes) for model, slopes in pairs)
 
@@ -186,7 +189,7 @@ class PriorLearner:
         for model, own, earlier in zip(self.models, self.curvatures, self.earlier, strict=True):
             apply = partial(_apply_to_part, model, self.data.space.prior_groups, own + earlier)
             in_parts(apply, len(own), model.table.factors.shape[1] + RECORD)
-        self.sums = [model.table.records[self.used, SUMS].copy() for model in self.models]
+        self.earlier_sums = [model.table.records[self.used, SUMS].copy() for model in self.models]
 
     def end_epoch(self, estimates: list[Model], mean_loss: float) -> None:
         if self.frozen:
@@ -196,10 +199,11 @@ class PriorLearner:
         for at, (model, estimate) in enumerate(zip(self.models, estimates, strict=True)):
             curvatures, sums = self.curvatures[at], model.table.records[self.used, SUMS]
             assert model.priors
-            curvatures += (sums - self.sums[at]) * self.per_increment
+            # Average the last estimate with what this epoch has added to AdaGrad's sums.
+            curvatures += (sums - self.earlier_sums[at]) * self.per_increment
             curvatures /= 2
             model.priors.dispersion = dispersion_of(self.data, mean_loss)
-            if model.priors.temperature:
+            if not model.priors.are_fixed:
                 slopes = self.slopes[at] if warm else None
                 update_priors(model, estimate, self.data, curvatures + self.earlier[at], slopes)
         self.apply()

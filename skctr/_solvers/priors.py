@@ -61,7 +61,7 @@ def uniform_priors(model: Model, linear: float, factors: float, temperature: flo
 def sampler_of(
     model: Model, temperature_scale: float = 1.0, slopes: np.ndarray | None = None
 ) -> Sampler | None:
-    if not (priors := model.priors) or not priors.temperature:
+    if not (priors := model.priors) or priors.are_fixed:
         return None
     temperature = priors.temperature * temperature_scale
     slopes = np.zeros_like(priors.factors) if slopes is None else slopes
@@ -84,12 +84,10 @@ def apply_priors(
     per_row = dispersion / np.maximum(table.counts[features], 1e-3)
     records[features, LINEAR_DECAY] = linear * per_row
     # Under noise the kernels multiply this by each factor's own precision.
-    records[features, FACTOR_DECAY] = per_row * (
-        1 if priors.temperature else priors.factors.flat[0]
-    )
+    records[features, FACTOR_DECAY] = per_row * (priors.factors.flat[0] if priors.are_fixed else 1)
     exists = records[features, LINEAR_SUM] < FROZEN
     variances = exists / (linear + curvatures[:, 0] / dispersion)
-    if model.row_term.typical_partners and priors.temperature:
+    if model.row_term.typical_partners and not priors.are_fixed:
         by_factor = priors.factors, priors.curvature_shares, priors.partner_squares
         fields = (groups // N_PRIOR_GROUPS).astype(np.uint32)
         pair_variances(fields, curvatures[:, 1] / dispersion, *by_factor, variances)

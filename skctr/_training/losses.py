@@ -94,6 +94,11 @@ class Loss:
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         return self.center + self.scale * self.mean(scores)
 
+    @property
+    def estimates_dispersion(self) -> bool:
+        """Whether the noise has a size to estimate, as in a regression and unlike for clicks."""
+        return bool(self.dispersion_ratio)
+
     def mean_to_graph(self, scores: Node) -> Node:
         """Return `mean`, where the graph's scores are (n_rows, n_models)."""
         return scores

@@ -149,14 +149,12 @@ def ranking():
         ranking_loss,
         ["FM", "DSSM"],
         ["ids", "attributes", "shown lists"],
-        ATTRIBUTE_PENALTY=1,
-        ATTRIBUTE_RATE=1,
-        SHOWN_PENALTY=1,
-        LIST_RATE=1,
-        RANKING_LINEAR_RATE=constants.RANKING_RATE,
-        RANKING_DECAY=1,
+        ATTRIBUTE_PENALTY=1.0,
+        ATTRIBUTE_RATE=1.0,
+        LIST_RATE=1.0,
+        RANKING_DECAY=1.0,
         RANKING_WARM_UP=2,
-        PENALTY_POWER=1,
+        PENALTY_POWER=1.0,
     )
 
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from support import CLASSIFIERS, constant_loss, loss, over, small
 
 from skctr import FFMClassifier, FMClassifier, FMRegressor, LRClassifier
@@ -46,15 +47,48 @@ def test_copies_may_have_their_own_row_numbers(logs):
     assert loss(model, new, y_new) < once + 0.01
 
 
+def test_copies_may_differ_in_a_joined_column(logs):
+    (X, y), (new, y_new) = logs
+    rng, once = np.random.default_rng(0), loss(small(FMClassifier).fit(X, y), new, y_new)
+    rows = np.repeat(np.arange(5000), rng.integers(1, 5, 5000))
+    X, new = (own.assign(tag=rng.choice(list("abcdefgh"), len(own))) for own in (X.iloc[rows], new))
+    assert loss(small(FMClassifier).fit(X, y[rows]), new, y_new) < once + 0.02
+
+
+@over([LRClassifier, FMClassifier, CLASSIFIERS[3]])
+def test_the_gap_between_two_nearly_equal_prices_is_learned(kind):
+    rng = np.random.default_rng(0)
+    ours, gaps = rng.normal(500, 100, 8000), rng.normal(size=8000)
+    X, y = pd.DataFrame({"ours": ours, "rival": ours + gaps}), rng.logistic(size=8000) < 2 * gaps
+    exact = LogisticRegression().fit(gaps[:4000, None], y[:4000])
+    model = small(kind).fit(X[:4000], y[:4000])
+    assert loss(model, X[4000:], y[4000:]) < loss(exact, gaps[4000:, None], y[4000:]) + 0.01
+
+
+def test_steep_recency_weights_leave_most_of_the_weight_to_train_on(logs):
+    (X, y), _ = logs
+    weights, held = 0.5 ** (np.arange(5000)[::-1] / 200), []
+
+    def note(model, rows, labels, sample_weight):
+        held.append(sample_weight.sum() / weights.sum())
+        return 0.0
+
+    small(LRClassifier, scoring=note, validation_split="last", max_iter=1).fit(X, y, weights)
+    assert held == pytest.approx([0.2], abs=0.01)
+
+
 def test_oversampled_clicks_shift_the_odds_and_nothing_else(logs):
-    (X, y), (new, _) = logs
+    (X, y), (new, y_new) = logs
     rows = np.append(np.arange(5000), np.tile(np.flatnonzero(y), 4))
     plain, oversampled = (
         small(FMClassifier).fit(X.iloc[own], y[own]).decision_function(new)
         for own in (np.arange(5000), rows)
     )
     assert np.mean(oversampled - plain) == pytest.approx(np.log(5), abs=0.05)
-    assert np.std(oversampled - plain) < 0.1
+    shifted_back, expected = (
+        log_loss(y_new, expit(own)) for own in (oversampled - np.log(5), plain)
+    )
+    assert shifted_back == pytest.approx(expected, abs=0.002)
 
 
 def test_bagging_beats_a_constant(logs):
@@ -112,6 +146,16 @@ def test_results_are_continuous_in_the_weights_and_ignore_their_scale(logs):
         for own in (weights, weights + 0.001, weights * 1e-6)
     ]
     assert np.ptp(losses) < 0.001
+
+
+@pytest.mark.parametrize("weight", [1e3, 1e7])
+def test_one_heavy_row_does_not_erase_the_others(weight, logs):
+    (X, y), test = logs
+    plain, weighted = (
+        loss(small(FMClassifier).fit(X, y, own), *test)
+        for own in (None, np.append(weight, np.ones(4999)))
+    )
+    assert weighted < plain + 0.02 < constant_loss(test[1]) - 0.03
 
 
 def test_downsampled_negatives_weighted_back_up(logs):

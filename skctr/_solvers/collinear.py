@@ -1,0 +1,60 @@
+"""Find effects that lie in the small difference between quantities, such as two rival prices.
+
+Stochastic gradient descent moves along a direction at a speed in proportion to its curvature. So
+where columns nearly coincide it never arrives, and Newton's method must take it there.
+"""
+
+import numpy as np
+
+from .. import _constants as constants
+from .._data.dataset import Dataset
+from .._encoding.space import LINE
+from .._kernels.optimisers import FROZEN, LINEAR_SUM
+from .._kernels.rows import keep_entries, owners_of
+from .._models.model import Model
+from .._training.losses import Loss
+from .._training.sample import Sample
+
+_MAX_LINES = 128
+_NEWTON_STEPS = 5
+
+
+def _flat_steps(sample: Sample, models: list[Model], loss: Loss, lines: np.ndarray) -> np.ndarray:
+    """Return each model's steps for the weights of `lines`, as (n_models, n_lines)."""
+    places = np.full(sample.rows.n_features, -1)
+    places[lines] = np.arange(len(lines))
+    rows = keep_entries(sample.rows, places[sample.rows.features] >= 0)
+    values, weights = np.zeros((rows.n_rows, len(lines))), sample.full_weights
+    values[owners_of(rows.offsets), places[rows.features]] = rows.full_values
+    values -= values.mean(axis=0)
+    variances, directions = np.linalg.eigh(values.T @ values / len(values))
+    flat = (variances < constants.FLAT_SHARE * variances.mean()) & (variances > 1e-9)
+    directions, steps = directions[:, flat], np.zeros((len(models), flat.sum()))
+    if not flat.any():
+        return steps @ directions.T
+    along, start = values @ directions, sample.with_offsets(sample.raw_scores(models))
+    for step in range(_NEWTON_STEPS):
+        means = loss.mean(start + steps @ along.T)
+        residuals = weights * (loss.all_targets(sample.y) - means)
+        if not step:  # the sandwich standard error, so that a few wild rows prove nothing
+            errors = np.sqrt(residuals**2 @ along**2)
+            clear = np.abs(residuals @ along) > constants.FLAT_SIGNIFICANCE * errors
+        curvatures = weights * loss.curvature(means) @ along**2 + 1e-12
+        stds = along.std(axis=0)  # a step changes the scores by 1 at most, as it could overshoot
+        steps += clear * np.clip(residuals @ along / curvatures, -1 / stds, 1 / stds)
+    return steps @ directions.T
+
+
+def step_along_flat_directions(models: list[Model], data: Dataset) -> None:
+    """Move the weights of the quantities' lines, and loosen their priors to suit."""
+    lines = np.flatnonzero(data.space.parts == LINE)
+    lines = lines[models[0].table.records[lines, LINEAR_SUM] < FROZEN]
+    if not 2 <= len(lines) <= _MAX_LINES:
+        return
+    groups = data.space.prior_groups[lines]
+    for model, steps in zip(
+        models, data.on_probe(_flat_steps, models, data.loss, lines), strict=True
+    ):
+        assert model.priors
+        model.table.weights[lines] += steps
+        np.minimum.at(model.priors.linear, groups, 1 / (steps**2 + 1e-12))
