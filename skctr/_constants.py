@@ -158,26 +158,26 @@ NETWORK_WARM_UP = 6  # checks in which the dense terms catch up
 # A fold's first stage trains until the whole one was within this share of its best loss,
 FOLD_SLACK, FOLD_EPOCHS = 0.01, 6  # and for at least this many epochs
 MEAN_FOLDS = 12  # for target means: with many more, a cell's means give away its rows' labels
-STOPPING_ROWS, MAX_TRIALS = 15_000, 3  # parts are set aside in turn until so many rows were
+STOPPING_ROWS, MAX_TRIALS = 10_000, 3  # parts are set aside in turn until so many rows were
 STOPPING_EVENTS = 10  # rows among them without the usual target, below which nothing is kept
 STAGE_STANDARD_ERRORS = 0.5, 2.5  # that a stage must gain there; more if the first found nothing
 CLOCK_CORRELATION = 0.9  # with the blocks of time, beyond which a number is the time itself
 SEARCH_CELLS, SEARCH_ROWS = 20_000_000, 200_000  # views times rows; and at least this many rows
-BACKFITTING_PASSES = 3
-DESCRIBED = 64, 32, 10  # ids, pairs and triples of them, whose counts and means the trees see,
+BACKFITTING_PASSES = 2
+DESCRIBED = 64, 40, 30  # ids, pairs and triples of them, whose counts and means the trees see,
 DESCRIBED_CELLS = 1e8  # with fewer pairs and triples once their number times the rows passes this
 MEAN_SMOOTHING = 1.0  # rows' worth of the overall mean
-RELEARNED_SIGNAL = 0.35  # of the score, in units of the noise, that the trees start without
+RELEARNED_SIGNAL = 0.25  # of the score, in units of the noise, that the trees start without
 TREE_SHARES = 0.95, 0.6  # of what the trees change, that may be kept: a blend with the score before
 TREE_RATES = 0.06, 0.3  # the least and the most. More rows can take longer steps:
 TREE_RATE_GROWTH = 20_000, 0.35  # the least, times (n_rows / a)^b
 TREE_SEQUENCES = 2  # that are averaged: as good as one with half the steps, and threads share them
 MORE_TREES = 1.4  # the final fit has more rows and is an average, so it overfits later
-LEAF_PENALTY = 3.0  # L2, on the summed loss
+LEAF_PENALTY = 5.0  # L2, on the summed loss
 # Splits are chosen on this times sqrt(n) rows, among this times sqrt(n) inputs at each level. The
 # noise of both samples smooths the trees.
 SPLIT_ROWS, SPLIT_INPUTS = 50, 1.0
-TREES_PER_CHECK, TREE_PATIENCE = 10, 50
+TREES_PER_CHECK, TREE_PATIENCE = 10, 80
 
 # Threads, each of which trains its own copies of the frequent features.
 MIN_THREAD_ROWS = 4096  # for each thread, or fewer threads train

@@ -57,10 +57,6 @@ class DCNClassifier(_DCN, Classifier):
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_factors)
         The vectors of those columns, with a first axis for more than two classes.
-    encoder_ : FieldEncoder
-        The fitted encoder.
-    history_ : dict
-        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
 
     See Also
     --------
@@ -128,10 +124,6 @@ class DCNRegressor(_DCN, Regressor):
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_factors)
         The vectors of those columns.
-    encoder_ : FieldEncoder
-        The fitted encoder.
-    history_ : dict
-        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
 
     See Also
     --------

@@ -131,8 +131,15 @@ RANKER_PARAMETERS = {
 }
 
 
+_ATTRIBUTES = """
+encoder_ : FieldEncoder
+    The fitted encoder.
+history_ : dict
+    The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs."""
+
+
 def documented(**own: tuple[str, str]) -> Callable[[Estimator], Estimator]:
-    """Insert a Parameters section before a docstring's other sections."""
+    """Insert a Parameters section before a docstring's others, and the usual attributes."""
 
     def decorate(estimator: Estimator) -> Estimator:
         lines = ["Parameters", "----------"]
@@ -145,6 +152,8 @@ def documented(**own: tuple[str, str]) -> Callable[[Estimator], Estimator]:
         summary, marker, rest = inspect.cleandoc(estimator.__doc__ or "").partition(
             "\n\nAttributes\n"
         )
+        if hasattr(estimator, "coef_") and "encoder_ :" not in rest:
+            rest = rest.replace("\n\nSee Also", _ATTRIBUTES + "\n\nSee Also")
         estimator.__doc__ = summary + "\n\n" + "\n".join(lines) + marker + rest
         return estimator
 

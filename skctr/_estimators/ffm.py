@@ -48,10 +48,6 @@ class FFMClassifier(_FFM, Classifier):
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_fields, n_factors)
         The vectors of those columns, with a first axis for more than two classes.
-    encoder_ : FieldEncoder
-        The fitted encoder.
-    history_ : dict
-        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
 
     See Also
     --------
@@ -113,10 +109,6 @@ class FFMRegressor(_FFM, Regressor):
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_fields, n_factors)
         The vectors of those columns.
-    encoder_ : FieldEncoder
-        The fitted encoder.
-    history_ : dict
-        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
 
     See Also
     --------

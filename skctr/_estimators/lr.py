@@ -37,10 +37,6 @@ class LRClassifier(_LR, Classifier):
     ----------
     coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
-    encoder_ : FieldEncoder
-        The fitted encoder.
-    history_ : dict
-        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
 
     See Also
     --------
@@ -98,10 +94,6 @@ class LRRegressor(_LR, Regressor):
     ----------
     coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
-    encoder_ : FieldEncoder
-        The fitted encoder.
-    history_ : dict
-        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
 
     See Also
     --------

@@ -65,10 +65,6 @@ class WideDeepClassifier(_WideDeep, Classifier):
         The vectors of those columns, with a first axis for more than two classes.
     crosses_ : list of tuples
         The columns of each cross-product.
-    encoder_ : FieldEncoder
-        The fitted encoder.
-    history_ : dict
-        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
 
     See Also
     --------
@@ -139,10 +135,6 @@ class WideDeepRegressor(_WideDeep, Regressor):
         The vectors of those columns.
     crosses_ : list of tuples
         The columns of each cross-product.
-    encoder_ : FieldEncoder
-        The fitted encoder.
-    history_ : dict
-        The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
 
     See Also
     --------

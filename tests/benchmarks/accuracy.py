@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier
-from harness import main
+from harness import RESULTS, main
 from joblib import Parallel, delayed
 from real_data import CLICK_SETS, click_task, for_trees
 from sklearn.metrics import log_loss, roc_auc_score
@@ -29,6 +29,9 @@ def measure(name, family, seed=0):
     seconds, chances = time.process_time() - start, model.predict_proba(X_test)[:, 1]
     off = (chances.mean() - y_test.mean()) / (y_test.std() / len(y_test) ** 0.5)
     scores = {"loss": log_loss(y_test, chances), "AUC": roc_auc_score(y_test, chances)}
+    np.save(
+        RESULTS / f"{name} {family} {seed}.npy", -np.log(np.where(y_test, chances, 1 - chances))
+    )
     return {"data": name, "model": family, **scores, "seconds": seconds, "off the rate": off}
 
 
@@ -46,6 +49,14 @@ def catboost():
     yield from Parallel(2)(delayed(measure)(name, "CatBoost") for name in CLICK_SETS)
 
 
+def paired():
+    """CTRBoost's loss less CatBoost's on the same rows, from the last runs of the two above."""
+    for name in CLICK_SETS:
+        ours = np.mean([np.load(RESULTS / f"{name} CTRBoost {seed}.npy") for seed in range(3)], 0)
+        gaps = ours - np.load(RESULTS / f"{name} CatBoost 0.npy")
+        yield {"data": name, "gap": gaps.mean(), "standard error": gaps.std() / len(gaps) ** 0.5}
+
+
 def calibration():
     """The mean prediction over the mean true probability. Rare clicks take more rows to tell."""
     for rate, n_rows in (0.2, 200_000), (0.005, 1_200_000):
@@ -61,4 +72,4 @@ def calibration():
 
 
 if __name__ == "__main__":
-    main(models, catboost, calibration)
+    main(models, catboost, paired, calibration)
