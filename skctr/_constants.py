@@ -55,13 +55,14 @@ L2_FACTOR_STD = 0.1  # of the first factors, and at most 0.7 / m
 
 # The first stage of a default fit, whose factors are free to memorise pairs.
 WEAK_FACTOR_PENALTY = 0.03  # times m
+WEAK_LEAD = 0.5  # standard errors by which it must validate better, or one outlier could choose it
 WEAK_TOL = 0.015  # pairs that can be memorised gain more than this share of the loss in an epoch
 
 # Learned priors.
-LINEAR_RATE = 2.0  # over sqrt(m), and at most
-MAX_LINEAR_RATE = 0.65
-REGRESSION_LINEAR_RATE = 0.5  # of that for a regression, whose errors are unbounded
-FACTOR_RATE = 0.85  # times the factors' first prior standard deviation. For a regression,
+LINEAR_RATE = 1.5  # over sqrt(m), and at most
+MAX_LINEAR_RATE = 0.55
+REGRESSION_LINEAR_RATE = 0.6  # of that for a regression, whose errors are unbounded
+FACTOR_RATE = 0.9  # times the factors' first prior standard deviation. For a regression,
 REGRESSION_FACTOR_RATE = 0.4, 1.0  # the larger of this and this / sqrt(m)
 FACTOR_STD = 0.5  # of the first factors, likewise. Smaller ones are pruned before they can learn
 WARM_UP = 4  # epochs before the factors' priors move, for the same reason
@@ -69,7 +70,11 @@ WARM_UP_PRICE = 1e-2  # fewer, where their prices would sum to more than this: l
 # A direction among the quantities is flat with under this share of their mean variance. It gets
 # Newton's steps where its gradient has this many standard errors.
 FLAT_SHARE, FLAT_SIGNIFICANCE = 0.1, 4.0
-HEAD_START = 0.1  # epochs of AdaGrad's sums, or frequent features' first steps overshoot
+# No stall counts for this many epochs or, if that is sooner, until this many rows have been learned
+# from. Priors settle slowly, and a small hold-out cannot see that gain. A regression would spend
+# the time on its outliers.
+SETTLING = 25, 3e5
+HEAD_START = 0.07  # epochs of AdaGrad's sums, or frequent features' first steps overshoot
 MAX_NOISE_VARIANCE = 1.5  # that products of two uncertain factors may add to a score
 # A diagonal posterior misses that factors can rotate together, so the plain rules prune too much.
 CLASS_TEMPERATURE = 0.5  # multiplies the posterior variances, for classes
@@ -84,7 +89,7 @@ TIGHTENING = 5  # the factors' precisions are multiplied by this power of the sh
 LOOSENING = 0.7  # of a factor's precision outlasts an epoch, or tight and loose ones alternate
 FACTOR_PRECISIONS = 0.3, 1e4  # the least and the most, from which a factor can still come back
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
-SCALE_PRECISION = 16.0  # keeps the calibration's scale near 1 on few rows
+SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
 
 # Streams and warm starts take Newton steps: the gradient over the posterior precision.
 NEWTON_LINEAR_RATE = 0.8  # below 1, as correlated features move together

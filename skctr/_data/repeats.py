@@ -21,6 +21,7 @@ from .log import Log
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _MAX_STAMPS = 2  # more columns that never repeat are measurements
+_LEAST_JOINED = 0.1  # pairs of twins for each row: fewer do little harm, and may well be real rows
 _LEAST_AGREEMENT = 4  # one of many columns would show less by chance
 
 
@@ -160,20 +161,22 @@ def _copied_columns(log: Log) -> list[int] | None:
         return None
     labels, summed = _codes(few.y), np.sum([digests[at] for at in shared], axis=0)
 
-    def agreement(hashes: np.ndarray) -> float:
-        """Return the disagreements that chance would give, less four times those there are."""
+    def agreement(hashes: np.ndarray) -> tuple[float, int]:
+        """Return chance's disagreements less four times the real ones, and count the twins."""
         cells, examples = distinct(hashes)
         if len(examples) == size:
-            return 0.0
+            return 0.0, 0
         n_mixed = (np.bincount(cells[distinct(cells * size + labels)[1]]) > 1).sum()
         sizes = np.bincount(cells)
-        return expected_disagreement(labels, sizes[sizes > 1]) - 4 * n_mixed
+        return expected_disagreement(labels, sizes[sizes > 1]) - 4 * n_mixed, size - len(examples)
 
-    whole, without = agreement(summed), [agreement(summed - digests[at]) for at in shared]
+    whole, _ = agreement(summed)
+    without = sorted((*agreement(summed - digests[at]), at) for at in shared)
+    (runner_up, _, _), (best, n_twins, dropped) = without[-2:]
     # Where rows agree without any of several columns, the label just depends on few of them.
-    *_, runner_up, best = sorted(without)
-    if len(shared) > 2 and best > 3 * max(whole, runner_up, _LEAST_AGREEMENT):
-        return np.delete(shared, np.argmax(without)).tolist()
+    stands_out = best > 3 * max(whole, runner_up, _LEAST_AGREEMENT)
+    if len(shared) > 2 and stands_out and n_twins > _LEAST_JOINED * size**2 / n_rows:
+        return [at for at in shared if at != dropped]
     return shared if whole > 0 and len(shared) < n_columns else None
 
 

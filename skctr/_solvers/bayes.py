@@ -105,7 +105,7 @@ class BayesianSolver(StochasticSolver):
         if competes:  # the second stage must earn its own loss
             _forget(models)
         learned = self.learn_priors(second, fit, max_epochs)
-        if not (competes and loop.beats(second, 0)):
+        if not (competes and loop.beats(second, constants.WEAK_LEAD)):
             return learned
         weak = self.run_under(loop, fit, _weak_priors(models, fit))
         loop.restart_from_best()
@@ -127,7 +127,11 @@ class BayesianSolver(StochasticSolver):
         warm_up = int(np.clip(constants.WARM_UP_PRICE / price, 1, constants.WARM_UP))
         learner = _start_learning(loop.live, fit, min(warm_up, max(max_epochs // 4, 1)))
         run = self.run_under(loop, fit, learner)
-        stage = self.stopping(replace(run.stage, warm_up=2 * learner.warm_up), fit.data.summary)
+        most_epochs, n_updates = constants.SETTLING
+        settles = not (self.network or fit.data.loss.estimates_dispersion)
+        settling = settles * min(most_epochs, n_updates / fit.data.summary.n_rows)
+        stage = replace(run.stage, warm_up=max(2 * learner.warm_up, settling))
+        stage = self.stopping(stage, fit.data.summary)
         reserved = int(constants.REFIT_RESERVE * max_epochs) if len(fit.data.held) else 0
         fit.run(loop, stage, min(max_epochs, fit.progress.epochs_left) - reserved)
         return run

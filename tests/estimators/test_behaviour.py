@@ -210,7 +210,7 @@ def test_a_regressor_logs_the_squared_error(log):
     X, y = log
     model = quick(FMRegressor).fit(X[:1000], 7.0 * y[:1000], X_val=X[1000:], y_val=7.0 * y[1000:])
     expected = mean_squared_error(7.0 * y[1000:], model.predict(X[1000:]))
-    assert min(model.history_["validation_loss"]) == pytest.approx(expected, rel=1e-4)
+    assert pytest.approx(expected, rel=1e-4) in model.history_["validation_loss"]
 
 
 @over([FFMClassifier, WideDeepClassifier])

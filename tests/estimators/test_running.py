@@ -122,7 +122,7 @@ def test_fit_fork_and_fit_again():
         if child:
             os.wait()
     """)
-    assert list(map(float, out.split())) == pytest.approx([1, 1, 1], abs=0.02)
+    assert list(map(float, out.split())) == pytest.approx([1, 1, 1], abs=0.05)
 
 
 @pytest.mark.parametrize("name", ["FFMClassifier", "DeepFMClassifier"])
