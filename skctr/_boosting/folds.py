@@ -8,8 +8,6 @@ from sklearn.model_selection import check_cv
 from .._data.log import Log
 from .._data.split import oldest_first
 from .._data.weighting import expand, in_counts, thin
-from .._encoding.encoding import Encoding
-from .._encoding.groups import column_digests
 from .._kernels.orders import shuffled
 from .._validation import Rule
 
@@ -43,30 +41,6 @@ def _whole_groups(parts: np.ndarray, groups: np.ndarray, n_parts: int) -> np.nda
     return (middles * n_parts / len(groups)).astype(np.intp)[groups]
 
 
-def progress_in_sequences(X: Any, encoding: Encoding) -> np.ndarray | None:
-    """Return how far through its sequence each row is, if the rows are sorted by id and then time.
-
-    A time, or a counter that goes up by one, starts again just where an id column changes.
-    """
-    space = encoding.space
-    for field, kind in enumerate(space.kinds):
-        if kind not in ("bins", "both", "date") or (times := encoding.numbers(X, field)) is None:
-            continue
-        steps = np.diff(times)
-        restarts = steps < 0
-        if not 2 <= restarts.sum() <= len(steps) / 4:
-            continue
-        if kind != "date" and (steps[~restarts] == 1).mean() < 0.9:
-            continue
-        for column in range(X.shape[1]):
-            changes = np.diff(column_digests(X, column)) != 0
-            if changes[restarts].mean() > 0.95 and changes.sum() < 3 * restarts.sum():
-                runs = np.append(0, np.cumsum(changes))
-                places = np.arange(len(runs)) - np.searchsorted(runs, runs)
-                return (places + 0.5) / np.bincount(runs)[runs]
-    return None
-
-
 def parts_of_splitter(cv: Any, X: Any, y: Any, groups: Any, classifies: bool) -> np.ndarray:
     """Put each row in the last test set that holds it. The rows in none come first, as part 0."""
     parts = np.zeros(len(y), np.intp)
@@ -92,7 +66,6 @@ def _thinned(log: Log, n_parts: int, rng: np.random.Generator) -> Partition:
 
 def partition(
     log: Log,
-    encoding: Encoding,
     stated: np.ndarray | None,
     n_parts: int,
     classifies: bool,
@@ -101,8 +74,6 @@ def partition(
     """Return the `stated` parts, or blocks of time, or random parts. Groups are kept whole."""
     log = in_counts(log) if log.counted else log
     order, random = oldest_first(log), shuffled(np.arange(len(log.y)), rng)
-    if order is None and (progress := progress_in_sequences(log.X, encoding)) is not None:
-        order = random[np.argsort(progress[random], kind="stable")]
     if stated is not None:
         parts = np.unique(stated, return_inverse=True)[1]
         if parts.max() == 1:  # one split, whose training rows still need folds

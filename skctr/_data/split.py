@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.groups import time_order
+from .._encoding.ordering import progress_in_sequences, time_order
 from .._kernels.orders import shuffled
 from .log import Log
 from .weighting import expand, in_counts, thin
@@ -15,6 +15,8 @@ def oldest_first(log: Log, strategy: str = "auto") -> np.ndarray | None:
     """Return the rows from the oldest to the newest, or None where their order says nothing."""
     times = None if strategy == "random" else time_order(log.X)
     if times is None:
+        if strategy == "auto" and (progress := progress_in_sequences(log.X)) is not None:
+            return np.argsort(progress, kind="stable")
         return np.arange(len(log.y)) if strategy == "last" else None
     first, last = (np.nanmedian(half) for half in np.array_split(times[~np.isnan(times)], 2))
     return np.arange(len(log.y))[:: -1 if first > last and strategy == "auto" else 1]

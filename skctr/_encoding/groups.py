@@ -1,6 +1,5 @@
 """Number the distinct rows of some columns, such as those that identify a query."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,10 +7,8 @@ import numpy as np
 from .._kernels.keys import distinct
 from .._kernels.rows import owners_of
 from .cells import error_context, read_cells
-from .numbers import spaced
 from .rules import RULES
-from .table import Table, objects, read, take_cells
-from .times import read_seconds, time_formats
+from .table import Table, objects, read
 from .vocabulary import tags_of
 
 
@@ -33,33 +30,6 @@ def column_digests(X: Table, position: int) -> np.ndarray:
     if weights is None and (np.rint(cells.keys[:64]) != cells.keys[:64]).any():
         weights = np.arange(len(cells.keys)) - cells.offsets[owners_of(cells.offsets)]  # a vector
     return _row_digests(cells.offsets, cells.keys, weights)
-
-
-def time_order(X: Any) -> np.ndarray | None:
-    """Return the times of a column by which the rows are nearly sorted, either way, or None."""
-    if not isinstance(X, Table):
-        return None
-    for name, column in zip(X.names, X.columns, strict=True):
-        # A column that cannot be read is for the encoder to report.
-        with suppress(ValueError, TypeError):
-            if formats := _sorted_time_formats(name, column):
-                return read_seconds(read_cells(column), formats)
-    return None
-
-
-def _sorted_time_formats(name: str, column: Any) -> list[str] | None:
-    if read_cells(take_cells(column, slice(1))).offsets is not None:
-        return None
-    sample = read_cells(take_cells(column, spaced(len(column), 300)))
-    if not (formats := time_formats(sample, lambda: read_cells(column), name, sure=False)):
-        return None
-    seconds = read_seconds(sample, formats)
-    seconds = seconds[~np.isnan(seconds)]
-    if len(seconds) < len(sample.keys) / 2 or not np.ptp(seconds):
-        return None
-    ranks = np.searchsorted(np.sort(seconds), seconds)
-    agreement = max(np.corrcoef(ranks, np.sort(ranks)[::way])[0, 1] for way in (1, -1))
-    return formats if agreement > 0.9 else None
 
 
 def table_groups(X: Any, positions: list[int]) -> np.ndarray:

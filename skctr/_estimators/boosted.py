@@ -114,7 +114,7 @@ class Boosted(Estimator):
         elif self.cv is not None:
             parts = parts_of_splitter(self.cv, X, read_labels(y), groups, spec.classifies)
             stated = parts[log.sources]
-        split = partition(log, state.encoding, stated, n_parts, spec.classifies, rng)
+        split = partition(log, stated, n_parts, spec.classifies, rng)
         if len(split.parts) < LEAST_ROWS or split.parts.max() + 1 < LEAST_PARTS:
             return self._store(BoostedState(first, Ensemble.empty(state.encoding), {}))
         n_threads, log = self._n_threads, split.log

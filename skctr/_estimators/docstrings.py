@@ -53,8 +53,9 @@ _PARAMETERS = {
     "validation_fraction": ("float", "Share of the rows to hold out, up to 100,000 rows."),
     "validation_split": (
         '{"auto", "random", "last"}',
-        'Which rows to hold out. "auto" takes the newest rows where a time column is in order, and '
-        "random rows otherwise.",
+        'Which rows to hold out. "auto" takes the newest rows where a time column is in order, '
+        "each user's newest where the rows are sorted by user and then time, and otherwise random "
+        "rows.",
     ),
     "scoring": (
         "str or callable",

@@ -183,7 +183,7 @@ class StatisticsEncoder(Appender):
         if SPLITTER.accepts(self.cv):
             stated, n_parts = parts_of_splitter(self.cv, X, y, groups, bool(n_classes)), 2
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        split = partition(log, self.encoder_.encoding_, stated, n_parts, False, rng)
+        split = partition(log, stated, n_parts, False, rng)
         return Folds(split.parts, split.shuffled)
 
     def _choose_crosses(self, rows: Rows, y: np.ndarray, n_classes: int) -> list[list[int]]:

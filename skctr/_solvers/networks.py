@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from .. import _constants as constants
-from .._data.dataset import Summary
 from .._models.fm import FM
 from .._models.growth import draw_factors
 from .._models.model import Model
@@ -21,9 +20,6 @@ class NetworkSolver(BayesianSolver):
 
     An FM's epoch is far quicker, and a network finds products of embeddings only slowly.
     """
-
-    def epoch_budget(self, summary: Summary) -> int:
-        return self.max_epochs or super().epoch_budget(summary) * 3 // 2  # for one more stage
 
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
         loop = super().train(models, fit)

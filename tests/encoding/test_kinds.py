@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 
 from skctr import FieldEncoder, LRClassifier, LRRegressor
 from skctr._encoding.encoding import Encoding
-from skctr._encoding.groups import time_order
+from skctr._encoding.ordering import time_order
 from skctr._encoding.table import read
 
 N = 3000

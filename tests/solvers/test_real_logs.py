@@ -190,6 +190,21 @@ def test_a_log_in_time_order_is_validated_on_its_newest_rows(logs):
     assert min(held[2]) < 500
 
 
+@pytest.mark.parametrize(
+    "clock", [lambda steps: steps, lambda steps: pd.to_datetime(steps + 20_000, unit="D")]
+)
+def test_each_users_newest_rows_are_held_out(clock, logs):
+    (X, y), held = logs[0], []
+    users, steps = np.divmod(np.arange(5000), 50)
+
+    def note(model, rows, labels):
+        held.append(rows.index)
+        return 0.0
+
+    small(LRClassifier, scoring=note, max_iter=1).fit(X.assign(user=users, at=clock(steps)), y)
+    assert set(held[0]) == set(np.flatnonzero(steps >= 45))
+
+
 def test_a_hold_out_of_one_class_decides_nothing(logs):
     (X, y), test = logs
     order = np.argsort(y)
