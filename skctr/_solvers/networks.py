@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import _constants as constants
+from .._data.dataset import Summary
 from .._models.fm import FM
 from .._models.growth import draw_factors
 from .._models.model import Model
@@ -21,6 +22,9 @@ class NetworkSolver(BayesianSolver):
     An FM's epoch is far quicker, and a network finds products of embeddings only slowly.
     """
 
+    def epoch_budget(self, summary: Summary) -> int:
+        return self.max_epochs or min(super().epoch_budget(summary), constants.NETWORK_EPOCHS)
+
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
         loop = super().train(models, fit)
         if models[0].row_term.has_pairs and not loop.best[0].dense_terms:
@@ -35,9 +39,7 @@ class NetworkSolver(BayesianSolver):
             return self.learn_priors(fit.loop(models), fit, max_epochs)
         machines = [Model(model.table, [model.terms[0], FM()]) for model in models]
         fm_solver = BayesianSolver(**vars(replace(self, network=None, l1=0.0)))
-        fm = fm_solver.learn_priors(
-            fit.loop(machines), fit, min(max_epochs // 2, constants.PRETRAINING_EPOCHS)
-        )
+        fm = fm_solver.learn_priors(fit.loop(machines), fit, max_epochs // 2)
         if fit.progress.interrupted:  # the best model so far is an FM
             return fm
 
