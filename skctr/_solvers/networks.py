@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Summary
+from .._memory import check_memory
 from .._models.fm import FM
 from .._models.growth import draw_factors
 from .._models.model import Model
@@ -37,6 +38,9 @@ class NetworkSolver(BayesianSolver):
         max_epochs = fit.progress.epochs_left
         if not fit.data.validates or max_epochs < 2:
             return self.learn_priors(fit.loop(models), fit, max_epochs)
+        n_bytes = sum(array.nbytes for model in models for array in model.arrays())
+        # The FM and the whole model each have a live copy and a best one.
+        check_memory(4 * n_bytes, "Lower n_factors, or set max_features on the encoder.")
         machines = [Model(model.table, [model.terms[0], FM()]) for model in models]
         fm_solver = BayesianSolver(**vars(replace(self, network=None, l1=0.0)))
         fm = fm_solver.learn_priors(fit.loop(machines), fit, max_epochs // 2)

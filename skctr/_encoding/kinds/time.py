@@ -100,7 +100,7 @@ class Time(Field):
         return cells.keys
 
     def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
-        description = "Seconds since 1970 on the time's own clock, or NaN if it is missing."
+        description = "Seconds since 1970 in local wall-clock time, or NaN if it is missing."
         seconds = graph.input(self.name, float, (), description).unsqueeze(1)
         entries, known = curve_entries(self.group, self.curve, seconds)
         keys, present = [seconds.full_like(np.nan, float)], [~known]
