@@ -47,6 +47,8 @@ class BayesianSolver(StochasticSolver):
 
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
         fit.scale_prior = self._scale_prior(models, fit)
+        if not fit.anchor and not fit.data.validates and fit.progress.epochs_left == 1:
+            return self._one_pass(models, fit)
         run = self._go_on(models, fit) if fit.anchor else self._train_cold(models, fit)
         if len(fit.data.held) and not fit.progress.interrupted:
             self._refit(run, fit)
@@ -135,6 +137,14 @@ class BayesianSolver(StochasticSolver):
         reserved = int(constants.REFIT_RESERVE * max_epochs) if len(fit.data.held) else 0
         fit.run(loop, stage, min(max_epochs, fit.progress.epochs_left) - reserved)
         return run
+
+    def _one_pass(self, models: list[Model], fit: Fit) -> EpochLoop:
+        """Learn as a stream does. The usual steps are long, and rely on later epochs to settle."""
+        fit.progress.n_epochs += 1
+        loss = self.learn_chunk(models, fit.data, fit.counts, fit.rng)
+        fit.progress.report({"epoch": 1.0, "train_loss": loss, "validation_loss": np.nan}, models)
+        fit.data.on_probe(match_means, models, fit.data.loss, fit.data.summary.means).store(models)
+        return fit.loop(models)
 
     def _go_on(self, models: list[Model], fit: Fit) -> Run:
         earlier = [accumulated_curvatures(m, slice(fit.data.space.n_features)) for m in models]

@@ -36,7 +36,7 @@ class NetworkSolver(BayesianSolver):
 
     def _train_cold(self, models: list[Model], fit: Fit) -> Run:
         max_epochs = fit.progress.epochs_left
-        if not fit.data.validates or max_epochs < 2:
+        if max_epochs < 2:
             return self.learn_priors(fit.loop(models), fit, max_epochs)
         n_bytes = sum(array.nbytes for model in models for array in model.arrays())
         # The FM and the whole model each have a live copy and a best one.
@@ -53,8 +53,8 @@ class NetworkSolver(BayesianSolver):
         network = self.run_under(fit.loop(models), fit, fm.learner.moved_to(models))
         stage = replace(network.stage, accepted_errors=0, warm_up=constants.NETWORK_WARM_UP)
         fit.run(network.loop, self.stopping(stage, fit.data.summary))
-        has_fm = models[0].row_term.has_pairs
-        if has_fm and not network.loop.beats(fm.loop, constants.NETWORK_LEAD):
+        can_fall_back = models[0].row_term.has_pairs and fit.data.validates
+        if can_fall_back and not network.loop.beats(fm.loop, constants.NETWORK_LEAD):
             return fm
         return network
 

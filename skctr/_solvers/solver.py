@@ -86,12 +86,11 @@ def start_at_mean(models: list[Model], data: Dataset) -> None:
             model.table.bias[0, WEIGHT] = intercept
 
 
-def add_counts(models: list[Model], counts: FeatureCounts, novelty: float = 1.0) -> np.ndarray:
-    """Count rows that the models will learn from, as far as they are new. Return their features."""
+def add_counts(models: list[Model], counts: FeatureCounts, novelty: float = 1.0) -> None:
+    """Count rows that the models will learn from, as far as they are new."""
     for table in (model.table for model in models):
         summed = table.counts[counts.features] + novelty * counts.counts
         table.counts[counts.features] = np.maximum(summed, counts.counts)
         table.n_rows = max(table.n_rows + novelty * counts.n_rows, counts.n_rows)
         total = table.total_weight + novelty * counts.total_weight
         table.total_weight = max(total, counts.total_weight)
-    return counts.features

@@ -125,7 +125,14 @@ class StochasticSolver(Solver):
         """Learn from a chunk once, in place, and return its training loss."""
         start_at_mean(models, data)
         counts = data.feature_counts(data.train)
-        features = add_counts(models, counts, data.novelty)
+        add_counts(models, counts, data.novelty)
+        return self.learn_chunk(models, data, counts, rng)
+
+    def learn_chunk(
+        self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
+    ) -> float:
+        """Like `update`, for models that have counted the rows already."""
+        features = counts.features
         earlier = [model.table.records[features, SUMS] for model in models]
         stage = self.prepare_chunk(models, data, counts, rng)
         started = [model.table.records[features, SUMS] for model in models]
