@@ -20,7 +20,8 @@ def stream(model, X, y, size):
 def test_one_streamed_pass_matches_one_epoch(kind, split_log):
     X, y, X_test, y_test = split_log
     in_memory = loss(small(kind, max_iter=1, early_stopping=False).fit(X, y), X_test, y_test)
-    assert loss(stream(small(kind), X, y, 10_000), X_test, y_test) < in_memory + 0.003
+    # Both take the same steps, but the epoch knows all the ids from its first row.
+    assert loss(stream(small(kind), X, y, 10_000), X_test, y_test) < in_memory + 0.01
 
 
 @over(CLASSIFIERS)

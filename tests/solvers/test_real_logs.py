@@ -142,11 +142,12 @@ def test_max_iter_caps_every_epoch_and_n_iter_counts_them(kind, max_iter, log):
 @over([FMClassifier, FFMClassifier, CLASSIFIERS[4]])
 def test_a_few_epochs_without_validation_come_near_a_linear_model(kind, max_iter):
     X, y = additive(12_000, 0, sizes=(30,) * 20)
+    test = X[8000:], y[8000:]
     ours, linear = (
-        loss(model.fit(X[:8000], y[:8000]), X[8000:], y[8000:])
-        for model in (small(kind, max_iter=max_iter, early_stopping=False), small(LRClassifier))
+        loss(small(own, max_iter=max_iter, early_stopping=False).fit(X[:8000], y[:8000]), *test)
+        for own in (kind, LRClassifier)
     )
-    assert ours < linear + 0.05 < constant_loss(y) - 0.1
+    assert ours < linear + 0.03 < constant_loss(y) - 0.1
 
 
 def test_results_are_continuous_in_the_weights_and_ignore_their_scale(logs):
