@@ -162,6 +162,7 @@ class BayesianSolver(StochasticSolver):
         n_passes = loop.n_best_passes
         if not _is_weak(loop.live):
             share = constants.REFIT_SHARE * max(1 - loop.relapse / constants.MAX_RELAPSE, 0)
+            share *= 1 - float(fit.anchor.share) if fit.anchor else 1  # few new rows would overfit
             fit.refit(loop, stage, max(int(share * n_passes) - constants.REFIT_SAVING, 0))
         elif not fit.anchor and 0 < n_passes <= fit.progress.epochs_left:
             _forget(loop.live)  # further epochs would overfit, so it starts again

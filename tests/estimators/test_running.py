@@ -44,8 +44,12 @@ def test_networks_leave_blas_alone(kind, split_log):
 @over(CLASSIFIERS)
 def test_two_threads_learn_as_well_as_one(kind, split_log):
     X, y, X_test, y_test = split_log
-    one, two = (loss(small(kind, n_jobs=n, max_iter=15).fit(X, y), X_test, y_test) for n in (1, 2))
-    assert two == pytest.approx(one, abs=0.003)
+
+    def mean_loss(n_jobs):  # two threads are like another seed, which moves the loss by 0.001
+        models = (small(kind, n_jobs=n_jobs, max_iter=15, random_state=seed) for seed in range(3))
+        return np.mean([loss(model.fit(X, y), X_test, y_test) for model in models])
+
+    assert mean_loss(2) < mean_loss(1) + 0.003
 
 
 @over(CLASSIFIERS)
