@@ -33,15 +33,16 @@ def _flat_steps(sample: Sample, models: list[Model], loss: Loss, lines: np.ndarr
     if not flat.any():
         return steps @ directions.T
     along, start = values @ directions, sample.with_offsets(sample.raw_scores(models))
+    targets, squares = loss.all_targets(sample.y), along**2
+    longest = 1 / along.std(axis=0)  # a step changes the scores by 1 at most, as it could overshoot
     for step in range(_NEWTON_STEPS):
         means = loss.mean(start + steps @ along.T)
-        residuals = weights * (loss.all_targets(sample.y) - means)
+        residuals = weights * (targets - means)
         if not step:  # the sandwich standard error, so that a few wild rows prove nothing
-            errors = np.sqrt(residuals**2 @ along**2)
+            errors = np.sqrt(residuals**2 @ squares)
             clear = np.abs(residuals @ along) > constants.FLAT_SIGNIFICANCE * errors
-        curvatures = weights * loss.curvature(means) @ along**2 + 1e-12
-        stds = along.std(axis=0)  # a step changes the scores by 1 at most, as it could overshoot
-        steps += clear * np.clip(residuals @ along / curvatures, -1 / stds, 1 / stds)
+        curvatures = weights * loss.curvature(means) @ squares + 1e-12
+        steps += clear * np.clip(residuals @ along / curvatures, -longest, longest)
     return steps @ directions.T
 
 

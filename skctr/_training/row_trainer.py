@@ -21,8 +21,9 @@ class RowTrainer:
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
         learner, summed = new_learner(self.model, self.longest, steps), 0.0
         size = padded(self.model.rows_per_call(self.rows), learner.batch_size)
+        optimiser = steps.optimiser()
         for part in np.array_split(order, -(-len(order) // size) or 1):
-            task = self.rows, part, steps.noise(self.rng), steps.optimiser(), self.targets
+            task = self.rows, part, steps.noise(self.rng), optimiser, self.targets
             summed += learner.learn(learner.view, *task)
         learner.finish()
         return summed
