@@ -20,8 +20,13 @@ COLUMN_STIFFNESSES = 1, 4
 
 # Reading a log.
 MAX_HELD_ROWS = 100_000  # more would not change a decision
-MAX_COPY_DISAGREEMENT = 0.06  # as a share of chance's; even rates of 5% and 95% give three times it
-MAX_TYPICAL_COPIES = 8  # where most rows recur more often, the log has few distinct rows
+FEW_PATTERN_TRIALS = 2000  # that a log is worth at least, where chance explains why its rows recur
+TIE_SAMPLE = 64  # times the root of the number of rows: about 2,000 pairs for each partner of a row
+TIE_STANDARD_ERRORS = 2.0
+ORDINARY_CORRELATION = 0.4
+# Rows in a guessed order are held out in stretches: so many in each sequence, and so many in all.
+STRETCHES_PER_RUN = 6
+MIN_STRETCHES = 300
 PIECES_PER_ROW = 4  # a table of counts is cut into this many pieces a row,
 MIN_PIECES = 50_000  # or this many in all, so that a small table still gets enough steps
 

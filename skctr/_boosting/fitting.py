@@ -1,6 +1,5 @@
 """The course of a fit: try the later stages with some rows set aside, then fit them on all rows."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,13 +24,6 @@ from .stages import Stages, make_plan
 from .trees import TreeSettings
 
 STAGE_NAMES = "first_stage", "crosses", "trees"
-
-
-def stopping_parts(split: Partition) -> list[int]:
-    """Return the parts that are set aside in turn. Few rows need several to tell a small gain."""
-    n_parts, n_rows = int(split.parts.max()) + 1, len(split.parts)
-    wanted = min(math.ceil(constants.STOPPING_ROWS * n_parts / n_rows), constants.MAX_TRIALS)
-    return list(range(n_parts))[::-1][: 1 if split.ordered else wanted]
 
 
 class Validation:
@@ -73,25 +65,25 @@ class LaterFit:
         sample: Sample,
         loss: Loss,
         split: Partition,
+        trials: np.ndarray,
         refit: Refit,
     ) -> tuple[bool, Ensemble, dict[str, float]]:
         """Tell whether the first stage beats a constant. Return the later ones, and all losses.
 
-        `rows` are the sample's, in the full vocabulary.
+        `rows` are the sample's, in the full vocabulary. Each is worth so many `trials`.
         """
-        stops, given = stopping_parts(split), sample.full_weights
-        if len(sample.weights) and not split.log.counted:  # so that they sum to Kish's sample size
-            sample = sample._replace(
-                weights=np.float32(given.sum() / (given @ given)) * sample.weights
-            )
-        masks = [split.parts == stop for stop in stops]
+        stops, given = split.validating, sample.full_weights
+        if len(sample.weights):  # so that they sum to Kish's sample size
+            unit = (given**2 / trials).sum() / given.sum()
+            sample = sample._replace(weights=sample.weights / np.float32(unit))
+        masks = [split.folds == stop for stop in stops]
         all_scores = cross_fitted_scores(
-            refit, split.parts, stops, self.rng, self.threads, self.bar
+            refit, split.folds, stops, self.rng, self.threads, self.bar
         )
         all_scores.append(np.mean(all_scores, axis=0))  # for the final fit, which sets none aside
         for scores, stop in zip(all_scores, [*stops, -1], strict=True):
             scores[:], informative = calibrated(
-                scores, sample, loss, np.flatnonzero(split.parts != stop)
+                scores, sample, loss, np.flatnonzero(split.folds != stop)
             )
         # Where the first stage finds nothing, a small gain of the others is likely to be chance.
         margin = constants.STAGE_STANDARD_ERRORS[not informative]

@@ -1,18 +1,21 @@
-"""Divide the rows into parts that stand to each other as new rows will to the training rows."""
+"""The folds of the later stages, and those of them that validate."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from .. import _constants as constants
+from .._data.evidence import Evidence
 from .._data.log import Log
-from .._data.split import oldest_first
-from .._data.weighting import expand, in_counts, thin
-from .._kernels.orders import shuffled
+from .._data.split import group_codes, split
 from .._validation import Rule
 
-N_PARTS = 6
-LEAST_PARTS = 3  # one to stop on, and two to cross-fit
+N_FOLDS = 6
+LEAST_FOLDS = 3  # one to validate on, and two to cross-fit
+MOST_STATED_FOLDS = 12  # each costs a fit of the first stage, so more are joined
+MOST_SPLITS = 10_000
 SPLITTER = Rule(
     "a scikit-learn splitter or a list of splits",
     lambda cv: isinstance(cv, list | tuple) or hasattr(cv, "get_n_splits"),
@@ -20,78 +23,73 @@ SPLITTER = Rule(
 
 
 class Partition(NamedTuple):
-    log: Log
-    parts: np.ndarray  # from 0 with no gaps
-    shuffled: bool = False  # any row could have been in any part
-    ordered: bool = False  # the last part comes after the others, so only it can stand for new rows
+    log: Log  # whose X holds positions
+    folds: np.ndarray  # from 0 with no gaps
+    groups: np.ndarray  # codes of the rows that the folds keep together
+    in_time_order: bool
+    in_blocks: bool  # of time, or of neighbouring rows: only what lasts beyond a fold counts
+    validating: list[int]  # the folds that are set aside in turn
 
 
-def _blocks(order: np.ndarray, n_parts: int) -> np.ndarray:
-    parts = np.empty(len(order), np.intp)
-    parts[order] = np.arange(len(order)) * n_parts // len(order)
-    return parts
+def stated_folds(cv: Any, X: Any, y: Any, groups: Any, classifies: bool) -> np.ndarray:
+    """Put each row in the last test set that holds it. The rows in none come first, as fold 0."""
+    splitter = check_cv(cv, y, classifier=classifies)
+    if (n_splits := splitter.get_n_splits(X, y, groups)) > MOST_SPLITS:
+        raise ValueError(f"cv makes {n_splits:,} splits, and the limit is {MOST_SPLITS:,}.")
+    folds = np.zeros(len(y))
+    for fold, (_, test) in enumerate(splitter.split(X, y, groups), 1):
+        folds[test] = fold
+    return folds
 
 
-def _whole_groups(parts: np.ndarray, groups: np.ndarray, n_parts: int) -> np.ndarray:
-    """Sort the groups by their mean part, and cut them into parts of like size."""
-    sizes = np.bincount(groups)
-    order = np.argsort(np.bincount(groups, parts) / np.maximum(sizes, 1), kind="stable")
-    middles = np.empty(len(sizes))
-    middles[order] = np.cumsum(sizes[order]) - sizes[order] / 2
-    return (middles * n_parts / len(groups)).astype(np.intp)[groups]
-
-
-def parts_of_splitter(cv: Any, X: Any, y: Any, groups: Any, classifies: bool) -> np.ndarray:
-    """Put each row in the last test set that holds it. The rows in none come first, as part 0."""
-    parts = np.zeros(len(y), np.intp)
-    for part, (_, test) in enumerate(check_cv(cv, y, classifier=classifies).split(X, y, groups)):
-        parts[test] = part + 1
-    return parts
-
-
-def _thinned(log: Log, n_parts: int, rng: np.random.Generator) -> Partition:
-    """Deal out each row's count among the parts, as if its impressions were rows."""
-    pieces, rest = [], log._replace(sources=np.arange(len(log.y)))
-    for n_left in range(n_parts, 0, -1):
-        both, held = thin(rest._replace(X=rest.sources), 1 / n_left, rng)
-        pieces.append(both.take(np.flatnonzero(held)))
-        rest = both.take(np.flatnonzero(~held))
-        if not len(rest.y):
-            break
-    rows, weights = np.hstack([np.array([own.sources, own.weights]) for own in pieces])
-    parts = np.repeat(np.arange(len(pieces)), [len(own.y) for own in pieces])
-    log, sources = expand(log.take(rows.astype(np.intp))._replace(weights=weights))
-    return Partition(log, parts[sources], shuffled=True)
+def shares_of(stated: np.ndarray, trials: np.ndarray | None) -> np.ndarray:
+    """Return the share of the trials in each stated fold."""
+    folds = np.unique(stated, return_inverse=True)[1]
+    n_folds = folds.max() + 1
+    if n_folds > MOST_STATED_FOLDS:
+        folds = folds * MOST_STATED_FOLDS // n_folds
+    sizes = np.bincount(folds, trials)
+    if n_folds < LEAST_FOLDS:  # one split, whose training rows still need folds
+        sizes = np.append(np.full(N_FOLDS - 1, sizes[0] / (N_FOLDS - 1)), sizes[1:])
+    return sizes / sizes.sum()
 
 
 def partition(
-    log: Log,
-    stated: np.ndarray | None,
-    n_parts: int,
-    classifies: bool,
-    rng: np.random.Generator,
+    evidence: Evidence, n_folds: int | None, classifies: bool, rng: np.random.Generator
 ) -> Partition:
-    """Return the `stated` parts, or blocks of time, or random parts. Groups are kept whole."""
-    log = in_counts(log) if log.counted else log
-    order, random = oldest_first(log), shuffled(np.arange(len(log.y)), rng)
-    if stated is not None:
-        parts = np.unique(stated, return_inverse=True)[1]
-        if parts.max() == 1:  # one split, whose training rows still need folds
-            parts = np.where(parts, n_parts - 1, _blocks(random, n_parts - 1))
-    elif order is not None:
-        parts = _blocks(order, n_parts)
-        parts = parts if log.groups is None else _whole_groups(parts, log.groups, n_parts)
-    elif log.groups is not None:
-        parts = _whole_groups(rng.random(log.groups.max() + 1)[log.groups], log.groups, n_parts)
-    elif log.counted:
-        return _thinned(log, n_parts, rng)
+    """Cut the rows into `n_folds` or, with None, into the folds that their `times` state."""
+    log = evidence.log
+    if evidence.splittable is not None:  # so that the stages meet known ids as well as new ones
+        log = log._replace(groups=evidence.splittable)
+    if n_folds is None:
+        shares = shares_of(np.asarray(log.times), log.trials)
     else:
-        parts = np.empty(len(random), np.intp)
-        dealt = random[np.argsort(log.y[random], kind="stable")] if classifies else random
-        parts[dealt] = np.arange(len(dealt)) % n_parts  # so that every class is spread evenly
-        return Partition(log, parts, shuffled=True)
-    if log.counted:
-        log, sources = expand(log)
-        parts = parts[sources]
-    ordered = stated is not None or order is not None
-    return Partition(log, np.unique(parts, return_inverse=True)[1], ordered=ordered)
+        shares = np.full(n_folds, 1 / n_folds)
+    found = split(log, shares, classifies, rng)
+    folds, groups = np.unique(found.folds, return_inverse=True)[1], group_codes(found.log)
+    last = int(folds.max())
+    if not found.in_time_order:
+        n_wanted = math.ceil(constants.STOPPING_ROWS * (last + 1) / len(folds))
+        validating = list(range(last, -1, -1))[: min(n_wanted, constants.MAX_TRIALS)]
+    elif n_folds is None:
+        folds, validating = _with_random_fold(folds, groups, rng)
+    else:
+        validating = [last]
+    in_blocks = found.in_time_order or (evidence.order is not None and evidence.log.times is None)
+    return Partition(found.log, folds, groups, found.in_time_order, in_blocks, validating)
+
+
+def _with_random_fold(
+    folds: np.ndarray, groups: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, list[int]]:
+    """Draw one more fold from all the stated ones, and validate on it as well as on the last.
+
+    A splitter may hold out only new users, or even each user's clicks without the misses. What the
+    stages learn from such folds must not harm the rows of known users.
+    """
+    last = int(folds.max())
+    drawn = (rng.random(groups.max() + 1) < 1 / (last + 2))[groups]
+    with_drawn = np.where(drawn, last + 1, folds)
+    if len(np.unique(with_drawn)) < last + 2:
+        return folds, [last]
+    return with_drawn, [last, last + 1]

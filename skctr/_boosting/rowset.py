@@ -27,10 +27,10 @@ class Rowset(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, space: FeatureSpace, split: Partition) -> Self:
-        views, parts, log = Views.of(space), split.parts, split.log
+        views, parts, log = Views.of(space), split.folds, split.log
         readings = views.read_all(rows)
         kept = [np.ptp(own, axis=1) > 0 for own in readings]
-        if split.ordered:
+        if split.in_time_order:
             # A clock would lead the trees to carry whatever happened last into all of the future.
             clocks = _follow_the_parts(readings.numbers, parts)
             slow = np.isin(space.fields, space.fields[views.examples[1][clocks]])
@@ -47,10 +47,8 @@ class Rowset(NamedTuple):
             if space.parts[feature] in (LEVEL, NGRAM)
             and (space.kinds[space.fields[feature]] != "both" or _recur(readings.ids[view]))
         ]
-        sizes = log.full_weights.astype(np.float32) if log.counted else None
-        return cls(
-            views, readings, views.families(space), ids, parts, Folds(parts, split.shuffled, sizes)
-        )
+        folds = Folds(parts, split.groups, split.in_blocks, log.trials)
+        return cls(views, readings, views.families(space), ids, parts, folds)
 
 
 def _follow_the_parts(numbers: np.ndarray, parts: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.cross_search import MOST_MEMBERS, Cross, CrossSearch, Labels, Members
+from .._encoding.cross_search import MOST_MEMBERS, Cross, CrossSearch, Labels, Members, dense_codes
 from .._encoding.numbers import spaced
 from .._kernels.crosses import count_classes
 from .._kernels.losses import apply_loss
@@ -35,21 +35,23 @@ def make_plan(
     threads: ThreadPool,
 ) -> Plan:
     """Search among the rows that have weight."""
-    views, shuffled, n_rows = rowset.views, rowset.folds.shuffled, len(scores)
+    views, folds, n_rows = rowset.views, rowset.folds, len(scores)
     if not len(views):
         return Plan([], [], [])
     rows = np.flatnonzero(labels.weights)
     rows = rows[spaced(len(rows), max(constants.SEARCH_CELLS // len(views), constants.SEARCH_ROWS))]
-    rows = rows if shuffled else rows[np.argsort(rowset.parts[rows], kind="stable")]
+    # Rows that stay together may agree for reasons that will not last.
+    together = folds.groups if folds.can_redraw else rowset.parts
+    rows = rows[np.argsort(together[rows], kind="stable")]
     search = CrossSearch(
         [views.column(rowset.readings, view, rows) for view in range(len(views))],
         rowset.families,
         labels.take(rows),
         scores[rows],
         threads,
-        folds=None if shuffled else rowset.parts[rows],
+        folds=dense_codes(together[rows]),
         # How many rows share a cell within a block of time says nothing of the next block.
-        counts=rowset.folds.of_single_rows,
+        counts=folds.can_redraw,
     )
     chosen, merits, strengths = search.run(most_crosses), search.merits, search.strengths
     ids = sorted(sorted(rowset.ids, key=lambda view: -strengths[view])[: constants.DESCRIBED[0]])
@@ -172,9 +174,9 @@ class Stages:
         self.boosters: list[Booster] = []
         for rng in rngs:
             # Means from other folds have other noise, which the average of the sequences cancels.
-            if (folds := self.rowset.folds).of_single_rows:
-                folds = Folds(rng.integers(constants.MEAN_FOLDS, size=len(start)), shuffled=True)
-            if folds.of_single_rows or not self.boosters:
+            if (folds := self.rowset.folds).can_redraw:
+                folds = folds.redrawn(constants.MEAN_FOLDS, rng)
+            if folds.can_redraw or not self.boosters:
                 inputs = self._inputs(folds, threads)
             self.boosters.append(Booster(inputs, self.labels, start, settings, rng))
 

@@ -1,5 +1,6 @@
 """Counts and mean targets of a cross's cells, for new rows and, out of fold, for training rows."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -41,28 +42,49 @@ class Statistic(NamedTuple):
     by_row: np.ndarray  # from the rows of other folds
 
 
+def _sum_others(
+    by_part: tuple[np.ndarray, np.ndarray], cells: Cells, values: np.ndarray
+) -> Statistic:
+    sums = Statistic(np.empty(len(cells.keys)), np.zeros(len(values)))
+    sum_other_folds(*by_part, cells.codes, np.asarray(values, np.float32), *sums)
+    return sums
+
+
 class Folds:
     """Sums over a cell's rows, without those of a row's own fold.
 
-    In `shuffled` folds any row is like a new one, so a count leaves out only the row itself, which
-    stands for `sizes` impressions. Blocks of time and groups leave out the whole fold.
+    Unless the folds are blocks, any other group could have been in another fold. A count then
+    leaves out only the row's own group.
     """
 
-    def __init__(self, folds: np.ndarray, shuffled: bool, sizes: np.ndarray | None = None) -> None:
-        self._order, self.shuffled = sorted_rows(folds.astype(np.uint32)), shuffled
-        self.of_single_rows = shuffled and sizes is None  # so that any other folds would do too
-        self.sizes = np.ones(len(folds), np.float32) if sizes is None else sizes
+    def __init__(
+        self, folds: np.ndarray, groups: np.ndarray, in_blocks: bool, trials: np.ndarray | None
+    ) -> None:
+        self.groups, self.in_blocks = groups, in_blocks
+        self.trials = np.ones(len(folds)) if trials is None else trials
+        self.can_redraw = not in_blocks and self.trials.max() == 1
+        self.has_groups = groups.max() + 1 < len(groups)
+        self._by_fold = sorted_rows(folds.astype(np.uint32))
+        self._by_group = sorted_rows(groups.astype(np.uint32)) if self.has_groups else None
+
+    def redrawn(self, n_folds: int, rng: np.random.Generator) -> Self:
+        """Return other random folds of the same groups."""
+        redrawn = copy.copy(self)
+        folds = rng.integers(n_folds, size=self.groups.max() + 1, dtype=np.uint32)
+        redrawn._by_fold = sorted_rows(folds[self.groups])
+        return redrawn
 
     def sums(self, cells: Cells, values: np.ndarray) -> Statistic:
-        sums = Statistic(np.empty(len(cells.keys)), np.zeros(len(values)))
-        sum_other_folds(*self._order, cells.codes, np.asarray(values, np.float32), *sums)
-        return sums
+        return _sum_others(self._by_fold, cells, values)
 
     def counts(self, cells: Cells, visible: np.ndarray | bool = True) -> Statistic:
-        if not self.shuffled:
-            return self.sums(cells, self.sizes * visible)
-        counts = np.bincount(cells.codes, self.sizes)
-        return Statistic(counts, np.maximum(counts - 1, 0)[cells.codes])
+        if self.in_blocks:
+            return self.sums(cells, self.trials * visible)
+        if self._by_group is None:
+            counts = np.bincount(cells.codes, self.trials)
+            return Statistic(counts, np.maximum(counts - 1, 0)[cells.codes])
+        by_cell, by_row = _sum_others(self._by_group, cells, self.trials)
+        return Statistic(by_cell, by_row + self.trials - 1)
 
     def means(
         self, cells: Cells, targets: np.ndarray, weights: np.ndarray, smooth: float, prior: float

@@ -72,12 +72,13 @@ def _stack(*parts: Part, spec: Specification, classes: Any) -> Planning:
     given, logs, held = zip(*parts, strict=True)
     y, offsets = [log.y for log in logs], [log.offsets for log in logs]
     weighted = any(log.weights is not None for log in logs)
+    counted = any(log.trials is not None for log in logs)
     log = Log(
         stack(*given).read(spec, classes).X,
         np.concatenate(y),
         np.concatenate([log.full_weights for log in logs]) if weighted else None,
         None if offsets[0] is None else np.concatenate(offsets),
-        counted=any(log.counted for log in logs),
+        trials=np.concatenate([log.full_trials for log in logs]) if counted else None,
     )
     return log, np.flatnonzero(~np.concatenate(held))
 

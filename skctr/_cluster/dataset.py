@@ -81,6 +81,15 @@ def _count(hand: Hand, units: np.ndarray, power: int) -> tuple[np.ndarray, int, 
     return counts, found.n_rows, found.total_weight
 
 
+def _call(function: Callable[..., np.ndarray], arguments: tuple) -> tuple:
+    return function, arguments
+
+
+def _apply(hand: Hand, call: tuple[Callable[..., np.ndarray], tuple]) -> tuple[np.ndarray]:
+    function, arguments = call
+    return (function(hand.sample, *arguments),)
+
+
 def _add(*counts: tuple) -> tuple:
     return tuple(map(sum, zip(*counts, strict=True)))
 
@@ -123,8 +132,10 @@ class ClusterDataset(Dataset):
         described = cluster.map(_describe, self.hands, loss=self.loss, n_probed=n_probed)
         summaries, weighted, probes = zip(*described, strict=True)
         self.summary, self.weighted = _merge_summaries(summaries), any(weighted)
-        self.probe, self.validation = map(self._joined, (probes, cluster.client.gather(held)))
-        self.validates = bool(len(self.validation.y))
+        self.probe, validation = map(self._joined, (probes, cluster.client.gather(held)))
+        self.n_held = len(validation.y)
+        self.validates = bool(self.n_held)
+        self.validation = validation if self.validates else None
         self.held = np.arange(N_UNITS, N_UNITS * (1 + self.validates))
 
     def _joined(self, samples: Sequence[Sample]) -> Sample:
@@ -143,12 +154,16 @@ class ClusterDataset(Dataset):
         return FeatureCounts(np.flatnonzero(counts), counts[counts > 0], n_rows, total_weight)
 
     def trainer(self, models: list[Model], n_threads: int, rng: np.random.Generator) -> Trainer:
-        n_held = len(self.validation.y)
-        rows = self.hands, self.shares, (self.summary.n_rows - n_held, n_held)
+        rows = self.hands, self.shares, (self.summary.n_rows - self.n_held, self.n_held)
         return ClusterTrainer(self.cluster, *rows, models, self.loss, n_threads, rng)
 
-    def on_validation(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
-        return function(self.validation, models, *extra)
+    def summed(self, function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+        cluster = self.cluster
+        copies = cluster.broadcast(
+            cluster.submit(_call, function=function, arguments=arguments, worker=0)
+        )
+        sums = [cluster.submit(_apply, hand, copies[at]) for at, hand in enumerate(self.hands)]
+        return cluster.reduce(_add, sums, range(len(sums))).result()[0]
 
     def on_probe(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
         return function(self.probe, models, *extra)

@@ -1,14 +1,13 @@
 """The steps of a fit on a cluster: read, split, encode and solve, as on one machine."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from .._data.background import Background
-from .._data.novelty import SeenRows
+from .._data.novelty import RowSketch
 from .._encoding.encoding import Encoding
 from .._encoding.numbers import spaced
 from .._estimators.supervised import Supervised, monitor_of, specification_of, with_state
@@ -17,24 +16,23 @@ from .agreement import Planning, agree_on_classes, agree_on_encoding, count_rows
 from .calls import Cluster
 from .dataset import ClusterDataset
 from .partitions import Partition, stack
-from .splitting import Part, split
+from .splitting import Findings, Part, split
 
-_REMEMBERED_ROWS = 10_000
+_BACKGROUND_ROWS = 10_000
 
 
 def _first_row(part: Part) -> Partition:
     return part.given.take(np.arange(1))
 
 
-def _remember(
-    plan: tuple[Target, Encoding], sample: Planning, n_rows: int, seed: int
-) -> tuple[Background, SeenRows]:
-    """Return the samples of the rows that a fitted model keeps."""
-    log = sample[0].take(spaced(len(sample[0].y), _REMEMBERED_ROWS))
+def _background(plan: tuple[Target, Encoding], sample: Planning, n_rows: int) -> Background:
+    log = sample[0].take(spaced(len(sample[0].y), _BACKGROUND_ROWS))
     share, rows = len(log.y) / n_rows, plan[1].encode(log.X)
-    _, seen = SeenRows().observe(log, np.random.default_rng(seed))
-    background = Background().observe(rows, log.full_weights / share, log.offsets)
-    return background, replace(seen, share=seen.share * share)
+    return Background().observe(rows, log.full_weights / share, log.offsets)
+
+
+def _findings(part: Part) -> Findings | None:
+    return part.findings
 
 
 def _held_rows(part: Part, classes: np.ndarray | None) -> tuple[Partition, np.ndarray, Any]:
@@ -76,21 +74,21 @@ def fit_on_cluster(
     plan, sample = agree_on_encoding(cluster, parts, homes, n_rows, spec, classes)
     data = ClusterDataset(cluster, parts, homes, n_rows, plan, spec)
     columns = cluster.submit(_first_row, parts[0])
-    remembered = cluster.submit(_remember, plan, sample, n_rows=n_rows, seed=seed)
+    background = cluster.submit(_background, plan, sample, n_rows=n_rows)
     state = spec.start(columns.result().X, data.encoding, data.target, seed, rng)
-    state.background, state.seen = remembered.result()
+    state.background = background.result()
+    findings = cluster.map(_findings, parts)
+    data.tie = findings[0].tie  # each worker had a likeness of the log
+    state.sketch = sum((found.sketch for found in findings), RowSketch())
+    state.validation = findings[0].account | {
+        "n_rows": sum(found.account["n_rows"] for found in findings),
+        "evidence": data.summary.total_weight,
+    }
     scores = data.validates and estimator.scoring is not None
     monitor = monitor_of(
         estimator, state, _scored_rows(cluster, parts, classes) if scores else None, callback
     )
-    del (
-        partitions,
-        parts,
-        plan,
-        sample,
-        columns,
-        remembered,
-    )  # so that the workers can free the raw rows
+    del partitions, parts, plan, sample, columns, background  # so that workers free the raw rows
 
     state.models, state.history, state.n_epochs = spec.solver.fit(state.models, data, monitor, rng)
     return with_state(estimator, state)

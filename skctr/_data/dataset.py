@@ -37,6 +37,15 @@ class FeatureCounts(NamedTuple):
     total_weight: float
 
 
+class IdTie(NamedTuple):
+    """A column of ids whose rows are tied together. See `Tie`."""
+
+    columns: list[int]  # each of which tells the same groups apart
+    strength: float
+    correlation: float
+    design_effect: float  # by which the rows' weights were divided
+
+
 def squared_norm(rows: Rows) -> float:
     values = rows.values
     if values is None:
@@ -83,6 +92,9 @@ class Dataset(ABC):
     validates: bool  # on the held units, or on rows that are never learned from
     weighted: bool
     novelty = 1.0  # the share of the rows that the models have not learned from before
+    tie: IdTie | None = None
+    validation: Sample | None  # the rows to validate on
+    upcoming: Rows | None = None  # rows that show which ids will be new, if not those
 
     @abstractmethod
     def feature_counts(self, units: np.ndarray, power: int = 0) -> FeatureCounts:
@@ -93,8 +105,8 @@ class Dataset(ABC):
         """Return what takes these models through units, in place."""
 
     @abstractmethod
-    def on_validation(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
-        """Return `function(the validation sample, models, *extra)`."""
+    def summed(self, function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+        """Return the sum of `function(a sample, *arguments)` over samples that hold every row."""
 
     @abstractmethod
     def on_probe(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
@@ -110,10 +122,12 @@ class MemoryDataset(Dataset):
         held: np.ndarray | None = None,
         validation: Sample | None = None,
         novelty: float = 1.0,
+        tie: IdTie | None = None,
     ) -> None:
         """`held` is a mask of rows. Give it or `validation`, or neither."""
         held = np.zeros(len(sample.y), bool) if held is None else held
         self.sample, self.space, self.loss, self.novelty = sample, space, loss, novelty
+        self.tie = tie
         self.summary, self.weighted = summarise(sample, loss), bool(len(sample.weights))
         self.train, self.held = np.flatnonzero(~held), np.flatnonzero(held)
         self.validation = sample.take(self.held) if len(self.held) else validation
@@ -125,8 +139,8 @@ class MemoryDataset(Dataset):
     def trainer(self, models: list[Model], n_threads: int, rng: np.random.Generator) -> Trainer:
         return sample_trainer(models, self.sample, self.loss, n_threads, rng)
 
-    def on_validation(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
-        return function(self.validation, models, *extra)
+    def summed(self, function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+        return function(self.sample, *arguments)
 
     def on_probe(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
         chosen = spaced(len(self.train), min(PROBE_ROWS, MAX_SCORES // len(models)))

@@ -1,67 +1,63 @@
-"""Tell when a model is given rows that it has learned from before."""
+"""Tell when a model is given rows that it has learned from before, without keeping any."""
 
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
-from .. import _constants as constants
 from .._documents import Document
-from .._encoding.numbers import spaced
-from .._kernels.keys import distinct
 from .._validation import require, require_array
-from .log import Log
-from .repeats import expected_disagreement, row_digests
+from .digests import scrambled, uniform_numbers
 
-_SIZE = 4096
+_N_COUNTERS = 4096
+_NOISE = 4.0  # the counters' first standard deviation, where a row adds at most 1
+_STANDARD_ERRORS = 2.0
+_TARGET_SALT = -7
 
 
 @dataclass(frozen=True)
-class SeenRows:
-    """A uniform sample of the rows so far: their hashes, rising, and their labels."""
+class RowSketch:
+    """Two count sketches of the rows so far (Charikar, Chen and Farach-Colton, 2002).
 
-    digests: np.ndarray = field(default_factory=partial(np.zeros, 0, np.uint64))
-    labels: np.ndarray = field(default_factory=partial(np.zeros, 0))
-    share: float = 1.0  # of all the rows so far
+    A row's hash picks a counter and a sign. It adds the sign to the first sketch, and the sign
+    times a code of its target to the second. The counters start as noise, in which any one row is
+    lost. A chunk's rows, read together, still show how many of them were added before.
+    """
 
-    def observe(self, log: Log, rng: np.random.Generator) -> tuple[float, "SeenRows"]:
-        """Return the share of these rows that are new, and the sample with them in it."""
-        chosen = spaced(len(log.y), _SIZE * (4 if len(self.digests) else 1))
-        digests, labels = row_digests(log.X[chosen]), log.y[chosen].astype(float)
-        novelty = self._novelty(digests, labels)
-        size = len(self.digests) + self.share * novelty * len(log.y)
-        thinning = min(_SIZE / max(size, 1), 1.0)
-        share = self.share * thinning
-        old = rng.random(len(self.digests)) < thinning
-        new = rng.random(len(chosen)) < share * novelty * len(log.y) / len(chosen)
-        digests = np.append(self.digests[old], digests[new])
-        order = np.argsort(digests, kind="stable")
-        labels = np.append(self.labels[old], labels[new])
-        return novelty, SeenRows(digests[order], labels[order], share)
+    counters: np.ndarray | None = None  # (2, _N_COUNTERS)
 
-    def _novelty(self, digests: np.ndarray, labels: np.ndarray) -> float:
-        codes = distinct(digests)[0]
-        single = np.bincount(codes)[codes] == 1
-        if not len(self.digests) or single.mean() < 0.5:  # such rows recur of their own accord
-            return 1.0
-        digests, labels = digests[single], labels[single]
-        places = np.searchsorted(self.digests, digests).clip(max=len(self.digests) - 1)
-        known = self.digests[places] == digests
-        expected = expected_disagreement(distinct(self.labels)[0], np.full(known.sum(), 2))
-        n_differing = (self.labels[places] != labels)[known].sum()
-        if expected < 1 or n_differing > constants.MAX_COPY_DISAGREEMENT * expected:
-            return 1.0
-        return 1 - min(float(known.mean()) / self.share, 1.0)
+    def observe(self, patterns: np.ndarray, y: np.ndarray) -> tuple[float, "RowSketch"]:
+        """Return the share of these rows that are new, and the sketch with them in it."""
+        places = (patterns % np.uint64(_N_COUNTERS)).astype(np.intp)
+        signs = np.where(patterns >> np.uint64(63), 1.0, -1.0)
+        codes = uniform_numbers(scrambled(y, _TARGET_SALT))
+        codes = (codes - codes.mean()) / (np.ptp(codes) or np.inf)
+        chunk = np.array([np.bincount(places, signs * size, _N_COUNTERS) for size in (1, codes)])
+        if self.counters is None:
+            # Only one who has all the rows can draw this noise again.
+            noise = np.random.default_rng(int(patterns.sum())).normal(0, _NOISE, chunk.shape)
+            return 1.0, RowSketch(noise + chunk)
+        n_matches, agreement = np.einsum("ij,ij->i", chunk, self.counters)
+        error = self.counters[0].std() * np.linalg.norm(chunk[0])
+        known_share = np.clip((n_matches - _STANDARD_ERRORS * error) / len(y), 0, 1)
+        novelty = 1.0
+        if known_share and codes.any():
+            # The same cells with other targets, as on each day of a panel, are new evidence.
+            correlation = agreement / (n_matches * codes.var())
+            novelty -= float(known_share * np.clip(2 * correlation - 1, 0, 1))
+        return novelty, RowSketch(self.counters + novelty * chunk)
 
-    def to_document(self) -> Document:
-        return {"digests": self.digests, "labels": self.labels, "share": self.share}
+    def __add__(self, other: "RowSketch") -> "RowSketch":
+        if self.counters is None or other.counters is None:
+            return other if self.counters is None else self
+        return RowSketch(self.counters + other.counters)
+
+    def to_document(self) -> Document | None:
+        return None if self.counters is None else {"counters": self.counters}
 
     @classmethod
-    def from_document(cls, document: Document | None) -> "SeenRows":
+    def from_document(cls, document: Document | None) -> "RowSketch":
         if document is None:
             return cls()
-        seen = cls(document["digests"], document["labels"], float(document["share"]))
-        require_array(seen.digests, np.uint64, (None,), "seen rows")
-        require_array(seen.labels, np.float64, seen.digests.shape, "seen rows")
-        require(0 < seen.share <= 1, "seen rows")
-        return seen
+        require_array(document["counters"], np.float64, (2, _N_COUNTERS), "row sketch")
+        require(np.isfinite(document["counters"]).all(), "row sketch")
+        return cls(document["counters"])

@@ -1,91 +1,135 @@
-"""Which rows a fit holds out."""
+"""Deal rows into folds that stand to each other as new rows will to the training rows.
 
-from dataclasses import dataclass
+A hold-out is the last of two folds.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.ordering import progress_in_sequences, time_order
+from .._kernels.keys import distinct
 from .._kernels.orders import shuffled
+from .evidence import FREE
 from .log import Log
-from .weighting import expand, in_counts, thin
+
+_RANDOM_TRIES = 3
 
 
-def oldest_first(log: Log, strategy: str = "auto") -> np.ndarray | None:
-    """Return the rows from the oldest to the newest, or None where their order says nothing."""
-    times = None if strategy == "random" else time_order(log.X)
-    if times is None:
-        if strategy == "auto" and (progress := progress_in_sequences(log.X)) is not None:
-            return np.argsort(progress, kind="stable")
-        return np.arange(len(log.y)) if strategy == "last" else None
-    first, last = (np.nanmedian(half) for half in np.array_split(times[~np.isnan(times)], 2))
-    return np.arange(len(log.y))[:: -1 if first > last and strategy == "auto" else 1]
+class Split(NamedTuple):
+    log: Log  # where a row of several trials has become several rows
+    folds: np.ndarray  # of each row
+    in_time_order: bool = False
 
 
-@dataclass(frozen=True)
-class HoldOut:
-    fraction: float  # 0 for no hold-out
-    strategy: str = "auto"  # or "random" or "last"
-    max_rows: int = constants.MAX_HELD_ROWS
-
-    def size(self, n_rows: int) -> int:
-        return min(int(n_rows * self.fraction), self.max_rows)
-
-    def split(self, log: Log, classes: bool, rng: np.random.Generator) -> tuple[Log, np.ndarray]:
-        """Return the rows to encode, and a mask of the held ones. Counted rows become pieces."""
-        if not log.counted:
-            return log, self.choose(log, classes, rng)
-        log = in_counts(log)
-        if self.fraction and log.groups is None and oldest_first(log, self.strategy) is None:
-            log, held = thin(log, self.fraction, rng)  # a whole row would be all of a cell's clicks
-            held &= _informative(log.y, held, classes)
-        else:
-            held = self.choose(log, classes, rng)
-        log, sources = expand(log)
-        return log, held[sources]
-
-    def choose(
-        self, log: Log, classes: bool, rng: np.random.Generator, size: int | None = None
-    ) -> np.ndarray:
-        """Return a mask of the held rows: the newest, or a random sample, in whole groups.
-
-        A split with one target on either side says nothing, so it gives way to the next choice.
-        """
-        size = self.size(len(log.y)) if size is None else size
-        if size and (order := oldest_first(log, self.strategy)) is not None:
-            # Under recency weights, the newest rows could hold nearly all that there is to learn.
-            newest = np.cumsum(log.full_weights[order[::-1]])
-            n_affordable = np.searchsorted(newest, 2 * newest[-1] * size / len(order)) + 1
-            held = _last(order, log.groups, min(size, int(n_affordable)))
-            if _informative(log.y, held, classes):
-                return held
-        for _ in range(3 if size else 0):
-            order = shuffled(np.arange(len(log.y)), rng)
-            if log.groups is not None:
-                order = np.argsort(rng.permutation(log.groups.max() + 1)[log.groups], kind="stable")
-            elif classes:  # every class gives its share
-                order = order[np.argsort(log.y[order], kind="stable")]
-                picks = ((np.arange(size) + 0.5) * len(order) / size).astype(int)
-                order = np.append(np.delete(order, picks), order[picks])
-            held = _last(order, log.groups, size)
-            if _informative(log.y, held, classes):
-                return held
-        return np.zeros(len(log.y), bool)
+def group_codes(log: Log) -> np.ndarray:
+    """Number the rows' groups from 0. A row in no group is one of its own."""
+    if log.groups is None:
+        return np.arange(len(log.y))
+    codes = np.empty(len(log.y), np.intp)
+    free = log.groups == FREE
+    codes[~free], examples = distinct(log.groups[~free])
+    codes[free] = len(examples) + np.arange(np.count_nonzero(free))
+    return codes
 
 
-def _last(order: np.ndarray, groups: np.ndarray | None, size: int) -> np.ndarray:
-    """Return a mask of about `size` rows from the end of `order`, in whole groups."""
-    held = np.zeros(len(order), bool)
-    if groups is None:
-        held[order[len(order) - size :]] = True
-        return held
-    sizes = np.bincount(groups)
-    ranked = np.argsort(-np.bincount(groups[order], np.arange(len(order))) / np.maximum(sizes, 1))
-    ranked = ranked[sizes[ranked] <= len(order) / 2]  # or little would be left to train on
-    return np.isin(groups, ranked[np.cumsum(sizes[ranked]) - sizes[ranked] < size])
+def hold_out(
+    log: Log, fraction: float, max_rows: int, classifies: bool, rng: np.random.Generator
+) -> Split:
+    """Return a split whose fold 1 is held out. It is empty if no hold-out would tell anything."""
+    n_rows = min(log.full_trials.sum(), _piece_budget(log))
+    share = min(int(n_rows * fraction), max_rows) / n_rows
+    if not share:
+        return _in_pieces(Split(log, np.zeros(len(log.y), np.intp)))
+    if log.times is not None and log.weights is not None:
+        # Under recency weights, the newest rows could hold nearly all that there is to learn.
+        newest_first = np.argsort(-log.times, kind="stable")
+        weights, trials = np.cumsum([log.weights[newest_first], log.full_trials[newest_first]], 1)
+        last_affordable = np.searchsorted(weights, 2 * share * weights[-1]).clip(max=len(log.y) - 1)
+        share = min(share, trials[last_affordable] / trials[-1])
+    return split(log, np.array([1 - share, share]), classifies, rng)
 
 
-def _informative(y: np.ndarray, held: np.ndarray, classes: bool) -> bool:
-    if not (held.any() and np.ptp(y[held]) and np.ptp(y[~held])):
+def split(log: Log, shares: np.ndarray, classifies: bool, rng: np.random.Generator) -> Split:
+    """Return folds with these shares of the trials, in whole groups and from the oldest rows on.
+
+    A last fold that cannot validate the others gives way to a random split, and then to one fold.
+    """
+    tries = [log] * (log.times is not None) + [log._replace(times=None)] * _RANDOM_TRIES
+    for tried in tries:
+        found = _deal(tried, shares, classifies, rng)
+        if _can_validate(found.log.y, found.folds == len(shares) - 1, classifies):
+            return _in_pieces(found)
+    return _in_pieces(Split(log, np.zeros(len(log.y), np.intp)))
+
+
+def _deal(log: Log, shares: np.ndarray, classifies: bool, rng: np.random.Generator) -> Split:
+    if log.times is not None or log.trials is None:
+        return Split(log, _cut(log, shares, classifies, rng), log.times is not None)
+    # A whole row would be all of a pattern's clicks, so its trials are dealt out one by one.
+    parted = (log.trials > 1) & (True if log.groups is None else log.groups == FREE)
+    whole_rows, parted_rows = np.flatnonzero(~parted), np.flatnonzero(parted)
+    whole_folds = _cut(log.take(whole_rows), shares, classifies, rng)
+    dealt = rng.multinomial(log.trials[parted_rows].astype(np.int64), shares / shares.sum())
+    places, parted_folds = np.nonzero(dealt)
+    rows = log.take(np.append(whole_rows, parted_rows[places]))
+    trials = np.append(log.trials[whole_rows], dealt[places, parted_folds])
+    weights = rows.full_weights * (trials / rows.full_trials)
+    folds = np.append(whole_folds, parted_folds)
+    return Split(rows._replace(weights=weights, trials=trials), folds)
+
+
+def _cut(log: Log, shares: np.ndarray, classifies: bool, rng: np.random.Generator) -> np.ndarray:
+    """Line the groups up, by time or at random, and cut the line into folds."""
+    if not len(log.y):
+        return np.zeros(0, np.intp)
+    groups = group_codes(log)
+    sizes = np.bincount(groups, log.trials)
+    line = shuffled(np.arange(len(sizes)), rng)
+    if log.times is not None:
+        mean_times = np.bincount(groups, log.times) / np.bincount(groups)
+        line = line[np.argsort(mean_times[line], kind="stable")]
+    elif classifies:
+        classes = np.zeros(len(sizes), log.y.dtype)
+        np.maximum.at(classes, groups, log.y)
+        line = line[_interleaved(classes[line], rng)]
+    # A group of most of the rows goes first, or little would be left to train on.
+    line = line[np.argsort(sizes[line] <= sizes.sum() / 2, kind="stable")]
+    ends = np.cumsum(sizes[line])
+    limits = np.rint(np.cumsum(shares[:-1]) / shares.sum() * ends[-1])
+    folds = np.empty(len(sizes), np.intp)
+    folds[line] = np.searchsorted(limits, ends)
+    return folds[groups]
+
+
+def _interleaved(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return an order in which every class is spread evenly."""
+    by_class, counts = np.argsort(classes, kind="stable"), np.bincount(classes)
+    places = np.concatenate([(np.arange(count) + rng.random()) / max(count, 1) for count in counts])
+    return by_class[np.argsort(places, kind="stable")]
+
+
+def _can_validate(y: np.ndarray, held: np.ndarray, classifies: bool) -> bool:
+    """Tell whether each side has two targets, and the held rows' classes are trained on."""
+    if held.all() or not (held.any() and np.ptp(y[held]) and np.ptp(y[~held])):
         return False
-    return not classes or bool(np.isin(y[held], np.flatnonzero(np.bincount(y[~held]))).mean() > 0.9)
+    if not classifies:
+        return True
+    trained_classes = np.flatnonzero(np.bincount(y[~held]))
+    return bool(np.isin(y[held], trained_classes).mean() > 0.9)
+
+
+def _piece_budget(log: Log) -> int:
+    return max(constants.PIECES_PER_ROW * len(log.y), constants.MIN_PIECES)
+
+
+def _in_pieces(found: Split) -> Split:
+    """Cut rows of many trials into pieces of like size, since SGD takes one step for each row."""
+    log = found.log
+    if log.trials is None or log.trials.max() == 1:
+        return found
+    piece_size = max(log.trials.sum() / _piece_budget(log), 1)
+    n_pieces = np.rint(log.trials / piece_size).clip(1).astype(np.intp)
+    rows = np.repeat(np.arange(len(n_pieces)), n_pieces)
+    pieces = log._replace(weights=log.full_weights / n_pieces, trials=log.trials / n_pieces)
+    return Split(pieces.take(rows), found.folds[rows], found.in_time_order)

@@ -44,13 +44,15 @@ def table_groups(X: Any, positions: list[int]) -> np.ndarray:
     return distinct(digests)[0]
 
 
+def id_table(ids: Any) -> Table:
+    """Return a sequence of ids as a table of one column, or a frame of ids as it is."""
+    if len(getattr(ids, "shape", ())) == 2:
+        return read(ids)
+    column = objects(ids) if isinstance(ids, list | tuple | range) else getattr(ids, "array", ids)
+    return Table(["qid"], [column], len(ids), named=True)
+
+
 def column_groups(ids: Any) -> np.ndarray:
     """Return a code for each item of a sequence, or for each row of a frame."""
-    if len(getattr(ids, "shape", ())) == 2:
-        table = read(ids)
-    else:
-        column = (
-            objects(ids) if isinstance(ids, list | tuple | range) else getattr(ids, "array", ids)
-        )
-        table = Table(["qid"], [column], len(ids), named=True)
+    table = id_table(ids)
     return table_groups(table, list(range(table.shape[1])))

@@ -1,78 +1,154 @@
 """Find out from the raw columns which rows came later than others."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 
 from .cells import is_number, read_cells
-from .groups import column_digests
+from .kinds import Field
 from .numbers import spaced
-from .table import Table, take_cells
-from .times import read_seconds, time_formats
+from .planning import Planner
+from .settings import Settings
+from .table import Table, locate, take_cells
+from .times import time_formats
 
-_FIRST_ROWS = 300  # which must look like sequences before a whole column is read
+_GLANCED_ROWS = 300  # which must look ordered before a whole column is read
+_SORTED = 0.9  # the least rank correlation with the rows' positions, or share of a counter's steps
+_RISES_PER_RESTART = 3
 
 
-def time_order(X: Any) -> np.ndarray | None:
-    """Return the times of a column by which the rows are nearly sorted, either way, or None."""
+class Order(NamedTuple):
+    """Has `times` or `runs`, with an item for each of the rows that were looked at."""
+
+    column: str
+    times: np.ndarray | None = None
+    runs: np.ndarray | None = None  # rising numbers of sequences, each of which is in order
+
+    def ranks(self) -> np.ndarray:
+        """Return the rank of each row's time. A missing time comes first."""
+        assert self.times is not None
+        return np.unique(np.nan_to_num(self.times, nan=-np.inf), return_inverse=True)[1] + 0.0
+
+
+@dataclass
+class _Column:
+    """Some rows of a column, read as the encoder will read them."""
+
+    name: str
+    cells: Any
+    rows: np.ndarray
+    settings: Settings
+    request: str  # in kinds=
+
+    def take(self, chosen: np.ndarray | slice) -> Any:
+        return take_cells(self.cells, self.rows[chosen])
+
+    def field(self, chosen: np.ndarray | slice = slice(None)) -> tuple[Field, np.ndarray]:
+        """Return how the column is read, and its numbers or seconds. Gaps and words are NaN."""
+        cells = self.take(chosen)
+        field = Planner(self.name, 0, cells, None, self.settings).plan(self.request)
+        read = field.read(Table([self.name], [cells], len(cells), named=True))
+        if read.offsets is not None or len(read.keys) != len(cells):
+            raise TypeError(f"Column {self.name!r} has several values in a cell.")
+        return field, np.where(is_number(read.keys), read.keys, np.nan)
+
+    def glance(self, chosen: np.ndarray | slice) -> np.ndarray:
+        """Return a few rows' numbers or seconds quickly, or none for other cells."""
+        cells = read_cells(self.take(chosen))
+        if cells.offsets is not None:
+            return np.zeros(0)
+        numbers = cells.keys if cells.rounded is None else cells.rounded
+        if cells.family == "text" and (
+            self.request or time_formats(cells, lambda: read_cells(self.cells), self.name, False)
+        ):
+            numbers = self.field()[1][chosen]
+        return numbers[is_number(numbers)]
+
+
+def _columns(X: Table, rows: np.ndarray, params: Mapping[str, Any]) -> list[_Column]:
+    settings, kinds = Settings.from_params(params), params["kinds"] or {}
+    requests = dict(zip(locate(X.names, list(kinds), "kinds"), kinds.values(), strict=True))
+    return [
+        _Column(name, X.columns[position], rows, settings, requests.get(position, ""))
+        for position, name in enumerate(X.names)
+    ]
+
+
+def stated_order(X: Any, rows: np.ndarray, time: str | int, params: Mapping[str, Any]) -> Order:
+    """Return the order of these rows by the column `time`. `params` are the encoder's."""
+    if not isinstance(X, Table):
+        if isinstance(time, str) or time >= X.shape[1]:
+            raise ValueError(f"For sparse X, time takes a column position below {X.shape[1]}.")
+        return Order(f"x{time}", X[:, [time]].toarray()[rows, 0].astype(float))
+    column = _columns(X, rows, params)[locate(X.names, [time], "time")[0]]
+    times = column.field()[1]
+    if np.isnan(times).all():
+        times = _sortable(column)
+    return Order(column.name, times)
+
+
+def _sortable(column: _Column) -> np.ndarray:
+    """Return the long whole numbers of a column that the encoder takes for ids."""
+    cells = read_cells(column.take(slice(None)))
+    if cells.rounded is None:
+        raise ValueError(f"time names {column.name!r}, which holds neither dates nor numbers.")
+    return cells.rounded
+
+
+def inferred_order(X: Any, rows: np.ndarray, params: Mapping[str, Any]) -> Order | None:
+    """Return the order by a column that these rows are sorted by, as a whole or in sequences.
+
+    Only a date is surely a time, and it comes first. A number may as well be a price or a place in
+    a list, so it gives no more than runs of rows.
+    """
     if not isinstance(X, Table):
         return None
-    for name, column in zip(X.names, X.columns, strict=True):
-        # A column that cannot be read is for the encoder to report.
-        with suppress(ValueError, TypeError):
-            if formats := _sorted_time_formats(name, column):
-                return read_seconds(read_cells(column), formats)
-    return None
+    found = []
+    for column in _columns(X, rows, params):
+        with suppress(ValueError, TypeError):  # it is for the encoder to report a bad column
+            found.append(_sorted_order(column) or _sequences(column))
+    orders = [order for order in found if order]
+    return max(
+        orders, key=lambda order: np.inf if order.runs is None else order.runs[-1], default=None
+    )
 
 
-def _sorted_time_formats(name: str, column: Any) -> list[str] | None:
-    if read_cells(take_cells(column, slice(1))).offsets is not None:
+def _sorted_order(column: _Column) -> Order | None:
+    if not _is_sorted(column.glance(spaced(len(column.rows), _GLANCED_ROWS))):
         return None
-    sample = read_cells(take_cells(column, spaced(len(column), 300)))
-    if not (formats := time_formats(sample, lambda: read_cells(column), name, sure=False)):
+    field, values = column.field()
+    if field.kind == "date":
+        return Order(column.name, times=values)
+    if field.kind == "both":  # which may be users, each of whose rows would be one stretch
         return None
-    seconds = read_seconds(sample, formats)
-    seconds = seconds[~np.isnan(seconds)]
-    if len(seconds) < len(sample.keys) / 2 or not np.ptp(seconds):
-        return None
-    ranks = np.searchsorted(np.sort(seconds), seconds)
-    agreement = max(np.corrcoef(ranks, np.sort(ranks)[::way])[0, 1] for way in (1, -1))
-    return formats if agreement > 0.9 else None
+    return Order(column.name, runs=np.zeros(len(values), np.intp))
 
 
-def _restarts(name: str, column: Any) -> np.ndarray | None:
-    """Return where a time, or a counter that goes up by one, falls back. It must do so seldom."""
-    cells = read_cells(column)
-    if cells.offsets is not None:
+def _sequences(column: _Column) -> Order | None:
+    """Return the runs of a date or a counter that rises, and now and then starts again."""
+    if not _restarts_seldom(column.glance(slice(_GLANCED_ROWS))):
         return None
-    sample = read_cells(take_cells(column, slice(50)))
-    formats = time_formats(sample, lambda: cells, name, sure=False)
-    if not formats and not is_number(cells.keys).all():
+    field, values = column.field()
+    steps = np.diff(values)
+    is_counter = (steps == 1).sum() >= _SORTED * (steps >= 0).sum()
+    if not _restarts_seldom(values) or not (field.kind == "date" or is_counter):
         return None
-    steps = np.diff(read_seconds(cells, formats) if formats else cells.keys)
-    falls = steps < 0
-    mostly_rises = np.count_nonzero(steps > 0) >= max(3 * falls.sum(), 1)
-    return falls if mostly_rises and (formats or (steps[~falls] == 1).mean() >= 0.9) else None
+    return Order(column.name, runs=np.append(0, np.cumsum(steps < 0)))
 
 
-def progress_in_sequences(X: Any) -> np.ndarray | None:
-    """Return how far through its sequence each row is, if the rows are sorted by id and then time.
+def _is_sorted(numbers: np.ndarray) -> bool:
+    """Tell whether the numbers nearly rise, or nearly fall."""
+    if len(numbers) < 2 or not np.ptp(numbers):
+        return False
+    ranks = rankdata(numbers)
+    rising = np.sort(ranks)
+    return any(np.corrcoef(ranks, ideal)[0, 1] > _SORTED for ideal in (rising, rising[::-1]))
 
-    A time or a counter then starts again just where an id column changes.
-    """
-    if not isinstance(X, Table) or X.n_rows < 2:
-        return None
-    for name, column in zip(X.names, X.columns, strict=True):
-        with suppress(ValueError, TypeError):
-            if _restarts(name, take_cells(column, slice(_FIRST_ROWS))) is None:
-                continue
-            if (restarts := _restarts(name, column)) is None or restarts.sum() < 2:
-                continue
-            for position in range(X.shape[1]):
-                changes = np.diff(column_digests(X, position)) != 0
-                if changes[restarts].mean() > 0.95 and changes.sum() < 3 * restarts.sum():
-                    runs = np.append(0, np.cumsum(changes))
-                    places = np.arange(len(runs)) - np.searchsorted(runs, runs)
-                    return (places + 0.5) / np.bincount(runs)[runs]
-    return None
+
+def _restarts_seldom(numbers: np.ndarray) -> bool:
+    steps = np.diff(numbers)
+    return bool((steps > 0).sum() >= max(_RISES_PER_RESTART * (steps < 0).sum(), 1))

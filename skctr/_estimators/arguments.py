@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array, column_or_1d
 
+from .._data.digests import row_digests
 from .._encoding.cells import is_number, read_cells
-from .._encoding.groups import column_groups
+from .._encoding.groups import id_table
 from .._encoding.table import Table, locate
 
 
@@ -37,10 +38,13 @@ def read_labels(y: Any) -> np.ndarray:
 
 
 def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
-    codes = None if groups is None else column_groups(groups)
-    if codes is not None and len(codes) != n_rows:
-        raise ValueError(f"groups has {len(codes)} items, but X has {n_rows} rows.")
-    return codes
+    """Return a hash of each row's group."""
+    if groups is None:
+        return None
+    digests = row_digests(id_table(groups))
+    if len(digests) != n_rows:
+        raise ValueError(f"groups has {len(digests)} items, but X has {n_rows} rows.")
+    return digests
 
 
 def locate_offset(X: Any, offset: str | int | None) -> int | None:

@@ -2,7 +2,6 @@
 
 import copy
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -151,7 +150,27 @@ class Estimator(Storable, BaseEstimator):
         return estimator
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_sklearn_version": sklearn_version}
+        attributes = {**vars(self), "_sklearn_version": sklearn_version}
+        if "state_" in attributes:
+            attributes["state_"] = self._state_without_rows()
+        return attributes
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy stays in this process, so unlike a pickle it keeps the background's rows."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def _state_without_rows(self) -> Any:
+        """Return the state for a file or a pickle, which must give no training row away."""
+        scores = self.__skctr_scores__()
+        background = scores[0].background if scores else self.state_.background
+        return self.state_.without_rows(summarised(background, scores))
 
     def _with_state(self, state: FittedState) -> Self:
         twin = copy.copy(self)
@@ -171,6 +190,10 @@ class Estimator(Storable, BaseEstimator):
     @property
     def history_(self) -> History:
         return self._state.history
+
+    @property
+    def validation_(self) -> dict[str, Any]:
+        return self._state.validation
 
     @property
     def n_iter_(self) -> int:
@@ -223,10 +246,9 @@ class Estimator(Storable, BaseEstimator):
         return self._lock.reading()
 
     def __skctr_save__(self, training_state: bool) -> Document | None:
-        if (state := vars(self).get("state_")) is None:
+        if "state_" not in vars(self):
             return None
-        background = summarised(state.background, self.__skctr_scores__())  # a file holds no rows
-        return replace(state, background=background).to_document(training_state)
+        return self._state_without_rows().to_document(training_state)
 
     def __skctr_load__(self, state: Document) -> None:
         self._check_parameters()

@@ -13,22 +13,20 @@ from .. import _constants as constants
 from .._boosting.ensemble import Ensemble
 from .._boosting.first_stage import FLAT
 from .._boosting.fitting import LaterFit
-from .._boosting.folds import (
-    LEAST_PARTS,
-    N_PARTS,
-    SPLITTER,
-    partition,
-    parts_of_splitter,
-)
+from .._boosting.folds import LEAST_FOLDS, N_FOLDS, SPLITTER, Partition, partition, stated_folds
 from .._boosting.graph import correct
 from .._boosting.rare import FullVocabulary
 from .._boosting.trees import MOST_DEPTH, TreeSettings
-from .._data.dataset import MemoryDataset
+from .._data.dataset import IdTie, MemoryDataset
+from .._data.evidence import Evidence
+from .._data.log import Log
+from .._data.split import Split
 from .._documents import Document
 from .._graph import Graph, concatenate
-from .._kernels.rows import join_to_each
+from .._kernels.rows import join_to_each, take
 from .._solvers.bayes import WeakPenaltySolver
 from .._solvers.calibration import Calibration, match_means
+from .._solvers.new_ids import as_unseen
 from .._solvers.progress import Monitor
 from .._solvers.solver import Solver
 from .._threads import ThreadPool
@@ -37,13 +35,13 @@ from .._validation import NONE, Rule, integer, require
 from .arguments import read_labels
 from .base import Estimator
 from .boosted_state import BoostedScore, BoostedState, corrected_scores
-from .score import Score, summarised
+from .score import Score
 from .specification import Specification, split_offsets
 from .state import SupervisedState
 from .supervised import Supervised, request_offsets, specification_of
 
 LEAST_ROWS = 60  # with fewer, no gain could be told from chance
-_PASSED_ON = "loss", "class_weight", "negative_rate", "offset", "encoder", "fields"
+_PASSED_ON = "loss", "class_weight", "negative_rate", "offset", "time", "encoder", "fields"
 
 
 class Boosted(Estimator):
@@ -53,7 +51,7 @@ class Boosted(Estimator):
         "max_crosses": integer(0, 1000),
         "max_trees": integer(0),
         "max_depth": integer(1, MOST_DEPTH),
-        "cv": NONE | integer(LEAST_PARTS, 100) | SPLITTER,
+        "cv": NONE | integer(LEAST_FOLDS, 100) | SPLITTER,
     }
     estimator: Any
     cv: Any
@@ -108,30 +106,49 @@ class Boosted(Estimator):
         first = self._first_stage(rng).fit(X, y, sample_weight, groups=groups)
         spec, state = specification_of(first), first.state_
         log = spec.read(X, y, sample_weight, groups, state.target.classes, state)
-        log, stated, n_parts = spec.as_evidence(log), None, N_PARTS
-        if isinstance(self.cv, int | np.integer):
-            n_parts = int(self.cv)
-        elif self.cv is not None:
-            parts = parts_of_splitter(self.cv, X, read_labels(y), groups, spec.classifies)
-            stated = parts[log.sources]
-        split = partition(log, stated, n_parts, spec.classifies, rng)
-        if len(split.parts) < LEAST_ROWS or split.parts.max() + 1 < LEAST_PARTS:
-            return self._store(BoostedState(first, Ensemble.empty(state.encoding), {}))
-        n_threads, log = self._n_threads, split.log
+        evidence, split = self._partition(spec, log, X, y, groups, rng)
+        if len(split.folds) < LEAST_ROWS or split.folds.max() + 1 < LEAST_FOLDS:
+            later = Ensemble.empty(state.encoding)
+            return self._store(BoostedState(first, later, {}, state.validation))
+        n_threads, log = self._n_threads, evidence.with_cells(split.log)
+        tie = spec.id_tie(evidence)
         vocabulary = FullVocabulary.of(state.encoding, log.X)
         rows = vocabulary.encode(log.X, n_threads)
         sample = spec.sample(vocabulary.first_rows(rows), log, state.target)
-        refit, trees = partial(_refit, spec, state, sample), self._tree_settings(len(log.y))
+        whole_groups = evidence.log.take(evidence.of_rows[split.log.X]).groups
+        unsplit = split.log._replace(X=np.arange(len(log.y)), groups=whole_groups)
+        refit = partial(_refit, spec, state, sample, unsplit, tie)
+        trees = self._tree_settings(len(log.y))
         with ThreadPool(n_threads) as threads, tqdm(disable=not self.verbose) as bar:
             fit = LaterFit(self.max_crosses, self.max_trees, trees, rng, threads, bar)
             informative, later, losses = fit.run(
-                vocabulary, rows, sample, state.target.loss, split, refit
+                vocabulary, rows, sample, state.target.loss, split, log.full_trials, refit
             )
         if not informative:
             Calibration(FLAT, np.zeros(len(state.models))).store(state.models)
             data = MemoryDataset(sample, state.encoding.space, loss := state.target.loss)
             data.on_probe(match_means, state.models, loss, data.summary.means).store(state.models)
-        return self._store(BoostedState(first, later, losses))
+        held = np.isin(split.folds, split.validating)
+        found = Split(split.log, split.folds, split.in_time_order)
+        validation = state.validation | spec.splitter.account(evidence, found, held)
+        return self._store(BoostedState(first, later, losses, validation))
+
+    def _partition(
+        self,
+        spec: Specification,
+        log: Log,
+        X: Any,
+        y: Any,
+        groups: Any,
+        rng: np.random.Generator,
+    ) -> tuple[Evidence, Partition]:
+        """Return the folds that `cv` asks for. It is shown the arguments as the user gave them."""
+        n_folds = N_FOLDS if self.cv is None else self.cv
+        if SPLITTER.accepts(self.cv):
+            folds = stated_folds(self.cv, X, read_labels(y), groups, spec.classifies)
+            log, n_folds = log._replace(times=folds[log.sources]), None
+        evidence = spec.examine(log, splits=True)
+        return evidence, partition(evidence, n_folds, spec.classifies, rng)
 
     def _tree_settings(self, n_rows: int) -> TreeSettings:
         rate = self.learning_rate
@@ -155,12 +172,6 @@ class Boosted(Estimator):
         return state.first._outputs(state.target.scores(scores, offsets))
 
     score_candidates.__doc__ = Supervised.score_candidates.__doc__
-
-    def __skctr_save__(self, training_state: bool) -> Document | None:
-        if (state := vars(self).get("state_")) is not None:
-            scores = self.__skctr_scores__()
-            state = replace(state, background=summarised(scores[0].background, scores))
-        return state and state.to_document()
 
     def __skctr_load__(self, state: Document) -> None:
         super().__skctr_load__(state)
@@ -219,14 +230,26 @@ def _refit(
     spec: Specification,
     state: SupervisedState,
     sample: Sample,
+    log: Log,
+    tie: IdTie | None,
     train: np.ndarray,
     scored: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Fit the first stage afresh on the `train` rows, and score the `scored` ones."""
+    """Fit the first stage afresh on the `train` rows, and score the `scored` ones.
+
+    `log` tells what its hold-out must respect. Its X is each row's position in the sample.
+    """
     solver, stops_early = _fold_solver(replace(spec.solver, n_threads=1), state)
-    held = rng.random(len(train)) < spec.hold_out.fraction * stops_early
-    data = MemoryDataset(sample.take(train), state.encoding.space, state.target.loss, held)
+    splitter = spec.splitter if stops_early else replace(spec.splitter, fraction=0)
+    log = log._replace(weights=sample.full_weights).take(train)
+    split = splitter.hold_out(log, spec.classifies, rng)
+    weights = split.log.full_weights.astype(np.float32) if len(sample.weights) else sample.weights
+    sample, upcoming = sample.take(split.log.X)._replace(weights=weights), take(sample.rows, scored)
+    space = state.encoding.space
+    data = MemoryDataset(sample, space, state.target.loss, split.folds == 1, tie=tie)
+    data.upcoming = upcoming
     models = spec.new_models(state.encoding, len(state.models), rng)
     models = solver.fit(models, data, Monitor(), rng).models
-    return np.array([own.calibrated(own.raw_scores(sample.rows, 1, scored)) for own in models])
+    rows = as_unseen(upcoming, models[0].table.counts[: space.n_features] == 0, space)
+    return np.array([model.scores(rows) for model in models])

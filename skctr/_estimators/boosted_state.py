@@ -1,6 +1,6 @@
 """A fitted CTRBoost: its first stage, the later ones, and the scores that they make together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ class BoostedState:
     first: Supervised  # fitted
     later: Ensemble
     validation_losses: dict[str, float]
+    validation: dict[str, Any]
     background: Background | None = None  # its own, once the first stage has only a summary
 
     def __getattr__(self, name: str) -> Any:
@@ -29,11 +30,15 @@ class BoostedState:
             return getattr(self.first.state_, name)
         raise AttributeError(name)
 
-    def to_document(self) -> Document:
+    def without_rows(self, background: Background) -> Self:
+        return replace(self, background=background)
+
+    def to_document(self, training_state: bool) -> Document:
         return {
             "first_stage": self.first,
             "later_stages": self.later.to_document(),
             "validation_losses": self.validation_losses,
+            "validation": self.validation,
             "background": self.background and self.background.to_document(),
         }
 
@@ -44,7 +49,8 @@ class BoostedState:
         later = Ensemble.from_document(later, first.state_.encoding, len(first.state_.models))
         background, fields = document["background"], first.state_.encoding.space.fields
         background = background and Background.from_document(background, fields)
-        return cls(first, later, dict(document["validation_losses"]), background)
+        losses, validation = document["validation_losses"], document.get("validation", {})
+        return cls(first, later, dict(losses), dict(validation), background)
 
 
 def corrected_scores(

@@ -53,9 +53,14 @@ _PARAMETERS = {
     "validation_fraction": ("float", "Share of the rows to hold out, up to 100,000 rows."),
     "validation_split": (
         '{"auto", "random", "last"}',
-        'Which rows to hold out. "auto" takes the newest rows where a time column is in order, '
-        "each user's newest where the rows are sorted by user and then time, and otherwise random "
-        "rows.",
+        'Which rows to hold out. "auto" takes the newest where `time` gives an order. "last" takes '
+        "the last rows of `X` unless `time` names a column.",
+    ),
+    "time": (
+        'str, int, "auto" or None',
+        "The column of dates or numbers that puts the rows in order, so that the newest validate. "
+        '"auto" takes a date or a quantity by which the rows are sorted. None says that they have '
+        "no order.",
     ),
     "scoring": (
         "str or callable",
@@ -136,7 +141,9 @@ _ATTRIBUTES = """
 encoder_ : FieldEncoder
     The fitted encoder.
 history_ : dict
-    The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs."""
+    The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
+validation_ : dict
+    Which rows were held out and why, and how much evidence the rows were."""
 
 
 def documented(**own: tuple[str, str]) -> Callable[[Estimator], Estimator]:

@@ -128,6 +128,7 @@ class DSSMRanker(Ranker):
         n_iter_no_change: int = 3,
         half_life: float | None = None,
         warm_start: bool = False,
+        time: str | int | None = "auto",
         encoder: FieldEncoder | None = None,
         fields: Any = None,
         n_jobs: int | None = None,

@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 
 from .. import _constants as constants
 from .._data.log import Log
-from .._data.split import HoldOut, oldest_first
+from .._data.splitter import Splitter
 from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
 from .._encoding.table import Table, locate, read
@@ -35,6 +35,7 @@ class Ranker(Retriever):
     _state_type = RankerState
     _shares_text: ClassVar[bool] = False
     query: Any
+    time: str | int | None
     document: Any
     n_negatives: int | None
 
@@ -94,19 +95,19 @@ class Ranker(Retriever):
         rng, seed = self._generator(state)
         state, log, pairs, task = self._encode(X, y, sample_weight, qid, state, False, rng)
         held, validation = np.zeros(0, bool), None
+        account = {"held_out": "no rows", "reason": "early stopping is off", "time": None}
         if X_val is not None:
             validation = state.pairs(self._read(state, X_val, y_val, None, qid_val, "qid_val"))
             if validation.grades is not None and not np.ptp(np.append(validation.grades, 0)):
                 raise ValueError("y_val has no click or positive grade to rank.")
+            account |= {"held_out": "X_val", "reason": "it was passed to fit"}
         elif self.early_stopping and self.max_iter != 1:
             kinds = {task.space.kinds[field] for field in task.towers.fields[QUERY]}
             # Later queries are new texts, or else known ids with new documents.
             whole_queries = qid is not None or kinds <= set(CONTENT_KINDS)
-            hold_out = HoldOut(self.validation_fraction, max_rows=constants.MAX_HELD_PAIRS)
-            least = constants.MIN_HELD_PAIRS if self.early_stopping == "auto" else 1
-            if hold_out.size(len(pairs.queries)) >= least:
-                order = oldest_first(log._replace(y=np.empty(log.X.shape[0])))
-                held = choose_held(hold_out, pairs, order, whole_queries, rng)
+            rows = np.asarray(log.sources)[pairs.sources]
+            held, found = self._hold_out(read(X), rows, pairs, whole_queries, rng)
+            account |= found
         monitor = reporting(self, state, callback)
         state.models, state.history, state.n_epochs = self._solver(state).fit(
             task, pairs, held, validation, monitor
@@ -115,7 +116,37 @@ class Ranker(Retriever):
         _finish(state, task, pairs)
         state.known = KnownPairs.of(pairs) if pairs.grades is None or task.consumed else None
         state.seed = seed
+        state.validation = account | {
+            "held_share": float(pairs.weights[held].sum() / pairs.weights.sum()),
+            "tied_columns": [],
+            "n_rows": log.X.shape[0],
+            "evidence": float(pairs.weights.sum()),
+        }
         return self._store(state)
+
+    def _hold_out(
+        self, X: Any, rows: np.ndarray, pairs: Pairs, whole_queries: bool, rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Return a mask of the pairs to hold out, and an account of it. They are `X[rows]`."""
+        size = min(int(len(pairs.queries) * self.validation_fraction), constants.MAX_HELD_PAIRS)
+        if size < (constants.MIN_HELD_PAIRS if self.early_stopping == "auto" else 1):
+            return np.zeros(0, bool), {"reason": "there are too few rows to validate on"}
+        splitter = Splitter(self._new_encoder().get_params(), time=self.time)
+        order = splitter.order(X, rows)
+        held = choose_held(size, pairs, order, whole_queries, rng)
+        if not held.any():
+            return held, {"reason": "too few rows have different targets to validate on"}
+        held_out, reason, time = "random rows", "no date or quantity puts the rows in order", None
+        if order and order.times is not None:
+            held_out, time = f"the newest rows by {order.column!r}", order.column
+            reason = "the rows are sorted by it" if self.time == "auto" else "time= names it"
+        elif order and not whole_queries:
+            held_out = "random stretches of neighbouring rows"
+            reason = f"they follow the order of {order.column!r}"
+        if whole_queries:
+            held_out += ", in whole queries"
+            reason += ", and later queries will be new"
+        return held, {"held_out": held_out, "reason": reason, "time": time}
 
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, qid: Any = None
@@ -185,7 +216,7 @@ class Ranker(Retriever):
             **self._start(encoding, sides, pairs, rng),
         )
         admitted = admitted if state.n_epochs else np.arange(encoding.space.n_features)
-        novelty = state.observe(log, pairs, rng)
+        novelty = state.observe(log, pairs)
         towers, consumed = state.towers(self._n_threads), state.feedback.consumed(pairs)
         about = encoding.space, consumed, state.catalogue, novelty, admitted
         return state, log, pairs, Task(state.models, towers, *about, rng)

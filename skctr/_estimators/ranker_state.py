@@ -1,13 +1,12 @@
 """All that a ranker's fit leaves behind, and how it reads pairs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from .._data.background import MAX_ROWS
+from .._data.background import MAX_ROWS, Background
 from .._data.log import Log
-from .._data.novelty import SeenRows
 from .._documents import Document
 from .._encoding.numbers import spaced
 from .._encoding.table import Table, read
@@ -36,7 +35,6 @@ class RankerState(FittedState):
     feedback: Feedback = field(default_factory=Feedback)
     catalogue: Catalogue | None = None
     known: KnownPairs | None = None
-    seen: SeenRows = field(default_factory=SeenRows)
 
     def towers(self, n_threads: int = 1) -> Towers:
         query, document = (self.encoding.fields_of(own).astype(np.int64) for own in self.sides)
@@ -58,9 +56,9 @@ class RankerState(FittedState):
     def pairs(self, log: Log) -> Pairs:
         return encode_pairs(self.encoding, self.sides, log)
 
-    def observe(self, log: Log, pairs: Pairs, rng: np.random.Generator) -> float:
+    def observe(self, log: Log, pairs: Pairs) -> float:
         """Take note of the pairs of a log, and return the share of them that are new."""
-        novelty, self.seen = self.seen.observe(pairs.as_log(), rng)
+        novelty, self.sketch = self.sketch.observe(pairs.patterns, pairs.targets)
         self.feedback = self.feedback.observe(pairs, self.catalogue)
         some = pairs.take(spaced(len(pairs.queries), 2 * MAX_ROWS))
         if self.models[0].row_term.has_pairs:
@@ -91,9 +89,12 @@ class RankerState(FittedState):
         super().forget(kept)
         self.catalogue = self.catalogue and self.catalogue.forget(kept)
 
+    def without_rows(self, background: Background) -> Self:
+        return replace(self, background=background, known=None)
+
     def to_document(self, training_state: bool) -> Document:
         feedback = dict(zip(_FEEDBACK_KEYS, self.feedback, strict=True))
-        catalogue, known = (own if training_state else None for own in (self.catalogue, self.known))
+        catalogue = self.catalogue if training_state else None
         return super().to_document(training_state) | {
             "sides": self.sides,
             "columns": self.columns,
@@ -101,8 +102,7 @@ class RankerState(FittedState):
             "anchor": self.anchor,
             "feedback": feedback,
             "catalogue": catalogue and catalogue.to_document(),
-            "known_pairs": known and known.to_document(),
-            "seen_rows": self.seen.to_document() if training_state else None,
+            "known_pairs": None,  # they are the training rows
         }
 
     @classmethod
@@ -115,7 +115,6 @@ class RankerState(FittedState):
             residual=bool(document["residual"]),
             anchor=float(document["anchor"]),
             feedback=Feedback(*(float(document["feedback"][key]) for key in _FEEDBACK_KEYS)),
-            seen=SeenRows.from_document(document["seen_rows"]),
         )
         if catalogue := document["catalogue"]:
             state.catalogue = Catalogue.from_document(catalogue, state.encoding.space.fields)

@@ -40,7 +40,7 @@ def read_pairs(
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"))
         if len(y) != n_rows:
             raise ValueError(f"X has {n_rows} rows, but y has {len(y)}.")
-    log = Log(X, y, read_sample_weight(sample_weight, n_rows), groups=groups)
+    log = Log(X, y, read_sample_weight(sample_weight, n_rows), None, groups, np.arange(n_rows))
     return (
         log if log.weights is None or log.weights.all() else log.take(np.flatnonzero(log.weights))
     )

@@ -32,6 +32,7 @@ RULES = {
     "n_iter_no_change": integer(1),
     "scoring": NONE | instance("the name of a scorer", str) | Rule("a callable", callable),
     "offset": NONE | instance("the name of a column", str) | integer(0),
+    "time": NONE | instance('"auto", the name of a column', str) | integer(0),
     "warm_start": BOOLEAN,
     "half_life": NONE | POSITIVE,
     "negative_rate": number("a number above 0 and at most 1", lambda rate: 0 < rate <= 1),

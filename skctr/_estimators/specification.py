@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _constants as constants
-from .._data.dataset import MAX_SCORES
+from .._data.dataset import MAX_SCORES, IdTie
+from .._data.digests import row_digests, scrambled
+from .._data.evidence import Evidence, examine
 from .._data.log import Log
-from .._data.repeats import resolve_near_copies
-from .._data.split import HoldOut
-from .._data.weighting import Weighting, rates_as_counts, truncated
+from .._data.splitter import Splitter
+from .._data.weighting import Weighting, rates_as_counts
 from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
 from .._encoding.table import Table, locate, read
+from .._kernels.keys import distinct
 from .._kernels.rows import Rows
 from .._models.growth import grow
 from .._models.model import Model
@@ -37,6 +39,15 @@ from .targets import (
 )
 
 
+class Prepared(NamedTuple):
+    """The rows that a fit learns from."""
+
+    log: Log
+    held: np.ndarray  # a mask of the rows
+    tie: IdTie | None
+    account: dict[str, Any]  # for `validation_`
+
+
 @dataclass(frozen=True)
 class Specification:
     """What an estimator's parameters ask for."""
@@ -47,7 +58,7 @@ class Specification:
     class_weight: Any
     negative_rate: float
     offset: str | int | None
-    hold_out: HoldOut
+    splitter: Splitter
     encoder: FieldEncoder  # not fitted
     new_models: Callable[[Encoding, int, np.random.Generator], list[Model]]
     solver: Solver
@@ -102,24 +113,45 @@ class Specification:
         totals = np.bincount(log.y, log.weights, len(classes))
         return class_weights_of(self.class_weight, classes, totals)
 
-    def as_evidence(self, log: Log) -> Log:
-        """Merge copied rows, find out whether the weights are counts, and cap them if not."""
-        if isinstance(self.solver, BatchSolver):  # it needs the objective alone
-            return log
-        rates = not self.classifies and self.loss == "log_loss" and not np.isin(log.y, (0, 1)).all()
-        if rates and log.full_weights.mean() > 2:
-            return rates_as_counts(log)
+    def examine(self, log: Log, splits: bool) -> Evidence:
+        """Merge identical rows, and find what any split must respect."""
         with lending_threads(self.solver.n_threads):
-            log = resolve_near_copies(log, self.classifies)
-        return truncated(log, self.classifies) if isinstance(self.solver, BayesianSolver) else log
+            if self._holds_click_rates(log):
+                log = rates_as_counts(log)
+            if not splits and self.splitter.time in ("auto", None):
+                return examine(log, self.classifies)
+            return self.splitter.examine(log, self.classifies)
 
-    def split(self, log: Log, rng: np.random.Generator) -> tuple[Log, np.ndarray]:
-        """Return the rows to encode, and a mask of the held ones."""
+    def _holds_click_rates(self, log: Log) -> bool:
+        """Tell rates of several impressions each from soft labels."""
+        if self.classifies or self.loss != "log_loss" or np.isin(log.y, (0, 1)).all():
+            return False
+        if isinstance(self.solver, BatchSolver):
+            return False
+        n_distinct = len(distinct(row_digests(log.X) + scrambled(log.y, -1))[1])
+        return bool(log.full_weights.sum() > 2 * n_distinct)
+
+    def prepare(self, evidence: Evidence, rng: np.random.Generator) -> Prepared:
+        """Choose the rows to hold out, and gather the cells."""
+        log = evidence.log
+        if isinstance(self.solver, BatchSolver):  # it takes a heavy row in one step
+            log = log._replace(trials=None)
         n_scores = int(log.y.max()) + 1 if self.classifies else 1
-        hold_out = replace(
-            self.hold_out, max_rows=min(self.hold_out.max_rows, MAX_SCORES // n_scores)
-        )
-        return hold_out.split(self.as_evidence(log), self.classifies, rng)
+        max_rows = min(self.splitter.max_rows, MAX_SCORES // n_scores)
+        split = replace(self.splitter, max_rows=max_rows).hold_out(log, self.classifies, rng)
+        held = split.folds == 1
+        account = self.splitter.account(evidence, split, held)
+        if not self.splitter.fraction:
+            account["reason"] = "early stopping is off"
+        return Prepared(evidence.with_cells(split.log), held, self.id_tie(evidence), account)
+
+    def id_tie(self, evidence: Evidence) -> IdTie | None:
+        """Return the tie among the rows, if one column is its key and priors are learned."""
+        tie = evidence.tie
+        if not tie or not tie.is_id or not isinstance(self.solver, BayesianSolver):
+            return None
+        strength = tie.strength * tie.turnover
+        return IdTie(tie.columns, strength, tie.correlation, evidence.design_effect)
 
     def target(self, log: Log, classes: np.ndarray | None) -> Target:
         n_classes = 0 if classes is None else len(classes)
@@ -182,12 +214,12 @@ class Specification:
             )
             for model in state.models if state else ():
                 grow(model, encoding.space, admitted)
-        later = state is not None
         if state:
-            state.target = target = target.at_negative_rate(self.negative_rate)
+            state.target = target.at_negative_rate(self.negative_rate)
+            target = self._follow_weights(state, log)
         state = state or self.start(X, encoding, target, 0, rng)
         state.background = state.background.observe(rows, log.weights, log.offsets)
-        return state, self.sample(rows, log, target, later)
+        return state, self.sample(rows, log, target)
 
     def encode_chunk(
         self,
@@ -203,15 +235,24 @@ class Specification:
             return self.encode(X, log, classes, state, None, rng)
         fresh, sample = replace(self, offset=None).encode(log.X, log, classes, None, None, rng)
         state = replace(state, encoder=fresh.encoder, models=fresh.models, target=fresh.target)
-        return replace(state, background=fresh.background, seen=fresh.seen), sample
+        return replace(state, background=fresh.background, sketch=fresh.sketch), sample
 
-    def sample(self, rows: Rows, log: Log, target: Target, later: bool = False) -> Sample:
-        """`later` rows come after those that set the target's unit of weight."""
-        class_weights = self.class_weights(log, target.classes)
-        if later and not isinstance(self.solver, BatchSolver):
-            weighting = target.weighting.limited(log, class_weights, target.loss.n_classes)
-            target = replace(target, weighting=weighting)
-        return target.sample(rows, log, class_weights)
+    def _follow_weights(self, state: SupervisedState, log: Log) -> Target:
+        """Let later rows correct the unit of weight, and return the target for learning them."""
+        target = state.target
+        if isinstance(self.solver, BatchSolver):
+            return target
+        kept, applied = target.weighting.following(
+            log,
+            self.class_weights(log, target.classes),
+            target.loss.n_classes,
+            state.models[0].table.total_weight,
+        )
+        state.target = replace(target, weighting=kept)
+        return replace(target, weighting=applied)
+
+    def sample(self, rows: Rows, log: Log, target: Target) -> Sample:
+        return target.sample(rows, log, self.class_weights(log, target.classes))
 
 
 def split_offsets(X: Any, state: SupervisedState, owner: str) -> tuple[Any, np.ndarray | None]:

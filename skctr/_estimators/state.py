@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._data.background import Background
-from .._data.novelty import SeenRows
+from .._data.novelty import RowSketch
 from .._documents import Document
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
@@ -27,6 +27,8 @@ class FittedState:
     history: History = field(default_factory=new_history)
     n_epochs: int = 0
     background: Background = field(default_factory=Background)
+    sketch: RowSketch = field(default_factory=RowSketch)
+    validation: dict[str, Any] = field(default_factory=dict)  # which rows `fit` held out, and why
 
     @property
     def encoding(self) -> Encoding:
@@ -36,6 +38,10 @@ class FittedState:
         models = [model.copy() for model in self.models]
         encoder, history = copy.deepcopy((self.encoder, self.history))
         return replace(self, encoder=encoder, models=models, history=history)
+
+    def without_rows(self, background: Background) -> Self:
+        """Return the state to store, given a summary of its background."""
+        return replace(self, background=background)
 
     def record_chunk(self, train_loss: float, loss_before: float) -> None:
         self.n_epochs += 1
@@ -60,6 +66,8 @@ class FittedState:
             "history": self.history,
             "n_epochs": self.n_epochs,
             "background": self.background.to_document(),
+            "row_sketch": self.sketch.to_document() if training_state else None,
+            "validation": self.validation,
         }
 
     @classmethod
@@ -82,6 +90,8 @@ class FittedState:
             history={name: list(map(float, values)) for name, values in history.items()},
             n_epochs=int(document["n_epochs"]),
             background=Background.from_document(document["background"], space.fields),
+            sketch=RowSketch.from_document(document.get("row_sketch")),
+            validation=dict(document.get("validation", {})),
             **own,
         )
 
@@ -90,7 +100,6 @@ class FittedState:
 class SupervisedState(FittedState):
     target: Target
     offset: int | None = None  # the position in X of the offsets' column
-    seen: SeenRows = field(default_factory=SeenRows)
 
     @property
     def offset_name(self) -> str | None:
@@ -102,14 +111,12 @@ class SupervisedState(FittedState):
         return super().to_document(training_state) | {
             "target": self.target.to_document(),
             "offset": self.offset,
-            "seen_rows": self.seen.to_document() if training_state else None,
         }
 
     @classmethod
     def from_document(cls, document: Document, **own: Any) -> Self:
         target, offset = Target.from_document(document["target"]), document["offset"]
-        seen = SeenRows.from_document(document["seen_rows"])
-        state = super().from_document(document, target=target, offset=offset, seen=seen, **own)
+        state = super().from_document(document, target=target, offset=offset, **own)
         require(len(state.models) == target.loss.n_models, "classes")
         require(offset is None or (type(offset) is int and 0 <= offset < state.n_columns), "offset")
         require(state.n_columns == state.encoding.n_columns + (offset is not None), "columns")

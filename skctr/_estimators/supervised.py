@@ -11,8 +11,8 @@ from sklearn.metrics import check_scoring
 
 from .._data.dataset import MemoryDataset
 from .._data.log import Log
-from .._data.repeats import resolve_repeats
-from .._data.split import HoldOut
+from .._data.repeats import count_trials
+from .._data.splitter import Splitter
 from .._documents import Document
 from .._encoding.table import read
 from .._graph import Graph, Node, concatenate
@@ -50,6 +50,7 @@ class Supervised(Estimator):
     offset: str | int | None
     scoring: Any
     solver: str
+    time: str | int | None
     validation_split: str
 
     def _outputs(self, scores: np.ndarray) -> np.ndarray:
@@ -85,6 +86,7 @@ class Supervised(Estimator):
 
     def _specification(self, holds_out: bool = True) -> Specification:
         holds_out &= bool(self.early_stopping) and self.solver not in BATCH_SOLVERS
+        encoder, fraction = self._new_encoder(), self.validation_fraction if holds_out else 0.0
         return Specification(
             type(self).__name__,
             is_classifier(self),
@@ -92,8 +94,8 @@ class Supervised(Estimator):
             getattr(self, "class_weight", None),
             getattr(self, "negative_rate", 1.0),
             self.offset,
-            HoldOut(self.validation_fraction * holds_out, self.validation_split),
-            self._new_encoder(),
+            Splitter(encoder.get_params(), fraction, self.validation_split, self.time),
+            encoder,
             self._new_models,
             self._solver(),
         )
@@ -143,22 +145,24 @@ class Supervised(Estimator):
             raise ValueError("The weights leave only one class; a classifier needs two.")
 
         # Split.
-        log, held = spec.split(log, rng)
+        evidence = spec.examine(log, splits=bool(spec.splitter.fraction))
+        log, held, tie, account = spec.prepare(evidence, rng)
 
         # Encode.
         state, sample = spec.encode(X, log, classes, state, np.flatnonzero(~held), rng)
-        novelty, state.seen = state.seen.observe(log, rng)
+        novelty, state.sketch = state.sketch.observe(evidence.patterns, evidence.log.y)
         validation, scored = None, None
         if X_val is not None:
             validation_log = spec.read(X_val, y_val, sample_weight_val, None, classes, state)
             validation = _validation_sample(validation_log, spec, state)
             scored = X_val, y_val, sample_weight_val
+            account |= {"held_out": "X_val", "reason": "it was passed to fit"}
         elif self.scoring is not None and held.any():
             scored = original_rows(X, log.take(np.flatnonzero(held)), classes)
 
         # Solve.
         space, loss = state.encoding.space, state.target.loss
-        data = MemoryDataset(sample, space, loss, held, validation, novelty)
+        data = MemoryDataset(sample, space, loss, held, validation, novelty, tie)
         monitor = monitor_of(self, state, scored, callback)
         state.models, state.history, state.n_epochs = spec.solver.fit(
             state.models, data, monitor, rng
@@ -166,6 +170,7 @@ class Supervised(Estimator):
 
         # Store.
         state.seed = seed
+        state.validation = account | {"evidence": data.summary.total_weight}
         return self._store(state)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: np.ndarray | None) -> Self:
@@ -175,9 +180,11 @@ class Supervised(Estimator):
             assert isinstance(spec.solver, StochasticSolver)
             classes = state.target.classes if state else classes
             X, (rng, seed) = read(X), self._generator(state)
-            log, _ = spec.split(spec.read(X, y, sample_weight, None, classes, state), rng)
+            log = spec.read(X, y, sample_weight, None, classes, state)
+            evidence = spec.examine(log, splits=False)
+            log, _, tie, _ = spec.prepare(evidence, rng)
             state, sample = spec.encode_chunk(X, log, classes, state, rng)
-            novelty, state.seen = state.seen.observe(log, rng)
+            novelty, state.sketch = state.sketch.observe(evidence.patterns, evidence.log.y)
 
             loss, space = state.target.loss, state.encoding.space
             start_at_mean(state.models, MemoryDataset(sample, space, loss))
@@ -185,8 +192,8 @@ class Supervised(Estimator):
             self._follow_targets(state, log, sample)
             if self.half_life is not None:
                 state.forget(0.5 ** (len(log.y) / self.half_life))
-            sample = spec.sample(sample.rows, log, state.target, later=True)
-            data = MemoryDataset(sample, space, state.target.loss, novelty=novelty)
+            sample = sample._replace(offsets=state.target.sample_offsets(log))
+            data = MemoryDataset(sample, space, state.target.loss, novelty=novelty, tie=tie)
             state.record_chunk(
                 spec.solver.update(state.models, data, rng), loss.reported(before.loss)
             )
@@ -281,18 +288,13 @@ def request_offsets(state: SupervisedState, context: Any, candidates: Any) -> np
 
 
 def _validation_sample(log: Log, spec: Specification, state: SupervisedState) -> Any:
-    sample = spec.sample(
-        state.encoding.encode(log.X, n_threads=spec.solver.n_threads), log, state.target
-    )
-    if len(sample.weights):  # their scale may be another than the training rows'
-        weights = sample.full_weights
-        unit = (
-            1
-            if resolve_repeats(log, spec.classifies).counted
-            else weights @ weights / weights.sum()
-        )
-        sample = sample._replace(weights=(weights / unit).astype(np.float32))
-    return sample
+    rows = state.encoding.encode(log.X, n_threads=spec.solver.n_threads)
+    sample = spec.sample(rows, log, state.target)
+    if not len(sample.weights):
+        return sample
+    # Their scale may be another than the training rows', so they get a unit of their own.
+    n_trials = count_trials(log._replace(weights=sample.full_weights), spec.classifies)
+    return sample._replace(weights=sample.weights * np.float32(n_trials / sample.weights.sum()))
 
 
 def specification_of(estimator: Supervised) -> Specification:

@@ -42,9 +42,13 @@ class Target:
         return replace(self, weighting=weighting, negative_rate=float(rate))
 
     def sample(self, rows: Rows, log: Log, class_weights: np.ndarray | None) -> Sample:
-        offsets = NO_OFFSETS if log.offsets is None else self.loss.offsets(log.offsets)
         weights = self.weighting.apply(log, class_weights)
-        return Sample(rows, log.y, weights, offsets.astype(np.float32))
+        return Sample(rows, log.y, weights, self.sample_offsets(log))
+
+    def sample_offsets(self, log: Log) -> np.ndarray:
+        if log.offsets is None:
+            return NO_OFFSETS
+        return self.loss.offsets(log.offsets).astype(np.float32)
 
     def scores(self, calibrated: np.ndarray, offsets: np.ndarray | None) -> np.ndarray:
         """Return whole scores from the models' own, both (n_models, n_rows)."""

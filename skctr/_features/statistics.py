@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
-from .._boosting.folds import SPLITTER, partition, parts_of_splitter
+from .._boosting.folds import SPLITTER, partition, stated_folds
 from .._boosting.statistics import Cells, Folds, cross_keys, mean_step
 from .._data.log import Log
-from .._data.repeats import resolve_repeats, row_digests
+from .._data.splitter import Splitter
 from .._documents import Document
-from .._encoding.cross_search import dense_codes
 from .._encoding.crosses import strongest_features, useful_crosses
 from .._encoding.encoder import FieldEncoder
 from .._encoding.numbers import read_target
@@ -173,18 +172,16 @@ class StatisticsEncoder(Appender):
         return columns
 
     def _folds(self, X: Any, y: np.ndarray, n_classes: int, groups: Any) -> Folds:
-        log, stated, n_parts = (
-            Log(self._conform(X), y, groups=read_groups(groups, len(y))),
-            None,
-            self.cv,
-        )
-        if groups is None and len(resolve_repeats(log, bool(n_classes)).y) < len(y):
-            log = log._replace(groups=dense_codes(row_digests(log.X)))  # copies share a fold
+        log, n_folds = Log(self._conform(X), y, groups=read_groups(groups, len(y))), self.cv
         if SPLITTER.accepts(self.cv):
-            stated, n_parts = parts_of_splitter(self.cv, X, y, groups, bool(n_classes)), 2
+            log = log._replace(times=stated_folds(self.cv, X, y, groups, bool(n_classes)))
+            n_folds = None
+        evidence = Splitter(self.encoder_.get_params()).examine(log, bool(n_classes))
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        split = partition(log, stated, n_parts, False, rng)
-        return Folds(split.parts, split.shuffled)
+        # Every given row needs statistics of its own, so the rows are not merged.
+        rows = evidence.log._replace(trials=None).take(evidence.of_rows)
+        split = partition(evidence._replace(log=rows, splittable=None), n_folds, False, rng)
+        return Folds(split.folds, split.groups, split.in_blocks, None)
 
     def _choose_crosses(self, rows: Rows, y: np.ndarray, n_classes: int) -> list[list[int]]:
         encoding = self.encoder_.encoding_

@@ -13,13 +13,13 @@ from .fm import FM, prefetch_feature
 from .jit import inline
 from .layers import Tape
 from .linear import linear_term
-from .losses import evaluate
-from .optimisers import WEIGHT, Optimiser, update, with_clipped_step
+from .losses import evaluate, is_unbounded
+from .optimisers import WEIGHT, Optimiser, reach_of, update, with_clipped_step, without_overshoot
 from .pooling import Wiring, add_input, clear_inputs
 from .posteriors import Noise, pick_draw, sample_factors, updated_factors
 from .rows import Rows, coming_feature, entries, value
 from .sweep import Targets, look_ahead
-from .vectors import aligned_empty, load, pair, prefetch, store, total, width_of, zeros
+from .vectors import PAIR, aligned_empty, load, pair, prefetch, store, total, width_of, zeros
 
 # The columns of `Readings.by_row`.
 SCORE, NORM, GRADIENT, CURVATURE, FEEDBACK, REACH, SAMPLE_WEIGHT = range(7)
@@ -127,8 +127,39 @@ def _gradient_now(
 
 
 @inline
+def _reach(
+    embeddings: Embeddings,
+    rows: Rows,
+    row: int,
+    optimiser: Optimiser,
+    readings: Readings,
+    position: int,
+    slot: int,
+) -> float32:
+    """Return `sweep.reach` for a row of the batch, whose first entry was read into `slot`."""
+    table, by_row = embeddings.table, readings.by_row
+    lanes, width, reaches = table.lanes, width_of(table.lanes), zeros(PAIR)
+    increment = by_row[position, CURVATURE]
+    curvature = increment / by_row[position, SAMPLE_WEIGHT]
+    summed = load(readings.sums, position * width, lanes)
+    for entry in entries(rows, row):
+        norm = by_factors = float32(0)
+        if embeddings.has_pairs:
+            others = summed - load(readings.vectors, slot * width, lanes)
+            norm = total(others * others)
+            by_factors = curvature * norm + abs(by_row[position, GRADIENT])
+        square = value(rows, entry) * value(rows, entry)
+        increments = square * increment * pair(1, table.share * norm)
+        curvatures = square * pair(curvature, by_factors)
+        reaches += reach_of(optimiser, table.records, rows.features[entry], increments, curvatures)
+        slot += 1
+    return total(reaches)
+
+
+@inline
 def update_table(
     embeddings: Embeddings,
+    loss: int,
     rows: Rows,
     batch: np.ndarray,
     noise: Noise | None,
@@ -142,6 +173,9 @@ def update_table(
     seen_bias = table.bias[0, WEIGHT]
     for position in range(len(batch)):
         own = with_clipped_step(optimiser, by_row[position, SAMPLE_WEIGHT])
+        if is_unbounded(loss):
+            reach = _reach(embeddings, rows, batch[position], own, readings, position, slot)
+            own = without_overshoot(own, reach)
         drift = table.bias[0, WEIGHT] - seen_bias
         gradient, increment = _gradient_now(by_row, position, drift, noise)
         update(own, table.bias, 0, pair(increment, 0), gradient, float32(0))

@@ -105,7 +105,7 @@ def train_batches(
                 start, shared = network.starts[at], network.shared[at]
                 exchange_dense(term.parameters, start, shared, network.kept)
             call(update, (term, dense_optimiser, step, 0, 1))
-        update_table(embeddings, rows, batch, noise, optimiser, readings, inputs)
+        update_table(embeddings, targets.loss, rows, batch, noise, optimiser, readings, inputs)
         network.n_steps[0] += dense_optimiser.n_copies
     return summed
 

@@ -16,12 +16,13 @@ from numpy import float32
 
 from .jit import implements, inline
 from .linear import Linear, linear_term
-from .optimisers import Optimiser, update
+from .optimisers import Optimiser, reach_of, update
 from .posteriors import Noise, factors_of, updated_factors
 from .rows import Rows, coming_feature, entries, value
-from .sweep import backward, forward
+from .sweep import Derivatives, backward, forward, reach
 from .vectors import (
     LINE,
+    PAIR,
     Lanes,
     address,
     aligned_zeros,
@@ -160,6 +161,33 @@ def _forward(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) -
     return score + (total(pairs) - total(selves)) / float32(2), variance
 
 
+@implements(reach, FFM)
+def _reach(
+    model: FFM,
+    rows: Rows,
+    row: int,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    derivatives: Derivatives,
+) -> float32:
+    gradient, curvature, increment = derivatives
+    lanes, reaches = model.lanes, zeros(PAIR)
+    # Each of a feature's vectors has one field for its partner, which shares out the gradient.
+    second_order = abs(gradient) / float32(len(model.partners))
+    for entry in entries(rows, row):
+        feature, x = rows.features[entry], value(rows, entry)
+        field = np.intp(rows.fields[feature])
+        norms = load(model.norms, field * width_of(lanes), lanes)
+        if model.counts[field] > 1:
+            pooled = load(model.strips[field], field * width_of(lanes), lanes)
+            norms += pooled * pooled
+        norm = abs(total(norms))
+        increments = x * x * increment * pair(1, model.share * norm)
+        curvatures = x * x * pair(curvature, curvature * norm + second_order)
+        reaches += reach_of(optimiser, model.records, feature, increments, curvatures)
+    return total(reaches)
+
+
 @implements(backward, FFM)
 def _backward(
     model: FFM,
@@ -167,9 +195,9 @@ def _backward(
     row: int,
     noise: Noise | None,
     optimiser: Optimiser,
-    gradient: float32,
-    increment: float32,
+    derivatives: Derivatives,
 ) -> None:
+    gradient, _, increment = derivatives
     lanes, wide, length = model.lanes, model.wide, model.factors.shape[1]
     scale = pair(increment, increment * model.share)
     for entry in entries(rows, row):

@@ -7,12 +7,13 @@ from numpy import float32
 
 from .jit import implements, inline
 from .linear import Linear, linear_term
-from .optimisers import Optimiser, Step, update
+from .optimisers import Optimiser, Step, reach_of, update
 from .posteriors import Noise, factor_stds, factors_of, updated_factors
 from .rows import Rows, coming_feature, entries, first_feature, next_feature, value
-from .sweep import backward, forward
+from .sweep import Derivatives, backward, forward, reach
 from .vectors import (
     LINE,
+    PAIR,
     Lanes,
     aligned_zeros,
     lanes_for,
@@ -91,6 +92,30 @@ def _forward(model: FM, rows: Rows, row: int, lead: int, noise: Noise | None) ->
     return score + total(pairs), variance
 
 
+@implements(reach, FM)
+def _reach(
+    model: FM,
+    rows: Rows,
+    row: int,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    derivatives: Derivatives,
+) -> float32:
+    gradient, curvature, increment = derivatives
+    width, lanes = width_of(model.lanes), model.lanes
+    summed, reaches, second_order = load(model.sums, 0, lanes), zeros(PAIR), abs(gradient)
+    if noise is not None:
+        second_order += curvature * model.share * total(load(model.sums, 2 * width, lanes))
+    for entry in entries(rows, row):
+        feature, x = rows.features[entry], value(rows, entry)
+        others = summed - x * factors_of(model, feature, 0, lanes)
+        norm = total(others * others)
+        increments = x * x * increment * pair(1, model.share * norm)
+        curvatures = x * x * pair(curvature, curvature * norm + second_order)
+        reaches += reach_of(optimiser, model.records, feature, increments, curvatures)
+    return total(reaches)
+
+
 @implements(backward, FM)
 def _backward(
     model: FM,
@@ -98,9 +123,9 @@ def _backward(
     row: int,
     noise: Noise | None,
     optimiser: Optimiser,
-    gradient: float32,
-    increment: float32,
+    derivatives: Derivatives,
 ) -> None:
+    gradient, curvature, increment = derivatives
     width, lanes = width_of(model.lanes), model.lanes
     summed, half_gradient = load(model.sums, 0, lanes), load(model.sums, width, lanes)
     scale = pair(increment, increment * model.share)
@@ -114,7 +139,7 @@ def _backward(
         if noise is not None:
             # The expected loss has the further term curvature * variance / 2.
             by_variance = half_gradient - load(model.sums, slot * width, lanes) * others
-            direction += (increment * noise.penalty) * by_variance
+            direction += (curvature * noise.penalty) * by_variance
             # Learned priors need the true curvature.
             squares = others * others + load(model.sums, 2 * width, lanes)
             increments, slot = scale * pair(1, abs(total(squares))), slot + 1

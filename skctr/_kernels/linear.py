@@ -6,11 +6,11 @@ import numpy as np
 from numpy import float32
 
 from .jit import implements, inline
-from .optimisers import LINEAR_STD, WEIGHT, Optimiser, update
+from .optimisers import LINEAR_STD, WEIGHT, Optimiser, reach_of, update
 from .posteriors import Noise
 from .rows import Rows, coming_feature, entries, first_feature, next_feature, value
-from .sweep import backward, forward
-from .vectors import padded, pair, prefetch
+from .sweep import Derivatives, backward, forward, reach
+from .vectors import PAIR, padded, pair, prefetch, total, zeros
 
 
 class Linear(NamedTuple):
@@ -45,6 +45,24 @@ def _forward(model: Linear, rows: Rows, row: int, lead: int, noise: Noise | None
     return score, variance
 
 
+@implements(reach, Linear)
+def _reach(
+    model: Linear,
+    rows: Rows,
+    row: int,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    derivatives: Derivatives,
+) -> float32:
+    _, curvature, increment = derivatives
+    reaches = zeros(PAIR)
+    for entry in entries(rows, row):
+        square = value(rows, entry) * value(rows, entry)
+        increments, curvatures = pair(square * increment, 0), pair(square * curvature, 0)
+        reaches += reach_of(optimiser, model.records, rows.features[entry], increments, curvatures)
+    return total(reaches)
+
+
 @implements(backward, Linear)
 def _backward(
     model: Linear,
@@ -52,9 +70,9 @@ def _backward(
     row: int,
     noise: Noise | None,
     optimiser: Optimiser,
-    gradient: float32,
-    increment: float32,
+    derivatives: Derivatives,
 ) -> None:
+    gradient, _, increment = derivatives
     increments = pair(increment, 0)
     following = first_feature(rows, row)
     for entry in entries(rows, row):

@@ -13,6 +13,12 @@ LOGISTIC, HINGE, SQUARED, SOFTMAX, POISSON = range(5)
 
 
 @inline
+def is_unbounded(loss: int) -> bool:
+    """Tell whether the gradient can be of any size, so that one long step leads to a longer one."""
+    return (loss == SQUARED) | (loss == POISSON)
+
+
+@inline
 def evaluate(loss: int, score: float, target: float) -> tuple[float, float, float]:
     """Return the loss and its first and second derivatives by the score."""
     if loss == LOGISTIC:

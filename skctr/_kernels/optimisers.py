@@ -72,6 +72,32 @@ def with_clipped_step(optimiser: Optimiser, weight: float32) -> Optimiser:
 
 
 @inline
+def without_overshoot(optimiser: Optimiser, reach: float32) -> Optimiser:
+    """Shorten a row's steps so that they at most fit it (Karampatziakis and Langford, 2011).
+
+    `reach` is the share of the row's error that the full steps would remove.
+    """
+    scale = reach * reach if reach > 1 else float32(1)
+    linear, factor, linear_base, factor_base, l1 = optimiser
+    return Optimiser(scale * linear, scale * factor, scale * linear_base, scale * factor_base, l1)
+
+
+@inline
+def _preconditioners(optimiser: Optimiser, sums: Vector) -> Vector:
+    growths = pair(optimiser.linear_growth, optimiser.factor_growth)
+    return growths * sums + pair(optimiser.linear_base, optimiser.factor_base)
+
+
+@inline
+def reach_of(
+    optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector, curvatures: Vector
+) -> Vector:
+    """Return the steps that `update` takes for a weight and its factors, times `curvatures`."""
+    sums = load(records, np.intp(feature) * RECORD + LINEAR_SUM, PAIR) + increments
+    return curvatures * rough_inverse_root(_preconditioners(optimiser, sums))
+
+
+@inline
 def accumulate(
     optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector
 ) -> tuple[Vector, Vector, Vector]:
@@ -85,9 +111,7 @@ def accumulate(
         load(records, at + LINEAR_DECAY, PAIR),
     )
     store(records, at + LINEAR_SUM, sums)
-    preconditioners = pair(optimiser.linear_growth, optimiser.factor_growth) * sums + pair(
-        optimiser.linear_base, optimiser.factor_base
-    )
+    preconditioners = _preconditioners(optimiser, sums)
     return rough_inverse_root(preconditioners + decays * decays), decays, preconditioners
 
 

@@ -1,7 +1,7 @@
 """The loops over rows that every model shares.
 
-A *model* is a named tuple of arrays that implements `forward` and `backward`. Its `bias` and its
-`records` hold the linear weights beside the optimiser's state.
+A *model* is a named tuple of arrays that implements `forward`, `reach` and `backward`. Its `bias`
+and its `records` hold the linear weights beside the optimiser's state.
 """
 
 from typing import Any, NamedTuple
@@ -10,11 +10,11 @@ import numpy as np
 from numpy import float32
 
 from .jit import inline, kernel
-from .losses import LOGISTIC, evaluate
-from .optimisers import WEIGHT, Optimiser, update, with_clipped_step
+from .losses import LOGISTIC, evaluate, is_unbounded
+from .optimisers import WEIGHT, Optimiser, reach_of, update, with_clipped_step, without_overshoot
 from .posteriors import Noise, pick_draw
 from .rows import Rows
-from .vectors import LINE, pair, prefetch
+from .vectors import LINE, pair, prefetch, total
 
 NO_OFFSETS = np.empty(0, np.float32)
 
@@ -24,6 +24,14 @@ class Targets(NamedTuple):
     values: np.ndarray  # float32 (n_rows,)
     weights: np.ndarray  # float32 (n_rows,), or empty when every weight is 1
     offsets: np.ndarray = NO_OFFSETS  # float32 (n_rows,): added to the scores; empty for none
+
+
+class Derivatives(NamedTuple):
+    """Of a row's weighted loss, by its score."""
+
+    gradient: float32
+    curvature: float32
+    increment: float32  # of AdaGrad's sums
 
 
 def forward(
@@ -36,14 +44,29 @@ def forward(
     raise TypeError("Only kernels call this.")
 
 
+def reach(
+    model: Any,
+    rows: Rows,
+    row: int,
+    noise: Noise | None,
+    optimiser: Optimiser,
+    derivatives: Derivatives,
+) -> float32:
+    """Return the share of the row's error that `backward` would remove, or a bound on it.
+
+    That is the sum of each parameter's step times the loss's curvature by that parameter. For a
+    factor, the curvature also grows with the gradient, since its partners move as well.
+    """
+    raise TypeError("Only kernels call this.")
+
+
 def backward(
     model: Any,
     rows: Rows,
     row: int,
     noise: Noise | None,
     optimiser: Optimiser,
-    gradient: float32,
-    increment: float32,
+    derivatives: Derivatives,
 ) -> None:
     """Update the weights of the row that `forward` saw last."""
     raise TypeError("Only kernels call this.")
@@ -118,13 +141,18 @@ def sweep(
             # A large gradient still bounds the step.
             increment = curvature if 25 * curvature > increment else increment / 25
         summed += weight * cost
-        weighted_gradient, weighted_increment = (
+        derivatives = Derivatives(
             float32(weight * gradient),
+            float32(weight * curvature),
             float32(weight * weight * increment),
         )
-        own = with_clipped_step(optimiser, weight)
-        update(own, model.bias, 0, pair(weighted_increment, 0), weighted_gradient, float32(0))
-        backward(model, rows, row, noise, own, weighted_gradient, weighted_increment)
+        increments, steps = pair(derivatives.increment, 0), with_clipped_step(optimiser, weight)
+        if is_unbounded(targets.loss):
+            by_bias = reach_of(steps, model.bias, 0, increments, pair(derivatives.curvature, 0))
+            by_features = reach(model, rows, row, noise, steps, derivatives)
+            steps = without_overshoot(steps, total(by_bias) + by_features)
+        update(steps, model.bias, 0, increments, derivatives.gradient, float32(0))
+        backward(model, rows, row, noise, steps, derivatives)
     return summed
 
 

@@ -101,10 +101,6 @@ class KnownPairs(NamedTuple):
         rows, columns = map(_positions, self[:2], pairs.digests)
         return matrix[rows][:, columns]
 
-    def to_document(self) -> Document:
-        digests = {"queries": self.queries, "documents": self.documents}
-        return digests | {"starts": self.offsets, "indices": self.indices}
-
     @staticmethod
     def from_document(document: Document) -> "KnownPairs":
         known = KnownPairs(

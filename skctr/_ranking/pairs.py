@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .._data.digests import row_digests, scrambled, uniform_numbers
 from .._data.log import Log
-from .._data.repeats import resolve_repeats, row_digests
+from .._data.repeats import find_repeats
 from .._encoding.encoding import Encoding
 from .._encoding.table import Table
 from .._kernels.keys import distinct
@@ -50,12 +51,16 @@ class Pairs(NamedTuple):
         sizes = np.bincount(self.queries, minlength=self.shape[QUERY])
         return np.bincount(self.queries, self.weights, len(sizes)) / np.maximum(sizes, 1)
 
-    def as_log(self) -> Log:
-        """Return the pairs as rows of two hashes. Without grades, a repeat has the same label."""
-        columns = [self.digests[QUERY][self.queries], self.digests[DOCUMENT][self.documents]]
-        y = (columns[0] ^ columns[1]) % 251.0 if self.grades is None else self.grades
-        table = Table(["query", "document"], [own.view(np.int64) for own in columns], len(y), True)
-        return Log(table, y, self.weights, sources=np.arange(len(y)))
+    @property
+    def patterns(self) -> np.ndarray:
+        """A hash of each pair's cells."""
+        queries, documents = (scrambled(digests, side) for side, digests in enumerate(self.digests))
+        return queries[self.queries] + documents[self.documents]
+
+    @property
+    def targets(self) -> np.ndarray:
+        """The grades. Without any, a number that is the same for a pair that comes again."""
+        return uniform_numbers(self.patterns) if self.grades is None else self.grades
 
     def merged(self, keys: np.ndarray) -> tuple["Pairs", np.ndarray]:
         """Make one pair of all that share a key, with their total weight. Also count them."""
@@ -74,10 +79,16 @@ class Pairs(NamedTuple):
             pairs, counts = self.merged(self.cells)
             repeats = 1 + np.log(np.maximum(counts / np.quantile(counts, 0.1), 1)) / 2
             return pairs._replace(weights=_in_pairs(repeats * pairs.weights / counts))
-        log = resolve_repeats(self.as_log()._replace(y=distinct(self.grades)[0]), True)
-        weights = log.full_weights
-        weights = weights / min(np.quantile(weights, 0.1), 1) if log.counted else _in_pairs(weights)
-        return self.take(log.sources)._replace(weights=weights)  # type: ignore[arg-type]
+        table = Table(["query", "document"], [self.queries, self.documents], len(self.grades), True)
+        log = Log(table, distinct(self.grades)[0], self.weights)
+        repeats = find_repeats(log, classifies=False)
+        # Separate impressions stay rows of their own, since each has its time.
+        keys = np.where(repeats.separate, -1 - np.arange(len(log.y)), repeats.merged.of_rows)
+        pairs, _ = self.merged(keys)
+        firsts = distinct(keys)[1]
+        return pairs._replace(
+            grades=self.grades[firsts], weights=pairs.weights / repeats.units[firsts]
+        )
 
 
 def _in_pairs(weights: np.ndarray) -> np.ndarray:

@@ -8,9 +8,12 @@ from scipy.stats import rankdata
 
 from .. import _constants as constants
 from .. import _ranks
+from .._data.digests import scrambled
+from .._data.evidence import stretches
 from .._data.log import Log
-from .._data.split import HoldOut
+from .._data.split import hold_out
 from .._encoding.numbers import spaced
+from .._encoding.ordering import Order
 from .._kernels.keys import distinct
 from .._kernels.rows import take
 from .._models.model import Model
@@ -22,26 +25,28 @@ from .towers import Towers
 
 
 def choose_held(
-    hold_out: HoldOut,
+    size: int,
     pairs: Pairs,
-    order: np.ndarray | None,
+    order: Order | None,
     whole_queries: bool,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Return a mask of the pairs to hold out. Given an `order` in time, they are the newest."""
+    """Return a mask of about `size` pairs to hold out: the newest, if they have an `order`."""
     n_pairs, n_queries = len(pairs.queries), pairs.shape[QUERY]
-    held, size = np.zeros(n_pairs, bool), hold_out.size(n_pairs)
     # A check ranks the catalogue for each query, so the pairs come from a limited number of them.
     n_eligible = max(constants.MAX_HELD_QUERIES, 4 * n_queries * size // n_pairs)
     eligible = np.flatnonzero(rng.permutation(n_queries)[pairs.queries] < n_eligible)
-    if order is not None:
-        eligible = eligible[np.argsort(np.argsort(order)[pairs.sources[eligible]])]
-    own = pairs.take(eligible)
-    groups = own.queries if whole_queries and n_queries >= 20 else None
-    y = np.arange(len(eligible)) if own.grades is None else own.grades
-    log = Log(None, y, groups=None if groups is None else distinct(groups)[0])
-    strategy = "random" if order is None else "last"
-    held[eligible] = HoldOut(hold_out.fraction, strategy).choose(log, False, rng, size)
+    groups = times = None
+    if order and order.times is not None:
+        times = order.ranks()
+    elif order and order.runs is not None:
+        groups = stretches(order.runs)
+    if whole_queries and n_queries >= 20:
+        groups = scrambled(pairs.queries, 0)
+    y = np.arange(n_pairs) if pairs.grades is None else pairs.grades
+    log = Log(None, y, groups=groups, times=times).take(eligible)
+    held = np.zeros(n_pairs, bool)
+    held[eligible] = hold_out(log, (size + 0.5) / len(eligible), size, False, rng).folds == 1
     return held
 
 

@@ -99,7 +99,13 @@ class BayesianSolver(StochasticSolver):
         loop, progress, max_epochs = fit.loop(models), fit.progress, fit.progress.epochs_left
         if not (models[0].row_term.has_pairs and fit.data.validates and max_epochs > 3):
             return self.learn_priors(loop, fit, max_epochs)
-        self.memorise(loop, fit, max(max_epochs // 3, 1))
+        if self.max_epochs:
+            self.memorise(loop, fit, max(max_epochs // 3, 1))
+        else:  # epochs that gain so much are worth their time on a log of any size
+            most = constants.AUTO_EPOCHS[1]
+            progress.max_epochs = most
+            self.memorise(loop, fit, most // 3)
+            progress.max_epochs = min(max_epochs + 2 * max(loop.n_passes - 2, 0), most)
         competes = loop.n_passes > 2  # its second epoch still gained, so pairs can be memorised
         second = loop.fork(keep_best=competes)  # both loops train the same live `models`
         for model in models:
@@ -155,9 +161,9 @@ class BayesianSolver(StochasticSolver):
         return run
 
     def _refit(self, run: Run, fit: Fit) -> None:
-        """Learn from the held rows too, and carry their calibration over to the new parameters."""
-        (loop, stage, learner), data, summary = run, fit.data, fit.data.summary
-        validated = data.on_probe(mean_predictions, loop.best, data.loss)
+        """Learn from the held rows too, keeping the scale that they asked for."""
+        loop, stage, learner = run
+        summary = fit.data.summary
         learner.freeze(fit.add_held_rows(loop))
         n_passes = loop.n_best_passes
         if not _is_weak(loop.live):
@@ -173,8 +179,7 @@ class BayesianSolver(StochasticSolver):
         else:
             fit.refit(loop, stage)
         if not fit.anchor or fit.n_earlier_rows < summary.n_rows:
-            means = _likely_means(validated, loop, fit)
-            data.on_probe(match_means, loop.best, data.loss, means).store(loop.best)
+            _follow_held_rows(loop.best, fit)
 
     def prepare_chunk(
         self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
@@ -217,17 +222,26 @@ class BayesianSolver(StochasticSolver):
         super().end_chunk(models, data, mean_loss)
 
 
-def _likely_means(validated: np.ndarray, loop: EpochLoop, fit: Fit) -> np.ndarray:
-    """Return the mean predictions to aim for, given those that the held rows asked for.
+def _follow_held_rows(models: list[Model], fit: Fit) -> None:
+    """Match the training rows' mean, and then move toward any level that the held rows still lack.
 
     The held rows' level is noisy and the training rows' may be stale, so the first is used as far
     as it clearly differs from the second: by half, at two standard errors.
     """
-    summary = fit.data.summary
-    gaps, n_held = validated - summary.means, summary.total_weight - fit.counts.total_weight
-    n_held = min(n_held, loop.lowest.n_rows) if loop.lowest else n_held
-    variances = mean_curvatures(fit.data) * (1 / n_held + fit.n_earlier_rows / summary.n_rows**2)
-    return summary.means + gaps**3 / (gaps**2 + 4 * variances)
+    data, held, loss = fit.data, fit.new_ids.validation, fit.data.loss
+    summary, trained_weight = data.summary, fit.counts.total_weight
+    held_weight = summary.total_weight - trained_weight
+    held_means = np.average(loss.all_targets(held.y), axis=1, weights=held.full_weights)
+    trained_means = summary.means + (summary.means - held_means) * held_weight / trained_weight
+    data.on_probe(match_means, models, loss, trained_means).store(models)
+
+    n_held = min(held_weight, held_weight**2 / (held.full_weights @ held.full_weights))
+    variances = mean_curvatures(data) * (1 / n_held + fit.n_earlier_rows / summary.n_rows**2)
+    with fit.new_ids.applied_to(models):
+        predicted = mean_predictions(held, models, loss)
+        gaps = held_means - predicted
+        means = predicted + gaps**3 / (gaps**2 + 4 * variances)
+        match_means(held, models, loss, means).store(models)
 
 
 def _calibrate_without_validation(run: Run, fit: Fit) -> None:

@@ -28,6 +28,12 @@ class Evaluation(NamedTuple):
     # Each held row's or query's share of `loss`, for the standard error of a difference.
     shares: np.ndarray
     effective_share: float = 1.0  # of their number, that weighted rows are worth (Kish, 1965)
+    score: float | None = None  # by the user's `scoring`, where higher is better
+
+    def scored(
+        self, scorer: Callable[[list[Model]], float] | None, models: list[Model]
+    ) -> "Evaluation":
+        return self._replace(score=float(scorer(models))) if scorer else self
 
     @property
     def n_rows(self) -> float:
@@ -64,6 +70,7 @@ class Stage:
     # The stage ends when its checks have fallen short by `constants.SLACK` in all.
     price: float = 0.0
     decay: float = 1.0  # multiplies the learning rates at a stall
+    obeys_scoring: bool = False  # the user's score, if any, tells the stalls in place of the loss
     anneals: bool = False
     averages: bool = False
     checks_per_epoch: int = 1
@@ -105,6 +112,13 @@ def _move(target: np.ndarray, source: np.ndarray, share: float, part: slice) -> 
 
 def _sum(array: np.ndarray) -> float:
     return sum(in_parts(lambda part: array.reshape(-1)[part].sum(dtype=float), array.size))
+
+
+def _standing(record: dict[str, float], stage: Stage) -> float:
+    """Return the figure of a check that must go on falling: the loss, or minus the user's score."""
+    if stage.obeys_scoring and "validation_score" in record:
+        return float(np.nan_to_num(-record["validation_score"], nan=1e300))
+    return record["validation_loss"]
 
 
 class EpochLoop:
@@ -178,6 +192,8 @@ class EpochLoop:
         n_parts = min(stage.checks_per_epoch, len(units)) if validates else 1
         n_checks = n_stalls = n_taken = 0
         shortfall = 0.0
+        to_beat = self.lowest.loss if self.lowest and self.lowest.score is None else np.inf
+        to_beat = self.reported(to_beat)
         with ThreadPool(self.n_threads) as threads:
             for _ in range(int(min(max_epochs, self.progress.epochs_left))):
                 self.progress.n_epochs += 1
@@ -185,8 +201,12 @@ class EpochLoop:
                 mean_loss = 0.0
                 for part, order in enumerate(np.array_split(shuffled(units, self.rng), n_parts), 1):
                     loss = self.learn(stage, order, threads) / total_weight
-                    taken, gain, record = self.check(stage, validates)
+                    taken, record = self.check(stage, validates)
                     n_checks, n_taken, mean_loss = n_checks + 1, n_taken + taken, mean_loss + loss
+                    standing = _standing(record, stage)
+                    gain = (to_beat - standing) / max(abs(standing), 1e-300)
+                    # The priors still move in a warm-up, so a lucky check there sets no record.
+                    to_beat = min(standing, to_beat) if n_checks > stage.warm_up else standing
                     if validates and n_checks > stage.warm_up:
                         n_stalls = 0 if gain > stage.tol else n_stalls + 1
                         owed = stage.price / (n_checks + 1)
@@ -211,8 +231,8 @@ class EpochLoop:
         steps = replace(steps, samplers=samplers, l1=steps.l1 * max(self.n_passes, 1))
         return run_pass(self.trainer, order, steps, stage.anneals, threads)
 
-    def check(self, stage: Stage, validates: bool) -> tuple[bool, float, dict[str, float]]:
-        """Offer the live models to the best. Return if they were taken, the gain and the record.
+    def check(self, stage: Stage, validates: bool) -> tuple[bool, dict[str, float]]:
+        """Offer the live models to the best. Return whether they were taken, and the record.
 
         To spare a third copy, an average takes its `share` of them in place, and undoes that if
         validation rejects it.
@@ -223,7 +243,7 @@ class EpochLoop:
             move(self.best, self.live, share)
         candidates = self.best if share < 1 else self.live
         calibrations = [(model.scale, model.shift) for model in self.best]
-        taken, gain, record = True, np.inf, {"validation_loss": np.nan}
+        taken, record = True, {"validation_loss": np.nan}
         if validates:
             evaluation, record = self._evaluate(candidates)
             taken, gain = self._judge(evaluation, stage)
@@ -237,16 +257,15 @@ class EpochLoop:
             move(self.best, self.live, -share / (1 - share))  # back to where it was
         for model, calibration in zip(self.best, calibrations, strict=True):
             model.scale, model.shift = calibration
-        return taken, gain, record
+        return taken, record
 
     def _evaluate(self, models: list[Model]) -> tuple[Evaluation, dict[str, float]]:
         assert self.evaluate
         evaluation = self.evaluate(models)
         check_finite(evaluation.loss)
         record = {"validation_loss": self.reported(evaluation.loss)}
-        if scorer := self.progress.monitor.scorer:
-            record["validation_score"] = score = float(scorer(models))
-            evaluation = Evaluation(-score if score == score else np.inf, np.zeros(1))
+        if evaluation.score is not None:
+            record["validation_score"] = evaluation.score
         return evaluation, record
 
     def _judge(self, evaluation: Evaluation, stage: Stage) -> tuple[bool, float]:

@@ -18,7 +18,8 @@ from .._training.sample import Sample
 from .._training.steps import Steps
 from .anchor import Anchor
 from .calibration import Calibration, validate
-from .epochs import EpochLoop, Evaluation, Regulariser, Stage, run_pass
+from .epochs import EpochLoop, Evaluation, Regulariser, Stage, check_finite, run_pass
+from .new_ids import NewIds, settle_tied_ids
 from .progress import Monitor, Progress
 from .solver import Result, Solver, add_counts, start_at_mean
 
@@ -41,6 +42,7 @@ class Fit:
         add_counts(models, self.counts, data.novelty)
         self.untrained = untrained_unknowns(models[0].table, data.space)
         self.anchor = Anchor(models, self.counts) if self.n_earlier_rows else None
+        self.new_ids = NewIds(models[0].table, data)
         self.scale_prior: tuple[float, float] | None = None  # see `validate`
 
     def loop(self, models: list[Model]) -> EpochLoop:
@@ -54,10 +56,13 @@ class Fit:
 
     def _evaluate(self, models: list[Model]) -> Evaluation:
         fill_unknowns(models, self.untrained)
-        extra = self.data.loss, self.scale_prior, self.n_threads
-        evaluation, calibration = self.data.on_validation(validate, models, *extra)
-        calibration.store(models)
-        return evaluation
+        with self.new_ids.applied_to(models):
+            evaluation, calibration = validate(
+                self.new_ids.validation, models, self.data.loss, self.scale_prior, self.n_threads
+            )
+            calibration.store(models)
+            check_finite(evaluation.loss)
+            return evaluation.scored(self.progress.monitor.scorer, models)
 
     def anchored(self, regulariser: Regulariser | None) -> Regulariser | None:
         return self.anchor.around(regulariser) if self.anchor else regulariser
@@ -119,6 +124,8 @@ class StochasticSolver(Solver):
                 "Training diverged, and ended worse than a constant. Lower learning_rate."
             )
         fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
+        fit.new_ids.apply(models)
+        settle_tied_ids(models, data)
         return Result(models, progress.history, progress.n_epochs)
 
     def update(self, models: list[Model], data: Dataset, rng: np.random.Generator) -> float:
@@ -126,7 +133,9 @@ class StochasticSolver(Solver):
         start_at_mean(models, data)
         counts = data.feature_counts(data.train)
         add_counts(models, counts, data.novelty)
-        return self.learn_chunk(models, data, counts, rng)
+        loss = self.learn_chunk(models, data, counts, rng)
+        settle_tied_ids(models, data)
+        return loss
 
     def learn_chunk(
         self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
@@ -152,7 +161,7 @@ class StochasticSolver(Solver):
         """Add the user's stopping rule to a stage."""
         warm_up = max(stage.warm_up, constants.MIN_UPDATES / summary.n_rows - self.patience)
         patience = self.patience if self.can_stop else np.inf
-        stage = replace(stage, patience=patience, tol=self.tol, warm_up=warm_up)
+        stage = replace(stage, patience=patience, tol=self.tol, warm_up=warm_up, obeys_scoring=True)
         if not self.network:
             return stage
         n_checks = min(summary.n_rows // constants.ROWS_PER_CHECK + 1, constants.MAX_CHECKS)

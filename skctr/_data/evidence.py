@@ -1,0 +1,119 @@
+"""Turn a raw log into the rows that a fit learns from, each with what a split must respect."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _constants as constants
+from .._encoding.ordering import Order
+from .._kernels.keys import distinct
+from .digests import scrambled, uniform_numbers
+from .log import Log
+from .repeats import TIME_SALT, Merged, Repeats, find_repeats
+from .ties import Tie, find_tie, sample_size
+
+FREE = np.uint64(0)  # the group of a row whose trials may go to different folds
+_STRETCH_SALT = -6
+
+# Takes X and some of its rows, and returns their order, if they have one.
+OrderFinder = Callable[[Any, np.ndarray], Order | None]
+
+
+class Evidence(NamedTuple):
+    """A row for each pattern and target, in an order that does not depend on the given one."""
+
+    X: Any  # as it was given
+    log: Log  # whose X holds positions in `X`, so that the cells are gathered only once
+    patterns: np.ndarray  # a hash of the cells of each row of `log`
+    of_rows: np.ndarray  # the row of `log` that each given row went into
+    order: Order | None
+    tie: Tie | None
+    design_effect: float  # how many tied observations are worth one independent observation
+    has_stated_groups: bool
+    splittable: np.ndarray | None = None  # the groups, were some tied ones allowed to part
+
+    def with_cells(self, log: Log) -> Log:
+        """Return rows that were taken from `log`, with their cells and their final worth."""
+        trials = log.full_trials / self.design_effect
+        weights = None if (log.full_weights == 1).all() else log.weights
+        return log._replace(
+            X=self.X[log.X], weights=weights, trials=None if (trials == 1).all() else trials
+        )
+
+
+def examine(log: Log, classifies: bool, find_order: OrderFinder | None = None) -> Evidence:
+    """Merge identical rows, and find what ties the others together and what orders them.
+
+    The log's own `times`, if it has any, take the place of any other order.
+    """
+    repeats = find_repeats(log, classifies)
+    rows, of_rows = _merge(log, repeats)
+    patterns = repeats.patterns[rows.X]
+    groups = np.where(repeats.separate[rows.X], FREE, patterns)
+
+    order = None
+    if find_order and log.times is None:
+        of_patterns, firsts = distinct(repeats.patterns)
+        order = find_order(log.X, firsts)
+        if order and order.runs is not None:
+            groups = stretches(order.runs)[of_patterns[rows.X]]
+        elif order and order.times is not None:
+            rows = rows._replace(times=order.ranks()[of_patterns[rows.X]])
+            groups = patterns
+
+    tie, design_effect, splittable = _tie_among(log.X, rows), 1.0, None
+    if tie:
+        keys = tie.keys(log)[rows.X]
+        codes = distinct(keys)[0]
+        sizes = np.bincount(codes, rows.trials)
+        strengths = tie.strengths(sizes)
+        draws = uniform_numbers(keys)
+        chances = np.minimum(2 * strengths, 1)[codes]
+        if tie.correlation > 0:
+            design_effect = float(np.average(sizes**strengths, weights=sizes))
+            if tie.is_id:
+                splittable = np.where(draws < chances / 2, keys, groups)
+        groups = np.where(draws < chances, keys, groups)
+    if rows.groups is not None:
+        groups, splittable = rows.groups, None
+    rows = rows._replace(groups=groups)
+    stated = log.groups is not None
+    return Evidence(log.X, rows, patterns, of_rows, order, tie, design_effect, stated, splittable)
+
+
+def _merge(log: Log, repeats: Repeats) -> tuple[Log, np.ndarray]:
+    """Return the merged rows, whose X is a position in the log's, and where each row went."""
+    merged = repeats.merged
+    if log.times is not None:  # separate observations keep their times, and copies share the first
+        of_patterns, firsts = distinct(repeats.patterns)
+        times = np.where(repeats.separate, log.times, log.times[firsts[of_patterns]])
+        merged = Merged.of(repeats.keys + scrambled(times, TIME_SALT), log.weights)
+        log = log._replace(times=times)
+    rows = log._replace(X=np.arange(len(log.y)), weights=None).take(merged.firsts)
+    trials = np.rint(merged.weights / repeats.units[merged.firsts]).clip(1, 2**52)
+    trials = np.where(repeats.separate[merged.firsts], trials, 1)
+    return rows._replace(weights=merged.weights, trials=trials), merged.of_rows
+
+
+def _tie_among(X: Any, rows: Log) -> Tie | None:
+    """Look for a tie in a sample of the trials."""
+    rng, trials = np.random.default_rng(0), rows.full_trials
+    n_trials = trials.sum()
+    size = min(sample_size(n_trials), sample_size(len(trials)) * 4)
+    picks = rng.choice(int(min(n_trials, 2**62)), size, replace=False)
+    sample = rows.take(np.searchsorted(np.cumsum(trials), picks, "right"))
+    return find_tie(sample._replace(X=X[sample.X]), n_trials)
+
+
+def stretches(runs: np.ndarray) -> np.ndarray:
+    """Cut each run of rows into stretches of like length, and return a key for each row's.
+
+    Neighbouring rows share much that later rows will not. Whole stretches from anywhere keep that
+    out of validation, and do no harm if the order is only a list's or a price's.
+    """
+    sizes, positions = np.bincount(runs), np.arange(len(runs))
+    n_stretches = max(constants.STRETCHES_PER_RUN, constants.MIN_STRETCHES / len(sizes))
+    lengths = np.ceil(sizes / n_stretches).astype(np.intp)[runs]
+    starts = np.searchsorted(runs, runs)
+    return scrambled(positions - (positions - starts) % lengths, _STRETCH_SALT)

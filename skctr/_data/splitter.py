@@ -1,0 +1,94 @@
+"""What an estimator's parameters ask of a split, and the account that it gives of the result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _constants as constants
+from .._encoding.ordering import Order, inferred_order, stated_order
+from .._encoding.table import listed
+from .evidence import FREE, Evidence, examine
+from .log import Log
+from .split import Split, hold_out
+
+
+@dataclass(frozen=True)
+class Splitter:
+    encoder_params: Mapping[str, Any]  # which say how a column of times is read
+    fraction: float = 0.0  # of the rows to hold out
+    strategy: str = "auto"  # or "random" or "last"
+    time: str | int | None = "auto"
+    max_rows: int = constants.MAX_HELD_ROWS
+
+    def order(self, X: Any, rows: np.ndarray) -> Order | None:
+        """Return the order of some rows of `X`, if they have one."""
+        if self.time is None:
+            return None
+        if self.time != "auto":
+            order = stated_order(X, rows, self.time, self.encoder_params)
+        else:
+            order = inferred_order(X, rows, self.encoder_params)
+        return None if self.strategy == "random" else order
+
+    def examine(self, log: Log, classifies: bool) -> Evidence:
+        if self.strategy == "last" and self.time in ("auto", None) and log.times is None:
+            log = log._replace(times=np.arange(len(log.y), dtype=float))
+        return examine(log, classifies, self.order)
+
+    def hold_out(self, log: Log, classifies: bool, rng: np.random.Generator) -> Split:
+        return hold_out(log, self.fraction, self.max_rows, classifies, rng)
+
+    def account(self, evidence: Evidence, split: Split, held: np.ndarray) -> dict[str, Any]:
+        """Return `validation_`, but for the amount of evidence. `held` is a mask of the rows."""
+        weights, order, tie = split.log.full_weights, evidence.order, evidence.tie
+        is_timed = split.in_time_order and order is not None
+        tied_columns = [evidence.X.names[position] for position in tie.columns] if tie else []
+        held_out, reason = "no rows", "too few rows have different targets to validate on"
+        if held.any():
+            held_out, reason = self._describe(evidence, split, tied_columns)
+        return {
+            "held_out": held_out,
+            "reason": reason,
+            "held_share": float(weights[held].sum() / weights.sum()),
+            "time": order.column if order and is_timed else None,
+            "tied_columns": tied_columns,
+            "n_rows": len(evidence.of_rows),
+        }
+
+    def _describe(self, evidence: Evidence, split: Split, tied: list[str]) -> tuple[str, str]:
+        order, tie = evidence.order, evidence.tie
+        held_out, reasons = "random rows", []
+        if split.in_time_order and order:
+            held_out = f"the newest rows by {order.column!r}"
+            is_stated = self.time != "auto"
+            reasons.append("time= names that column" if is_stated else "the rows are sorted by it")
+        elif split.in_time_order:
+            held_out = "the last rows"
+            reasons.append("validation_split or cv asks for them")
+        elif evidence.log.times is not None:
+            reasons.append("the last rows' targets could not validate the others")
+        elif order:
+            held_out = "random stretches of neighbouring rows"
+            reasons.append(f"they follow the order of {order.column!r}")
+        elif self.strategy == "random" or self.time is None:
+            reasons.append("the parameters say that the rows have no order")
+        else:
+            reasons.append("no date or quantity is in order")
+        if evidence.has_stated_groups:
+            held_out += ", in whole groups"
+            reasons.append("groups= was passed")
+        elif tie:
+            held_out += f", in groups that share {listed(tied)}"
+            how = "mostly share a target" if tie.correlation > 0 else "seldom have two clicks"
+            reasons.append(f"such groups {how}")
+        elif not order and self._has_copies(evidence):
+            held_out += ", with all their copies"
+            reasons.append("identical rows agree more often than separate observations would")
+        return held_out, ", and ".join(reasons)
+
+    @staticmethod
+    def _has_copies(evidence: Evidence) -> bool:
+        is_repeated = np.bincount(evidence.of_rows) > 1
+        return bool((is_repeated & (evidence.log.groups != FREE)).any())

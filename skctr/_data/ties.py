@@ -1,0 +1,143 @@
+"""Rows whose targets depend on each other, such as the pages of a session or the items of a list.
+
+Take two rows that share a key. If they were independent, a known share of such pairs would
+disagree, and a known share would both be clicks. The pages of a session never disagree, and a list
+with one click never has two. So a key *ties* its rows as far as either sort of pair is missing.
+The keys that are tried are each column, the whole row, and the row without one column.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _constants as constants
+from .._encoding.groups import column_digests
+from .._encoding.table import Table
+from .._kernels.digests import pair_up
+from .._kernels.keys import distinct
+from .digests import cell_digests, scrambled
+from .log import Log
+from .repeats import coverage
+
+
+class Tie(NamedTuple):
+    columns: list[int]  # the key's positions in X; empty for the groups that the user has stated
+    is_id: bool  # each of the columns is the key by itself
+    strength: float  # from 0 to 1
+    correlation: float  # of two targets that share the key. It is negative in a list
+    leakage: float  # from 0 to 1: how far a model could use the tie without the key's own effect
+    turnover: float  # of a typical group
+
+    def keys(self, log: Log) -> np.ndarray:
+        return cell_digests(log.X, self.columns) if self.columns else np.asarray(log.groups)
+
+    def strengths(self, sizes: np.ndarray) -> np.ndarray:
+        """Return how far each of the groups, which have these sizes, must be taken as one."""
+        return self.strength * self.leakage * turnover(len(sizes), sizes)
+
+
+def turnover(n_groups: float, sizes: Any) -> Any:
+    """Many small groups are a sample of more to come. A few large ones are plain categories."""
+    return n_groups / (n_groups + sizes)
+
+
+def sample_size(n_rows: float) -> int:
+    """Return how many rows hold enough pairs, whose number grows with the square of the sample."""
+    return int(min(constants.TIE_SAMPLE * n_rows**0.5, n_rows))
+
+
+def find_tie(sample: Log, n_rows: float) -> Tie | None:
+    """Return the tie that matters most, from a sample in random order of a log of `n_rows`."""
+    labels, columns = distinct(sample.y)[0], _recurring_columns(sample.X)
+    best, most = None, 0.0
+    for members, keys in _candidates(columns, sample.groups):
+        codes, examples = distinct(keys)
+        pairs = _pairs(codes, len(examples))
+        strength, correlation = _compare_pairs(labels[pairs])
+        if not strength:
+            continue
+        is_id = len(members) == 1
+        if is_id:
+            members = [at for at in columns if np.array_equal(distinct(columns[at])[0], codes)]
+        elif members:  # where the columns meet by chance, agreement is an interaction
+            strength *= 1 - coverage(sample.X.select(members)[examples])
+        size = 1 + (np.bincount(codes)[codes] - 1).mean() * n_rows / len(codes)
+        leakage = 1.0
+        if correlation > 0:
+            others = [columns[at] for at in columns if not (is_id and at == members[0])]
+            leakage = _shared_information(others, pairs) / max(np.log(n_rows / size), 1)
+        leakage, usual_turnover = min(leakage, 1.0), turnover(n_rows / size, size)
+        tie = Tie(members, is_id, strength, correlation, leakage, usual_turnover)
+        importance = strength * usual_turnover * np.log1p(size**tie.leakage)
+        if importance > most:
+            best, most = tie, importance
+    return best
+
+
+def _recurring_columns(X: Any) -> dict[int, np.ndarray]:
+    """Return the columns' hashes, without those that never repeat, such as a row number."""
+    positions = range(X.shape[1]) if isinstance(X, Table) else ()
+    hashed = {position: scrambled(column_digests(X, position), position) for position in positions}
+    return {at: digests for at, digests in hashed.items() if len(distinct(digests)[1]) < X.n_rows}
+
+
+def _candidates(
+    columns: dict[int, np.ndarray], groups: np.ndarray | None
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Yield the columns of each key, and its value in each row."""
+    for position, digests in columns.items():
+        yield [position], digests
+    whole = np.sum(list(columns.values()), axis=0)
+    if len(columns) > 1:
+        yield list(columns), whole
+    if len(columns) > 2:
+        for position, digests in columns.items():
+            yield [other for other in columns if other != position], whole - digests
+    if groups is not None:
+        yield [], groups
+
+
+def _pairs(codes: np.ndarray, n_codes: int) -> np.ndarray:
+    """Return (2, n_pairs) rows: each row, and the last one before it that has its code."""
+    pairs = np.empty((2, len(codes)), np.intp)
+    return pairs[:, : pair_up(codes, np.full(n_codes, -1), pairs)]
+
+
+def _shared_information(columns: list[np.ndarray], pairs: np.ndarray) -> float:
+    """Return the information, in nats, that paired rows share in these columns beyond chance.
+
+    At the logarithm of the number of groups, it is enough to tell each group from the others.
+    """
+    total = 0.0
+    for digests in columns:
+        shares = np.bincount(distinct(digests)[0]) / len(digests)
+        by_chance, matches = shares @ shares, np.mean(digests[pairs[0]] == digests[pairs[1]])
+        if matches > by_chance:
+            total -= np.log(by_chance) * (matches - by_chance) / (1 - by_chance)
+    return total
+
+
+def _compare_pairs(pairs: np.ndarray) -> tuple[float, float]:
+    """Return the strength of the tie, and the correlation, given the (2, n_pairs) labels."""
+    if not (n_pairs := pairs.shape[1]):
+        return 0.0, 0.0
+    shares = np.bincount(pairs.ravel()) / pairs.size
+    n_differing = np.count_nonzero(pairs[0] != pairs[1])
+    expected_differing = n_pairs * (1 - shares @ shares)
+    n_both_clicks = np.count_nonzero((pairs != shares.argmax()).all(axis=0))
+    expected_both_clicks = n_pairs * (1 - shares.max()) ** 2
+    missing = max(
+        _missing_share(n_differing, expected_differing),
+        _missing_share(n_both_clicks, expected_both_clicks),
+    )
+    # Any id with an effect makes its rows agree somewhat, and the models allow for that.
+    strength = (missing - constants.ORDINARY_CORRELATION) / (1 - constants.ORDINARY_CORRELATION)
+    return max(strength, 0.0), 1 - n_differing / max(expected_differing, 1e-9)
+
+
+def _missing_share(n_seen: int, n_expected: float) -> float:
+    """Return the share of the expected pairs that are missing even by a Poisson upper bound."""
+    errors = constants.TIE_STANDARD_ERRORS
+    most_seen = (n_seen**0.5 + errors / 2) ** 2 + 1
+    return 1 - most_seen / max(n_expected, 1e-9)
