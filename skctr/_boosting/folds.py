@@ -59,8 +59,6 @@ def partition(
 ) -> Partition:
     """Cut the rows into `n_folds` or, with None, into the folds that their `times` state."""
     log = evidence.log
-    if evidence.splittable is not None:  # so that the stages meet known ids as well as new ones
-        log = log._replace(groups=evidence.splittable)
     if n_folds is None:
         shares = shares_of(np.asarray(log.times), log.trials)
     else:

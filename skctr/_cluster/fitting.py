@@ -78,7 +78,7 @@ def fit_on_cluster(
     state = spec.start(columns.result().X, data.encoding, data.target, seed, rng)
     state.background = background.result()
     findings = cluster.map(_findings, parts)
-    data.tie = findings[0].tie  # each worker had a likeness of the log
+    data.outlook = findings[0].outlook  # each worker had a likeness of the log
     state.sketch = sum((found.sketch for found in findings), RowSketch())
     state.validation = findings[0].account | {
         "n_rows": sum(found.account["n_rows"] for found in findings),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._data.dataset import MAX_SCORES, IdTie
+from .._data.dataset import MAX_SCORES, Outlook
 from .._data.digests import cell_digests, uniform_numbers
 from .._data.log import Log
 from .._data.novelty import RowSketch
@@ -27,7 +27,7 @@ ONE_WORKER_ROWS = 200_000  # up to which a log is split whole
 class Findings(NamedTuple):
     """What a worker has learned about its rows."""
 
-    tie: IdTie | None
+    outlook: Outlook
     account: dict[str, Any]
     sketch: RowSketch
 
@@ -87,9 +87,9 @@ def _split_whole(partition: Partition, spec: Specification, classes: Any, seed: 
     if not len(partition.y) or not (partition.weights is None or partition.weights.any()):
         return None
     evidence = spec.examine(partition.read(spec, classes), splits=bool(spec.splitter.fraction))
-    log, held, tie, account = spec.prepare(evidence, np.random.default_rng(seed))
+    log, held, outlook, account = spec.prepare(evidence, np.random.default_rng(seed))
     _, sketch = RowSketch().observe(evidence.patterns, evidence.log.y)
-    return Part(partition, log, held, Findings(tie, account, sketch))
+    return Part(partition, log, held, Findings(outlook, account, sketch))
 
 
 def split(

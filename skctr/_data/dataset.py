@@ -46,6 +46,14 @@ class IdTie(NamedTuple):
     design_effect: float  # by which the rows' weights were divided
 
 
+class Outlook(NamedTuple):
+    """How the rows to come will differ from those that are trained on."""
+
+    tie: IdTie | None = None
+    held_differ: bool = False  # the held rows are later, or of new groups, so their level counts
+    upcoming: Rows | None = None  # show which ids will be new. By default the held rows do
+
+
 def squared_norm(rows: Rows) -> float:
     values = rows.values
     if values is None:
@@ -92,9 +100,8 @@ class Dataset(ABC):
     validates: bool  # on the held units, or on rows that are never learned from
     weighted: bool
     novelty = 1.0  # the share of the rows that the models have not learned from before
-    tie: IdTie | None = None
+    outlook = Outlook()
     validation: Sample | None  # the rows to validate on
-    upcoming: Rows | None = None  # rows that show which ids will be new, if not those
 
     @abstractmethod
     def feature_counts(self, units: np.ndarray, power: int = 0) -> FeatureCounts:
@@ -122,12 +129,12 @@ class MemoryDataset(Dataset):
         held: np.ndarray | None = None,
         validation: Sample | None = None,
         novelty: float = 1.0,
-        tie: IdTie | None = None,
+        outlook: Outlook = Dataset.outlook,
     ) -> None:
         """`held` is a mask of rows. Give it or `validation`, or neither."""
         held = np.zeros(len(sample.y), bool) if held is None else held
         self.sample, self.space, self.loss, self.novelty = sample, space, loss, novelty
-        self.tie = tie
+        self.outlook = outlook
         self.summary, self.weighted = summarise(sample, loss), bool(len(sample.weights))
         self.train, self.held = np.flatnonzero(~held), np.flatnonzero(held)
         self.validation = sample.take(self.held) if len(self.held) else validation

@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
     tie: Tie | None
     design_effect: float  # how many tied observations are worth one independent observation
     has_stated_groups: bool
-    splittable: np.ndarray | None = None  # the groups, were some tied ones allowed to part
+    whole_groups: np.ndarray  # `log.groups`, or what they are for models that must not memorise
 
     def with_cells(self, log: Log) -> Log:
         """Return rows that were taken from `log`, with their cells and their final worth."""
@@ -42,57 +42,67 @@ class Evidence(NamedTuple):
         )
 
 
-def examine(log: Log, classifies: bool, find_order: OrderFinder | None = None) -> Evidence:
+def examine(
+    log: Log, classifies: bool, find_order: OrderFinder | None = None, memorises: bool = False
+) -> Evidence:
     """Merge identical rows, and find what ties the others together and what orders them.
 
-    The log's own `times`, if it has any, take the place of any other order.
+    The log's own `times`, if it has any, take the place of any other order. A model that
+    `memorises` can tell what it has seen from what is new. It must meet both, so more groups part.
     """
     repeats = find_repeats(log, classifies)
-    rows, of_rows = _merge(log, repeats)
+    units = np.minimum(repeats.units, repeats.disagreement_unit) if memorises else repeats.units
+    separate = repeats.separate(units)
+    rows, of_rows = _merge(log, repeats, units, separate)
     patterns = repeats.patterns[rows.X]
-    groups = np.where(repeats.separate[rows.X], FREE, patterns)
+    groups = np.where(separate[rows.X], FREE, patterns)
+    whole_groups = groups
+    if memorises:
+        whole_groups = np.where(repeats.separate(repeats.units)[rows.X], FREE, patterns)
 
     order = None
     if find_order and log.times is None:
         of_patterns, firsts = distinct(repeats.patterns)
         order = find_order(log.X, firsts)
         if order and order.runs is not None:
-            groups = stretches(order.runs)[of_patterns[rows.X]]
+            keys = stretches(order.runs)[of_patterns[rows.X]]
+            groups, whole_groups = np.where(keys == FREE, [groups, whole_groups], keys)
         elif order and order.times is not None:
             rows = rows._replace(times=order.ranks()[of_patterns[rows.X]])
-            groups = patterns
+            groups = whole_groups = patterns
 
-    tie, design_effect, splittable = _tie_among(log.X, rows), 1.0, None
+    tie, design_effect = _tie_among(log.X, rows), 1.0
     if tie:
         keys = tie.keys(log)[rows.X]
         codes = distinct(keys)[0]
         sizes = np.bincount(codes, rows.trials)
         strengths = tie.strengths(sizes)
-        draws = uniform_numbers(keys)
-        chances = np.minimum(2 * strengths, 1)[codes]
         if tie.correlation > 0:
             design_effect = float(np.average(sizes**strengths, weights=sizes))
-            if tie.is_id:
-                splittable = np.where(draws < chances / 2, keys, groups)
-        groups = np.where(draws < chances, keys, groups)
+        # To keep a group whole costs little, so that is done well before the tie is complete.
+        draws = uniform_numbers(keys) / np.minimum(2 * strengths, 1).clip(1e-12)[codes]
+        whole_groups = np.where(draws < 1, keys, whole_groups)
+        meets_known_ids = memorises and tie.is_id and tie.correlation > 0
+        groups = np.where(draws < (0.5 if meets_known_ids else 1), keys, groups)
     if rows.groups is not None:
-        groups, splittable = rows.groups, None
-    rows = rows._replace(groups=groups)
-    stated = log.groups is not None
-    return Evidence(log.X, rows, patterns, of_rows, order, tie, design_effect, stated, splittable)
+        groups = whole_groups = rows.groups
+    rows, stated = rows._replace(groups=groups), log.groups is not None
+    return Evidence(log.X, rows, patterns, of_rows, order, tie, design_effect, stated, whole_groups)
 
 
-def _merge(log: Log, repeats: Repeats) -> tuple[Log, np.ndarray]:
+def _merge(
+    log: Log, repeats: Repeats, units: np.ndarray, separate: np.ndarray
+) -> tuple[Log, np.ndarray]:
     """Return the merged rows, whose X is a position in the log's, and where each row went."""
     merged = repeats.merged
     if log.times is not None:  # separate observations keep their times, and copies share the first
         of_patterns, firsts = distinct(repeats.patterns)
-        times = np.where(repeats.separate, log.times, log.times[firsts[of_patterns]])
+        times = np.where(separate, log.times, log.times[firsts[of_patterns]])
         merged = Merged.of(repeats.keys + scrambled(times, TIME_SALT), log.weights)
         log = log._replace(times=times)
     rows = log._replace(X=np.arange(len(log.y)), weights=None).take(merged.firsts)
-    trials = np.rint(merged.weights / repeats.units[merged.firsts]).clip(1, 2**52)
-    trials = np.where(repeats.separate[merged.firsts], trials, 1)
+    trials = np.rint(merged.weights / units[merged.firsts]).clip(1, 2**52)
+    trials = np.where(separate[merged.firsts], trials, 1)
     return rows._replace(weights=merged.weights, trials=trials), merged.of_rows
 
 
@@ -116,4 +126,9 @@ def stretches(runs: np.ndarray) -> np.ndarray:
     n_stretches = max(constants.STRETCHES_PER_RUN, constants.MIN_STRETCHES / len(sizes))
     lengths = np.ceil(sizes / n_stretches).astype(np.intp)[runs]
     starts = np.searchsorted(runs, runs)
-    return scrambled(positions - (positions - starts) % lengths, _STRETCH_SALT)
+    keys = scrambled(positions - (positions - starts) % lengths, _STRETCH_SALT)
+    if len(sizes) > 1:
+        return keys
+    # One run may be the row numbers of a log that is sorted by user, where a stretch is all of a
+    # user's rows. So only half of the stretches are kept whole, and the rest show known ids.
+    return np.where(uniform_numbers(keys) < 0.5, keys, FREE)

@@ -9,7 +9,7 @@ from .._validation import require, require_array
 from .digests import scrambled, uniform_numbers
 
 _N_COUNTERS = 4096
-_NOISE = 4.0  # the counters' first standard deviation, where a row adds at most 1
+_NOISE = 2.0  # the counters' first standard deviation, where a row adds at most 1
 _STANDARD_ERRORS = 2.0
 _TARGET_SALT = -7
 
@@ -42,7 +42,8 @@ class RowSketch:
         novelty = 1.0
         if known_share and codes.any():
             # The same cells with other targets, as on each day of a panel, are new evidence.
-            correlation = agreement / (n_matches * codes.var())
+            doubt = self.counters[1].std() * np.linalg.norm(chunk[1])
+            correlation = (agreement + doubt) / (n_matches * codes.var())
             novelty -= float(known_share * np.clip(2 * correlation - 1, 0, 1))
         return novelty, RowSketch(self.counters + novelty * chunk)
 

@@ -39,13 +39,26 @@ class Merged(NamedTuple):
 
 
 class Repeats(NamedTuple):
-    """All but `merged` have an item for each row of the log."""
-
     merged: Merged  # by pattern and target
+    independence: float  # from 0 for copies to 1 for separate observations
+    disagreement_unit: float  # the weight by which a pattern's second target typically comes
+    # These have an item for each row of the log.
     keys: np.ndarray  # a hash of the pattern and the target
     patterns: np.ndarray  # a hash of the pattern
     units: np.ndarray  # the weight of one observation
-    separate: np.ndarray  # whether the pattern's observations may part, or are copies of one
+
+    def separate(self, units: np.ndarray) -> np.ndarray:
+        """Tell for each row whether its pattern's trials may part, or are copies of one.
+
+        Each trial after the first shows a pattern to be no copy, with the chance `independence`.
+        """
+        merged = self.merged
+        patterns = self.patterns[merged.firsts]
+        codes = distinct(patterns)[0]
+        n_further = np.maximum(np.bincount(codes, merged.weights / units[merged.firsts]) - 1, 0)
+        is_alone = (np.bincount(codes) == 1) & (n_further < 0.5)
+        copy_chances = np.where(is_alone, 0, (1 - self.independence) ** n_further)
+        return (uniform_numbers(patterns) >= copy_chances[codes])[merged.of_rows]
 
 
 def find_repeats(log: Log, classifies: bool) -> Repeats:
@@ -64,15 +77,23 @@ def find_repeats(log: Log, classifies: bool) -> Repeats:
     if len(examples) < constants.FEW_PATTERN_TRIALS:
         least_trials = constants.FEW_PATTERN_TRIALS * coverage(log.X[merged.firsts[examples]])
     independence = equation.solve(least_trials)
-    units = equation.units(independence)
+    units = equation.units(independence)[merged.of_rows]
+    lump = _disagreement_unit(codes, merged.weights)
+    return Repeats(merged, independence, lump, keys, patterns, units)
 
-    # Each trial after a pattern's first shows it to be no copy, with the chance `independence`.
-    n_further = np.maximum(np.bincount(codes, merged.weights / units) - 1, 0)
-    copy_chances = (1 - independence) ** n_further
-    separate = uniform_numbers(patterns[merged.firsts[examples]]) >= copy_chances
-    is_alone = (np.bincount(codes) == 1) & (n_further < 0.5)
-    separate = (separate | is_alone)[codes]
-    return Repeats(merged, keys, patterns, units[merged.of_rows], separate[merged.of_rows])
+
+def _disagreement_unit(patterns: np.ndarray, weights: np.ndarray) -> float:
+    """Estimate the weight of one observation from the lighter side of each disagreement.
+
+    The lesser of two draws lies about half as far above the least value as one draw does.
+    """
+    mixed = np.bincount(patterns)[patterns] > 1
+    if not mixed.any():
+        return np.inf
+    codes = distinct(patterns[mixed])[0]
+    lighter = np.full(codes.max() + 1, np.inf)
+    np.minimum.at(lighter, codes, weights[mixed])
+    return float(2 * lighter.mean() - weights.min())
 
 
 def count_trials(log: Log, classifies: bool) -> float:

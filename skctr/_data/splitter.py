@@ -32,10 +32,10 @@ class Splitter:
             order = inferred_order(X, rows, self.encoder_params)
         return None if self.strategy == "random" else order
 
-    def examine(self, log: Log, classifies: bool) -> Evidence:
+    def examine(self, log: Log, classifies: bool, memorises: bool = False) -> Evidence:
         if self.strategy == "last" and self.time in ("auto", None) and log.times is None:
             log = log._replace(times=np.arange(len(log.y), dtype=float))
-        return examine(log, classifies, self.order)
+        return examine(log, classifies, self.order, memorises)
 
     def hold_out(self, log: Log, classifies: bool, rng: np.random.Generator) -> Split:
         return hold_out(log, self.fraction, self.max_rows, classifies, rng)

@@ -17,7 +17,7 @@ from .._boosting.folds import LEAST_FOLDS, N_FOLDS, SPLITTER, Partition, partiti
 from .._boosting.graph import correct
 from .._boosting.rare import FullVocabulary
 from .._boosting.trees import MOST_DEPTH, TreeSettings
-from .._data.dataset import IdTie, MemoryDataset
+from .._data.dataset import IdTie, MemoryDataset, Outlook
 from .._data.evidence import Evidence
 from .._data.log import Log
 from .._data.split import Split
@@ -115,7 +115,7 @@ class Boosted(Estimator):
         vocabulary = FullVocabulary.of(state.encoding, log.X)
         rows = vocabulary.encode(log.X, n_threads)
         sample = spec.sample(vocabulary.first_rows(rows), log, state.target)
-        whole_groups = evidence.log.take(evidence.of_rows[split.log.X]).groups
+        whole_groups = evidence.whole_groups[evidence.of_rows[split.log.X]]
         unsplit = split.log._replace(X=np.arange(len(log.y)), groups=whole_groups)
         refit = partial(_refit, spec, state, sample, unsplit, tie)
         trees = self._tree_settings(len(log.y))
@@ -147,7 +147,7 @@ class Boosted(Estimator):
         if SPLITTER.accepts(self.cv):
             folds = stated_folds(self.cv, X, read_labels(y), groups, spec.classifies)
             log, n_folds = log._replace(times=folds[log.sources]), None
-        evidence = spec.examine(log, splits=True)
+        evidence = spec.examine(log, splits=True, memorises=True)
         return evidence, partition(evidence, n_folds, spec.classifies, rng)
 
     def _tree_settings(self, n_rows: int) -> TreeSettings:
@@ -247,8 +247,8 @@ def _refit(
     weights = split.log.full_weights.astype(np.float32) if len(sample.weights) else sample.weights
     sample, upcoming = sample.take(split.log.X)._replace(weights=weights), take(sample.rows, scored)
     space = state.encoding.space
-    data = MemoryDataset(sample, space, state.target.loss, split.folds == 1, tie=tie)
-    data.upcoming = upcoming
+    outlook = Outlook(tie, upcoming=upcoming)
+    data = MemoryDataset(sample, space, state.target.loss, split.folds == 1, outlook=outlook)
     models = spec.new_models(state.encoding, len(state.models), rng)
     models = solver.fit(models, data, Monitor(), rng).models
     rows = as_unseen(upcoming, models[0].table.counts[: space.n_features] == 0, space)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _constants as constants
-from .._data.dataset import MAX_SCORES, IdTie
+from .._data.dataset import MAX_SCORES, IdTie, Outlook
 from .._data.digests import row_digests, scrambled
 from .._data.evidence import Evidence, examine
 from .._data.log import Log
@@ -44,7 +44,7 @@ class Prepared(NamedTuple):
 
     log: Log
     held: np.ndarray  # a mask of the rows
-    tie: IdTie | None
+    outlook: Outlook
     account: dict[str, Any]  # for `validation_`
 
 
@@ -113,14 +113,14 @@ class Specification:
         totals = np.bincount(log.y, log.weights, len(classes))
         return class_weights_of(self.class_weight, classes, totals)
 
-    def examine(self, log: Log, splits: bool) -> Evidence:
+    def examine(self, log: Log, splits: bool, memorises: bool = False) -> Evidence:
         """Merge identical rows, and find what any split must respect."""
         with lending_threads(self.solver.n_threads):
             if self._holds_click_rates(log):
                 log = rates_as_counts(log)
             if not splits and self.splitter.time in ("auto", None):
                 return examine(log, self.classifies)
-            return self.splitter.examine(log, self.classifies)
+            return self.splitter.examine(log, self.classifies, memorises)
 
     def _holds_click_rates(self, log: Log) -> bool:
         """Tell rates of several impressions each from soft labels."""
@@ -143,7 +143,9 @@ class Specification:
         account = self.splitter.account(evidence, split, held)
         if not self.splitter.fraction:
             account["reason"] = "early stopping is off"
-        return Prepared(evidence.with_cells(split.log), held, self.id_tie(evidence), account)
+        held_differ = split.in_time_order or evidence.has_stated_groups
+        outlook = Outlook(self.id_tie(evidence), held_differ)
+        return Prepared(evidence.with_cells(split.log), held, outlook, account)
 
     def id_tie(self, evidence: Evidence) -> IdTie | None:
         """Return the tie among the rows, if one column is its key and priors are learned."""

@@ -146,7 +146,7 @@ class Supervised(Estimator):
 
         # Split.
         evidence = spec.examine(log, splits=bool(spec.splitter.fraction))
-        log, held, tie, account = spec.prepare(evidence, rng)
+        log, held, outlook, account = spec.prepare(evidence, rng)
 
         # Encode.
         state, sample = spec.encode(X, log, classes, state, np.flatnonzero(~held), rng)
@@ -162,7 +162,7 @@ class Supervised(Estimator):
 
         # Solve.
         space, loss = state.encoding.space, state.target.loss
-        data = MemoryDataset(sample, space, loss, held, validation, novelty, tie)
+        data = MemoryDataset(sample, space, loss, held, validation, novelty, outlook)
         monitor = monitor_of(self, state, scored, callback)
         state.models, state.history, state.n_epochs = spec.solver.fit(
             state.models, data, monitor, rng
@@ -182,7 +182,7 @@ class Supervised(Estimator):
             X, (rng, seed) = read(X), self._generator(state)
             log = spec.read(X, y, sample_weight, None, classes, state)
             evidence = spec.examine(log, splits=False)
-            log, _, tie, _ = spec.prepare(evidence, rng)
+            log, _, outlook, _ = spec.prepare(evidence, rng)
             state, sample = spec.encode_chunk(X, log, classes, state, rng)
             novelty, state.sketch = state.sketch.observe(evidence.patterns, evidence.log.y)
 
@@ -193,7 +193,7 @@ class Supervised(Estimator):
             if self.half_life is not None:
                 state.forget(0.5 ** (len(log.y) / self.half_life))
             sample = sample._replace(offsets=state.target.sample_offsets(log))
-            data = MemoryDataset(sample, space, state.target.loss, novelty=novelty, tie=tie)
+            data = MemoryDataset(sample, space, state.target.loss, novelty=novelty, outlook=outlook)
             state.record_chunk(
                 spec.solver.update(state.models, data, rng), loss.reported(before.loss)
             )

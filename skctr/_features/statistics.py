@@ -180,7 +180,7 @@ class StatisticsEncoder(Appender):
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         # Every given row needs statistics of its own, so the rows are not merged.
         rows = evidence.log._replace(trials=None).take(evidence.of_rows)
-        split = partition(evidence._replace(log=rows, splittable=None), n_folds, False, rng)
+        split = partition(evidence._replace(log=rows), n_folds, False, rng)
         return Folds(split.folds, split.groups, split.in_blocks, None)
 
     def _choose_crosses(self, rows: Rows, y: np.ndarray, n_classes: int) -> list[list[int]]:

@@ -62,6 +62,8 @@ class BayesianSolver(StochasticSolver):
 
     def _scale_prior(self, models: list[Model], fit: Fit) -> tuple[float, float]:
         precision = constants.SCALE_PRECISION + 0.01 * fit.n_earlier_rows
+        # With many rows for each feature there is little overfitting to correct.
+        precision += fit.data.summary.total_weight / fit.data.space.n_features
         # Rows that were learned from before would reward confidence.
         return models[0].scale, precision / max(fit.data.novelty, 1e-6) ** 2
 
@@ -230,6 +232,9 @@ def _follow_held_rows(models: list[Model], fit: Fit) -> None:
     """
     data, held, loss = fit.data, fit.new_ids.validation, fit.data.loss
     summary, trained_weight = data.summary, fit.counts.total_weight
+    if not data.outlook.held_differ:
+        data.on_probe(match_means, models, loss, summary.means).store(models)
+        return
     held_weight = summary.total_weight - trained_weight
     held_means = np.average(loss.all_targets(held.y), axis=1, weights=held.full_weights)
     trained_means = summary.means + (summary.means - held_means) * held_weight / trained_weight

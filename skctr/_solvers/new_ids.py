@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from .._data.dataset import Dataset
+from .._data.dataset import Dataset, IdTie
 from .._encoding.space import LEVEL, FeatureSpace
 from .._kernels.rows import Rows, keep_entries, owners_of, tally
 from .._models.model import Model
@@ -45,7 +45,7 @@ class NewIds:
     def __init__(self, table: ParameterTable, data: Dataset) -> None:
         """The table has counted the training rows, and not yet the held ones."""
         space, self.blends = data.space, list[tuple[int, float, np.ndarray, np.ndarray]]()
-        counts, rows = table.counts[: space.n_features].astype(float), data.upcoming
+        counts, rows = table.counts[: space.n_features].astype(float), data.outlook.upcoming
         if data.validation is not None:
             self.validation = data.validation._replace(
                 rows=as_unseen(data.validation.rows, counts == 0, space)
@@ -89,7 +89,7 @@ class NewIds:
 
 def settle_tied_ids(models: list[Model], data: Dataset) -> None:
     """Where ids tie their rows, give a new one the mean rate and each known one its own."""
-    space, tie = data.space, data.tie
+    space, tie = data.space, data.outlook.tie
     if tie is None:
         return
     fields = [
@@ -107,7 +107,7 @@ def settle_tied_ids(models: list[Model], data: Dataset) -> None:
         model.table.weights[unknown] += shift / model.scale
         model.table.counts[unknown] = max(model.table.counts[unknown], 1)  # so it is not refilled
     if tie.design_effect > 1:
-        _learn_own_rates(models, data, (space.fields == field) & _ids(space))
+        _learn_own_rates(models, data, tie, (space.fields == field) & _ids(space))
 
 
 def _shifts_for_new_ids(
@@ -119,22 +119,21 @@ def _shifts_for_new_ids(
     return match_means(unseen, models, loss, means).shifts - Calibration.of(models).shifts
 
 
-def _learn_own_rates(models: list[Model], data: Dataset, is_id: np.ndarray) -> None:
+def _learn_own_rates(models: list[Model], data: Dataset, tie: IdTie, is_id: np.ndarray) -> None:
     """Move each id's weight from its rows' mean prediction p to their posterior mean.
 
     Training took an id's rows for little more than one, which is all that they tell of the other
     features. For the id itself they are n rows with k clicks, and a correlation of rho. Its rate is
     then `(k + a p) / (n + a)`, where `a = (1 - rho) / rho` (the beta-binomial; Skellam, 1948).
     """
-    assert data.tie
-    loss, correlation = data.loss, data.tie.correlation
-    sums = data.summed(_sums_by_id, models, loss, is_id) * data.tie.design_effect
+    loss, correlation = data.loss, tie.correlation
+    sums = data.summed(_sums_by_id, models, loss, is_id) * tie.design_effect
     ids = np.flatnonzero(sums[0])
     n_rows, (targets, predictions) = sums[0, ids], np.split(sums[1:, ids], 2)
     prior_rows = max((1 - correlation) / correlation, _LEAST_PRIOR_ROWS)
     expected = predictions / n_rows
     rates = (targets + prior_rows * expected) / (n_rows + prior_rows)
-    unused_share = 1 - 1 / data.tie.design_effect  # of the rows' evidence
+    unused_share = 1 - 1 / tie.design_effect  # of the rows' evidence
     steps = unused_share * (loss.link(rates) - loss.link(expected))
     for model, step in zip(models, steps, strict=True):
         model.table.weights[ids] += step / model.scale
