@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
+from importlib import resources
 from pickle import UnpicklingError
 from typing import Any
 
@@ -34,7 +34,8 @@ _IMPLEMENTATIONS: dict[Function, dict[type, Function]] = {}  # of each generic f
 @cache
 def _sources(module: str) -> frozenset[str]:
     """Return the text of a kernel module and of those that it imports."""
-    text = Path(__file__).with_name(f"{module.rpartition('.')[2]}.py").read_text(encoding="utf-8")
+    name = module.rpartition(".")[2]
+    text = resources.files(__package__).joinpath(f"{name}.py").read_text(encoding="utf-8")
     return frozenset([text]).union(*map(_sources, re.findall(r"^from \.(\w+) import", text, re.M)))
 
 
@@ -66,6 +67,21 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def _with_jit_enabled() -> Iterator[None]:
+    """Compile even under `NUMBA_DISABLE_JIT=1`, which would also stop numba's own functions.
+
+    Kernels cannot run as Python, because they are written in vectors and addresses. The caller
+    holds the compiler's lock, so two kernels never restore each other's setting.
+    """
+    was_disabled = config.DISABLE_JIT
+    config.DISABLE_JIT = False
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = was_disabled
+
+
 class _Kernel(CPUDispatcher):
     """A dispatcher that gives every specialisation, on every processor, a cache file of its own.
 
@@ -81,7 +97,7 @@ class _Kernel(CPUDispatcher):
             if f"{kind.__name__}(" in str(sig)
         ]
         sources = sorted(_sources(self.py_func.__module__).union(*map(_sources, used)))
-        with global_compiler_lock, _without_garbage_collection():
+        with global_compiler_lock, _without_garbage_collection(), _with_jit_enabled():
             processor = self.targetctx.codegen().magic_tuple()
             identity = f"{sources} {sig} {processor} {config.BOUNDSCHECK} {numba.__version__}"
             digest = hashlib.sha256(identity.encode()).hexdigest()[:16]

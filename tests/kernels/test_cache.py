@@ -96,3 +96,30 @@ def test_an_install_with_nowhere_to_write(installed):
     env = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), blocked / "nowhere")
     assert run_python(SHUFFLE.format("int64"), installed, **env).endswith("compiled")
     assert not list(installed.rglob("*.nbc"))
+
+
+def test_kernels_run_and_are_cached_from_a_zip(installed, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("worker")
+    archive = shutil.make_archive(folder / "shipped", "zip", installed)
+    env = {"PYTHONPATH": archive, "HOME": folder, "XDG_CACHE_HOME": folder}
+    program = SHUFFLE.format("int64") + "    import skctr; assert '.zip' in skctr.__file__"
+    compiled = run_python(program, folder, **env)
+    assert compiled.endswith("compiled")
+    assert run_python(program, folder, **env) == compiled.replace("compiled", "from the cache")
+
+
+def test_models_fit_from_a_zip_while_numba_is_switched_off_for_other_code(tmp_path):
+    """The cache starts empty, since a kernel that comes from it never meets the switch."""
+    package, bare = Path(skctr.__file__).parent, tmp_path / "bare"
+    shutil.copytree(package, bare / "skctr", ignore=shutil.ignore_patterns("__pycache__"))
+    archive = shutil.make_archive(tmp_path / "shipped", "zip", bare)
+    program = """
+        import numba, pandas as pd, skctr
+        X, y = pd.DataFrame({"ad": ["a", "b"] * 20}), [0, 1] * 20
+        for model in skctr.LRClassifier(), skctr.FMClassifier():
+            print(model.fit(X, y).predict(X[:2]), end=" ")
+        print(".zip" in skctr.__file__, type(numba.njit(lambda: 0)).__name__)
+    """
+    env = {"PYTHONPATH": archive, "HOME": tmp_path, "XDG_CACHE_HOME": tmp_path}
+    shown = run_python(program, tmp_path, **env, NUMBA_DISABLE_JIT=1)
+    assert shown == "[0 1] [0 1] True function"
