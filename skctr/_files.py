@@ -2,23 +2,40 @@
 
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 _DESCRIPTORS = Path("/proc/self/fd")
 
 
+def replacing(path: str | os.PathLike[str]) -> AbstractContextManager[IO[bytes]]:
+    """Open a file whose contents reach `path` only if the block ends without an error."""
+    target = Path(path)
+    if target.exists() and not target.is_file():
+        return _sending_to(target)
+    return _replacing_file(target.resolve())
+
+
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """Yield a new file, which takes the place of `path` once it is complete and on disk.
+def _sending_to(target: Path) -> Iterator[IO[bytes]]:
+    """Yield a temporary file, and copy it to a pipe or a device, in which a zip could not seek."""
+    with target.open("wb") as stream, tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(0)
+        shutil.copyfileobj(file, stream)
+
+
+@contextmanager
+def _replacing_file(target: Path) -> Iterator[IO[bytes]]:
+    """Yield a new file, which takes the place of `target` once it is complete and on disk.
 
     On Linux the file has no name until then, so a killed process leaves nothing behind. Elsewhere
-    it leaves a draft in plain sight, named after `path`.
+    it leaves a draft in plain sight, named after `target`.
     """
-    target = Path(path).resolve()
     draft = target.with_name(f"{target.name[:50]}.{uuid.uuid4().hex}.part")
     try:
         nameless = _nameless_file(target.parent)
