@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import threading
+import tracemalloc
 import warnings
 import zipfile
 from functools import cache
@@ -377,3 +378,74 @@ def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(source, random,
             explain(model, case.X[:3])
     except Exception as error:  # numpy's and pandas' own checks may refuse such a model too
         assert str(error) != "index is out of bounds"
+
+
+def npy_header(shape, dtype="<f4"):
+    """Return a whole array member, where the shape or the type leaves it no bytes."""
+    header = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(contents := io.BytesIO(), header)
+    return contents.getvalue()
+
+
+def npy(array):
+    np.save(contents := io.BytesIO(), array)
+    return contents.getvalue()
+
+
+def assert_refused_in_little_memory(path, reason):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=f"damaged.*{reason}"):
+            load(path)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 5e6
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((10**6, 0), "<f4"),
+        ((0, 10**6), "<f4"),
+        ((100, 100, 100, 0), "|b1"),
+        ((10**6,), "|S0"),
+        ((0,), "<U1000000"),
+    ],
+)
+@pytest.mark.parametrize(("version", "tag"), [(1, ""), (2, "$")])
+def test_an_empty_array_cannot_be_huge(version, tag, shape, dtype, path):
+    document = {"skctr_format": version, "model": {f"{tag}tuple": {f"{tag}array": "0.npy"}}}
+    write({"0.npy": npy_header(shape, dtype), "model.json": json.dumps(document)}, path)
+    assert_refused_in_little_memory(path, "shape")
+
+
+def test_many_empty_arrays_share_one_limit(path):
+    members = {f"{number}.npy": npy_header((10_000, 0)) for number in range(100)}
+    document = {"skctr_format": 2, "model": [{"$tuple": {"$array": name}} for name in members]}
+    write(members | {"model.json": json.dumps(document)}, path)
+    assert_refused_in_little_memory(path, "shape")
+
+
+def test_an_empty_array_of_objects_cannot_be_huge(path):
+    model = {"$tuple": {"$objects": {"shape": [10**6, 0], "items": []}}}
+    write({"model.json": json.dumps({"skctr_format": 2, "model": model})}, path)
+    assert_refused_in_little_memory(path, "shape")
+
+
+@pytest.mark.parametrize("texts", ["x" * 5000, ["x" * 5000]], ids=["bare", "listed"])
+def test_format_1_does_not_repeat_a_text(texts, path):
+    members = {
+        "0.npy": npy(np.ones(5000, bool)),
+        "1.npy": npy(np.frombuffer(json.dumps(texts).encode(), np.uint8)),
+        "model.json": json.dumps({"skctr_format": 1, "model": {"texts": ["0.npy", "1.npy"]}}),
+    }
+    write(members, path)
+    assert_refused_in_little_memory(path, "texts")
+
+
+def test_a_member_cannot_claim_more_bytes_than_it_has(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("model.json", "{}")
+        archive.getinfo("model.json").compress_size = 10**8
+    assert_refused_in_little_memory(path, "sizes")

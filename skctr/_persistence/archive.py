@@ -19,6 +19,7 @@ _DOCUMENT = "model.json"
 _ALIGNMENT, _PADDING_TAG, _ZIP64_BYTES = 64, 0xD935, 20
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of a member's name and extra field
 _BLOCK, _SMALLEST_MAPPED = 2**20, 2**16  # bytes
+_EMPTY_CELLS_PER_BYTE = 2  # real files use far less: LR has a row of no factors for each feature
 
 
 def _json(value: Any) -> bytes:
@@ -50,12 +51,23 @@ class ArchiveReader:
     def __init__(self, archive: zipfile.ZipFile, file: IO[bytes], mmap: bool) -> None:
         self.archive, self.file, self.mmap = archive, file, mmap
         members = archive.infolist()
-        require(all(own.compress_type == zipfile.ZIP_STORED for own in members), "compression")
-        require(sum(own.file_size for own in members) <= os.fstat(file.fileno()).st_size, "sizes")
+        n_bytes = os.fstat(file.fileno()).st_size
+        for member in members:
+            require(member.compress_type == zipfile.ZIP_STORED, "compression")
+            require(member.compress_size == member.file_size, "sizes")
+        require(sum(member.file_size for member in members) <= n_bytes, "sizes")
+        self._empty_cells_left = _EMPTY_CELLS_PER_BYTE * n_bytes
         self._unread = {member.filename: member for member in members}
 
     def document(self) -> Any:
         return json.loads(self.archive.read(self._unread.pop(_DOCUMENT)))
+
+    def _count_empty(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        """Limit the arrays that take no room in the file. A loop over (N, 0) still has N turns."""
+        n_cells = math.prod(max(length, 1) for length in shape)
+        n_words = max(dtype.itemsize // 4, 1)  # a text's type can be of any width
+        self._empty_cells_left -= n_cells * n_words
+        require(self._empty_cells_left >= 0, "shape of an empty array")
 
     def array(self, name: str) -> np.ndarray:
         member = self._unread.pop(name)
@@ -67,6 +79,8 @@ class ArchiveReader:
             start, size = source.tell(), math.prod(shape) * dtype.itemsize
             require(dtype.kind in DTYPE_KINDS and not fortran, "array header")
             require(start + size == member.file_size, "array header")
+            if size == 0:
+                self._count_empty(shape, dtype)
             mapped = self.mmap and dtype == np.float32 and size >= _SMALLEST_MAPPED
             room = aligned_zeros(1 if mapped else size // 4 + 1).view(np.uint8)
             for at in range(0, size, _BLOCK):  # reading to the end also verifies the checksum

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -34,13 +34,19 @@ def unpack(value: Any, array: Callable[[str], np.ndarray]) -> Any:
     if kind == "array":
         return array(contents)
     if kind == "texts":
-        filled, text = map(array, contents)
-        texts = np.zeros(len(filled), StringDType())
-        texts[filled.astype(bool)] = json.loads(text.tobytes())
-        return texts
+        return _texts(*map(array, contents))
     if kind in _BUILDERS:
         return _BUILDERS[kind](unpack(contents, array))
     return _estimator(kind, named(contents["params"]), named(contents["state"])).build()
+
+
+def _texts(filled: np.ndarray, encoded: np.ndarray) -> np.ndarray:
+    """Return an array of text, of which only the items that are not empty were stored."""
+    stored = np.array(json.loads(encoded.tobytes()), StringDType())
+    require(stored.shape == (np.count_nonzero(filled),), "texts")  # numpy would repeat a lone one
+    texts = np.zeros(len(filled), StringDType())
+    texts[filled.astype(bool)] = stored
+    return texts
 
 
 def _random_state(state: tuple) -> np.random.RandomState:
@@ -62,7 +68,7 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
 
 def _estimator(name: str, parameters: Document, state: Document) -> Stored:
     if name == "FieldEncoder":
-        return Stored(name, parameters, upgrade(parameters, state) if state else None)
+        return Stored(name, parameters, _encoder(parameters, state) if state else None)
     if parameters.get("solver") != "ftrl" and "l1" in parameters and "WideDeep" not in name:
         parameters["l1"] = "auto"  # it was ignored
     names = state.get("feature_names_in_")
@@ -83,9 +89,20 @@ def _estimator(name: str, parameters: Document, state: Document) -> Stored:
         wide = encoding.locate_fields(parameters["wide_columns"], "wide_columns")
         excluded = [field for field in range(encoding.space.n_plain_fields) if field not in wide]
         for model in document["models"]:
+            # Each model copies the list, so each must have an array of that size in the file.
+            require(len(model["pooling"]["places"]) >= len(excluded), "pooling")
             model["terms"][0]["excluded_fields"] = excluded
     own = {"target": _target(parameters, state), "offset": None, "seen_rows": None}
     return Stored(name, parameters, document | own)
+
+
+def _encoder(parameters: Document, state: Document) -> Document:
+    # `upgrade` makes an array for each field's moving knots, whose number is all that was stored.
+    fields = state["_layout"].get("fields", [])
+    n_knots = [field["n_reserved"] for field in fields if field["early_numbers"] is not None]
+    n_features = len(state["_vocabulary"]["keys"])
+    require(sum(map(abs, n_knots)) <= n_features, "reserved features")
+    return upgrade(parameters, state)
 
 
 def _ranker(state: Document) -> Document:
@@ -134,10 +151,10 @@ def _pooling(wiring: Document, weights: Document) -> Document:
 
 def _network(network: Document) -> Document:
     """Cut the flat arrays into layers. The hidden units that were padding stay: they learned."""
-    sizes = network["sizes"]
+    sizes = list(map(int, network["sizes"]))  # numpy's integers would overflow below
     widths = [sizes[0], *(-(-size // _PANEL) * _PANEL for size in sizes[1:])]
     kept = [*widths[1:-1], sizes[-1]]
-    ends = np.cumsum([(n_in + 2) * n_out for n_in, n_out in pairwise(widths)])
+    ends = list(accumulate((n_in + 2) * n_out for n_in, n_out in pairwise(widths)))
     require(min(sizes) > 0, "layer sizes")
 
     def layers_of(flat: np.ndarray) -> list[Document]:

@@ -115,8 +115,9 @@ def random_state(state: Document) -> np.random.RandomState:
 
 
 def _objects(contents: Document) -> np.ndarray:
-    items = contents["items"]
-    return np.fromiter(items, object, len(items)).reshape(contents["shape"])
+    items, shape = contents["items"], contents["shape"]
+    require(all(length <= len(items) for length in shape), "shape of an array")  # as (N, 0) is not
+    return np.fromiter(items, object, len(items)).reshape(shape)
 
 
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
