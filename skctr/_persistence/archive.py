@@ -19,7 +19,6 @@ _DOCUMENT = "model.json"
 _ALIGNMENT, _PADDING_TAG, _ZIP64_BYTES = 64, 0xD935, 20
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of a member's name and extra field
 _BLOCK, _SMALLEST_MAPPED = 2**20, 2**16  # bytes
-_EMPTY_CELLS_PER_BYTE = 2  # real files use far less: LR has a row of no factors for each feature
 
 
 def _json(value: Any) -> bytes:
@@ -56,7 +55,8 @@ class ArchiveReader:
             require(member.compress_type == zipfile.ZIP_STORED, "compression")
             require(member.compress_size == member.file_size, "sizes")
         require(sum(member.file_size for member in members) <= n_bytes, "sizes")
-        self._empty_cells_left = _EMPTY_CELLS_PER_BYTE * n_bytes
+        # Real files use up to a quarter of this: LR has a row of no factors for each weight.
+        self._empty_cells_left = n_bytes
         self._unread = {member.filename: member for member in members}
 
     def document(self) -> Any:
