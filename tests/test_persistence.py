@@ -7,6 +7,7 @@ import threading
 import tracemalloc
 import warnings
 import zipfile
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -15,10 +16,11 @@ import pandas as pd
 import plain_scorer
 import pytest
 from every_kind import CROSSES, KINDS, every_kind
-from golden.make import CLICKS, FOLDER, ROWS, cases, fitted, outputs, small
+from golden.make import AT, CLICKS, FOLDER, ROWS, cases, fitted, outputs, small
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import model_selection
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.pipeline import make_pipeline
@@ -198,6 +200,64 @@ def test_labels_and_parameters_of_any_plain_type_survive(labels, path):
     assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
 
 
+SPLITTERS = [
+    model_selection.GroupKFold(3),
+    model_selection.GroupShuffleSplit(3, test_size=0.3, random_state=0),
+    model_selection.KFold(6),
+    model_selection.KFold(3, shuffle=True, random_state=np.random.RandomState(0)),
+    model_selection.LeaveOneGroupOut(),
+    model_selection.LeaveOneOut(),
+    model_selection.LeavePGroupsOut(2),
+    model_selection.LeavePOut(1),
+    model_selection.PredefinedSplit(AT % 4 - 1),
+    model_selection.RepeatedKFold(n_splits=3, n_repeats=2, random_state=0),
+    model_selection.RepeatedStratifiedKFold(n_splits=2, n_repeats=3, random_state=0),
+    model_selection.ShuffleSplit(3, train_size=20, random_state=0),
+    model_selection.StratifiedGroupKFold(3),
+    model_selection.StratifiedKFold(3, shuffle=True, random_state=1),
+    model_selection.StratifiedShuffleSplit(3, random_state=0),
+    model_selection.TimeSeriesSplit(3, gap=2, test_size=5),
+]
+
+
+def splits_of(splitter):
+    with warnings.catch_warnings(action="ignore"):  # most of them ignore the groups
+        return list(splitter.split(ROWS, CLICKS, AT % 5))
+
+
+@pytest.mark.parametrize("splitter", SPLITTERS, ids=lambda splitter: type(splitter).__name__)
+def test_a_saved_splitter_makes_the_same_splits(splitter, path):
+    model = copy.copy(fitted_case("StatisticsEncoder")).set_params(cv=splitter)
+    save(model, path)
+    loaded = load(path).cv
+    assert type(loaded) is type(splitter)
+    np.testing.assert_equal(splits_of(loaded), splits_of(splitter))
+
+
+def test_a_splitter_adds_nothing_of_the_rows_to_a_file(path):
+    model = small("CTRBoostClassifier", cv=model_selection.StratifiedKFold(3)).fit(ROWS, CLICKS)
+    save(model, path, training_state=False)
+    assert_array_equal(scores(load(path), ROWS), scores(model, ROWS))
+    members = members_of(path)
+    document = json.loads(members.pop("model.json"))["model"]["$estimator"]
+    parameters = {"n_splits": 3, "shuffle": False, "random_state": None}
+    expected = {"$splitter": {"class": "StratifiedKFold", "parameters": parameters}}
+    assert document["parameters"]["cv"] == expected
+    assert document["state"]["first_stage"]["$estimator"]["state"]["seen_rows"] is None
+
+
+def test_only_scikit_learns_splitters_are_saved_or_built(path):
+    class KFold(model_selection.KFold):
+        pass
+
+    with pytest.raises(TypeError, match="cv of StatisticsEncoder holds a KFold"):
+        save(copy.copy(fitted_case("StatisticsEncoder")).set_params(cv=KFold()), path)
+    model = {"$splitter": {"class": "train_test_split", "parameters": {}}}
+    write({"model.json": json.dumps({"skctr_format": 2, "model": model})}, path)
+    with pytest.raises(ValueError, match=r"damaged.*KeyError\('train_test_split"):
+        load(path)
+
+
 def test_what_load_could_not_open_is_not_written(path):
     class Subclass(FMClassifier):
         pass
@@ -337,7 +397,7 @@ def slots_of(tree):
 
 @given(source=st.sampled_from([*GOLDEN, *CASES]), random=st.randoms(use_true_random=True))
 def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(source, random, path):
-    """With numba's bounds checks on, such a read is an IndexError with this message."""
+    """Such a file works, or raises a ValueError. A checked bad read is an IndexError."""
     if source in CASES:
         save(fitted_case(source), path)
     case = CASES[source] if source in CASES else case_of(source)
@@ -371,13 +431,13 @@ def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(source, random,
     except ValueError as error:
         assert "damaged" in str(error) or "format" in str(error)
         return
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            outputs(model, case.X)
-            train_on(model, case)
-            explain(model, case.X[:3])
-    except Exception as error:  # numpy's and pandas' own checks may refuse such a model too
-        assert str(error) != "index is out of bounds"
+    uses = [lambda: outputs(model, case.X), lambda: train_on(model, case)]
+    if hasattr(model, "encoder_") and hasattr(model, "predict"):
+        target = model.classes_[-1] if hasattr(model, "classes_") else None
+        uses.append(lambda: explain(model, case.X[:3], target=target))
+    for use in uses:  # one refusal, such as that of a renamed column, must not hide the next use
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            use()
 
 
 def npy_header(shape, dtype="<f4"):

@@ -220,6 +220,9 @@ class TreeLeafEncoder(Appender):
         # Only numpy indexes with the trees' inputs, and it checks them.
         self.estimator_, self._leaves = Trees.from_document(state["trees"], 2**62), state["leaves"]
         require(len(self._leaves) == len(self.estimator_), "leaves")
+        for known in self._leaves:
+            require(isinstance(known, np.ndarray) and known.ndim == 1, "leaves")
+            require(len(np.unique(known)) == len(known), "leaves")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

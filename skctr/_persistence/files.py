@@ -30,14 +30,17 @@ def save(
     model : estimator
         One of skctr's models or transformers, or a `Pipeline` of them.
     path : str or path
+        A file, or a pipe or a device to write to.
     training_state : bool, default=True
-        Keep what further training needs, which includes a sample of encoded training rows.
-        Without it the file is smaller, and the model only predicts and explains.
+        Keep what further training needs, which includes the hashes and labels of a sample of the
+        training rows, and a ranker's documents. Without it the file is smaller, and the model only
+        predicts and explains.
 
     Raises
     ------
     TypeError
-        If the model holds code, such as a function for `scoring` or a step from another library.
+        If the model holds code, such as a function for `scoring`, a splitter that is not
+        scikit-learn's, or a step from another library.
 
     See Also
     --------

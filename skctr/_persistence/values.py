@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from .._documents import Document, Storable
 from .._validation import require
 from .archive import DTYPE_KINDS, member_name
+from .splitters import is_splitter, splitter_from_document, splitter_to_document
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
@@ -49,6 +50,8 @@ class Packer:
             return {"$dict": self.pack(list(map(list, value.items())), place)}
         if isinstance(value, np.random.RandomState):
             return {"$random_state": self.pack(value.get_state(legacy=False), place)}
+        if is_splitter(value):
+            return {"$splitter": self.pack(splitter_to_document(value), place)}
         advice = (
             "Set it to None before saving, and set it again after loading."
             if callable(value)
@@ -56,7 +59,8 @@ class Packer:
         )
         raise TypeError(
             f"{place} holds a {type(value).__name__}, which skctr.save cannot store: a file has no "
-            f"code, only plain values and skctr's own estimators and transformers. {advice}"
+            f"code, only plain values, scikit-learn's splitters and skctr's own estimators and "
+            f"transformers. {advice}"
         )
 
     def _array(self, array: np.ndarray, place: str) -> Document:
@@ -126,6 +130,7 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "$dict": dict,
     "$objects": _objects,
     "$random_state": random_state,
+    "$splitter": splitter_from_document,
     "$estimator": lambda own: Stored(own["class"], own["parameters"], own["state"]).build(),
 }
 
