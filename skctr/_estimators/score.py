@@ -1,13 +1,15 @@
 """One score of a fitted estimator, as `skctr.inspection` sees it."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._data.background import Background
+from .._data.background import MAX_ROWS, Background
 from .._encoding.encoding import Encoding
+from .._encoding.numbers import spaced
 from .._kernels.rows import Rows, take
 from .._models.model import Model
 from .._ranking.explanation import cosine_parts, rows_by_field
@@ -15,6 +17,9 @@ from .._ranking.towers import CosineTowers
 
 Parts = dict[str, np.ndarray]  # by kind: (n_rows, n_fields), or for "pairs" with one more axis
 _MAX_STORED_MEANS = 2**18
+_MAX_SPLIT_SCORES = 50  # each takes a pass over the background
+_LEAST_MEASURED_ROWS = 30
+_PRIORITY_OF_A_MEAN = 1e6  # over its weight, as `Background.mean` sets it
 
 
 @dataclass
@@ -74,6 +79,32 @@ class Score:
                 means[kind] = means.get(kind, 0) + np.tensordot(shares[place], parts, 1)
         return means
 
+    def parts_by_field(self, rows: Rows, reference: Rows) -> np.ndarray:
+        """Add up `parts` as (n_rows, n_plain_fields), with pairs and crosses shared equally."""
+        space = self.encoding.space
+        summed = np.zeros((rows.n_rows, space.n_fields))
+        for place, block in self.blocks(rows):
+            for kind, parts in self.parts(block, reference).items():
+                if kind == "pairs":
+                    pairs = np.triu(parts)
+                    parts = (pairs.sum(axis=1) + pairs.sum(axis=2)) / 2
+                summed[place] += parts
+        for cross, members in enumerate(space.crosses, space.n_plain_fields):
+            summed[:, members] += summed[:, [cross]] / len(members)
+        return summed[:, : space.n_plain_fields]
+
+    def effects(self, background: Background, n_rows: int) -> np.ndarray:
+        """Return the mean absolute SHAP value of each plain field, and last that of the offset."""
+        real = _real_rows(background)
+        chosen = real[spaced(len(real), n_rows)]
+        rows = take(self.rows_of(background), chosen)
+        reference = self.rows_of(background.mean())
+        by_field = self.unit * self.parts_by_field(rows, reference)
+        parts = np.column_stack([by_field, background.offsets[chosen]])
+        shares = background.shares[chosen]
+        deviations = np.abs(parts - np.average(parts, axis=0, weights=shares))
+        return np.average(deviations, axis=0, weights=shares)
+
 
 @dataclass(kw_only=True)
 class CosineScore(Score):
@@ -98,11 +129,42 @@ class CosineScore(Score):
         return cosine_parts(self.towers, self.models, rows)
 
 
+def _real_rows(background: Background) -> np.ndarray:
+    """Return the positions of the training rows. A loaded model's first row is their mean."""
+    positions = np.arange(background.rows.n_rows)
+    if math.isclose(background.priorities[0], _PRIORITY_OF_A_MEAN * background.weights[0]):
+        return positions[1:]
+    return positions
+
+
+def _share_affordable(scores: list[Score]) -> float:
+    """Return what share of a full background can be split without slowing `save` down."""
+    n_parts = 0
+    for score in scores:
+        n_fields = score.model.table.n_fields
+        n_parts += n_fields**2 if score.has_pairs else n_fields
+    return min(1.0, _MAX_STORED_MEANS / n_parts, _MAX_SPLIT_SCORES / len(scores))
+
+
+def field_effects(background: Background, scores: list[Score]) -> list[np.ndarray]:
+    """Return `Score.effects` for each score, from the background's rows or from its summary."""
+    if background.means and "effects" in background.means[0]:
+        return [means["effects"] for means in background.means]
+    if background.rows.n_rows < 2:
+        raise AttributeError(
+            "This model has no feature_importances_: it has seen only one row, or was saved by "
+            "release 0.2 or earlier. Use skctr.inspection.explain(model, X).by_column.abs().mean()."
+        )
+    n_rows = max(int(MAX_ROWS * _share_affordable(scores)), _LEAST_MEASURED_ROWS)
+    return [score.effects(background, n_rows) for score in scores]
+
+
 def summarised(background: Background, scores: list[Score]) -> Background:
-    """Return what explanations need of a background, without its rows."""
-    if background.means is not None or not background.n_seen:
+    """Return what explanations and importances need of a background, without its rows."""
+    if background.means is not None or background.rows.n_rows < 2:
         return background
-    size = sum(own.model.table.n_fields ** (1 + own.has_pairs) for own in scores)
-    if size > _MAX_STORED_MEANS or len(scores) > 50:  # too slow, so the mean row stands in
-        return background.mean()
-    return background.mean([score.mean_parts(background) for score in scores])
+    summaries = [{"effects": effects} for effects in field_effects(background, scores)]
+    if _share_affordable(scores) == 1:  # otherwise explanations are centred on the mean row
+        for score, summary in zip(scores, summaries, strict=True):
+            summary.update(score.mean_parts(background))
+    return background.mean(summaries)
