@@ -1,6 +1,7 @@
 import io
 import itertools
 import math
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -206,16 +207,35 @@ def test_the_plots_of_shap_open_an_explanation():
     )
     assert explanation[3, "age"].data == X["age"][3]
     assert "user & mobile" not in explanation.feature_names
+    some = explanation[:, ["user", "price", "tags"]]  # a violin takes long to draw
     for plot, shown in (
         (shap.plots.waterfall, explanation[0]),
         (shap.plots.bar, explanation),
+        (shap.plots.bar, explanation[0]),
         (shap.plots.beeswarm, explanation),
+        (shap.plots.heatmap, explanation),
+        (shap.plots.violin, some),
+        (partial(shap.plots.violin, plot_type="layered_violin"), some),
+        (partial(shap.plots.force, matplotlib=True), explanation[0]),
         (shap.plots.scatter, explanation[:, "age"]),
-        (shap.plots.scatter, explanation[:, "user"]),
+        (partial(shap.plots.scatter, color=explanation), explanation[:, "user"]),
     ):
         plot(shown, show=False)
         assert any(ax.has_data() for ax in plt.gcf().axes)
         plt.close("all")
+
+
+def test_the_plots_of_shap_name_the_values():
+    import shap
+
+    X = pd.DataFrame({"site": ["news", "mail", None, "news"] * 10})
+    model = quick(LRClassifier).fit(X, [1, 0, 0, 1] * 10)
+    explanation = inspection.explain(model, X).to_shap()
+    ax = shap.plots.waterfall(explanation[1], show=False)
+    assert "mail = site" in [label.get_text() for label in ax.figure.axes[0].get_yticklabels()]
+    ax = plt.figure().gca()
+    shap.plots.scatter(explanation[:, "site"], ax=ax, show=False)
+    assert {label.get_text() for label in ax.get_xticklabels()} == {"news", "mail", "<missing>"}
 
 
 @over(CLASSIFIERS[1:])

@@ -79,12 +79,20 @@ class Explanation:
     def to_shap(self) -> Any:
         """Return `by_column` as a `shap.Explanation`, for the plots of the `shap` package."""
         parts = self.by_column
-        data = np.full(parts.shape, "", object)
+        # shap calculates with `data`, and labels with `display_data`.
+        numbers = np.zeros(parts.shape)
+        labels = np.full(parts.shape, "", object)
         for at, name in enumerate(parts.columns):
             if name in self._cells:
-                data[:, at] = _shown(self._cells[name])
+                cells = _shown(self._cells[name])
+                labels[:, at] = cells
+                numbers[:, at] = _as_numbers(cells)
         return import_extra("shap", "shap").Explanation(
-            parts.to_numpy(float), np.full(len(parts), self.bias), data, feature_names=list(parts)
+            values=parts.to_numpy(float),
+            base_values=np.full(len(parts), self.bias),
+            data=numbers,
+            display_data=labels,
+            feature_names=list(parts),
         )
 
 
@@ -99,9 +107,17 @@ def _shown(column: Any) -> list[Any]:
     return ["<missing>" if gap else str(cell) for cell, gap in pairs]
 
 
+def _as_numbers(cells: list[Any]) -> np.ndarray:
+    """Return floats as they are, and for each text its place in alphabetical order."""
+    if all(isinstance(cell, float) for cell in cells):
+        return np.array(cells)
+    codes, _ = pd.factorize(np.array(cells, object), sort=True)
+    return codes
+
+
 def _centre(score: Score, background: Background) -> tuple[Rows, Parts]:
     """Return the mean row and the mean parts. The mean score shows whether known ones are stale."""
-    if background.means:
+    if background.means and "score" in background.means[score.index]:
         return score.rows_of(background), background.means[score.index]
     known = _CENTRES.setdefault(background, {})
     if score.index not in known or known[score.index][1]["score"] != score.mean_score(background):
