@@ -20,6 +20,7 @@ from .._models.term import Term
 from .._solvers.progress import History
 from .._threads import ReadWriteLock, resolve_n_jobs
 from .._validation import Rule, check_parameters
+from .importances import column_importances
 from .rules import RULES
 from .score import Score, summarised
 from .state import FittedState
@@ -190,6 +191,23 @@ class Estimator(Storable, BaseEstimator):
     def fields_(self) -> np.ndarray:
         """The field of each column of `encoder_.transform(X)`; for sparse `X`, of its own."""
         return self.encoder_.fields_
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the mean absolute SHAP values of the training rows."""
+        with self._lock.reading():
+            return column_importances(self._state, self.__skctr_scores__())
+
+    def _check_coef_is_by_column(self) -> None:
+        """scikit-learn's selectors take any `coef_` to be by column, and so ignore importances."""
+        encoding = self.encoder_.encoding_
+        reads_all_columns = encoding.n_columns == self.n_features_in_
+        if set(encoding.space.kinds) != {"sparse"} or not reads_all_columns:
+            raise AttributeError(
+                "This model has no coef_, because its features are not the columns of X. "
+                "encoded_coef_ has a weight for each column of encoder_.transform(X), and "
+                "feature_importances_ has a number for each column of X."
+            )
 
     def _by_column(self, arrays: list[np.ndarray]) -> np.ndarray:
         """Stack the models' arrays, in the columns and units of `encoder_.transform`."""

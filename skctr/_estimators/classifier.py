@@ -132,6 +132,11 @@ class Classifier(ClassPredictions, Supervised):
 
     @property
     def coef_(self) -> np.ndarray:
+        self._check_coef_is_by_column()
+        return self.encoded_coef_
+
+    @property
+    def encoded_coef_(self) -> np.ndarray:
         return self._coefficients()
 
     @property

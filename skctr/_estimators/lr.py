@@ -35,7 +35,7 @@ class LRClassifier(_LR, Classifier):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
 
     See Also
@@ -92,7 +92,7 @@ class LRRegressor(_LR, Regressor):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
 
     See Also

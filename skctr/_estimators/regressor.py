@@ -92,6 +92,11 @@ class Regressor(TargetPredictions, Supervised):
 
     @property
     def coef_(self) -> np.ndarray:
+        self._check_coef_is_by_column()
+        return self.encoded_coef_
+
+    @property
+    def encoded_coef_(self) -> np.ndarray:
         return self._coefficients()[0]
 
     @property
