@@ -100,7 +100,7 @@ def test_format_1_keeps_the_meaning_of_its_parameters():
     assert [old(name).l1 for name in ("FMClassifier", "ftrl", "wide")] == ["auto", 0.3, 0.1]
     assert old("FMRegressor").loss == "squared_error"
     wide = old("wide").partial_fit(ROWS.assign(user="new"), CLICKS)
-    fields = np.array(wide.encoder_.field_names_)[wide.fields_[wide.coef_[0] != 0]]
+    fields = np.array(wide.encoder_.field_names_)[wide.fields_[wide.encoded_coef_[0] != 0]]
     assert set(fields) == {"ad", "user & tags"}
 
 
