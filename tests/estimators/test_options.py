@@ -143,7 +143,19 @@ def test_options_in_combination(seed, split_log):
     for _ in range(1 + model.warm_start):
         model.fit(form(X[~new]), y[~new], **options)
     chances = model.predict_proba(form(X[new]))
-    assert log_loss(y[new], chances) < np.log(chances.shape[1]) + (0.1 if n_rows > 60 else 0.4)
+
+    # Class weights move the probabilities on purpose, so they are divided out.
+    totals = np.bincount(y[~new], options["sample_weight"])
+    if model.class_weight == "balanced":
+        chances *= totals
+    elif model.class_weight:
+        chances[:, 1] /= model.class_weight[1]
+    chances /= chances.sum(axis=1, keepdims=True)
+    constant = np.tile(totals / totals.sum(), (len(chances), 1))
+    least_gain = {60: -0.06, 1500: -0.02, 9000: 0.01}[n_rows]  # few rows can only mislead
+    assert log_loss(y[new], chances) < log_loss(y[new], constant) - least_gain
+    if n_rows > 60:
+        assert roc_auc_score(y[new] == 0, chances[:, 0]) > 0.58
 
 
 def test_serving_while_learning(tmp_path):

@@ -1,6 +1,9 @@
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
@@ -19,11 +22,14 @@ def trees_of(library):
     if library == "sklearn":
         return RandomForestClassifier(10, max_depth=4, random_state=0)
     name, options = {
-        "lightgbm": ("LGBMClassifier", {"verbose": -1}),
-        "xgboost": ("XGBClassifier", {}),
-        "catboost": ("CatBoostClassifier", {"verbose": 0, "allow_writing_files": False}),
+        "lightgbm": ("LGBMClassifier", {"verbose": -1, "n_jobs": 1}),
+        "xgboost": ("XGBClassifier", {"n_jobs": 1}),
+        "catboost": (
+            "CatBoostClassifier",
+            {"verbose": 0, "thread_count": 1, "allow_writing_files": False},
+        ),
     }[library]
-    return getattr(pytest.importorskip(library), name)(n_estimators=10, max_depth=4, **options)
+    return getattr(import_module(library), name)(n_estimators=10, max_depth=4, **options)
 
 
 @pytest.mark.parametrize("library", [None, "sklearn", "lightgbm", "xgboost", "catboost"])
@@ -40,13 +46,34 @@ def test_leaves_do_not_leak(split_log):
     X, y, X_test, y_test = split_log
     noise = np.random.default_rng(0).permutation(y)[:6000]
     model = make_pipeline(TreeLeafEncoder(random_state=0), small(LRClassifier)).fit(X[:6000], noise)
+    assert len(model[-1].encoder_.kinds_) == X.shape[1] + 20
     assert loss(model, X_test, y_test) < constant_loss(y_test) + 0.005
 
 
-def test_held_out_loss_does_not_get_worse(split_log):
+def test_only_the_rows_that_the_trees_saw_lack_leaves(disc):
+    X, y = disc
+    encoder = TreeLeafEncoder(subsample=0.25, random_state=0)
+    in_fit = encoder.fit_transform(X, y).drop(columns=X.columns)
+    later = encoder.transform(X).drop(columns=X.columns)
+    hidden = in_fit.isna().any(axis=1)
+    assert hidden.sum() == 1500
+    assert in_fit[hidden].isna().all(axis=None)
+    assert in_fit[~hidden].equals(later[~hidden])
+    assert later.notna().all(axis=None)
+    assert later.nunique().min() > 1
+
+
+def test_each_column_is_the_leaf_of_one_tree(disc):
+    X, y = disc
+    encoder = TreeLeafEncoder(trees_of("sklearn"), random_state=0).fit(X, y)
+    leaves = encoder.transform(X).drop(columns=X.columns)
+    assert_array_equal(leaves.to_numpy(int), encoder.estimator_.apply(X.to_numpy()))
+
+
+def test_leaves_lower_the_held_out_loss_of_a_log(split_log):
     X, y, X_test, y_test = split_log
     model = make_pipeline(TreeLeafEncoder(random_state=0), small(LRClassifier)).fit(X, y)
-    assert loss(model, X_test, y_test) < loss(small(LRClassifier).fit(X, y), X_test, y_test) + 0.001
+    assert loss(model, X_test, y_test) < loss(small(LRClassifier).fit(X, y), X_test, y_test) - 0.003
 
 
 def test_sparse_input_gets_a_field_a_tree(disc):
