@@ -4,8 +4,10 @@ import json
 import os
 import signal
 import threading
+import tracemalloc
 import warnings
 import zipfile
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -14,10 +16,11 @@ import pandas as pd
 import plain_scorer
 import pytest
 from every_kind import CROSSES, KINDS, every_kind
-from golden.make import CLICKS, FOLDER, ROWS, cases, fitted, outputs, small
+from golden.make import AT, CLICKS, FOLDER, ROWS, cases, fitted, outputs, small
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import model_selection
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.pipeline import make_pipeline
@@ -97,7 +100,7 @@ def test_format_1_keeps_the_meaning_of_its_parameters():
     assert [old(name).l1 for name in ("FMClassifier", "ftrl", "wide")] == ["auto", 0.3, 0.1]
     assert old("FMRegressor").loss == "squared_error"
     wide = old("wide").partial_fit(ROWS.assign(user="new"), CLICKS)
-    fields = np.array(wide.encoder_.field_names_)[wide.fields_[wide.coef_[0] != 0]]
+    fields = np.array(wide.encoder_.field_names_)[wide.fields_[wide.encoded_coef_[0] != 0]]
     assert set(fields) == {"ad", "user & tags"}
 
 
@@ -195,6 +198,64 @@ def test_labels_and_parameters_of_any_plain_type_survive(labels, path):
     loaded = load(path)
     assert (loaded.class_weight, loaded.encoder.kinds) == (model.class_weight, kinds)
     assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+
+
+SPLITTERS = [
+    model_selection.GroupKFold(3),
+    model_selection.GroupShuffleSplit(3, test_size=0.3, random_state=0),
+    model_selection.KFold(6),
+    model_selection.KFold(3, shuffle=True, random_state=np.random.RandomState(0)),
+    model_selection.LeaveOneGroupOut(),
+    model_selection.LeaveOneOut(),
+    model_selection.LeavePGroupsOut(2),
+    model_selection.LeavePOut(1),
+    model_selection.PredefinedSplit(AT % 4 - 1),
+    model_selection.RepeatedKFold(n_splits=3, n_repeats=2, random_state=0),
+    model_selection.RepeatedStratifiedKFold(n_splits=2, n_repeats=3, random_state=0),
+    model_selection.ShuffleSplit(3, train_size=20, random_state=0),
+    model_selection.StratifiedGroupKFold(3),
+    model_selection.StratifiedKFold(3, shuffle=True, random_state=1),
+    model_selection.StratifiedShuffleSplit(3, random_state=0),
+    model_selection.TimeSeriesSplit(3, gap=2, test_size=5),
+]
+
+
+def splits_of(splitter):
+    with warnings.catch_warnings(action="ignore"):  # most of them ignore the groups
+        return list(splitter.split(ROWS, CLICKS, AT % 5))
+
+
+@pytest.mark.parametrize("splitter", SPLITTERS, ids=lambda splitter: type(splitter).__name__)
+def test_a_saved_splitter_makes_the_same_splits(splitter, path):
+    model = copy.copy(fitted_case("StatisticsEncoder")).set_params(cv=splitter)
+    save(model, path)
+    loaded = load(path).cv
+    assert type(loaded) is type(splitter)
+    np.testing.assert_equal(splits_of(loaded), splits_of(splitter))
+
+
+def test_a_splitter_adds_nothing_of_the_rows_to_a_file(path):
+    model = small("CTRBoostClassifier", cv=model_selection.StratifiedKFold(3)).fit(ROWS, CLICKS)
+    save(model, path, training_state=False)
+    assert_array_equal(scores(load(path), ROWS), scores(model, ROWS))
+    members = members_of(path)
+    document = json.loads(members.pop("model.json"))["model"]["$estimator"]
+    parameters = {"n_splits": 3, "shuffle": False, "random_state": None}
+    expected = {"$splitter": {"class": "StratifiedKFold", "parameters": parameters}}
+    assert document["parameters"]["cv"] == expected
+    assert document["state"]["first_stage"]["$estimator"]["state"]["seen_rows"] is None
+
+
+def test_only_scikit_learns_splitters_are_saved_or_built(path):
+    class KFold(model_selection.KFold):
+        pass
+
+    with pytest.raises(TypeError, match="cv of StatisticsEncoder holds a KFold"):
+        save(copy.copy(fitted_case("StatisticsEncoder")).set_params(cv=KFold()), path)
+    model = {"$splitter": {"class": "train_test_split", "parameters": {}}}
+    write({"model.json": json.dumps({"skctr_format": 2, "model": model})}, path)
+    with pytest.raises(ValueError, match=r"damaged.*KeyError\('train_test_split"):
+        load(path)
 
 
 def test_what_load_could_not_open_is_not_written(path):
@@ -336,7 +397,7 @@ def slots_of(tree):
 
 @given(source=st.sampled_from([*GOLDEN, *CASES]), random=st.randoms(use_true_random=True))
 def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(source, random, path):
-    """With numba's bounds checks on, such a read is an IndexError with this message."""
+    """Such a file works, or raises a ValueError. A checked bad read is an IndexError."""
     if source in CASES:
         save(fitted_case(source), path)
     case = CASES[source] if source in CASES else case_of(source)
@@ -370,10 +431,81 @@ def test_an_inconsistent_file_never_leads_a_kernel_out_of_bounds(source, random,
     except ValueError as error:
         assert "damaged" in str(error) or "format" in str(error)
         return
+    uses = [lambda: outputs(model, case.X), lambda: train_on(model, case)]
+    if hasattr(model, "encoder_") and hasattr(model, "predict"):
+        target = model.classes_[-1] if hasattr(model, "classes_") else None
+        uses.append(lambda: explain(model, case.X[:3], target=target))
+    for use in uses:  # one refusal, such as that of a renamed column, must not hide the next use
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            use()
+
+
+def npy_header(shape, dtype="<f4"):
+    """Return a whole array member, where the shape or the type leaves it no bytes."""
+    header = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(contents := io.BytesIO(), header)
+    return contents.getvalue()
+
+
+def npy(array):
+    np.save(contents := io.BytesIO(), array)
+    return contents.getvalue()
+
+
+def assert_refused_in_little_memory(path, reason):
+    tracemalloc.start()
     try:
-        with warnings.catch_warnings(action="ignore"):
-            outputs(model, case.X)
-            train_on(model, case)
-            explain(model, case.X[:3])
-    except Exception as error:  # numpy's and pandas' own checks may refuse such a model too
-        assert str(error) != "index is out of bounds"
+        with pytest.raises(ValueError, match=f"damaged.*{reason}"):
+            load(path)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 5e6
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((10**6, 0), "<f4"),
+        ((0, 10**6), "<f4"),
+        ((100, 100, 100, 0), "|b1"),
+        ((10**6,), "|S0"),
+        ((0,), "<U1000000"),
+    ],
+)
+@pytest.mark.parametrize(("version", "tag"), [(1, ""), (2, "$")])
+def test_an_empty_array_cannot_be_huge(version, tag, shape, dtype, path):
+    document = {"skctr_format": version, "model": {f"{tag}tuple": {f"{tag}array": "0.npy"}}}
+    write({"0.npy": npy_header(shape, dtype), "model.json": json.dumps(document)}, path)
+    assert_refused_in_little_memory(path, "shape")
+
+
+def test_many_empty_arrays_share_one_limit(path):
+    members = {f"{number}.npy": npy_header((10_000, 0)) for number in range(100)}
+    document = {"skctr_format": 2, "model": [{"$tuple": {"$array": name}} for name in members]}
+    write(members | {"model.json": json.dumps(document)}, path)
+    assert_refused_in_little_memory(path, "shape")
+
+
+def test_an_empty_array_of_objects_cannot_be_huge(path):
+    model = {"$tuple": {"$objects": {"shape": [10**6, 0], "items": []}}}
+    write({"model.json": json.dumps({"skctr_format": 2, "model": model})}, path)
+    assert_refused_in_little_memory(path, "shape")
+
+
+@pytest.mark.parametrize("texts", ["x" * 5000, ["x" * 5000]], ids=["bare", "listed"])
+def test_format_1_does_not_repeat_a_text(texts, path):
+    members = {
+        "0.npy": npy(np.ones(5000, bool)),
+        "1.npy": npy(np.frombuffer(json.dumps(texts).encode(), np.uint8)),
+        "model.json": json.dumps({"skctr_format": 1, "model": {"texts": ["0.npy", "1.npy"]}}),
+    }
+    write(members, path)
+    assert_refused_in_little_memory(path, "texts")
+
+
+def test_a_member_cannot_claim_more_bytes_than_it_has(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("model.json", "{}")
+        archive.getinfo("model.json").compress_size = 10**8
+    assert_refused_in_little_memory(path, "sizes")
