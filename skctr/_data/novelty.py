@@ -42,7 +42,7 @@ class RowSketch:
         novelty = 1.0
         if known_share and codes.any():
             # The same cells with other targets, as on each day of a panel, are new evidence.
-            doubt = self.counters[1].std() * np.linalg.norm(chunk[1])
+            doubt = _STANDARD_ERRORS * self.counters[1].std() * np.linalg.norm(chunk[1])
             correlation = (agreement + doubt) / (n_matches * codes.var())
             novelty -= float(known_share * np.clip(2 * correlation - 1, 0, 1))
         return novelty, RowSketch(self.counters + novelty * chunk)

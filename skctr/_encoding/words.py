@@ -5,7 +5,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
+from importlib import resources
 from typing import Any, Self
 
 import numpy as np
@@ -27,7 +27,7 @@ _UNASSIGNED, _SEPARATOR, _LETTER, _UNSPACED_LETTER = b"nswu"
 @cache
 def _classes() -> np.ndarray:
     """Return the class of every code point. Python's own tables change with its version."""
-    table = Path(__file__).with_name("unicode14.txt").read_text(encoding="ascii")
+    table = resources.files(__package__).joinpath("unicode14.txt").read_text(encoding="ascii")
     runs = re.sub("#.*", "", table).split()
     lengths = np.diff([int(run[:-1], 16) for run in runs], append=sys.maxunicode + 1)
     return np.repeat(np.array([ord(run[-1]) for run in runs], np.uint8), lengths)

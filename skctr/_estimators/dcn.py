@@ -53,7 +53,7 @@ class DCNClassifier(_DCN, Classifier):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_factors)
         The vectors of those columns, with a first axis for more than two classes.
@@ -121,7 +121,7 @@ class DCNRegressor(_DCN, Regressor):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_factors)
         The vectors of those columns.

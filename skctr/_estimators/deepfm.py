@@ -29,7 +29,7 @@ class DeepFMClassifier(_DeepFM, Classifier):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_factors)
         The vectors of those columns, with a first axis for more than two classes.
@@ -95,7 +95,7 @@ class DeepFMRegressor(_DeepFM, Regressor):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_factors)
         The vectors of those columns.

@@ -140,6 +140,8 @@ RANKER_PARAMETERS = {
 _ATTRIBUTES = """
 encoder_ : FieldEncoder
     The fitted encoder.
+feature_importances_ : ndarray
+    The importance of each column of `X`. They sum to 1.
 history_ : dict
     The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
 validation_ : dict

@@ -44,7 +44,7 @@ class FFMClassifier(_FFM, Classifier):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_fields, n_factors)
         The vectors of those columns, with a first axis for more than two classes.
@@ -106,7 +106,7 @@ class FFMRegressor(_FFM, Regressor):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_fields, n_factors)
         The vectors of those columns.

@@ -30,7 +30,7 @@ class FMClassifier(_FM, Classifier):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_factors)
         The vectors of those columns, with a first axis for more than two classes.
@@ -91,7 +91,7 @@ class FMRegressor(_FM, Regressor):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_factors)
         The vectors of those columns.

@@ -59,6 +59,11 @@ class _FactorRanker(Ranker):
 
     @property
     def coef_(self) -> np.ndarray:
+        self._check_coef_is_by_column()
+        return self.encoded_coef_
+
+    @property
+    def encoded_coef_(self) -> np.ndarray:
         return self._coefficients()[0]
 
 
@@ -68,7 +73,7 @@ class FMRanker(_FM, _FactorRanker):
 
     Attributes
     ----------
-    coef_, factors_ : ndarray
+    encoded_coef_, factors_ : ndarray
         The weight and the vectors of each of the encoder's features.
     encoder_ : FieldEncoder
         The fitted encoder.
@@ -126,7 +131,7 @@ class FFMRanker(_FFM, _FactorRanker):
 
     Attributes
     ----------
-    coef_, factors_ : ndarray
+    encoded_coef_, factors_ : ndarray
         The weight and the vectors of each of the encoder's features.
     encoder_ : FieldEncoder
         The fitted encoder.

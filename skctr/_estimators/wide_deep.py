@@ -59,7 +59,7 @@ class WideDeepClassifier(_WideDeep, Classifier):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_factors)
         The vectors of those columns, with a first axis for more than two classes.
@@ -130,7 +130,7 @@ class WideDeepRegressor(_WideDeep, Regressor):
 
     Attributes
     ----------
-    coef_ : ndarray
+    encoded_coef_ : ndarray
         The linear weight of each column of `encoder_.transform(X)`; `intercept_` is the bias.
     factors_ : ndarray of shape (n_features, n_factors)
         The vectors of those columns.

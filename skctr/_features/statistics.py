@@ -226,4 +226,5 @@ class StatisticsEncoder(Appender):
             tally = _Tally(list(own["fields"]), pd.Index(own["keys"]), own["statistics"])
             require(tally.fields and set(tally.fields) <= set(range(n_fields)), "crosses")
             require(tally.statistics.shape[1:] == (len(tally.keys) + 1,), "statistics")
+            require(tally.keys.is_unique, "keys of the statistics")
             self._tallies.append(tally)

@@ -239,7 +239,7 @@ def test_losing_a_worker_changes_nothing_and_a_fit_leaves_nothing(client, monkey
     frame, model = partitioned(sites()), DaskEstimator(quick(LRClassifier))
     tasks = client.cluster.scheduler.tasks
     earlier = set(tasks)
-    expected = model.fit(frame, "click").estimator_.coef_
+    expected = model.fit(frame, "click").estimator_.encoded_coef_
     call, doomed, calls = trainer.Team.call, min(client.run(os.getpid).values()), []
 
     def call_and_kill(team, method, *arguments):
@@ -249,7 +249,7 @@ def test_losing_a_worker_changes_nothing_and_a_fit_leaves_nothing(client, monkey
         return call(team, method, *arguments)
 
     monkeypatch.setattr(trainer.Team, "call", call_and_kill)
-    assert_array_equal(model.fit(frame, "click").estimator_.coef_, expected)
+    assert_array_equal(model.fit(frame, "click").estimator_.encoded_coef_, expected)
     assert calls.count("connect") == 2
     deadline = time.monotonic() + 10
     while set(tasks) - earlier and time.monotonic() < deadline:

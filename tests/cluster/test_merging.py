@@ -83,7 +83,7 @@ def test_eight_workers_learn_wide_rows_as_one_does(model, monkeypatch):
     y = rng.logistic(size=len(ids)) < rng.normal(0, 0.3, (1000, 30))[ids, np.arange(30)].sum(axis=1)
     X = pd.DataFrame(ids).astype("category")
     alone = loss(model.fit(X[:16_000], y[:16_000]), X[16_000:], y[16_000:])
-    zeros = np.mean(model.coef_ == 0)
+    zeros = np.mean(model.encoded_coef_ == 0)
     monkeypatch.setattr(MemoryDataset, "trainer", workers_in_lockstep(8))
     assert loss(model.fit(X[:16_000], y[:16_000]), X[16_000:], y[16_000:]) < alone + 0.002
-    assert np.mean(model.coef_ == 0) == pytest.approx(zeros, abs=0.05)
+    assert np.mean(model.encoded_coef_ == 0) == pytest.approx(zeros, abs=0.05)

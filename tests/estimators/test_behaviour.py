@@ -123,7 +123,7 @@ def test_several_classes(kind):
     model = small(kind, max_iter=15).fit(X, y)
     assert model.score(X, y) == 1
     assert_allclose(model.predict_proba(X).sum(axis=1), 1)
-    assert model.coef_.shape[0] == model.decision_function(X).shape[1] == 5
+    assert model.encoded_coef_.shape[0] == model.decision_function(X).shape[1] == 5
 
 
 @pytest.mark.parametrize(
@@ -301,7 +301,10 @@ def test_wide_deep_chooses_crosses_and_columns(split_log):
     ).fit(X, y)
     names = np.array(model.encoder_.field_names_)
     assert model.crosses_ == crosses
-    assert set(names[model.fields_[model.coef_[0] != 0]]) == {"site", *map(" & ".join, crosses)}
+    assert set(names[model.fields_[model.encoded_coef_[0] != 0]]) == {
+        "site",
+        *map(" & ".join, crosses),
+    }
     assert_array_equal(scores(model, X.assign(user="nobody")), scores(model, X))
 
 

@@ -39,7 +39,7 @@ def naive_scores(matrix, bias, coef, factors=None, fields=None):
 
 def parameters(model):
     factors = getattr(model, "factors_", None)
-    coef, bias = np.ravel(model.coef_).astype(float), np.ravel(model.intercept_)[0]
+    coef, bias = np.ravel(model.encoded_coef_).astype(float), np.ravel(model.intercept_)[0]
     return [bias, coef, None if factors is None else factors.astype(float)]
 
 

@@ -16,15 +16,9 @@ from support import CLASSIFIERS, RANKERS, REGRESSORS, loss, over, quick, scores,
 import skctr
 from skctr import FFMClassifier, FieldEncoder, FMClassifier, LRClassifier
 
-STOCHASTIC = dict.fromkeys(
-    (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")),
-    "a stochastic solver, like SGDClassifier's",
-)
-
 
 @parametrize_with_checks(
     [*(small(kind, max_iter=15) for kind in CLASSIFIERS + REGRESSORS), FieldEncoder()],
-    expected_failed_checks=lambda estimator: STOCHASTIC,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -43,14 +43,14 @@ def test_a_regressor_recovers_from_a_one_row_first_chunk(kind, split_log):
 def test_new_ids_are_learned_and_change_no_other_score(kind):
     old = pd.DataFrame({"ad": list("ab") * 100, "site": "old"})
     model = small(kind).partial_fit(old, [0, 1] * 100)
-    coef = model.coef_.copy()
+    coef = model.encoded_coef_.copy()
     new = pd.DataFrame({"ad": np.tile(np.arange(20), 200).astype(str), "site": "new"})
     labels = new["ad"].astype(int) % 2
     assert stream(model, new, labels, 1000).score(new, labels) == 1
     kept = np.isin(
         model.encoder_.get_feature_names_out()[: coef.shape[1]], ["ad=a", "ad=b", "site=old"]
     )
-    assert_array_equal(model.coef_[:, : coef.shape[1]][:, kept], coef[:, kept])
+    assert_array_equal(model.encoded_coef_[:, : coef.shape[1]][:, kept], coef[:, kept])
 
 
 @over([FMClassifier, FFMClassifier])
@@ -59,9 +59,9 @@ def test_growing_the_tables_alone_changes_no_score(kind, log):
     model = quick(kind, solver="sgd", alpha=0.0, encoder=FieldEncoder(min_count=1)).fit(
         X[:700], y[:700]
     )
-    before, size = scores(model, X[:700]), model.coef_.size
+    before, size = scores(model, X[:700]), model.encoded_coef_.size
     model.set_params(learning_rate=1e-20).partial_fit(X[700:], y[700:])
-    assert model.coef_.size > size
+    assert model.encoded_coef_.size > size
     assert_allclose(scores(model, X[:700]), before, atol=1e-6)
 
 
@@ -70,7 +70,7 @@ def test_a_capped_vocabulary_gives_way_to_fresh_ids():
     for day in range(20):
         ids = np.tile(np.arange(40), 25)
         X = pd.DataFrame({"ad": [f"d{day}-{ad}" for ad in ids]})
-        assert model.partial_fit(X, ids % 2).coef_.size <= 100
+        assert model.partial_fit(X, ids % 2).encoded_coef_.size <= 100
     assert model.score(X, ids % 2) == 1
 
 

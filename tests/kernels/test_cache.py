@@ -118,6 +118,7 @@ def test_models_fit_from_a_zip_while_numba_is_switched_off_for_other_code(tmp_pa
         X, y = pd.DataFrame({"ad": ["a", "b"] * 20}), [0, 1] * 20
         for model in skctr.LRClassifier(), skctr.FMClassifier():
             print(model.fit(X, y).predict(X[:2]), end=" ")
+        assert skctr.WordHasher().transform(["café"]).nnz  # which reads a table of letters
         print(".zip" in skctr.__file__, type(numba.njit(lambda: 0)).__name__)
     """
     env = {"PYTHONPATH": archive, "HOME": tmp_path, "XDG_CACHE_HOME": tmp_path}

@@ -289,7 +289,7 @@ def test_many_classes_match_a_multinomial_fit(solver):
 @pytest.mark.parametrize("solver", ["adagrad", "sgd", "ftrl"])
 def test_every_stochastic_solver_applies_l1(solver, logs):
     def share_of_zeros(l1):
-        return np.mean(small(LRClassifier, solver=solver, l1=l1).fit(*logs[0]).coef_ == 0)
+        return np.mean(small(LRClassifier, solver=solver, l1=l1).fit(*logs[0]).encoded_coef_ == 0)
 
     assert share_of_zeros(0) < 0.05 < 0.5 < share_of_zeros(5)
 
