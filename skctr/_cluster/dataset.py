@@ -81,13 +81,8 @@ def _count(hand: Hand, units: np.ndarray, power: int) -> tuple[np.ndarray, int, 
     return counts, found.n_rows, found.total_weight
 
 
-def _call(function: Callable[..., np.ndarray], arguments: tuple) -> tuple:
-    return function, arguments
-
-
-def _apply(hand: Hand, call: tuple[Callable[..., np.ndarray], tuple]) -> tuple[np.ndarray]:
-    function, arguments = call
-    return (function(hand.sample, *arguments),)
+def _apply(hand: Hand, call: Callable[[Sample], np.ndarray]) -> tuple[np.ndarray]:
+    return (call(hand.sample),)
 
 
 def _add(*counts: tuple) -> tuple:
@@ -157,13 +152,9 @@ class ClusterDataset(Dataset):
         rows = self.hands, self.shares, (self.summary.n_rows - self.n_held, self.n_held)
         return ClusterTrainer(self.cluster, *rows, models, self.loss, n_threads, rng)
 
-    def summed(self, function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
-        cluster = self.cluster
-        copies = cluster.broadcast(
-            cluster.submit(_call, function=function, arguments=arguments, worker=0)
-        )
-        sums = [cluster.submit(_apply, hand, copies[at]) for at, hand in enumerate(self.hands)]
-        return cluster.reduce(_add, sums, range(len(sums))).result()[0]
+    def summed(self, function: Callable[[Sample], np.ndarray]) -> np.ndarray:
+        sums = [self.cluster.submit(_apply, hand, call=function) for hand in self.hands]
+        return self.cluster.reduce(_add, sums, range(len(sums))).result()[0]
 
     def on_probe(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
         return function(self.probe, models, *extra)

@@ -112,8 +112,8 @@ class Dataset(ABC):
         """Return what takes these models through units, in place."""
 
     @abstractmethod
-    def summed(self, function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
-        """Return the sum of `function(a sample, *arguments)` over samples that hold every row."""
+    def summed(self, function: Callable[[Sample], np.ndarray]) -> np.ndarray:
+        """Return the sum of `function(a sample)` over samples that hold every row."""
 
     @abstractmethod
     def on_probe(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
@@ -146,8 +146,8 @@ class MemoryDataset(Dataset):
     def trainer(self, models: list[Model], n_threads: int, rng: np.random.Generator) -> Trainer:
         return sample_trainer(models, self.sample, self.loss, n_threads, rng)
 
-    def summed(self, function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
-        return function(self.sample, *arguments)
+    def summed(self, function: Callable[[Sample], np.ndarray]) -> np.ndarray:
+        return function(self.sample)
 
     def on_probe(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
         chosen = spaced(len(self.train), min(PROBE_ROWS, MAX_SCORES // len(models)))

@@ -26,10 +26,10 @@ class Splitter:
         """Return the order of some rows of `X`, if they have one."""
         if self.time is None:
             return None
-        if self.time != "auto":
-            order = stated_order(X, rows, self.time, self.encoder_params)
-        else:
-            order = inferred_order(X, rows, self.encoder_params)
+        if self.time == "auto":
+            is_wanted = self.strategy != "random"
+            return inferred_order(X, rows, self.encoder_params) if is_wanted else None
+        order = stated_order(X, rows, self.time, self.encoder_params)  # which checks the column
         return None if self.strategy == "random" else order
 
     def examine(self, log: Log, classifies: bool, memorises: bool = False) -> Evidence:

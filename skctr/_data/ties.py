@@ -123,9 +123,9 @@ def _compare_pairs(pairs: np.ndarray) -> tuple[float, float]:
     if not (n_pairs := pairs.shape[1]):
         return 0.0, 0.0
     shares = np.bincount(pairs.ravel()) / pairs.size
-    n_differing = np.count_nonzero(pairs[0] != pairs[1])
+    n_differing = int((pairs[0] != pairs[1]).sum())
     expected_differing = n_pairs * (1 - shares @ shares)
-    n_both_clicks = np.count_nonzero((pairs != shares.argmax()).all(axis=0))
+    n_both_clicks = int((pairs != shares.argmax()).all(axis=0).sum())
     expected_both_clicks = n_pairs * (1 - shares.max()) ** 2
     missing = max(
         _missing_share(n_differing, expected_differing),

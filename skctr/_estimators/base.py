@@ -158,13 +158,13 @@ class Estimator(Storable, BaseEstimator):
 
     def __copy__(self) -> Self:
         twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy stays in this process, so unlike a pickle it keeps the background's rows."""
         twin = type(self).__new__(type(self))
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
     def _state_without_rows(self) -> Any:

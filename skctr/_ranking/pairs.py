@@ -83,7 +83,8 @@ class Pairs(NamedTuple):
         log = Log(table, distinct(self.grades)[0], self.weights)
         repeats = find_repeats(log, classifies=False)
         # Separate impressions stay rows of their own, since each has its time.
-        keys = np.where(repeats.separate, -1 - np.arange(len(log.y)), repeats.merged.of_rows)
+        separate = repeats.separate(repeats.units)
+        keys = np.where(separate, -1 - np.arange(len(log.y)), repeats.merged.of_rows)
         pairs, _ = self.merged(keys)
         firsts = distinct(keys)[1]
         return pairs._replace(

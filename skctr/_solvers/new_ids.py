@@ -7,6 +7,7 @@ one may be most unusual: a customer with one row is one who left at once.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -127,7 +128,7 @@ def _learn_own_rates(models: list[Model], data: Dataset, tie: IdTie, is_id: np.n
     then `(k + a p) / (n + a)`, where `a = (1 - rho) / rho` (the beta-binomial; Skellam, 1948).
     """
     loss, correlation = data.loss, tie.correlation
-    sums = data.summed(_sums_by_id, models, loss, is_id) * tie.design_effect
+    sums = data.summed(partial(_sums_by_id, models, loss, is_id)) * tie.design_effect
     ids = np.flatnonzero(sums[0])
     n_rows, (targets, predictions) = sums[0, ids], np.split(sums[1:, ids], 2)
     prior_rows = max((1 - correlation) / correlation, _LEAST_PRIOR_ROWS)
@@ -139,7 +140,7 @@ def _learn_own_rates(models: list[Model], data: Dataset, tie: IdTie, is_id: np.n
         model.table.weights[ids] += step / model.scale
 
 
-def _sums_by_id(sample: Sample, models: list[Model], loss: Loss, is_id: np.ndarray) -> np.ndarray:
+def _sums_by_id(models: list[Model], loss: Loss, is_id: np.ndarray, sample: Sample) -> np.ndarray:
     """Return for each feature its rows' weight, then their targets, then their predictions."""
     scores = sample.with_offsets(Calibration.of(models)(sample.raw_scores(models)))
     by_row = np.vstack([np.ones(len(sample.y)), loss.all_targets(sample.y), loss.mean(scores)])
