@@ -12,7 +12,8 @@ from .._kernels.assembly import SLOPE, Plan, assemble
 from .._kernels.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._validation import require, require_array
-from .numbers import SAMPLE, Target, bins_differ, default_bins, place_knots, spaced
+from . import thresholds
+from .numbers import Target, bins_differ, default_bins, place_knots, spaced
 from .vocabulary import Reservations
 
 STREAM_BINS = 10
@@ -35,9 +36,12 @@ def _split_codes(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Set apart the likes of 9999 for "not known": a value or two, far beyond all the others."""
     low, high = np.quantile(numbers[spaced(len(numbers), constants.SETTLED_ROWS)], [0.1, 0.9])
     distances = np.abs(numbers - (low + high) / 2)
-    far = distances > 30 * (high - low)
+    far = distances > thresholds.CODE_DISTANCE * (high - low)
     codes = np.unique(numbers[far]) if high > low else numbers[:0]
-    if 0 < len(codes) <= 2 and distances[far].min() > 5 * distances[~far].max():
+    if (
+        0 < len(codes) <= thresholds.MOST_CODES
+        and distances[far].min() > thresholds.CODE_GAP * distances[~far].max()
+    ):
         return numbers[~far], codes
     return numbers, numbers[:0]
 
@@ -47,7 +51,7 @@ def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
     if not len(numbers):
         return Line()
     numbers, codes = _split_codes(numbers)
-    sample = numbers[spaced(len(numbers), SAMPLE)]
+    sample = numbers[spaced(len(numbers), thresholds.NUMBER_ROWS)]
     low, high = np.quantile(sample, [0.005, 0.995] if bounded else [0.001, 0.999])
     if not bounded:  # the range of all but the wild values, such as 999999 for "not known"
         tame = numbers[np.abs(numbers - (low + high) / 2) <= 10 * (high - low)]
@@ -71,7 +75,7 @@ def _shape(
 ) -> tuple[bool, float]:
     """Tell whether the target bends away from its best line, and how much of it that explains."""
     visible = np.flatnonzero(~np.isnan(target.values))
-    visible = visible[spaced(len(visible), SAMPLE)]
+    visible = visible[spaced(len(visible), thresholds.NUMBER_ROWS)]
     x, y = line(numbers[visible]), target.values[visible]
     x, y = x - x.mean(), y - y.mean()
     straight = x * (x @ y) / max(x @ x, 1e-300)

@@ -11,6 +11,7 @@ from .._kernels.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._threads import ThreadPool
 from .._validation import require
+from . import thresholds
 from .blocks import BlockEncoder, Singles, spread
 from .cells import Cells
 from .checks import check_spelling
@@ -18,7 +19,7 @@ from .counts import Counts, ValueCounts, merge_values
 from .kinds import CLASSES, Field, Ids, OneHot, Text
 from .numbers import Target
 from .one_hot import one_hot_runs
-from .planning import FEW, Planner
+from .planning import Planner
 from .settings import Settings
 from .table import Table, align, locate, read, read_candidates, read_context
 from .vocabulary import Reservations, Vocabulary
@@ -113,7 +114,7 @@ class FrameLayout:
             if not field.counted:
                 return field, Counts([])
             cells = field.read(table)
-            if later and isinstance(field, Ids) and table.n_rows >= FEW:
+            if later and isinstance(field, Ids) and table.n_rows >= thresholds.FEW_VALUES:
                 check_spelling(field, cells, vocabulary)
             if later or field.curve.moving or cells.offsets is not None:
                 field = field.adapted(cells, target is None or target.bounded)
@@ -264,4 +265,6 @@ def _has_outgrown(field: Field, table: Table, vocabulary: Vocabulary) -> bool:
     cells = field.read(table)
     keys = cells.keys[cells.present]
     n_unseen = len(np.unique(keys[vocabulary.find(field.group, keys) == NOT_FOUND]))
-    return n_unseen > 2 * FEW or (n_unseen > 0 and vocabulary.n_levels(field.group) <= 1)
+    return n_unseen > thresholds.OUTGROWN_VALUES or (
+        n_unseen > 0 and vocabulary.n_levels(field.group) <= 1
+    )

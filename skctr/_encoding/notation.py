@@ -10,10 +10,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._validation import require
+from . import thresholds
 from .cells import Cells, is_name, is_number
 
-MOST_MARKERS = 12  # distinct words, such as "?" and "n.a.", that a column may use for missing
-GLANCE = 50  # distinct texts, which are enough to rule out a spelling
 _BLANKS = " \t\r\n\u00a0\u202f"
 _GAP = f"[{_BLANKS}]*"
 _PLAIN = r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
@@ -107,14 +106,18 @@ def best_notation(texts: list[str], decimal: str = "") -> tuple[Notation, np.nda
 
 def find_notation(texts: list[str], name: str) -> Notation | None:
     """Return the notation of some distinct texts, or None unless they are numbers."""
-    if len(texts) > GLANCE and np.isnan(best_notation(texts[:GLANCE])[1]).mean() > 0.5:
-        return None
+    if len(texts) > thresholds.GLANCE:
+        _, first = best_notation(texts[: thresholds.GLANCE])
+        if np.mean(~np.isnan(first)) < thresholds.GLANCE_NUMBERS:
+            return None
     numerals = list(filter(DIGIT.search, texts))
-    if len(texts) - len(numerals) > min(MOST_MARKERS, len(numerals) / 2) or not numerals:
+    if len(texts) - len(numerals) > min(thresholds.MOST_MARKERS, len(numerals) / 2) or not numerals:
         return None
     notation, numbers = best_notation(numerals)
     read = ~np.isnan(numbers)
-    if read.mean() < 0.98 or _are_codes(list(compress(numerals, read)), numbers[read], notation):
+    if read.mean() < thresholds.NUMBERS_SHARE:
+        return None
+    if _are_codes(list(compress(numerals, read)), numbers[read], notation):
         return None
     dotted = [text for text in numerals if "." in text]
     grouped = all(re.search(r"(?<![\d,])[1-9]\d{0,2}\.\d{3}(?![\d,])", text) for text in dotted)
@@ -132,12 +135,15 @@ def _are_codes(texts: list[str], numbers: np.ndarray, notation: Notation) -> boo
     """Tell whether texts that can be read as numbers are rather codes, versions or lists."""
     lines = "\n".join(texts)
     decimals = re.findall(rf"{re.escape(notation.decimal)}(\d+)", lines)
-    ragged = len(set(map(len, decimals))) > 1 or len(decimals) < 0.9 * len(texts)
+    some_are_whole = len(decimals) < thresholds.FIXED_DECIMALS_SHARE * len(texts)
+    ragged = some_are_whole or len(set(map(len, decimals))) > 1
     # A fixed-width file pads its amounts with zeros too, but gives them all the same decimals.
-    if ragged and len(re.findall(r"^\s*\+?0\d|^\s*\+\d{8}", lines, re.M)) > 0.01 * len(texts):
+    n_padded = len(re.findall(r"^\s*\+?0\d|^\s*\+\d{8}", lines, re.M))
+    if ragged and n_padded > thresholds.PADDED_SHARE * len(texts):
         return True  # postcodes and phone numbers
     groups = re.findall(rf"\d[{notation.thousands} ](\d)\d\d", lines)
-    if len(groups) > 100 and groups.count("0") < 0.01 * len(groups):
+    lack_zeros = groups.count("0") < thresholds.ZERO_GROUPS_SHARE * len(groups)
+    if lack_zeros and len(groups) > thresholds.GROUPS_NEEDED:
         return True  # a tenth of real groups of three digits start with a zero
     padded = any(digits != "0" and digits.endswith("0") for digits in decimals)
     if padded and ragged and not any(re.match(r"0\d", digits) for digits in decimals):

@@ -9,8 +9,7 @@ from scipy.special import chdtri, ndtr
 
 from .. import _constants as constants
 from .._kernels.keys import distinct
-
-SAMPLE = 50_000
+from . import thresholds
 
 
 class Target(NamedTuple):
@@ -57,10 +56,11 @@ def read_target(y: Any, n_rows: int, n_classes: int = 0, rows: Any = None) -> Ta
             return Target(values, values, True, len(ranks))
         y = ranks[classes] == 0
     values[rows] = y = np.nan_to_num(y.astype(float))
-    sample = y[spaced(len(y), 10_000)]
-    low, high = np.quantile(sample, [0.01, 0.99])
+    sample = y[spaced(len(y), thresholds.TARGET_ROWS)]
+    low, high = np.quantile(sample, thresholds.TARGET_QUANTILES)
     n_levels = len(np.unique(sample))
-    bounded = n_levels <= min(12, max(len(y) / 4, 2)) or 0 <= sample.min() <= sample.max() <= 1
+    most_grades = min(thresholds.MOST_GRADES, max(len(y) / thresholds.ROWS_PER_GRADE, 2))
+    bounded = n_levels <= most_grades or 0 <= sample.min() <= sample.max() <= 1
     clipped = np.clip(values, low, high) if n_levels > 2 and low < high else values
     return Target(values, clipped, bool(bounded))
 
@@ -90,7 +90,9 @@ def _tempered_ranks(counts: np.ndarray) -> np.ndarray:
 
 def place_knots(numbers: np.ndarray, n_bins: int) -> np.ndarray:
     """Return up to `n_bins + 1` rising values, from the least of `numbers` to the greatest."""
-    values, counts = np.unique(numbers[spaced(len(numbers), SAMPLE)], return_counts=True)
+    values, counts = np.unique(
+        numbers[spaced(len(numbers), thresholds.NUMBER_ROWS)], return_counts=True
+    )
     if len(values) <= n_bins + 1:
         return values
     positions = np.interp(
@@ -122,14 +124,15 @@ def bins_differ(votes: np.ndarray, bins: np.ndarray) -> bool:
 
 def _neighbours_agree(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> bool:
     """Tell whether the target follows the order of the values, each value having one vote."""
-    votes = (sums / counts - (sums / counts).mean()) * np.minimum(counts, 10) ** 0.5
+    means = sums / counts
+    votes = (means - means.mean()) * np.minimum(counts, thresholds.MOST_VOTES) ** 0.5
     return bins_differ(votes, bins)
 
 
-def _recur_soon(codes: np.ndarray, reach: int = 10) -> np.ndarray:
+def _recur_soon(codes: np.ndarray) -> np.ndarray:
     """Tell which rows have the same value as one of the few before them."""
     recur = np.zeros(len(codes), bool)
-    for lag in range(1, reach + 1):
+    for lag in range(1, thresholds.NEARBY_ROWS + 1):
         recur[lag:] |= codes[lag:] == codes[:-lag]
     return recur
 
@@ -142,24 +145,33 @@ def choose_kind(numbers: np.ndarray, target: Target | None, n_bins: int) -> tupl
 
 
 def _kind_for(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tuple[str, str]:
-    sample = numbers[spaced(len(numbers), SAMPLE)]
+    sample = numbers[spaced(len(numbers), thresholds.NUMBER_ROWS)]
     whole = bool((sample == np.rint(sample)).all())
-    if not whole and len(np.unique(sample)) > len(sample) / 2:
+    if not whole and len(np.unique(sample)) > thresholds.DISTINCT_SHARE * len(sample):
         return "bins", "numbers that seldom repeat"
     codes, examples = distinct(numbers)
     order = np.argsort(numbers[examples])
     counts = np.bincount(codes)[order].astype(float)
-    if len(counts) <= max(n_bins + 1, 12) and counts.min(initial=5) >= 5 and whole:
+    if (
+        len(counts) <= max(n_bins + 1, thresholds.FEW_NUMBERS)
+        and (counts >= thresholds.USUAL_COUNT).all()
+        and whole
+    ):
         return "ids", "a few whole numbers"
     if len(counts) <= max(n_bins + 1, 2):
         return "bins", "a few numbers"
-    if counts[counts > 1].sum() < 0.1 * len(numbers):
+    if counts[counts > 1].sum() < thresholds.REPEATED_SHARE * len(numbers):
         return "bins", "numbers that seldom repeat"
     # A quantity is about as frequent as its neighbours. Ids are not, unless sorted by popularity.
     heights = np.log(counts) - np.log(counts).mean()
     bends = np.abs(np.diff(np.sqrt(counts), 2))  # their median is 0.83 under Poisson noise
-    smooth = heights[1:] @ heights[:-1] > 0.4 * (heights @ heights) and np.median(bends) < 2
-    like_ids = whole and not smooth and counts[counts > 2].sum() > 0.3 * len(numbers)
+    smooth = (
+        heights[1:] @ heights[:-1] > thresholds.SMOOTH_CORRELATION * (heights @ heights)
+        and np.median(bends) < thresholds.SMOOTH_BEND
+    )
+    like_ids = (
+        whole and not smooth and counts[counts > 2].sum() > thresholds.FREQUENT_SHARE * len(numbers)
+    )
     if signal is None or np.isnan(signal).all():
         return "both" if whole else "bins", "numbers that repeat, and no y to judge them by"
     bins = (_tempered_ranks(counts) * (2 * n_bins - 1e-6)).astype(int)

@@ -10,13 +10,14 @@ import numpy as np
 
 from .. import _constants as constants
 from .._kernels.keys import LARGEST_EXACT, distinct
+from . import thresholds
 from .cells import Cells, error_context, is_name, is_number, read_cells, take_cells
 from .curve import Curve, Line
 from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
 from .kinds.text import SHARED_SPARES
 from .kinds.vector import are_components, as_matrix, read_vectors
-from .notation import DIGIT, GLANCE, Notation, best_notation, find_notation
-from .numbers import SAMPLE, Target, bins_differ, choose_kind, default_bins, raw_scales, spaced
+from .notation import DIGIT, Notation, best_notation, find_notation
+from .numbers import Target, bins_differ, choose_kind, default_bins, raw_scales, spaced
 from .rules import CLOCK, DURATION, RULES, TRUTHS
 from .settings import Settings
 from .tags import (
@@ -31,9 +32,6 @@ from .tags import (
 from .times import DAY, HOUR, ISO, TIME_WORDS, UNITS, is_possible, read_seconds, time_formats
 from .words import count_words, looks_like_text
 
-PEEK = 1000  # rows that show how a column is spelled
-FEW = 20  # distinct values, which do as ids whatever they spell
-_LARGE_SAMPLE = 100_000  # rows that show how often its values recur
 _OPENERS = "".join(BRACKETS)
 
 
@@ -64,12 +62,14 @@ class Planner:
     @cached_property
     def sample(self) -> Cells:
         """Some cells from all over the column, among those that are there if many are not."""
-        sample = read_cells(take_cells(self.column, spaced(len(self.column), PEEK)))
-        if sample.offsets is not None or len(sample.present) > PEEK / 4 or len(self.column) <= PEEK:
+        most = thresholds.SPELLING_ROWS
+        sample = read_cells(take_cells(self.column, spaced(len(self.column), most)))
+        is_filled = len(sample.present) > thresholds.FEW_SPELLING_ROWS
+        if sample.offsets is not None or is_filled or len(self.column) <= most:
             return sample
         if self.cells.offsets is not None or not len(present := self.cells.present):
             return self.cells
-        return read_cells(take_cells(self.column, present[spaced(len(present), PEEK)]))
+        return read_cells(take_cells(self.column, present[spaced(len(present), most)]))
 
     @cached_property
     def texts(self) -> list[str]:
@@ -78,7 +78,8 @@ class Planner:
 
     @cached_property
     def _counts(self) -> np.ndarray:
-        keys = read_cells(take_cells(self.column, spaced(len(self.column), _LARGE_SAMPLE))).keys
+        rows = spaced(len(self.column), thresholds.RECURRENCE_ROWS)
+        keys = read_cells(take_cells(self.column, rows)).keys
         return np.bincount(distinct(keys[~np.isnan(keys)])[0], minlength=1)
 
     @property
@@ -88,7 +89,13 @@ class Planner:
     @property
     def _has_few(self) -> bool:
         """Tell whether there are too few values, so far, to be sure that they are ids."""
-        return len(self.texts) <= FEW or (self.streaming and len(self.column) < PEEK / 4)
+        is_young = self.streaming and len(self.column) < thresholds.FEW_SPELLING_ROWS
+        return is_young or len(self.texts) <= thresholds.FEW_VALUES
+
+    @property
+    def _cells_recur(self) -> bool:
+        n_singles = np.count_nonzero(self._counts == 1)
+        return bool(n_singles < thresholds.SINGLES_SHARE * self._counts.sum())
 
     def _common(self, kind: str, reason: str) -> dict[str, Any]:
         return {"name": self.name, "kind": kind, "sources": [self.position], "reason": reason}
@@ -163,7 +170,7 @@ class Planner:
         formats = self._time_formats(False)
         if formats and formats[0] not in UNITS:
             return self._time(formats)
-        few = len(texts) <= FEW and len(self.sample.present) >= 2 * len(texts)
+        few = len(texts) <= thresholds.FEW_VALUES and len(self.sample.present) >= 2 * len(texts)
         for rule, pattern in () if few else (("clock", CLOCK), ("duration", DURATION)):
             if _mostly(pattern.fullmatch, texts):
                 cells, kind = RULES[rule](self.cells), self.settings.numeric
@@ -176,9 +183,11 @@ class Planner:
         if not re.search(r"[|;,\t ]|[^\0-\x7f]", "".join(texts)) and not self.share_text:
             return self._codes("short labels or codes")
         counts = self._counts
-        recur = np.count_nonzero(counts == 1) < 0.2 * counts.sum()
+        recur = self._cells_recur
         is_text = self._is_free_text(len(counts), counts.sum())
-        separator = None if few else find_separator(texts, recur or len(texts) <= FEW)
+        separator = (
+            None if few else find_separator(texts, recur or len(texts) <= thresholds.FEW_VALUES)
+        )
         # Two towers can match the words of their texts, and not the items of their lists.
         if separator and not (separator == " " and is_text and self.share_text):
             return self._list(f"items separated by {separator!r}", separator)
@@ -189,18 +198,22 @@ class Planner:
     def _codes(self, reason: str) -> Field:
         """Read ids, unless their parts recur where they themselves do not."""
         joiner = None if self._has_few else find_joiner(self.texts)
-        if joiner and np.count_nonzero(self._counts == 1) >= 0.2 * self._counts.sum():
+        if joiner and not self._cells_recur:
             return self._list(f"items separated by {joiner!r}", joiner)
         return replace(self._ids(reason), undecided=self._has_few)
 
     def _is_free_text(self, n_distinct: int, n_cells: int) -> bool:
-        if not looks_like_text(self.texts) or max(map(len, self.texts)) <= 2:
+        if not looks_like_text(self.texts) or max(map(len, self.texts)) <= thresholds.LONGEST_CODE:
             return False
         n_words = count_words(self.texts)
+        are_phrases = n_words >= thresholds.PHRASE_WORDS
         if self.share_text:  # even a query that recurs has to be matched with the documents
-            return n_words >= 2 or n_distinct > min(50, 0.2 * n_cells)
-        varied = n_distinct > max(50, 0.05 * n_cells)
-        return (n_words >= 2 and varied) or (n_words >= 4 and n_distinct > n_cells / 2)
+            most_labels = min(thresholds.VARIED_TEXTS, thresholds.MATCHED_SHARE * n_cells)
+            return are_phrases or n_distinct > most_labels
+        most_labels = max(thresholds.VARIED_TEXTS, thresholds.VARIED_SHARE * n_cells)
+        if n_words >= thresholds.SENTENCE_WORDS:
+            most_labels = min(most_labels, thresholds.SENTENCE_SHARE * n_cells)
+        return are_phrases and n_distinct > most_labels
 
     def _judge_numbers(self, notation: Notation) -> Field:
         exact, cells = self.cells, RULES["round"](notation.read(self.cells))
@@ -214,17 +227,16 @@ class Planner:
         if not is_long.any():
             return self._quantity(cells, notation, kind, ("round",))
         n_long = len(distinct(exact.keys[is_long])[1])
-        if n_long <= 3 and is_long.mean() < 0.5 and len(is_long) > 100:  # they stand for "missing"
+        are_codes = n_long <= thresholds.MOST_LONG_CODES and is_long.mean() < 0.5
+        if are_codes and len(is_long) > thresholds.LONG_ROWS:  # they stand for "missing"
             return self._quantity(
                 replace(cells, keys=np.where(is_long, exact.keys, cells.keys)), notation, kind, ()
             )
-        unique = n_long > max(0.9 * is_long.sum(), 100)
-        if (
-            unique
-            and kind != "ids"
-            and self._follows(np.argsort(np.argsort(cells.keys)) * 10 // len(is_long))
-        ):
-            return self._quantity(cells, notation, kind, ("round",))
+        unique = n_long > max(thresholds.LONG_DISTINCT_SHARE * is_long.sum(), thresholds.LONG_ROWS)
+        if unique and kind != "ids":
+            ranks = np.argsort(np.argsort(cells.keys))
+            if self._follows(ranks * thresholds.LONG_BINS // len(ranks)):
+                return self._quantity(cells, notation, kind, ("round",))
         return self._ids("whole numbers too long for a float")
 
     def _follows(self, bins: np.ndarray, rows: Any = slice(None)) -> bool:
@@ -239,7 +251,7 @@ class Planner:
         seconds, firsts = cells.keys[rows] / per_second, rows[distinct(self.cells.keys[rows])[1]]
         if (
             TIME_WORDS.search(self.name)
-            or len(firsts) > 0.8 * len(rows)
+            or len(firsts) > thresholds.DISTINCT_TIMES_SHARE * len(rows)
             or not (seconds % 60).any()
         ):
             return True
@@ -255,7 +267,8 @@ class Planner:
         if not texts or np.mean([is_bracketed(text, _OPENERS) for text in texts]) > 0.5:
             return ""
         shares = {mark: np.mean([mark in text.strip() for text in texts]) for mark in SEPARATORS}
-        return next(mark for mark, share in shares.items() if share >= 0.2 * max(shares.values()))
+        least = thresholds.SEPARATOR_SHARE * max(shares.values())
+        return next(mark for mark, share in shares.items() if share >= least)
 
     def _ids(self, reason: str) -> Ids:
         sample, kind, rules = self.sample, "ids", ["subseconds"]
@@ -290,7 +303,9 @@ class Planner:
     def _vector(self, separators: Any, sure: bool = False) -> Vector | None:
         for separator in separators:
             is_text = self.sample.family == "text"
-            if separator and not (is_text and separator in max(self.texts[:GLANCE], key=len)):
+            if separator and not (
+                is_text and separator in max(self.texts[: thresholds.GLANCE], key=len)
+            ):
                 continue
             try:
                 cells = read_vectors(self.sample, separator)
@@ -306,7 +321,9 @@ class Planner:
         return None
 
     def _time(self, formats: list[str]) -> Time:
-        rows = spaced(len(self.column), SAMPLE) if len(self.sample.present) == PEEK else slice(None)
+        rows: np.ndarray | slice = slice(None)
+        if len(self.sample.present) == thresholds.SPELLING_ROWS:  # no gaps, so a sample will do
+            rows = spaced(len(self.column), thresholds.NUMBER_ROWS)
         seconds = read_seconds(read_cells(take_cells(self.column, rows)), formats)
         seconds = np.where(is_possible(seconds), seconds, np.nan)
         spelled = "" if formats == [ISO] else f" written as {' or '.join(formats)}"
@@ -356,7 +373,8 @@ class Planner:
 
 
 def _mostly(test: Callable[[str], Any], texts: list[str]) -> bool:
-    return sum(map(bool, map(test, texts[:GLANCE]))) > 0.9 * len(texts[:GLANCE])
+    first = texts[: thresholds.GLANCE]
+    return sum(map(bool, map(test, first))) > thresholds.NEARLY_ALL * len(first)
 
 
 def _is_printed_list(text: str) -> bool:

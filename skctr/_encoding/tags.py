@@ -8,6 +8,7 @@ import numpy as np
 
 from .._kernels.jit import read_only
 from .._kernels.keys import text_keys
+from . import thresholds
 from .cells import Cells, read_cells
 from .keys import as_lists, objects
 from .notation import DIGIT, join_texts
@@ -107,7 +108,9 @@ def has_weights(texts: list[str], separator: str) -> bool:
     """Tell weights from the likes of "size:42", which is one tag, by their fractions."""
     items = [item.strip() for text in texts for item in text.split(separator) if item.strip()]
     weights = [match[2] for match in map(_WEIGHTED.fullmatch, items) if match]
-    return len(weights) > 0.95 * len(items) and any(float(weight) % 1 for weight in weights)
+    return len(weights) > thresholds.WEIGHTED_SHARE * len(items) and any(
+        float(weight) % 1 for weight in weights
+    )
 
 
 def find_joiner(texts: list[str]) -> str | None:
@@ -115,11 +118,11 @@ def find_joiner(texts: list[str]) -> str | None:
     joined = "".join(texts)
     for mark in filter(joined.__contains__, _JOINERS):
         lengths = Counter(text.count(mark) for text in texts)
-        if max(lengths.values()) > 0.85 * len(texts):
+        if max(lengths.values()) > thresholds.SAME_LENGTH_SHARE * len(texts):
             continue
         counts = Counter(chain.from_iterable(filter(None, text.split(mark)) for text in texts))
         # In "shop_eu_1043", the part that tells the cells apart does not recur.
-        if sum(count == 1 for count in counts.values()) < 0.5 * len(texts):
+        if sum(count == 1 for count in counts.values()) < thresholds.NEW_PARTS_SHARE * len(texts):
             return mark
     return None
 
@@ -132,20 +135,20 @@ def find_separator(texts: list[str], repeated: bool) -> str | None:
     for separator in SEPARATORS:
         lists = [[item for item in map(str.strip, text.split(separator)) if item] for text in texts]
         lists = list(filter(None, lists))
-        if sum(len(items) > 1 for items in lists) < max(0.15 * len(texts), 2):
+        if sum(len(items) > 1 for items in lists) < max(thresholds.LISTS_SHARE * len(texts), 2):
             continue
         counts = Counter(chain.from_iterable(lists))
         items = list(counts.elements())
-        are_codes = np.mean([" " not in item and bool(DIGIT.search(item)) for item in items]) > 0.9
+        codes_share = np.mean([" " not in item and bool(DIGIT.search(item)) for item in items])
+        are_codes = codes_share > thresholds.NEARLY_ALL
         once = sum(count == 1 for count in counts.values()) / len(items)
-        # Prose has commas and spaces too, but it keeps bringing new words.
-        if not are_codes and once > {" ": 0.01, ",": 0.25}.get(separator, 0.9):
+        if not are_codes and once > thresholds.NEW_ITEMS_SHARES[separator]:
             continue
         if not repeated:
             return separator
         # "Austin, TX" and "JFK|LAX" are not lists: a list's items come in any place and number.
         firsts, later = {own[0] for own in lists}, [item for own in lists for item in own[1:]]
-        moved = np.mean([item in firsts for item in later])
-        if len(set(map(len, lists))) > 1 and (moved > 0.3 or (are_codes and separator != " ")):
+        moved = np.mean([item in firsts for item in later]) > thresholds.MOVED_SHARE
+        if len(set(map(len, lists))) > 1 and (moved or (are_codes and separator != " ")):
             return separator
     return None

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from . import thresholds
 from .cells import Cells, is_name, read_cells
 from .keys import objects
-from .notation import DIGIT, GLANCE, MOST_MARKERS, join_texts
+from .notation import DIGIT, join_texts
 
 ISO = "ISO8601"
 HOUR, DAY = 3600, 86_400
@@ -19,7 +20,7 @@ CYCLES = ("month", "day", "weekday", "hour")
 UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 SERIAL = "serial"  # a spreadsheet's days since the end of 1899
 _SERIAL_OF_1970 = 25_569
-_LIKELY_SECONDS = 6e8, 2.5e9  # 1989 to 2049: a column of numbers that all lie here holds times
+_LAST_SHORT_YEAR = 2.5e9  # 2049, in seconds
 _POSSIBLE_SECONDS = 1e10  # from 1653 to 2286
 _PACKED = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?|\d{8}T\d{4}.*")
@@ -71,7 +72,7 @@ def parse_texts(texts: list[str], formats: list[str]) -> np.ndarray:
             )
             read = read_cells(times.array).keys
             # Python puts the years 50 to 68 in the future, where no data lies.
-            seconds[unread] = read - 36_525 * DAY * ("%y" in form) * (read > _LIKELY_SECONDS[1])
+            seconds[unread] = read - 36_525 * DAY * ("%y" in form) * (read > _LAST_SHORT_YEAR)
     return seconds
 
 
@@ -133,9 +134,9 @@ def _guess(text: str, dayfirst: bool) -> str | None:
 
 def _formats(dates: list[str], dayfirst: bool) -> list[str]:
     formats = [ISO] if any(map(_ISO_DATE.fullmatch, dates)) else []
-    for _ in range(8):
+    for _ in range(thresholds.MOST_FORMATS):
         unread = np.flatnonzero(np.isnan(parse_texts(dates, formats)))
-        guesses = (_guess(dates[at], dayfirst) for at in unread[:20])
+        guesses = (_guess(dates[at], dayfirst) for at in unread[: thresholds.FORMAT_GUESSES])
         if not (guess := next((form for form in guesses if form and form not in formats), None)):
             break
         formats.append(guess)
@@ -147,24 +148,26 @@ def _text_formats(
 ) -> list[str] | None:
     """Return the formats of a column from some of its distinct texts, or None if not dates."""
     dates = list(filter(DIGIT.search, texts))
-    if not dates or (len(texts) - len(dates) > min(MOST_MARKERS, len(dates)) and not sure):
+    if not dates or (
+        len(texts) - len(dates) > min(thresholds.MOST_MARKERS, len(dates)) and not sure
+    ):
         return None
     alike = [
         bool(_LIKE_A_DATE.fullmatch(text) or _KNOWN.fullmatch(text))
-        for text in _local(dates[:GLANCE])
+        for text in _local(dates[: thresholds.GLANCE])
     ]
-    if not sure and np.mean(alike) < 0.9:
+    if not sure and np.mean(alike) < thresholds.NEARLY_ALL:
         return None
     dates = _local(dates)
     readings = [_formats(dates, dayfirst) for dayfirst in (False, True)]
+    needed = thresholds.STATED_DATES_SHARE if sure else thresholds.DATES_SHARE
     for every in (False, True):  # one date in the whole column may settle the order
         dates = column().distinct_texts()[0] if every else dates
         times = [parse_texts(dates, formats) for formats in readings]
         shares = [np.mean(~np.isnan(own)) for own in times]
-        usual = max(
-            np.mean(is_possible(own) | (np.abs(own) > 6e10)) for own in times
-        )  # or the year 1 or 9999
-        if not every and usual < (0.5 if sure else 0.95):
+        # Past 6e10 seconds lie the years 1 and 9999, which stand for no date.
+        usual = max(np.mean(is_possible(seconds) | (np.abs(seconds) > 6e10)) for seconds in times)
+        if not every and usual < needed:
             return None
         if readings[0] == readings[1] or shares[0] != shares[1]:
             return readings[int(np.argmax(shares))]
@@ -183,20 +186,25 @@ def _number_formats(numbers: np.ndarray, sure: bool) -> list[str] | None:
     numbers = numbers[(numbers != 0) & (numbers != -1) & ~is_name(numbers)]
     if not len(numbers):
         return None
-    if (numbers == np.rint(numbers)).all() and (sure or len(numbers) > 6):
+    if (numbers == np.rint(numbers)).all() and (sure or len(numbers) >= thresholds.PACKED_DAYS):
         n_digits = len(f"{numbers.max():.0f}")
         forms = [_PACKED[n_digits]] if n_digits in _PACKED else []
-        forms += ["%y%m%d%H"] * (n_digits == 8 and (sure or len(numbers) > 47))
+        forms += ["%y%m%d%H"] * (
+            n_digits == 8 and (sure or len(numbers) >= thresholds.PACKED_HOURS)
+        )
         forms += ["%Y%m"] * (n_digits == 6 and sure) + ["%Y"] * (n_digits == 4 and sure)
         for form in forms if numbers.min() >= 10 ** (n_digits - 1) else ():
             seconds = parse_texts([f"{number:.0f}" for number in numbers], [form])
-            if ((seconds > -2.3e9) & (seconds < 4.2e9)).all():  # 1897 to 2103
+            earliest, latest = thresholds.PACKED_SECONDS
+            if ((seconds > earliest) & (seconds < latest)).all():
                 return [form]
     size = np.median(np.abs(numbers))
+    earliest, latest = thresholds.LIKELY_SECONDS
     for unit, per_second in UNITS.items():
         low, high = numbers.min() / per_second, numbers.max() / per_second
-        likely = _LIKELY_SECONDS[0] < low and low + DAY < high < _LIKELY_SECONDS[1]
-        if likely or (sure and 1e7 < size / per_second < _POSSIBLE_SECONDS):
+        likely = earliest < low and low + DAY < high < latest
+        possible = thresholds.LEAST_STATED_SECONDS < size / per_second < _POSSIBLE_SECONDS
+        if likely or (sure and possible):
             return [unit]
     return None
 
@@ -209,7 +217,7 @@ def time_formats(
         return [ISO]
     keys = sample.keys if sample.rounded is None else sample.rounded
     if sample.family == "text":
-        glance = "\n".join(sample.texts(sample.present[:GLANCE]))
+        glance = "\n".join(sample.texts(sample.present[: thresholds.GLANCE]))
         if not sure and not re.search(
             r"(?m)\d[-/., 年]|\dth|:\d\d:|\d{8}T|[- ](\d\d)+$|^\d{8}\d*$", glance
         ):
@@ -220,9 +228,11 @@ def time_formats(
             return _text_formats(texts, column, name, sure)
         keys = np.array(numerals, float)
     numbers = np.unique(keys[~np.isnan(keys)])
-    if sample.family == "number" and len(numbers) and numbers[0] > 7000 and numbers[-1] < 60_000:
+    first_day, last_day = thresholds.SERIAL_DAYS
+    could_be_days = len(numbers) and first_day < numbers[0] and numbers[-1] < last_day
+    if sample.family == "number" and could_be_days:
         # Nothing but its name tells days from any other numbers of this size.
-        recent = numbers[0] > 36_000 and numbers[-1] > numbers[0] + 1
+        recent = numbers[0] > thresholds.RECENT_SERIAL_DAY and numbers[-1] > numbers[0] + 1
         return [SERIAL] if sure or (recent and TIME_WORDS.search(name)) else None
     return _number_formats(numbers, sure)
 

@@ -17,6 +17,7 @@ from sklearn.utils import Tags
 from .._documents import Storable
 from .._kernels.ngrams import END_OF_TEXT, SPACE, UNSPACED, hash_ngrams
 from .._validation import Rule, check_parameters, integer
+from . import thresholds
 from .notation import join_texts
 
 _ACCENTS = re.compile("[\u0300-\u036f]")  # the marks of other scripts are letters there
@@ -86,7 +87,8 @@ def ngram_digests(
 def looks_like_text(samples: list[str]) -> bool:
     """Tell words and titles from codes such as "1043", "a99f214a" and "user_17"."""
     code = re.compile(r"[!-~]*\d[!-~]*|[a-f]{6,}|[A-F]{6,}|[\d\s.,:;+()/-]+")
-    return sum(code.fullmatch(sample.strip()) is None for sample in samples) > len(samples) / 2
+    n_wordy = sum(code.fullmatch(sample.strip()) is None for sample in samples)
+    return n_wordy > thresholds.WORDY_SHARE * len(samples)
 
 
 class WordHasher(Storable, TransformerMixin, BaseEstimator):

@@ -11,19 +11,16 @@ from ..._kernels.assembly import Plan
 from ..._kernels.keys import NOT_FOUND, distinct
 from ..._kernels.rows import Rows, join
 from ..._validation import require, require_array
+from .. import thresholds
 from ..cells import Cells
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE, assemble_rows, make_plan
 from ..graphs import calendar_keys, curve_entries, find_keys, list_entries
-from ..numbers import SAMPLE, spaced
+from ..numbers import spaced
 from ..space import FIRST_CYCLE, Description
 from ..times import CYCLES, DAY, HOUR, calendar_parts, is_possible, read_seconds
 from ..vocabulary import Vocabulary
 from .field import Field, encode_lists
-
-# The days that the rows must span before a cycle is used. Until then it would stand in for the
-# trend, and mislead once the calendar moves on. Few effects follow the day of the month.
-_DAYS_NEEDED = {"month": 350, "day": 58, "weekday": 6, "hour": 0.9}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,10 +41,11 @@ class Time(Field):
         """Return the field with the cycles that it covers once it has seen these times too."""
         if not len(seconds):
             return self
-        seconds = seconds[spaced(len(seconds), SAMPLE)]
-        low, high = np.quantile(seconds, [0.01, 0.99]).tolist()
+        seconds = seconds[spaced(len(seconds), thresholds.NUMBER_ROWS)]
+        low, high = np.quantile(seconds, thresholds.SPAN_QUANTILES).tolist()
         span = min(low, self.span[0]), max(high, self.span[1])
-        covered = {name for name, days in _DAYS_NEEDED.items() if span[1] - span[0] >= days * DAY}
+        n_days = (span[1] - span[0]) / DAY
+        covered = {name for name, needed in thresholds.CYCLE_DAYS.items() if n_days >= needed}
         covered -= set() if (seconds % DAY).any() else {"hour"}
         cycles = tuple(name for name in CYCLES if name in covered or name in self.cycles)
         return replace(self, cycles=cycles, span=span)

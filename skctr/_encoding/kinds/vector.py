@@ -9,6 +9,7 @@ from ... import _constants as constants
 from ..._graph import Entries, Graph
 from ..._kernels.rows import Rows
 from ..._validation import require, require_array
+from .. import thresholds
 from ..cells import Cells, is_name
 from ..curve import NO_FEATURE
 from ..graphs import Feed
@@ -60,7 +61,8 @@ def are_components(matrix: np.ndarray) -> bool:
         return width > 1
     values = np.unique(matrix[~np.isnan(matrix)])
     n_negative = np.count_nonzero(values < -1)  # one such value may only fill up short lists
-    quantised = n_negative >= (1 if width >= 16 else 3) and np.abs(values).max() <= 128
+    needed = 1 if width >= thresholds.EMBEDDING_WIDTH else thresholds.NEGATIVE_BYTES
+    quantised = n_negative >= needed and np.abs(values).max() <= thresholds.LARGEST_BYTE
     return width > 2 and bool(quantised or values.tolist() == [0, 1])
 
 
