@@ -52,6 +52,10 @@ def spread(threads: ThreadPool, function: Callable[[Any], Any], items: Iterable[
     return results
 
 
+def without_entries(n_rows: int, vocabulary: Vocabulary) -> Rows:
+    return Rows(np.zeros(n_rows + 1, np.int64), np.zeros(0, np.uint32), None, vocabulary.fields)
+
+
 class BlockEncoder:
     """Encodes a fixed list of fields. The single-valued ones go through one kernel together."""
 
@@ -73,6 +77,8 @@ class BlockEncoder:
         """`kept` has `Singles` or `Cells`, by a field's first column, where counting read them."""
         if table.n_rows == 1 and not kept and (rows := self._encode_row(table, vocabulary)):
             return rows
+        if not table.n_rows:
+            return without_entries(0, vocabulary)
         check_memory(8.0 * table.n_rows * self.width, "Pass the rows in chunks.", "Encoding")
 
         def prepare(field: Field) -> Singles | Rows:

@@ -96,7 +96,8 @@ class Curve:
     features: np.ndarray = field(default_factory=partial(np.zeros, 0, np.uint32))
     bend: float = 1.0  # the value that a number splits between its two knots
     moving: bool = False
-    waiting: np.ndarray = field(default_factory=partial(np.zeros, 0))  # numbers that may earn knots
+    # Numbers that may earn knots. They are sorted, or a saved stream would hold training rows.
+    waiting: np.ndarray = field(default_factory=partial(np.zeros, 0))
 
     @classmethod
     def fit(cls, numbers: np.ndarray, target: Target | None, n_bins: int, with_ids: bool) -> Self:
@@ -150,7 +151,7 @@ class Curve:
             seen = np.concatenate([self.waiting, numbers])
             knots = place_knots(seen, len(self.features) - 1)
             if len(seen) < constants.SETTLED_ROWS:
-                return replace(self, knots=knots, waiting=seen)
+                return replace(self, knots=knots, waiting=np.sort(seen))
             line, features = fit_line(seen, bounded, goes_on), self.features[: len(knots)]
             return type(self)(line, self.line_feature, knots, features)
         if not len(self.knots):
@@ -163,7 +164,8 @@ class Curve:
         above = _further_knots(self.knots, seen)
         knots = np.concatenate([below, self.knots, above])
         features = np.pad(self.features, (len(below), len(above)), constant_values=NOT_FOUND)
-        waiting = seen[(seen < knots[0]) | (seen > knots[-1])][-constants.SETTLED_ROWS :]
+        waiting = np.sort(seen[(seen < knots[0]) | (seen > knots[-1])])
+        waiting = waiting[spaced(len(waiting), constants.SETTLED_ROWS)]
         return replace(self, knots=knots, features=features, waiting=waiting)
 
     def with_features(self, group: int, reservations: Reservations, line_label: str) -> Self:
@@ -195,7 +197,8 @@ class Curve:
         require(document["moving"] or len(knots) == len(features), "knots")
         line, feature = Line(*document["line"].tolist()), document["line_feature"]
         require(bool(line.slope) == (type(feature) is int) and feature != NO_FEATURE, "line")
-        rest = float(document["bend"]), bool(document["moving"]), document["waiting"]
+        waiting = np.sort(document["waiting"])  # earlier releases kept the order of the rows
+        rest = float(document["bend"]), bool(document["moving"]), waiting
         return cls(line, feature if line.slope else NO_FEATURE, knots, features, *rest)
 
 

@@ -13,6 +13,7 @@ from .._documents import Document, Storable
 from .._kernels.rows import Rows
 from .encoding import Encoding
 from .settings import Settings
+from .table import warn_of_new_columns
 
 
 class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
@@ -106,6 +107,8 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
         """Admit the new values of one more chunk. Earlier features keep their columns."""
         params = self.get_params()
         encoding = getattr(self, "encoding_", None) or Encoding.plan(params, X, y, streaming=True)
+        if encoding.named:
+            warn_of_new_columns(X, encoding.column_names)
         with encoding.transaction():
             encoding.settings = Settings.from_params(params)
             encoding.update(X, y, streaming=True, fields=self.fields)

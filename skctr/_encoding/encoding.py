@@ -1,6 +1,7 @@
 """The fitted engine that turns raw input into rows of features. Other packages use only this."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -84,13 +85,30 @@ class Encoding:
 
     def conform(self, X: Any, owner: str = "FieldEncoder") -> Any:
         """Return `X` in the form and column order of fit, without any columns that fit lacked."""
-        X = read(X)
+        X = read(X, allow_empty=True)
         if self.named and isinstance(X, Table) and X.named:
-            X = align(X, self.column_names, allow_extra=True)
-        elif X.shape[1] != self.n_columns:
+            return self.layout.conform(align(X, self.column_names, allow_extra=True))
+        if X.shape[1] != self.n_columns:
             counts = f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns}"
             raise ValueError(f"{counts} features as input.")
-        return self.layout.conform(X)
+        # After a fit with fields=, a sparse matrix is what conforming a frame has made.
+        if not self.named or not (isinstance(X, Table) or isinstance(self.layout, FrameLayout)):
+            return self.layout.conform(X)
+        if not all(map(str.isdigit, self.column_names)):  # as pandas numbers an array's columns
+            warnings.warn(
+                f"X does not have valid feature names, but {owner} was fitted with feature names. "
+                "Its columns are matched by position.",
+                stacklevel=2,
+            )
+        X = self.layout.conform(X)
+        # With names, it does not warn again on its way through the model.
+        return replace(X, names=self.column_names, named=True) if isinstance(X, Table) else X
+
+    def _conform_to_learn(self, X: Any) -> Any:
+        X = self.conform(X)
+        if not X.shape[0]:
+            raise ValueError("X needs a row to learn from.")
+        return X
 
     def encode(self, X: Any, *, crosses: bool = True, n_threads: int = 1) -> Rows:
         rows = self._encode_plain(self.conform(X), n_threads)
@@ -107,12 +125,12 @@ class Encoding:
 
         It may be called on blocks of the rows, so the last axis of its result must be by row.
         """
-        if X.shape[0] == 1 or not isinstance(self.layout, FrameLayout):
+        if X.shape[0] <= 1 or not isinstance(self.layout, FrameLayout):
             return function(self._encode_plain(X, n_threads), n_threads)
         return np.concatenate(self.layout.map(function, X, self.vocabulary, n_threads), axis=-1)
 
     def add_crosses(self, rows: Rows) -> Rows:
-        if not self.crosses:
+        if not self.crosses or not rows.n_rows:
             return rows
         cells = all_cross_cells(rows, self.space, self.vocabulary)
         return join([rows, *(encode_cross(at, own, self.vocabulary) for at, own in cells)])
@@ -148,7 +166,8 @@ class Encoding:
         n_threads: int = 1,
     ) -> tuple[Rows, np.ndarray]:
         """Count the values, admit the frequent ones, and return the rows and the new features."""
-        X, n_before = self.conform(X), self.vocabulary.n_rows
+        X = self._conform_to_learn(X)
+        n_before = self.vocabulary.n_rows
         target = read_target(y, X.shape[0], n_classes, rows) if self._needs_target else None
         with ThreadPool(n_threads) as threads:
             admitted, kept = self._learn(X, target, streaming, fields, threads)
@@ -174,7 +193,7 @@ class Encoding:
         n_threads: int = 1,
     ) -> np.ndarray:
         """Do what `update` does for the plain fields, without encoding the rows."""
-        X = self.conform(X)
+        X = self._conform_to_learn(X)
         target = read_target(y, X.shape[0], n_classes, rows) if self._needs_target else None
         with ThreadPool(n_threads) as threads:
             return self._learn(X, target, streaming, fields, threads)[0]

@@ -12,7 +12,7 @@ from .._kernels.rows import Rows
 from .._threads import ThreadPool
 from .._validation import require
 from . import thresholds
-from .blocks import BlockEncoder, Singles, spread
+from .blocks import BlockEncoder, Singles, spread, without_entries
 from .cells import Cells
 from .checks import check_spelling
 from .counts import Counts, ValueCounts, merge_values
@@ -79,7 +79,7 @@ class FrameLayout:
         return {"fields": self.fields}
 
     def conform(self, X: Any) -> Table:
-        return X if isinstance(X, Table) else read(X.toarray())
+        return X if isinstance(X, Table) else read(X.toarray(), allow_empty=True)
 
     def with_stated_fields(self, fields: Any) -> Self:
         return self
@@ -165,8 +165,7 @@ class FrameLayout:
 
     def _encode_fields(self, table: Table, chosen: list[int], vocabulary: Vocabulary) -> Rows:
         if not chosen:
-            offsets = np.zeros(table.n_rows + 1, np.int64)
-            return Rows(offsets, np.zeros(0, np.uint32), None, vocabulary.fields)
+            return without_entries(table.n_rows, vocabulary)
         return self._encoder(tuple(chosen)).encode(table, vocabulary, ThreadPool(1), {})
 
     def encode_columns(

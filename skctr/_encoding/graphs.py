@@ -65,8 +65,9 @@ def pad_lists(cells: Cells, items: np.ndarray, padding: object) -> np.ndarray:
     """Lay out one value for each item of the lists as (n_rows, the longest list)."""
     assert cells.offsets is not None
     lengths = np.diff(cells.offsets)
-    padded = np.full((len(lengths), lengths.max()), padding, items.dtype)
-    padded[np.arange(lengths.max()) < lengths[:, None]] = items
+    longest = lengths.max(initial=0)
+    padded = np.full((len(lengths), longest), padding, items.dtype)
+    padded[np.arange(longest) < lengths[:, None]] = items
     return padded if cells.picks is None else padded[cells.picks]
 
 

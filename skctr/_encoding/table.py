@@ -1,5 +1,7 @@
 """Frames and arrays as a list of named columns, which stay in their library's own form."""
 
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +20,7 @@ from .keys import objects
 __all__ = ["Table", "align", "first_row", "listed", "locate", "objects", "read", "take_cells"]
 
 _CSR = sparse.csr_matrix, sparse.csr_array
+_RENAMED = re.compile(r"_\d+")  # a named tuple's field, where its name was no identifier
 
 
 @dataclass
@@ -63,8 +66,31 @@ def _pandas_columns(frame: pd.DataFrame) -> list[Any]:
     ]
 
 
-def read(X: Any) -> Any:
-    """Return a `Table`, or a CSR matrix for sparse input. A dict is one row."""
+def _as_record(row: Any) -> Mapping[Any, Any] | None:
+    """Return the cells of a dict, a Series or a named tuple by name, and None for anything else."""
+    if isinstance(row, Mapping):
+        return None if sparse.issparse(row) else row
+    if isinstance(row, pd.Series):
+        return dict(row.items()) if row.index.is_unique else None
+    if isinstance(names := getattr(row, "_fields", None), tuple):
+        return None if any(map(_RENAMED.fullmatch, names)) else dict(zip(names, row, strict=True))
+    return None
+
+
+def _read_records(rows: Sequence[Any]) -> Table:
+    records = list(map(_as_record, rows))
+    if None in records:
+        raise TypeError("Some rows of X have names for their cells, and others do not.")
+    if len(records) == 1:
+        return replace(read(records[0]), from_dict=False)
+    return read(pd.DataFrame(records, dtype=object))
+
+
+def read(X: Any, *, allow_empty: bool = False) -> Any:
+    """Return a `Table`, or a CSR matrix for sparse input.
+
+    A dict, a named tuple or a Series with names is one row. Only scoring should `allow_empty`.
+    """
     if isinstance(X, Table):
         return X
     if isinstance(X, _CSR) and len(shape := X.shape) == 2 and all(shape):
@@ -79,27 +105,32 @@ def read(X: Any) -> Any:
         names, columns = X.columns, X.get_columns()
     elif nw.dependencies.is_pyarrow_table(X) or type(X).__name__ == "RecordBatch":
         names, columns = X.schema.names, X.columns
+    elif isinstance(X, pd.Series) and X.index.inferred_type != "string":
+        return _read_array(X, allow_empty)  # a column, which gets scikit-learn's advice
+    elif (record := _as_record(X)) is not None:
+        return read(record)
     elif hasattr(X, "collect") or hasattr(X, "compute"):
         raise TypeError("X is a lazy frame. Collect it first, or see skctr.dask.DaskEstimator.")
-    elif isinstance(X, list) and X and isinstance(X[0], Mapping):
-        if len(X) == 1:
-            return replace(read(X[0]), from_dict=False)
-        return read(pd.DataFrame(X, dtype=object))
+    elif isinstance(X, list | tuple) and X and _as_record(X[0]) is not None:
+        return _read_records(X)
     else:
-        return _read_array(X)
+        return _read_array(X, allow_empty)
     names = list(map(str, names))
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise ValueError(f"X has more than one column named {listed(repeated)}.")
-    if not len(X) or not names:
+    if not (len(X) or allow_empty) or not names:
         raise ValueError(f"X needs a row and a column; it has {len(X)} and {len(names)}.")
     return Table(names, columns, len(X), named=True)
 
 
-def _read_array(X: Any) -> Any:
+def _read_array(X: Any, allow_empty: bool) -> Any:
     if isinstance(X, list | tuple):
         X = np.array(X, dtype=object)  # any other dtype would merge ids or turn numbers into text
-    X = check_array(X, dtype=None, accept_sparse="csr", ensure_all_finite=False)
+    least_rows = 0 if allow_empty else 1
+    X = check_array(
+        X, dtype=None, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=least_rows
+    )
     if sparse.issparse(X):
         return X
     return Table([f"x{j}" for j in range(X.shape[1])], list(X.T), len(X), named=False)
@@ -140,6 +171,19 @@ def align(table: Table, names: list[str], *, allow_extra: bool = False) -> Table
     return table.select(present[name] for name in names)
 
 
+def warn_of_new_columns(X: Any, known: Sequence[str] | None) -> None:
+    """Name the columns that further training will drop. `known` are those of the first fit."""
+    table = read(X)
+    if not known or not isinstance(table, Table) or not table.named:
+        return
+    if new := sorted(set(table.names) - set(known)):
+        warnings.warn(
+            f"X has columns that the first fit did not have, and they are ignored: {listed(new)}. "
+            "Drop them, or fit a new model to learn from them.",
+            stacklevel=2,
+        )
+
+
 def read_context(context: Any) -> dict[str, Any]:
     if isinstance(context, Mapping | pd.Series):
         return {str(name): cell for name, cell in context.items()}
@@ -154,9 +198,9 @@ def read_candidates(candidates: Any) -> Table:
         columns: list[Any] = [
             list(c) if isinstance(c, tuple) else getattr(c, "array", c) for c in candidates.values()
         ]
-        if len(lengths := set(map(len, columns))) != 1 or 0 in lengths:
-            raise ValueError("The columns of candidates must have the same length, of at least 1.")
+        if len(lengths := set(map(len, columns))) != 1:
+            raise ValueError("The columns of candidates must have the same length.")
         return Table(list(map(str, candidates)), columns, lengths.pop(), named=True)
-    if not isinstance(table := read(candidates), Table) or not table.named:
+    if not isinstance(table := read(candidates, allow_empty=True), Table) or not table.named:
         raise ValueError("candidates must be a frame, or a dict of columns.")
     return table
