@@ -11,11 +11,12 @@ from .._kernels.keys import LARGEST_EXACT, NOT_FOUND
 from .._kernels.rows import Rows, join
 from .._memory import check_memory
 from .._threads import ThreadPool
-from .cells import Cells, first_cell, is_name, is_number
+from .cells import Cells, first_cell, is_float32, is_name, is_number
 from .checks import N_CHECKED, are_unusual, check_spelling, warn_if_respelled
 from .curve import assemble_rows, make_plan
 from .keys import byte_keys, spell
 from .kinds import Field, Ids, Vector
+from .rules import as_float32
 from .table import Table
 from .vocabulary import Vocabulary
 
@@ -67,6 +68,8 @@ class BlockEncoder:
         self.only_ids = np.array([isinstance(field, Ids) for field in self.singles], bool)[:, None]
         self.id_places = np.flatnonzero(self.only_ids).tolist()
         self.plain = [(at, f.sources[0], f.plain_types) for at, f in enumerate(self.singles)]
+        self.rounded_places = [at for at, f in enumerate(self.singles) if "float32" in f.rules]
+        self.wide_places = [at for at, f in enumerate(self.singles) if f.needs_float64]
         self.width = len(fields) + sum(len(f.scales) for f in fields if isinstance(f, Vector))
         if self.singles:
             self.plan = make_plan((f.curve, f.unknown, f.keeps_ids) for f in self.singles)
@@ -136,6 +139,12 @@ class BlockEncoder:
                 raise ValueError(f"{problem} For many rows, pass a frame.")
             else:
                 return None
+        for at in self.rounded_places:
+            if type(number := numbers[at]) is float and not number.is_integer():
+                numbers[at] = as_float32(number)
+        for at in self.wide_places:
+            if type(numbers[at]) is float and is_float32(columns[self.plain[at][1]]):
+                self.singles[at].read(table)  # which warns
         parts = [field.encode(field.read(table), vocabulary) for field in self.others]
         if not numbers:
             return join(parts)

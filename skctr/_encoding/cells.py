@@ -19,6 +19,8 @@ from .keys import (
     objects,
     without,
 )
+from .pandas_lock import PANDAS_LOCK
+from .zones import zone_name
 
 __all__ = ["Cells", "error_context", "is_name", "is_number", "read_cells", "take_cells"]
 
@@ -66,6 +68,16 @@ def take_cells(column: Any, rows: slice | np.ndarray) -> Any:
     return _plain_arrow(column).take(rows)
 
 
+def is_float32(column: Any) -> bool:
+    """Tell whether a column of any library, or a list's first cell, has single precision."""
+    if isinstance(column, list):
+        return isinstance(column[0], np.float32)
+    if isinstance(column, np.ndarray):
+        return column.dtype == np.float32
+    name = str(column.dtype if hasattr(column, "dtype") else column.type)
+    return name in ("float32", "Float32", "float", "float[pyarrow]")
+
+
 def first_cell(column: Any) -> Any:
     """Return the first cell of a column as a Python value."""
     if isinstance(column, np.ndarray):
@@ -99,18 +111,28 @@ def _from_pandas(array: Any) -> Cells:
     if isinstance(dtype, pd.PeriodDtype):
         return _from_pandas(array.to_timestamp())
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return _from_pandas(array.tz_localize(None))
+        cells = _from_pandas(array.tz_localize(None))
+        cells.zone = zone_name(dtype.tz)
+        cells.instants = lambda: _from_pandas(array.tz_convert(None)).keys
+        return cells
     if dtype.kind in "iub" and hasattr(dtype, "numpy_dtype"):
-        return without(from_numpy(array.to_numpy(dtype.numpy_dtype, na_value=0)), array.isna())
+        with PANDAS_LOCK:
+            numbers = array.to_numpy(dtype.numpy_dtype, na_value=0)
+        return without(from_numpy(numbers), array.isna())
     if dtype.kind == "f":
-        return from_numpy(array.to_numpy(np.float64, na_value=np.nan))
+        with PANDAS_LOCK:
+            numbers = array.to_numpy(np.float64, na_value=np.nan)
+        return from_numpy(numbers)
     return from_numpy(np.asarray(array))
 
 
 def _from_polars(series: Any) -> Cells:
     dtype = series.dtype
-    if getattr(dtype, "time_zone", None):
-        series = series.dt.replace_time_zone(None)
+    if zone := getattr(dtype, "time_zone", None):
+        cells = from_numpy(series.dt.replace_time_zone(None).to_numpy())
+        cells.zone = zone
+        cells.instants = lambda: from_numpy(series.to_numpy()).keys  # which numpy gets in UTC
+        return cells
     name = dtype.base_type().__name__
     if "Int128" not in str(dtype):  # which neither numpy nor Arrow can hold
         is_whole = dtype.is_integer() and not series.null_count()

@@ -2,15 +2,16 @@
 
 import re
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._kernels.keys import NOT_FOUND
-from .cells import Cells, is_name, is_number
+from .cells import Cells, is_float32, is_name, is_number, read_cells, take_cells
 from .counts import Counts
 from .kinds import Field, Ids, List
 from .notation import DIGIT
+from .numbers import beyond_float32, spaced
 from .table import listed
 from .vocabulary import RESERVED, Vocabulary
 
@@ -100,6 +101,18 @@ def warn_if_respelled(
         "Such values count as unseen. Give the column the type and spelling that it had in fit."
     )
     warnings.warn(f"Column {field.name!r} {change}. {advice}", stacklevel=2)
+
+
+def warn_of_float32_ids(field: Field, column: Any) -> None:
+    """Say so where a column's ids may have been merged before training saw them."""
+    if isinstance(field, Ids) and is_float32(column):
+        keys = read_cells(take_cells(column, spaced(len(column), N_CHECKED))).keys
+        if len(beyond_float32(keys)[0]):
+            warnings.warn(
+                f"Column {field.name!r} is read as ids, but float32 cannot keep numbers of this "
+                "size apart. Keep it as integers, float64 or text.",
+                stacklevel=2,
+            )
 
 
 def warn_of_empty_fields(fields: list[Field], counts: Counts, vocabulary: Vocabulary) -> None:

@@ -43,6 +43,7 @@ def no_labels(chosen: np.ndarray) -> np.ndarray:
 def count_values(group: int, cells: Cells, min_count: int) -> ValueCounts:
     codes, examples = distinct(cells.keys)
     keys, texts, family = cells.keys[examples] + 0.0, cells.texts, cells.family
+    unrounded = keys if cells.unrounded is None else cells.unrounded[examples]
 
     def labels(chosen: np.ndarray) -> np.ndarray:
         spelled, names = no_labels(chosen), is_name(keys[chosen])
@@ -51,6 +52,10 @@ def count_values(group: int, cells: Cells, min_count: int) -> ValueCounts:
         own = texts(examples[chosen[names]])
         too_long = max(map(len, own), default=0) > LONGEST_LABEL
         spelled[names] = [text[:LONGEST_LABEL] for text in own] if too_long else own
+        if unrounded is not keys:  # show 12.99, and not 12.989999771118164
+            given = unrounded[chosen]
+            changed = np.abs(given - keys[chosen]) > 0
+            spelled[changed] = list(map(repr, given[changed].tolist()))
         return spelled
 
     repeats = None

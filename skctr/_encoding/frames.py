@@ -14,7 +14,7 @@ from .._validation import require
 from . import thresholds
 from .blocks import BlockEncoder, Singles, spread, without_entries
 from .cells import Cells
-from .checks import check_spelling
+from .checks import check_spelling, warn_of_float32_ids
 from .counts import Counts, ValueCounts, merge_values
 from .kinds import CLASSES, Field, Ids, OneHot, Text
 from .numbers import Target
@@ -55,9 +55,10 @@ class FrameLayout:
                 reason = "asked for in kinds=" if request else "0/1 columns that exclude each other"
                 return OneHot(name=name, kind="one-hot", sources=run, reason=reason)
             column = table.columns[run[0]]
-            return Planner(name, run[0], column, target, settings, streaming, share_text).plan(
-                request
-            )
+            planner = Planner(name, run[0], column, target, settings, streaming, share_text)
+            field = planner.plan(request)
+            warn_of_float32_ids(field, column)
+            return field
 
         fields, reservations = [], Reservations(vocabulary)
         owners: dict[Any, Field] = {}

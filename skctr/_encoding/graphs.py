@@ -61,6 +61,15 @@ def spellings(group: int, vocabulary: Vocabulary) -> dict[str, int]:
     return spelled | dict(zip(labels, names.tolist(), strict=True))
 
 
+def fraction_spellings(group: int, vocabulary: Vocabulary) -> dict[str, int]:
+    """Map rounded fractions to their features, as training had them and as float32 prints them."""
+    levels = levels_of(group, vocabulary)
+    fractions = levels[vocabulary.keys[levels] % 1 > 0]
+    shortest = map(str, vocabulary.keys[fractions].astype(np.float32))
+    texts = [*shortest, *vocabulary.spell(fractions)]
+    return dict(zip(texts, 2 * fractions.tolist(), strict=True))
+
+
 def pad_lists(cells: Cells, items: np.ndarray, padding: object) -> np.ndarray:
     """Lay out one value for each item of the lists as (n_rows, the longest list)."""
     assert cells.offsets is not None

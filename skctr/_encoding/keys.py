@@ -15,6 +15,8 @@ import pandas as pd
 
 from .._kernels.jit import read_only
 from .._kernels.keys import LARGEST_EXACT, NAMES, distinct, integer_keys, text_keys
+from .pandas_lock import PANDAS_LOCK
+from .zones import on_clock, zone_name
 
 CONTAINERS = (list, tuple, set, frozenset, np.ndarray, Mapping)
 NUMBERS = (Real, Decimal, np.bool_)
@@ -36,15 +38,29 @@ class Cells:
     nanoseconds: np.ndarray | None = None  # for dates: the part below a second
     rounded: np.ndarray | None = None  # the numbers as floats, where some are too long for that
     categorical: bool = False
+    seconds: np.ndarray | None = None  # for times of day: the part below a minute
+    unrounded: np.ndarray | None = None  # the numbers as given, where the keys are their float32s
+    zone: str | None = None  # for dates that all carry one zone: its name
+    instants: Callable[[], np.ndarray] | None = None  # their seconds in UTC, or NaN without a zone
 
     def take(self, chosen: np.ndarray) -> "Cells":
         """Return the chosen keys as plain cells."""
         finer = {
             name: array[chosen]
-            for name in ("nanoseconds", "rounded")
+            for name in ("nanoseconds", "rounded", "seconds", "unrounded")
             if (array := getattr(self, name)) is not None
         }
-        return Cells(self.family, self.keys[chosen], lambda at: self.texts(chosen[at]), **finer)
+        taken = Cells(self.family, self.keys[chosen], lambda at: self.texts(chosen[at]), **finer)
+        if instants := self.instants:
+            taken.zone, taken.instants = self.zone, lambda: instants()[chosen]
+        return taken
+
+    def in_zone(self, zone: str) -> "Cells":
+        """Put the times that carry another zone on this one's clock."""
+        if self.instants is None or self.zone == zone:
+            return self
+        instants = np.where(np.isnan(self.keys), np.nan, self.instants())
+        return replace(self, keys=on_clock(self.keys, instants, zone), zone=zone)
 
     @property
     def present(self) -> np.ndarray:
@@ -66,6 +82,13 @@ def is_number(keys: np.ndarray) -> np.ndarray:
 
 def is_name(keys: np.ndarray) -> np.ndarray:
     return np.abs(keys) >= NAMES
+
+
+@cache
+def infinity_keys() -> tuple[float, float]:
+    """Return the keys of minus and plus infinity, which are those of their text."""
+    low, high = byte_keys([b"-inf", b"inf"]).tolist()
+    return low, high
 
 
 def objects(cells: Any) -> np.ndarray:
@@ -95,8 +118,9 @@ def from_numpy(values: np.ndarray) -> Cells:
     kind = values.dtype.kind
     if kind == "f":
         keys = values.astype(np.float64, copy=False)
-        if is_name(keys).any():
-            raise ValueError("it holds infinity, or a number beyond 1e154")
+        if (infinite := is_name(keys)).any():  # from 1e154 on, a number's square is infinite
+            values = np.where(infinite, np.copysign(np.inf, keys), keys)
+            keys = np.where(infinite, np.where(keys < 0, *infinity_keys()), keys)
         return Cells("number", keys, _speller(values))
     if kind in "iub":
         cells = Cells(
@@ -174,18 +198,42 @@ def from_objects(cells: np.ndarray) -> Cells:
         keys = np.where(missing, np.nan, cells).astype(float)
         return Cells("boolean" if kinds else "number", keys, _speller(cells))
     if only(datetime.date, np.datetime64):
-        naive = [c.replace(tzinfo=None) if getattr(c, "tzinfo", None) else c for c in cells]
-        return from_numpy(pd.to_datetime(objects(naive)).to_numpy())
+        return _from_dates(cells, missing)
     if only(datetime.timedelta, np.timedelta64):
         return from_numpy(pd.to_timedelta(cells).to_numpy())
     if only(datetime.time):
-        hours = np.full(len(cells), np.nan)
+        hours, seconds = np.full(len(cells), np.nan), np.zeros(len(cells))
         hours[~missing] = [time.hour + time.minute / 60 for time in cells[~missing]]
-        return from_numpy(hours)
+        seconds[~missing] = [time.second + time.microsecond / 1e6 for time in cells[~missing]]
+        return replace(from_numpy(hours), seconds=seconds)
     if any(issubclass(kind, complex) for kind in kinds):
         raise TypeError("Complex data not supported")
     family = "number" if only(*NUMBERS) else "binary" if only(bytes) else "text"
     return _from_mixture(cells, missing, family)
+
+
+def _from_dates(cells: np.ndarray, missing: np.ndarray) -> Cells:
+    zones = [getattr(cell, "tzinfo", None) for cell in cells]
+    pairs = zip(cells, zones, strict=True)
+    naive = objects([cell.replace(tzinfo=None) if zone else cell for cell, zone in pairs])
+    try:
+        with PANDAS_LOCK:
+            times = pd.to_datetime(naive).to_numpy()
+    except pd.errors.OutOfBoundsDatetime:  # pandas 2 wants nanoseconds, which end in 2262
+        naive[missing] = None
+        times = naive.astype("M8[us]")
+    dates = from_numpy(times)
+    if not any(zones):
+        return dates
+
+    def instants() -> np.ndarray:
+        pairs = zip(cells, zones, strict=True)
+        offsets = [cell.utcoffset().total_seconds() if zone else np.nan for cell, zone in pairs]
+        return dates.keys - offsets
+
+    examples = {id(zone): zone for zone in zones if zone}  # dateutil's zones have no hash
+    names = set(map(zone_name, examples.values()))
+    return replace(dates, zone=names.pop() if len(names) == 1 else None, instants=instants)
 
 
 def _from_mixture(cells: np.ndarray, missing: np.ndarray, family: str) -> Cells:
@@ -196,7 +244,8 @@ def _from_mixture(cells: np.ndarray, missing: np.ndarray, family: str) -> Cells:
     keys[numbers] = from_numpy(cells[numbers].astype(np.float64)).keys
     long = np.flatnonzero(np.abs(keys) >= LARGEST_EXACT)
     rounded = keys.copy() if len(long) and family == "number" else None
-    whole = [at for at in long if isinstance(cells[at], Integral | Decimal)]
+    finite = [at for at in long if abs(cells[at]) != np.inf]
+    whole = [at for at in finite if isinstance(cells[at], Integral | Decimal)]
     keys[whole] = byte_keys([b"%d" % int(cell) for cell in cells[whole]])  # digits keep it exact
     others = ~numbers & ~missing
     keys[others] = byte_keys(

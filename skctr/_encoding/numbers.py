@@ -8,8 +8,11 @@ import pandas as pd
 from scipy.special import chdtri, ndtr
 
 from .. import _constants as constants
-from .._kernels.keys import distinct
+from .._kernels.keys import LARGEST_EXACT, distinct
 from . import thresholds
+from .cells import is_number
+
+_FLOAT32_WHOLE = 2**24  # up to which float32 holds every whole number
 
 
 class Target(NamedTuple):
@@ -189,6 +192,30 @@ def _kind_for(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tu
     if not whole or agreement < constants.SIGNIFICANT or _neighbours_agree(counts, sums, bins // 2):
         return "both", "numbers whose size and exact values both matter"
     return "ids", "whole numbers whose order tells nothing"
+
+
+def beyond_float32(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct whole numbers too large to be safe in a float32, and which it holds."""
+    sizes = np.abs(keys)
+    large = np.unique(keys[(sizes > _FLOAT32_WHOLE) & (sizes <= LARGEST_EXACT)])
+    large = large[large == np.rint(large)]
+    return large, large.astype(np.float32) == large
+
+
+def needs_float64(keys: np.ndarray) -> bool:
+    """Tell whether float32 would change many of these ids."""
+    large, exact = beyond_float32(keys)
+    return bool(len(large) and np.mean(~exact) >= thresholds.INEXACT_SHARE)
+
+
+def fractions_fit_float32(keys: np.ndarray) -> bool:
+    """Tell whether there are fractions, and float32 would keep what tells them apart."""
+    numbers = keys[is_number(keys)]
+    fractions = numbers[numbers != np.rint(numbers)]
+    if not len(fractions):
+        return False
+    error = np.abs(fractions.astype(np.float32) - fractions).max()
+    return bool(error <= thresholds.FLOAT32_ERROR * np.ptp(numbers))
 
 
 def raw_scales(mean_squares: np.ndarray) -> np.ndarray:

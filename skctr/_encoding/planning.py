@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,11 +13,21 @@ from .._kernels.keys import LARGEST_EXACT, distinct
 from . import thresholds
 from .cells import Cells, error_context, is_name, is_number, read_cells, take_cells
 from .curve import Curve, Line
+from .keys import infinity_keys
 from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
 from .kinds.text import SHARED_SPARES
 from .kinds.vector import are_components, as_matrix, read_vectors
 from .notation import DIGIT, Notation, best_notation, find_notation
-from .numbers import Target, bins_differ, choose_kind, default_bins, raw_scales, spaced
+from .numbers import (
+    Target,
+    bins_differ,
+    choose_kind,
+    default_bins,
+    fractions_fit_float32,
+    needs_float64,
+    raw_scales,
+    spaced,
+)
 from .rules import CLOCK, DURATION, RULES, TRUTHS
 from .settings import Settings
 from .tags import (
@@ -29,10 +39,23 @@ from .tags import (
     is_bracketed,
     without_types,
 )
-from .times import DAY, HOUR, ISO, TIME_WORDS, UNITS, is_possible, read_seconds, time_formats
+from .times import (
+    DAY,
+    HOUR,
+    ISO,
+    UNITS,
+    common_zone,
+    has_daily_rhythm,
+    is_possible,
+    read_seconds,
+    time_formats,
+)
 from .words import count_words, looks_like_text
 
 _OPENERS = "".join(BRACKETS)
+_TIME_OF_DAY = "clock", "seconds"  # so that its text and its `time` object are one value
+
+AnyField = TypeVar("AnyField", bound=Field)
 
 
 @dataclass
@@ -249,15 +272,13 @@ class Planner:
         """Tell times from ids of the same size, which recur far more often than times would."""
         rows = np.flatnonzero(is_number(cells.keys) & (cells.keys > 0))
         seconds, firsts = cells.keys[rows] / per_second, rows[distinct(self.cells.keys[rows])[1]]
-        if (
-            TIME_WORDS.search(self.name)
-            or len(firsts) > thresholds.DISTINCT_TIMES_SHARE * len(rows)
-            or not (seconds % 60).any()
-        ):
+        if self.name.lower() in thresholds.TIME_NAMES or not (seconds % 60).any():
             return True
-        return self._follows(
-            (cells.keys[firsts] / per_second % DAY // (3 * HOUR)).astype(int), firsts
-        )
+        if len(firsts) > thresholds.DISTINCT_TIMES_SHARE * len(rows):
+            return True
+        times = cells.keys[firsts] / per_second
+        parts_of_day = (times % DAY // (3 * HOUR)).astype(int)
+        return has_daily_rhythm(times) or self._follows(parts_of_day, firsts)
 
     def _time_formats(self, sure: bool) -> list[str] | None:
         return time_formats(self.sample, lambda: self.cells, self.name, sure)
@@ -277,21 +298,29 @@ class Planner:
         else:
             has_truths = bool(np.isin(sample.keys[sample.present], (0, 1)).all())
         rules += ["truths"] * has_truths
-        rules += ["refuse_rounded"] * (
-            sample.family == "number" and bool(is_name(sample.keys).any())
-        )
+        are_long = is_name(sample.keys) & ~np.isin(sample.keys, infinity_keys())
+        if sample.family == "number" and are_long.any():
+            rules.append("refuse_rounded")
         if reason and has_truths and RULES["truths"](sample).family == "boolean":
             kind, reason = "boolean", "true and false"
-        return Ids(
-            **self._common(kind, reason), rules=tuple(rules), n_buckets=self.settings.n_buckets
+        if sample.seconds is not None:
+            rules += _TIME_OF_DAY
+        field = Ids(
+            **self._common(kind, reason),
+            rules=tuple(rules),
+            zone=sample.zone,
+            n_buckets=self.settings.n_buckets,
         )
+        return _with_exact_values(field, sample.keys)
 
     def _list(self, reason: str, separator: str) -> List:
         field = List(**self._common("list", reason), rules=("subseconds",), separator=separator)
         if separator and self.sample.offsets is None and has_weights(self.texts, separator):
             field = replace(field, weighted=True)
-        weights = field.parse(self.sample).weights
+        items = field.parse(self.sample)
+        weights = items.weights
         scale = 1.0 if weights is None else float(raw_scales(np.nanmean(weights**2)))
+        field = replace(field, needs_float64=needs_float64(items.keys))
         return replace(
             field, scale=scale, weighted=weights is not None, n_buckets=self.settings.n_buckets
         )
@@ -324,10 +353,12 @@ class Planner:
         rows: np.ndarray | slice = slice(None)
         if len(self.sample.present) == thresholds.SPELLING_ROWS:  # no gaps, so a sample will do
             rows = spaced(len(self.column), thresholds.NUMBER_ROWS)
-        seconds = read_seconds(read_cells(take_cells(self.column, rows)), formats)
+        cells = read_cells(take_cells(self.column, rows))
+        zone = common_zone(self.sample if cells.family == "text" else cells, formats)
+        seconds = read_seconds(cells, formats)
         seconds = np.where(is_possible(seconds), seconds, np.nan)
         spelled = "" if formats == [ISO] else f" written as {' or '.join(formats)}"
-        field = Time(**self._common("date", f"times{spelled}"), formats=formats)
+        field = Time(**self._common("date", f"times{spelled}"), formats=formats, zone=zone)
         curve = self._curve(seconds, Curve.trend, self.target and self.target.take(rows))
         return replace(field.covering(seconds[~np.isnan(seconds)]), curve=curve)
 
@@ -343,6 +374,8 @@ class Planner:
     def _quantity(
         self, cells: Cells, notation: Notation | None, kind: str, rules: tuple[str, ...]
     ) -> Field:
+        if cells.seconds is not None or "clock" in rules:
+            cells, rules = RULES["seconds"](cells), _TIME_OF_DAY
         present = is_number(cells.keys)
         numbers, undecided, reason = cells.keys[present], False, f"numeric={kind!r}"
         if kind == "auto" and self.streaming and len(numbers) < constants.SETTLED_ROWS:
@@ -369,7 +402,16 @@ class Planner:
             )
         reason += ", written as text" * (self.sample.family == "text")
         common = self._common(kind, reason)
-        return Quantity(**common, rules=rules, notation=notation, curve=curve, undecided=undecided)
+        field = Quantity(**common, rules=rules, notation=notation, curve=curve, undecided=undecided)
+        if kind != "both" or undecided:
+            return field
+        return _with_exact_values(field, numbers[spaced(len(numbers), thresholds.SPELLING_ROWS)])
+
+
+def _with_exact_values(field: AnyField, keys: np.ndarray) -> AnyField:
+    """Prepare a field that looks numbers up for their passing through float32 or JSON."""
+    rules = (*field.rules, "float32") if fractions_fit_float32(keys) else field.rules
+    return replace(field, rules=rules, needs_float64=needs_float64(keys))
 
 
 def _mostly(test: Callable[[str], Any], texts: list[str]) -> bool:

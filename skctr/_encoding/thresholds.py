@@ -34,6 +34,11 @@ SMOOTH_BEND = 2.0  # the median second difference of the counts' roots, where no
 MOST_VOTES = 10  # rows of one value that count in a test of order, so that no one id decides it
 NEARBY_ROWS = 10  # within which equal measurements are taken to come from one query
 
+# Numbers that may pass through float32.
+FLOAT32_ERROR = 1e-4  # of a column's range: the most that rounding its fractions may cost
+INEXACT_SHARE = 0.25  # of its large ids must change; round amounts mostly would not
+ROUNDED_VALUES = 50  # large ids that float32 all holds, which has a chance below one in a million
+
 # Whole numbers above 2^53.
 MOST_LONG_CODES = 3  # so few, in a minority of the rows, stand for "missing" in a quantity
 LONG_ROWS = 100  # are needed to tell such codes, or a quantity, from ids
@@ -57,10 +62,14 @@ ZERO_GROUPS_SHARE = 0.01  # with fewer, they are lists of ids such as "120,455"
 LIKELY_SECONDS = 6e8, 2.5e9  # 1989 to 2049: numbers that all lie here may be Unix times
 LEAST_STATED_SECONDS = 1e7  # April 1970: sets the unit of numbers that kinds= calls times
 DISTINCT_TIMES_SHARE = 0.8  # of the rows; ids of the size of a Unix time recur more
+RHYTHM_CORRELATION = 0.8  # of the counts by hour on odd and even days, where chance gives 0.2
 PACKED_SECONDS = -2.3e9, 4.2e9  # 1897 to 2103, for the likes of 20240131
 PACKED_DAYS = 7  # distinct numbers, as fewer could all be dates by chance
 PACKED_HOURS = 48  # the same for the likes of 24013113, which more numbers fit
 SERIAL_DAYS = 7000, 60_000  # 1919 to 2064, in a spreadsheet's days
+# Whole names, in lower case, that settle what the numbers alone cannot.
+DATE_NAMES = frozenset({"date", "datetime"})
+TIME_NAMES = DATE_NAMES | {"time", "timestamp", "ts", "epoch"}
 RECENT_SERIAL_DAY = 36_000  # 1998: earlier days are read as such only on request
 DATES_SHARE = 0.95  # of the texts with digits must be dates
 STATED_DATES_SHARE = 0.5  # the same where kinds= calls them dates

@@ -1,7 +1,6 @@
 """Times that are written as text or as numbers, and their parts on the calendar."""
 
 import re
-import warnings
 from collections.abc import Callable
 from operator import itemgetter
 
@@ -13,6 +12,8 @@ from . import thresholds
 from .cells import Cells, is_name, read_cells
 from .keys import objects
 from .notation import DIGIT, join_texts
+from .pandas_lock import PANDAS_LOCK
+from .zones import POSSIBLE_SECONDS, offset_name, offset_of, on_clock
 
 ISO = "ISO8601"
 HOUR, DAY = 3600, 86_400
@@ -21,7 +22,6 @@ UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 SERIAL = "serial"  # a spreadsheet's days since the end of 1899
 _SERIAL_OF_1970 = 25_569
 _LAST_SHORT_YEAR = 2.5e9  # 2049, in seconds
-_POSSIBLE_SECONDS = 1e10  # from 1653 to 2286
 _PACKED = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?|\d{8}T\d{4}.*")
 _LIKE_A_DATE = re.compile(
@@ -30,7 +30,6 @@ _LIKE_A_DATE = re.compile(
     r"|(?=.{6,40}$).*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d\d.*",
     re.IGNORECASE,
 )
-TIME_WORDS = re.compile(r"(?i)time|date|(^|[_ ])(ts|at|epoch)($|[_ ])")
 _UNGUESSED = {  # by pandas
     r"\d\d/[A-Za-z]{3}/\d{4}(:\d\d){3}": "%d/%b/%Y:%H:%M:%S",
     r"\d\d[A-Za-z]{3}\d{4}(:\d\d){3}": "%d%b%Y:%H:%M:%S",
@@ -42,7 +41,12 @@ _UNGUESSED = {  # by pandas
     r"[A-Za-z]{3} \d{4}": "%b %Y",
     r"[A-Za-z]+ \d{4}": "%B %Y",
 }
+_NEVER = re.compile(r"\b(9999|0001)\b")  # years that stand for no date, which pandas 2 cannot read
 _SHORT_YEAR = re.compile(r"^(\d\d?([-/. ])\w+\2)(\d\d)\b")
+_DAY_BEFORE_MONTH = re.compile(
+    r"(?<![\d:])(1[3-9]|[23]\d)([-/. ])\d\d?\2\d{4}|^\d{4}([-/. ])(1[3-9]|[23]\d)\3\d"
+    r"|^(1[3-9]|[23]\d)[01]\d(19|20)\d\d"
+)
 _KNOWN = re.compile("|".join(form for form in _UNGUESSED if ":" in form or "_" in form))
 # A zone may be said several times, as in "GMT+0100 (CET)", and may come before the year.
 _ZONE = re.compile(
@@ -52,7 +56,7 @@ _ZONE = re.compile(
 
 
 def _local(texts: list[str]) -> list[str]:
-    """Drop what pandas cannot read, and any time zone, as a time is read on its own clock."""
+    """Drop what pandas cannot read, and any time zone."""
     joined = join_texts(list(map(str.strip, texts)))
     if not joined.isascii():
         joined = joined.replace("年", "-").replace("月", "-").replace("日", "")
@@ -61,15 +65,52 @@ def _local(texts: list[str]) -> list[str]:
     return _ZONE.sub(itemgetter(1), joined).split("\0")[: len(texts)]
 
 
+def _written_zone(text: str) -> str:
+    match = _ZONE.search(text.strip())
+    return match[0].removeprefix(match[1]) if match else ""
+
+
+def _utc_offsets(texts: list[str]) -> np.ndarray:
+    """Return the seconds by which each text says that it is ahead of UTC, or NaN."""
+    first = _written_zone(next(filter(None, texts), ""))
+    if first and all(text.endswith(first) for text in texts if text):
+        return np.full(len(texts), offset_of(first), float)
+    zones = list(map(_written_zone, texts))
+    offsets = {zone: offset_of(zone) for zone in set(zones)}
+    return np.array([offsets[zone] for zone in zones], float)
+
+
+def common_zone(sample: Cells, formats: list[str]) -> str | None:
+    """Return the zone that a column's times share. With several, each keeps its own clock."""
+    if formats[0] in UNITS:
+        return "UTC"
+    if sample.family != "text":
+        return sample.zone
+    offsets = _utc_offsets(sample.distinct_texts()[0])
+    offsets = np.unique(offsets[~np.isnan(offsets)])
+    return offset_name(offsets[0]) if len(offsets) == 1 else None
+
+
+def has_daily_rhythm(seconds: np.ndarray) -> bool:
+    """Tell whether the same hours are busy on odd and on even days, as they are in a log."""
+    days, hours = np.divmod((seconds // HOUR).astype(np.int64), 24)
+    even, odd = (np.bincount(hours[days % 2 == parity], minlength=24) for parity in (0, 1))
+    # Evenly spaced ids can repeat a pattern too, but only one that is fainter than chance.
+    if even.var() <= even.mean() or odd.var() <= odd.mean():
+        return False
+    return bool(np.corrcoef(even, odd)[0, 1] > thresholds.RHYTHM_CORRELATION)
+
+
 def parse_texts(texts: list[str], formats: list[str]) -> np.ndarray:
     """Return the seconds since 1970 of each text, by the first format that fits it, or NaN."""
     local, seconds = objects(_local(texts)), np.full(len(texts), np.nan)
     dated = (local != "now") & (local != "today")  # which pandas would take for times
     for form in formats:
         if (unread := np.isnan(seconds) & dated).any():
-            times = pd.to_datetime(
-                local[unread], format=form, errors="coerce", utc=True, cache=False
-            )
+            with PANDAS_LOCK:
+                times = pd.to_datetime(
+                    local[unread], format=form, errors="coerce", utc=True, cache=False
+                )
             read = read_cells(times.array).keys
             # Python puts the years 50 to 68 in the future, where no data lies.
             seconds[unread] = read - 36_525 * DAY * ("%y" in form) * (read > _LAST_SHORT_YEAR)
@@ -78,11 +119,14 @@ def parse_texts(texts: list[str], formats: list[str]) -> np.ndarray:
 
 def is_possible(seconds: np.ndarray) -> np.ndarray:
     """Tell real times from the likes of 9999-12-31 and 0001-01-01, which stand for none."""
-    return np.abs(seconds) < _POSSIBLE_SECONDS
+    return np.abs(seconds) < POSSIBLE_SECONDS
 
 
-def read_seconds(cells: Cells, formats: list[str]) -> np.ndarray:
-    """Return each cell's seconds since 1970. Words such as "unknown", 0 and -1 are missing."""
+def read_seconds(cells: Cells, formats: list[str], zone: str | None = None) -> np.ndarray:
+    """Return each cell's seconds since 1970. Words such as "unknown", 0 and -1 are missing.
+
+    Text that states its offset from UTC is put on the clock of `zone`, or else stays on its own.
+    """
     if cells.offsets is not None:
         raise TypeError("it should hold dates, not lists")
     if cells.family == "date" or np.isnan(cells.keys).all():
@@ -95,7 +139,7 @@ def read_seconds(cells: Cells, formats: list[str]) -> np.ndarray:
     if unit and cells.family == "number":
         numbers = cells.keys if cells.rounded is None else cells.rounded
         seconds = np.floor(np.where(np.isin(numbers, (0, -1)), np.nan, numbers) / unit)
-        wrong = np.abs(seconds) > _POSSIBLE_SECONDS
+        wrong = np.abs(seconds) > POSSIBLE_SECONDS
         if wrong.sum() > (~np.isnan(seconds)).sum() / 2:
             raise ValueError(f"{numbers[wrong][0]:.0f} is not a Unix time in {formats[0]!r}")
         return np.where(wrong, np.nan, seconds)
@@ -108,7 +152,10 @@ def read_seconds(cells: Cells, formats: list[str]) -> np.ndarray:
         seconds[digits] = read_seconds(read_cells(np.array(texts)[digits].astype(float)), formats)
     else:
         seconds = parse_texts(texts, list(dict.fromkeys([*formats, ISO][formats == [SERIAL] :])))
-    strays = [at for at in np.flatnonzero(np.isnan(seconds)) if re.search("[2-9]", texts[at])]
+    if zone:
+        seconds = on_clock(seconds, seconds - _utc_offsets(texts), zone)
+    unread = np.flatnonzero(np.isnan(seconds))
+    strays = [at for at in unread if re.search("[2-9]", texts[at]) and not _NEVER.search(texts[at])]
     if strays and np.isin(codes, strays).sum() > len(cells.present) / 2:
         form = formats[0] if "%" in formats[0] else "%Y-%m-%d %H:%M"
         example = pd.Timestamp("2024-01-31 13:05").strftime(form)
@@ -122,8 +169,8 @@ def _guess(text: str, dayfirst: bool) -> str | None:
     full = re.sub(r"(?i)\d\d?(:\d\d(:\d\d)?\s*)[AP]M$", r"10\1AM", full)  # it knows only mornings
     if known := [form for pattern, form in _UNGUESSED.items() if re.fullmatch(pattern, text)]:
         return known[0]
-    with warnings.catch_warnings(action="ignore"):
-        form = guess_datetime_format(full)
+    # pandas warns where the text goes against `dayfirst`, and no thread can safely silence that.
+    form = guess_datetime_format(full, dayfirst=bool(_DAY_BEFORE_MONTH.search(full)))
     if not form or "%Y" not in form or not re.search("%[mbB]", form):
         return None
     if not form.startswith("%Y"):
@@ -158,14 +205,14 @@ def _text_formats(
     ]
     if not sure and np.mean(alike) < thresholds.NEARLY_ALL:
         return None
-    dates = _local(dates)
+    dates = _local([date for date in dates if not _NEVER.search(date)] or dates)
     readings = [_formats(dates, dayfirst) for dayfirst in (False, True)]
     needed = thresholds.STATED_DATES_SHARE if sure else thresholds.DATES_SHARE
     for every in (False, True):  # one date in the whole column may settle the order
         dates = column().distinct_texts()[0] if every else dates
         times = [parse_texts(dates, formats) for formats in readings]
         shares = [np.mean(~np.isnan(own)) for own in times]
-        # Past 6e10 seconds lie the years 1 and 9999, which stand for no date.
+        # Past 6e10 seconds lie the likes of the year 4000, which stand for no date.
         usual = max(np.mean(is_possible(seconds) | (np.abs(seconds) > 6e10)) for seconds in times)
         if not every and usual < needed:
             return None
@@ -203,7 +250,7 @@ def _number_formats(numbers: np.ndarray, sure: bool) -> list[str] | None:
     for unit, per_second in UNITS.items():
         low, high = numbers.min() / per_second, numbers.max() / per_second
         likely = earliest < low and low + DAY < high < latest
-        possible = thresholds.LEAST_STATED_SECONDS < size / per_second < _POSSIBLE_SECONDS
+        possible = thresholds.LEAST_STATED_SECONDS < size / per_second < POSSIBLE_SECONDS
         if likely or (sure and possible):
             return [unit]
     return None
@@ -233,7 +280,8 @@ def time_formats(
     if sample.family == "number" and could_be_days:
         # Nothing but its name tells days from any other numbers of this size.
         recent = numbers[0] > thresholds.RECENT_SERIAL_DAY and numbers[-1] > numbers[0] + 1
-        return [SERIAL] if sure or (recent and TIME_WORDS.search(name)) else None
+        is_named = name.lower() in thresholds.DATE_NAMES
+        return [SERIAL] if sure or (recent and is_named) else None
     return _number_formats(numbers, sure)
 
 

@@ -1,5 +1,6 @@
 """What every kind of column provides."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -9,15 +10,18 @@ from ..._graph import Entries, Graph
 from ..._kernels.keys import NOT_FOUND
 from ..._kernels.rows import Rows, owners_of, take
 from ..._validation import require
-from ..cells import Cells, error_context, read_cells
+from .. import thresholds
+from ..cells import Cells, error_context, is_float32, read_cells
 from ..counts import ValueCounts
 from ..curve import NO_CURVE, NO_FEATURE, Curve
 from ..graphs import Feed
+from ..numbers import beyond_float32
 from ..rules import RULES
 from ..space import KNOT, LINE, Description
 from ..table import Table
 from ..vocabulary import Reservations, Vocabulary
 from ..words import sum_repeats
+from ..zones import find_zone
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,16 +37,35 @@ class Field:
     unknown: int = NO_FEATURE  # the feature of rare and unseen values
     curve: Curve = NO_CURVE
     undecided: bool = False  # it has shown so few values that a stream may yet change its kind
+    zone: str | None = None  # on whose clock it reads the times that carry a zone
+    needs_float64: bool = False  # training had ids that float32 cannot hold
 
     multi_valued: ClassVar[bool] = True
-    counted: ClassVar[bool] = True  # its features depend on which values occur
 
     def read(self, table: Table) -> Cells:
         with error_context(self.name):
-            cells = read_cells(table.columns[self.sources[0]])
+            column = table.columns[self.sources[0]]
+            cells = self.typed(read_cells(column))
+            if self.needs_float64:
+                self._warn_of_rounding(column, cells.keys)
             for rule in self.rules:
                 cells = RULES[rule](cells)
             return self.parse(cells)
+
+    def typed(self, cells: Cells) -> Cells:
+        """Give the cells the keys that the rules start from."""
+        return cells.in_zone(self.zone) if self.zone else cells
+
+    def _warn_of_rounding(self, column: Any, keys: np.ndarray) -> None:
+        large, exact = beyond_float32(keys[: thresholds.SPELLING_ROWS])
+        if not len(large) or not exact.all():
+            return
+        if is_float32(column) or len(large) >= thresholds.ROUNDED_VALUES:
+            warnings.warn(
+                f"Column {self.name!r} has passed through float32, which cannot hold the exact "
+                "values that it had in fit. Keep it as integers, float64 or text.",
+                stacklevel=2,
+            )
 
     def parse(self, cells: Cells) -> Cells:
         """Turn a column's cells into what the field counts and encodes."""
@@ -93,6 +116,11 @@ class Field:
         return None
 
     @property
+    def counted(self) -> bool:
+        """Tell whether its features depend on which values occur."""
+        return True
+
+    @property
     def keeps_ids(self) -> bool:
         """Tell whether a number is an id too."""
         return True
@@ -119,7 +147,8 @@ class Field:
     def units(self) -> str:
         """Say, for the description of a graph's input, what number a written time stands for."""
         hours = " A time of day is its hours, so 13:30 is 13.5." * ("clock" in self.rules)
-        return hours + " A duration is its seconds." * ("duration" in self.rules)
+        is_duration = "duration" in self.rules or "stopwatch" in self.rules
+        return hours + " A duration is its seconds." * is_duration
 
     def feed(self, table: Table) -> Feed:
         """Return the inputs that `to_graph` declares."""
@@ -136,6 +165,8 @@ class Field:
             "unknown": self.unknown,
             "curve": self.curve.to_document() if self.curve else None,
             "undecided": self.undecided,
+            "zone": self.zone,
+            "needs_float64": self.needs_float64,
         }
 
     @classmethod
@@ -145,6 +176,8 @@ class Field:
             set(map(type, [*sources, document["group"], document["unknown"]])) == {int}, "field"
         )
         require(sources and set(document["rules"]) <= RULES.keys(), "field")
+        zone = document.get("zone")
+        require(zone is None or (isinstance(zone, str) and find_zone(zone)), "time zone")
         return cls(
             name=str(document["name"]),
             kind=document["kind"],
@@ -155,6 +188,8 @@ class Field:
             unknown=document["unknown"],
             curve=NO_CURVE if curve is None else Curve.from_document(curve),
             undecided=bool(document["undecided"]),
+            zone=zone,
+            needs_float64=bool(document.get("needs_float64")),
             **own,
         )
 

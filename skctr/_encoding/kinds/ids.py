@@ -14,6 +14,7 @@ from ..counts import ValueCounts, count_values
 from ..graphs import (
     Feed,
     find_keys,
+    fraction_spellings,
     list_entries,
     missing_feature,
     pad_lists,
@@ -42,7 +43,7 @@ class Ids(Field):
     def parse(self, cells: Cells) -> Cells:
         if self.n_buckets:
             buckets = (tags_of(0, cells.keys) >> 1) % self.n_buckets
-            cells = replace(cells, family="number", keys=buckets.astype(float))
+            cells = replace(cells, family="number", keys=buckets.astype(float), unrounded=None)
         return cells if cells.offsets is None else _with_missing(cells)
 
     def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
@@ -80,6 +81,8 @@ class Ids(Field):
         if self.n_buckets:
             raise ValueError("n_buckets hashes its ids, which ONNX has no operators for")
         known = spellings(self.group, vocabulary)
+        if "float32" in self.rules:
+            known = fraction_spellings(self.group, vocabulary) | known
         known.setdefault(missing, missing_feature(self.group, self.unknown, vocabulary))
         if self.kind == "boolean" or "truths" in self.rules:
             known |= {word: known.get(str(truth), self.unknown) for word, truth in TRUTHS.items()}

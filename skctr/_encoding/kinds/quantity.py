@@ -11,8 +11,9 @@ from ..._graph import Entries, Graph
 from ..cells import Cells, is_name, is_number
 from ..counts import ValueCounts, count_values
 from ..graphs import curve_entries, find_keys, levels_of
+from ..keys import infinity_keys
 from ..notation import Notation
-from ..vocabulary import Vocabulary
+from ..vocabulary import RESERVED, Vocabulary
 from .field import Field
 
 
@@ -27,12 +28,15 @@ class Quantity(Field):
 
     multi_valued: ClassVar[bool] = False
 
+    def typed(self, cells: Cells) -> Cells:
+        return self.notation.read(cells) if self.notation else cells
+
     def parse(self, cells: Cells) -> Cells:
         if cells.offsets is not None or (cells.family == "date" and len(cells.present)):
             raise TypeError(
                 f"it should hold numbers, not {'dates' if cells.offsets is None else 'lists'}"
             )
-        return self.notation.read(cells) if self.notation else cells
+        return cells
 
     def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
         if self.keeps_ids:
@@ -68,10 +72,16 @@ class Quantity(Field):
     def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
         levels = levels_of(self.group, vocabulary)
         words = levels[is_name(vocabulary.keys[levels])]
+        words = words[~np.isin(vocabulary.keys[words], infinity_keys())]
         codes = dict(zip(vocabulary.spell(words), vocabulary.keys[words].tolist(), strict=True))
         description = f"A number, or NaN if it is missing.{self.units}"
         description += f" These words are passed as codes: {json.dumps(codes)}" * bool(codes)
         keys = graph.input(self.name, float, (), description).unsqueeze(1)
+        low, high = infinity_keys()
+        keys = (keys <= -RESERVED).where(low, (keys >= RESERVED).where(high, keys))
+        if "float32" in self.rules:
+            are_whole = keys.equals(keys.apply("Floor"))
+            keys = are_whole.where(keys, keys.astype(np.float32).astype(float))
         entries, are_numbers = curve_entries(self.group, self.curve, keys)
         as_ids = None if self.keeps_ids or not entries else (~are_numbers).astype(np.float32)
         features = find_keys(keys, self.group, self.unknown, vocabulary)

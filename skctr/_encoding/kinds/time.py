@@ -18,8 +18,9 @@ from ..curve import NO_FEATURE, assemble_rows, make_plan
 from ..graphs import calendar_keys, curve_entries, find_keys, list_entries
 from ..numbers import spaced
 from ..space import FIRST_CYCLE, Description
-from ..times import CYCLES, DAY, HOUR, calendar_parts, is_possible, read_seconds
+from ..times import CYCLES, DAY, HOUR, UNITS, calendar_parts, is_possible, read_seconds
 from ..vocabulary import Vocabulary
+from ..zones import POSSIBLE_SECONDS
 from .field import Field, encode_lists
 
 
@@ -32,7 +33,7 @@ class Time(Field):
     span: tuple[float, float] = (np.inf, -np.inf)  # the times that the rows have covered
 
     def parse(self, cells: Cells) -> Cells:
-        seconds = read_seconds(cells, self.formats)
+        seconds = read_seconds(cells, self.formats, self.zone)
         if self.curve:
             seconds = np.where(is_possible(seconds), seconds, np.nan)
         return Cells("date", seconds, cells.texts)
@@ -98,8 +99,13 @@ class Time(Field):
         return cells.keys
 
     def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
-        description = "Seconds since 1970 in local wall-clock time, or NaN if it is missing."
-        seconds = graph.input(self.name, float, (), description).unsqueeze(1)
+        clock = f"the wall-clock time of {self.zone}" if self.zone else "local wall-clock time"
+        description = f"Seconds since 1970 in {clock}, or NaN if it is missing."
+        seconds = graph.input(self.name, float, (), description).unsqueeze(1).apply("Floor")
+        if self.curve:
+            seconds = (seconds.apply("Abs") < POSSIBLE_SECONDS).where(seconds, np.nan)
+        if self.formats[0] in UNITS:
+            seconds = (seconds.equals(0) | seconds.equals(-1)).where(np.nan, seconds)
         entries, known = curve_entries(self.group, self.curve, seconds)
         keys, present = [seconds.full_like(np.nan, float)], [~known]
         if self.cycles:

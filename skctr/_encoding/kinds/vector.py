@@ -1,7 +1,7 @@
 """Pretrained embeddings, and other lists of numbers of one length."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from ..tags import BRACKETS, split_lists
 from ..vocabulary import Reservations, Vocabulary
 from .field import Field
 
+_WORDS = dict.fromkeys(("nan", "NaN", "None", "null"), np.nan) | {"inf": np.inf, "-inf": -np.inf}
+
 
 def read_vectors(cells: Cells, separator: str) -> Cells:
     """Return lists of numbers, from lists or from text."""
@@ -34,10 +36,10 @@ def read_vectors(cells: Cells, separator: str) -> Cells:
     if cells.offsets is None or cells.weights is not None:
         raise TypeError("it should hold a list of numbers in each cell")
     if (words := np.flatnonzero(is_name(cells.keys))).size:
-        texts = set(cells.take(words).distinct_texts()[0]) - {"nan", "NaN", "None", "null"}
-        if texts:
-            raise ValueError(f"a vector holds {min(texts)!r}, which is not a number")
-        cells.keys[words] = np.nan
+        texts, codes = cells.take(words).distinct_texts()
+        if strays := set(texts) - _WORDS.keys():
+            raise ValueError(f"a vector holds {min(strays)!r}, which is not a number")
+        cells.keys[words] = np.array([_WORDS[text] for text in texts])[codes]
     return cells
 
 
@@ -57,9 +59,10 @@ def as_matrix(cells: Cells, width: int) -> tuple[np.ndarray, np.ndarray]:
 def are_components(matrix: np.ndarray) -> bool:
     """Tell vectors from lists of ids that happen to be of one length."""
     width = matrix.shape[1]
-    if (np.abs(matrix - np.rint(matrix)) > 0).any():
+    numbers = matrix[np.isfinite(matrix)]
+    if (numbers != np.rint(numbers)).any():
         return width > 1
-    values = np.unique(matrix[~np.isnan(matrix)])
+    values = np.unique(numbers)
     n_negative = np.count_nonzero(values < -1)  # one such value may only fill up short lists
     needed = 1 if width >= thresholds.EMBEDDING_WIDTH else thresholds.NEGATIVE_BYTES
     quantised = n_negative >= needed and np.abs(values).max() <= thresholds.LARGEST_BYTE
@@ -86,8 +89,6 @@ class Vector(Field):
     limit: float = 1e18
     separator: str = ""
     first: int = NO_FEATURE
-
-    counted: ClassVar[bool] = False
 
     @classmethod
     def fit(cls, matrix: np.ndarray, keep_angles: bool, **common: Any) -> Self:
@@ -140,8 +141,12 @@ class Vector(Field):
     def numbers(self, cells: Cells) -> np.ndarray:
         matrix, present = as_matrix(cells, len(self.scales))
         numbers = np.full((len(present), len(self.scales)), np.nan)
-        numbers[present] = matrix
+        numbers[present] = np.where(np.isinf(matrix), np.nan, matrix)
         return numbers
+
+    @property
+    def counted(self) -> bool:
+        return False
 
     @property
     def shared_as(self) -> Any:
