@@ -84,7 +84,10 @@ def list_entries(field: int, features: Node, present: Node, weights: Node | None
     """Do what `encode_lists` does with the present items, by sorting each row."""
     graph, counts = features.graph, present.astype(np.float32)
     width = features.apply("Shape", dtype=np.int64, start=1)
-    ordered, order = graph.apply("TopK", [features, width], [np.int64, np.int64])
+    # Before 1.30, onnxruntime's TopK kills the process if it has no rows. So it gets a spare one.
+    padded = features.apply("Pad", [0, 0, 1, 0])
+    with_spare = graph.apply("TopK", [padded, width], [np.int64, np.int64])
+    ordered, order = (node.slice(0, -1, axis=0) for node in with_spare)
     previous = ordered.apply("Pad", [0, 1, 0, 0], np.int64(-1)).slice(0, -1, axis=1)
     runs = (~ordered.equals(previous)).astype(np.int64).apply("CumSum", np.int64(1)) - 1
 

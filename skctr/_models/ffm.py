@@ -59,5 +59,6 @@ class FFM(PairTerm):
 
     def products_to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
         n_fields, flat = table.n_fields, table.vectors.reshape(len(table.factors), -1)
-        vectors = rows.by_field(flat, range(n_fields)).reshape(0, n_fields, n_fields, -1)
+        shape = n_fields, n_fields, flat.shape[1] // n_fields  # with no rows, -1 would be unknown
+        vectors = rows.by_field(flat, range(n_fields)).reshape(0, *shape)
         return (vectors * vectors.transpose(0, 2, 1, 3)).sum(1, 2, 3).unsqueeze(1)
