@@ -7,6 +7,7 @@ import math
 import re
 import struct
 import zipfile
+import zoneinfo
 from collections import Counter
 
 import numpy as np
@@ -48,6 +49,8 @@ def key_of(cell):
         digest = len(text := cell.encode())
         for start in range(0, len(text), 8):
             digest = mix(digest ^ int.from_bytes(text[start : start + 8], "little"))
+    elif isinstance(cell, float) and abs(cell) >= 2.0**512:
+        return key_of("inf" if cell > 0 else "-inf")
     elif isinstance(cell, int) and abs(cell) > 2**53:
         digest = mix(mix(abs(cell)) + (cell < 0) & WORD)
     else:
@@ -78,6 +81,11 @@ def field_entries(field, cells, known):
         return known.get((field["group"], bits_of(key_of(cell))), field["unknown"])
 
     kind, cell, curve = field["kind"], cells[field["columns"][0]], field["curve"]
+    if "float32" in field["rules"] and isinstance(cell, float) and not cell.is_integer():
+        cell = float(np.float32(cell))
+    if getattr(cell, "tzinfo", None):
+        cell = cell.astimezone(zoneinfo.ZoneInfo(field["zone"])) if field.get("zone") else cell
+        cell = cell.replace(tzinfo=None)
     if kind == "list":
         weights = [field["scale"] * own for own in cell.values()] if isinstance(cell, dict) else []
         entries = list_entries(list(map(find, cell or [None])), weights or [1] * len(cell or [0]))
@@ -87,6 +95,10 @@ def field_entries(field, cells, known):
     elif kind == "vector" and cell is not None:
         values = ((cell - field["centres"]) * field["scales"]).clip(-field["limit"], field["limit"])
         entries = list(enumerate(values, field["first"]))
+        for grid, side in enumerate(sides := field.get("sides", [])):
+            first, second = np.floor(values / side) + 2048
+            if (square := find((grid * 4096 + first) * 4096 + second)) != field["unknown"]:
+                entries.append((square, len(sides) ** -0.5))
     elif kind == "date" and cell is not None:
         parts = {"month": cell.month, "day": 100 + cell.day}
         parts |= {"weekday": 200 + cell.weekday(), "hour": 300 + cell.hour}
@@ -94,7 +106,7 @@ def field_entries(field, cells, known):
         line, knots = curve_entries(curve, cell.timestamp()) if curve else ([], [])
         entries = knots + list_entries(features, [1] * len(features))
         return line + entries, entries
-    elif curve and isinstance(cell, int | float):
+    elif curve and isinstance(cell, int | float) and abs(cell) < 2.0**512:
         line, knots = curve_entries(curve, cell)
         ids = [(find(cell), 1)] * (kind == "both")
         strongest, _ = max(reversed((knots or line) + ids), key=lambda entry: abs(entry[1]))

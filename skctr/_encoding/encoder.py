@@ -29,7 +29,8 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
         How to read particular columns, by name or position: "ids", "boolean", "bins", "both",
         "raw", "number" (any of ids, bins and both), "date", "list", "one-hot", "text" or "vector".
         A colon adds how text is spelled: the format in "date:%d/%m/%Y" or "date:ms", the decimal
-        mark in "number:,", and the separator in "list:|" or "vector:;".
+        mark in "number:,", and the separator in "list:|" or "vector:;". "number:K" reads "1.2M" as
+        millions, and "number:h:m" and "number:m:s" say what "12:30" is.
     min_count : int, default=2
         Values seen less often share the field's `<other>` feature, as do unseen ones.
     n_bins : int or "auto", default="auto"

@@ -22,6 +22,8 @@ _UNITS = re.compile(
     rf"{_GAP}([^\d.,()\[\]|;:{_BLANKS}-][^\d()]{{0,11}}?)?\)?{_GAP}"
 )
 _AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_POWERS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9"}
+_MULTIPLIER = re.compile(rf"([kKMB])(?:[{_BLANKS}]+|$)")  # at the start of a suffix
 DIGIT = re.compile("[0-9]")
 
 
@@ -30,6 +32,7 @@ class Notation(NamedTuple):
     grouped: bool = False  # it may have thousands separators, units and brackets for a minus
     prefix: str = ""
     suffix: str = ""
+    abbreviated: bool = False  # a letter after the number multiplies it, as in "1.2K"
 
     @property
     def thousands(self) -> str:
@@ -46,6 +49,8 @@ class Notation(NamedTuple):
             for mark in (self.prefix, self.suffix, self.thousands, *"'\u2019)", *_BLANKS):
                 kept = kept.replace(mark, "")
             kept = kept.replace("(", "-").replace("\u2212", "-").replace(",", ".")
+        for letter, power in _POWERS.items() if self.abbreviated else ():
+            kept = kept.replace(letter, power)
         if kept:
             numbers[np.array(valid)] = list(map(float, kept.split("\0")))
         return np.where(is_number(numbers), numbers, np.nan)
@@ -62,13 +67,18 @@ class Notation(NamedTuple):
         return replace(cells, keys=keys)
 
     def to_document(self) -> dict[str, Any]:
-        return dict(zip(("decimal", "grouped", "prefix", "suffix"), self, strict=True))
+        return self._asdict()
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Self:
         require(document["decimal"] in (".", ","), "decimal mark")
         units = str(document["prefix"]), str(document["suffix"])
-        return cls(document["decimal"], bool(document["grouped"]), *units)
+        return cls(
+            document["decimal"],
+            bool(document["grouped"]),
+            *units,
+            bool(document.get("abbreviated")),
+        )
 
 
 def join_texts(texts: list[str]) -> str:
@@ -86,20 +96,34 @@ def _pattern(notation: Notation) -> re.Pattern[str]:
     point, mark = re.escape(notation.decimal), f"[{notation.thousands}'\u2019 \u00a0\u202f]"
     # The second form is the Indian one: 12,34,567.
     whole = rf"(\d+|\d{{1,3}}({mark}\d{{3}}){{1,4}}|\d\d?(,\d\d){{1,3}},\d{{3}}(?!,))"
-    number = rf"({whole}({point}\d*)?|{point}\d+)([eE][+-]?\d+)?"
+    power = r"[eE][+-]?\d+" + (f"|{_GAP}[kKMB]" if notation.abbreviated else "")
+    number = rf"({whole}({point}\d*)?|{point}\d+)({power})?"
     if notation.decimal == ",":
         number = number.replace(r"|\d\d?(,\d\d){1,3},\d{3}(?!,)", "")
-    prefix, suffix = (f"{_GAP}({re.escape(unit)})?{_GAP}" for unit in notation[2:])
+    units = notation.prefix, notation.suffix
+    prefix, suffix = (f"{_GAP}({re.escape(unit)})?{_GAP}" for unit in units)
     signed = f"[+\u2212-]{prefix}|{prefix}[\u2212-]?"
     forms = rf"({signed}){number}{suffix}|\({prefix}{number}{suffix}\)"
     return re.compile(f"{_GAP}({forms}){_GAP}", re.ASCII)
 
 
-def best_notation(texts: list[str], decimal: str = "") -> tuple[Notation, np.ndarray]:
+def best_notation(
+    texts: list[str], decimal: str = "", abbreviated: bool = False
+) -> tuple[Notation, np.ndarray]:
     """Return the notation that reads most of some distinct texts, and their numbers."""
     units = [match.groups("") for match in map(_UNITS.fullmatch, texts) if match]
-    prefix, suffix = (mode([unit[side] for unit in units if unit[side]] or [""]) for side in (0, 1))
-    notations = [Notation(mark, True, prefix, suffix) for mark in decimal or ".,"]
+    prefixes = [prefix for prefix, _ in units]
+    suffixes = [suffix for _, suffix in units]
+    letters = {match[1] for match in map(_MULTIPLIER.match, suffixes) if match}
+    # Without a K, an M could be metres and a B bytes.
+    abbreviated = abbreviated or not letters.isdisjoint("kK")
+    if abbreviated:
+        suffixes = [
+            suffix[1:].lstrip() if _MULTIPLIER.match(suffix) else suffix for suffix in suffixes
+        ]
+    prefix = mode(list(filter(None, prefixes)) or [""])
+    suffix = mode(list(filter(None, suffixes)) or [""])
+    notations = [Notation(mark, True, prefix, suffix, abbreviated) for mark in decimal or ".,"]
     readings = [(notation, notation.parse(texts)) for notation in notations]
     return min(readings, key=lambda reading: np.isnan(reading[1]).sum())
 
@@ -119,6 +143,19 @@ def find_notation(texts: list[str], name: str) -> Notation | None:
         return None
     if _are_codes(list(compress(numerals, read)), numbers[read], notation):
         return None
+    refuse_two_readings(numerals, numbers, notation, name)
+    return notation
+
+
+def refuse_two_readings(
+    texts: list[str], numbers: np.ndarray, notation: Notation, name: str
+) -> None:
+    """Raise an error that says what to pass, where the texts could stand for other numbers."""
+    _check_unit(list(compress(texts, np.abs(numbers) > 0)), notation, name)  # 0 needs no unit
+    _check_decimal_mark(texts, notation, name)
+
+
+def _check_decimal_mark(numerals: list[str], notation: Notation, name: str) -> None:
     dotted = [text for text in numerals if "." in text]
     grouped = all(re.search(r"(?<![\d,])[1-9]\d{0,2}\.\d{3}(?![\d,])", text) for text in dotted)
     # A writer that prints 1.230 with its last zero would not print 999 without decimals.
@@ -128,7 +165,23 @@ def find_notation(texts: list[str], name: str) -> Notation | None:
             f"the point in {dotted[0]!r} could mark decimals or thousands. Pass "
             f"kinds={{{name!r}: 'number:.'}} for decimals, or 'number:,' for thousands"
         )
-    return notation
+
+
+def _check_unit(texts: list[str], notation: Notation, name: str) -> None:
+    """Refuse a unit that only some numbers have, since dropping it may change their order."""
+    if not re.search(r"[^\W\d_]|%", notation.suffix):  # such as the plus of "100+"
+        return
+    marked = [text for text in texts if notation.suffix in text]
+    bare = [text for text in texts if notation.suffix not in text]
+    allowed = (1 - thresholds.NUMBERS_SHARE) * len(texts)
+    multiplies = _MULTIPLIER.match(notation.suffix)
+    if len(bare) > allowed and (len(marked) > allowed or (marked and multiplies)):
+        letters = "'number:K' if K, M and B multiply the number, " if multiplies else ""
+        raise ValueError(
+            f"{bare[0]!r} and {marked[0]!r} may be in different units. Pass "
+            f"kinds={{{name!r}: 'number:{notation.decimal}'}} if they are not, "
+            f"{letters}or 'ids' for codes"
+        )
 
 
 def _are_codes(texts: list[str], numbers: np.ndarray, notation: Notation) -> bool:

@@ -117,12 +117,17 @@ def _agreement(
     return float(agreement / (noise + 1e-9))
 
 
+def _chance_limit(n_terms: int) -> float:
+    """Return the sum of so many squared standard errors that chance does not reach."""
+    return float(chdtri(n_terms, ndtr(-constants.SIGNIFICANT)))
+
+
 def bins_differ(votes: np.ndarray, bins: np.ndarray) -> bool:
     """Tell whether centred votes lean one way within bins: a chi-squared test of their means."""
     squares = np.bincount(bins, votes**2)
     filled = squares > 0
     statistic = (np.bincount(bins, votes)[filled] ** 2 / squares[filled]).sum()
-    return bool(statistic > chdtri(filled.sum(), ndtr(-constants.SIGNIFICANT)))
+    return bool(statistic > _chance_limit(filled.sum()))
 
 
 def _neighbours_agree(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> bool:
@@ -133,7 +138,11 @@ def _neighbours_agree(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray) ->
 
 
 def _recur_soon(codes: np.ndarray) -> np.ndarray:
-    """Tell which rows have the same value as one of the few before them."""
+    """Tell which rows have the same value as one of the few before them.
+
+    Where rows come by query, this marks all but a query's first. In any other order it marks a few
+    rows at random, which only thins the sample.
+    """
     recur = np.zeros(len(codes), bool)
     for lag in range(1, thresholds.NEARBY_ROWS + 1):
         recur[lag:] |= codes[lag:] == codes[:-lag]
@@ -147,6 +156,43 @@ def choose_kind(numbers: np.ndarray, target: Target | None, n_bins: int) -> tupl
     return max(readings, key=lambda reading: ("bins", "ids", "both").index(reading[0]))
 
 
+def are_counts(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Tell whether rising whole numbers are spread as counts are: one hump, and a thin tail.
+
+    Only the usual values are asked, so that the answer holds from one week's rows to the next.
+    """
+    usual = counts >= thresholds.USUAL_COUNT
+    values, counts = values[usual], counts[usual]
+    if not 2 < len(values) <= thresholds.MOST_COUNTS or np.median(np.diff(values)) > 1:
+        return False
+    second, peak = np.sort(counts)[-2:]
+    if counts[-1] > min(thresholds.TAIL_HEIGHT * peak, thresholds.PLATEAU_HEIGHT * second):
+        return False
+    steps = np.diff(np.sqrt(counts))
+    steps[: counts.argmax()] *= -1  # so that every step away from the peak should fall
+    rises = np.maximum(steps - thresholds.NOISY_STEP, 0)
+    return bool(rises.sum() < thresholds.HUMP_RISES * np.sqrt(peak))
+
+
+def _are_few_labels(counts: np.ndarray, n_bins: int) -> bool:
+    """Tell whether a few usual values fill the column. A stray one or two change nothing."""
+    usual = counts >= thresholds.USUAL_COUNT
+    if usual.sum() > max(n_bins + 1, thresholds.FEW_NUMBERS) or (~usual).sum() > usual.sum():
+        return False
+    return bool(counts[~usual].sum() <= thresholds.STRAY_SHARE * counts.sum())
+
+
+def _are_smooth(counts: np.ndarray) -> bool:
+    """Tell whether each value is about as frequent as its neighbours, as in a quantity."""
+    unevenness = np.sum((counts - counts.mean()) ** 2) / counts.mean()
+    if counts.min() >= thresholds.USUAL_COUNT and unevenness < _chance_limit(len(counts) - 1):
+        return False  # all are equally frequent, so any likeness of neighbours is luck
+    heights = np.log(counts) - np.log(counts).mean()
+    if heights[1:] @ heights[:-1] <= thresholds.SMOOTH_CORRELATION * (heights @ heights):
+        return False
+    return bool(np.median(np.abs(np.diff(np.sqrt(counts), 2))) < thresholds.SMOOTH_BEND)
+
+
 def _kind_for(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tuple[str, str]:
     sample = numbers[spaced(len(numbers), thresholds.NUMBER_ROWS)]
     whole = bool((sample == np.rint(sample)).all())
@@ -155,26 +201,15 @@ def _kind_for(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tu
     codes, examples = distinct(numbers)
     order = np.argsort(numbers[examples])
     counts = np.bincount(codes)[order].astype(float)
-    if (
-        len(counts) <= max(n_bins + 1, thresholds.FEW_NUMBERS)
-        and (counts >= thresholds.USUAL_COUNT).all()
-        and whole
-    ):
+    may_be_ids = whole and not are_counts(numbers[examples][order], counts)
+    if may_be_ids and _are_few_labels(counts, n_bins):
         return "ids", "a few whole numbers"
     if len(counts) <= max(n_bins + 1, 2):
         return "bins", "a few numbers"
     if counts[counts > 1].sum() < thresholds.REPEATED_SHARE * len(numbers):
         return "bins", "numbers that seldom repeat"
-    # A quantity is about as frequent as its neighbours. Ids are not, unless sorted by popularity.
-    heights = np.log(counts) - np.log(counts).mean()
-    bends = np.abs(np.diff(np.sqrt(counts), 2))  # their median is 0.83 under Poisson noise
-    smooth = (
-        heights[1:] @ heights[:-1] > thresholds.SMOOTH_CORRELATION * (heights @ heights)
-        and np.median(bends) < thresholds.SMOOTH_BEND
-    )
-    like_ids = (
-        whole and not smooth and counts[counts > 2].sum() > thresholds.FREQUENT_SHARE * len(numbers)
-    )
+    are_frequent = counts[counts > 2].sum() > thresholds.FREQUENT_SHARE * len(numbers)
+    like_ids = may_be_ids and are_frequent and not _are_smooth(counts)
     if signal is None or np.isnan(signal).all():
         return "both" if whole else "bins", "numbers that repeat, and no y to judge them by"
     bins = (_tempered_ranks(counts) * (2 * n_bins - 1e-6)).astype(int)
@@ -189,7 +224,8 @@ def _kind_for(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tu
     agreement = np.inf if like_ids else _agreement(counts, sums, squares, bins)
     if agreement < (constants.SUGGESTIVE if whole else constants.SIGNIFICANT):
         return "bins", "numbers whose exact values tell no more than their size"
-    if not whole or agreement < constants.SIGNIFICANT or _neighbours_agree(counts, sums, bins // 2):
+    only_values_matter = may_be_ids and agreement >= constants.SIGNIFICANT
+    if not only_values_matter or _neighbours_agree(counts, sums, bins // 2):
         return "both", "numbers whose size and exact values both matter"
     return "ids", "whole numbers whose order tells nothing"
 

@@ -16,8 +16,8 @@ from .curve import Curve, Line
 from .keys import infinity_keys
 from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
 from .kinds.text import SHARED_SPARES
-from .kinds.vector import are_components, as_matrix, read_vectors
-from .notation import DIGIT, Notation, best_notation, find_notation
+from .kinds.vector import are_components, as_matrix, could_be_counts, read_vectors
+from .notation import DIGIT, Notation, best_notation, find_notation, refuse_two_readings
 from .numbers import (
     Target,
     bins_differ,
@@ -28,7 +28,7 @@ from .numbers import (
     raw_scales,
     spaced,
 )
-from .rules import CLOCK, DURATION, RULES, TRUTHS
+from .rules import CLOCK, DURATION, RULES, STOPWATCH, TRUTHS
 from .settings import Settings
 from .tags import (
     BRACKETS,
@@ -53,6 +53,7 @@ from .times import (
 from .words import count_words, looks_like_text
 
 _OPENERS = "".join(BRACKETS)
+_STATED_RULES = {"h:m": "clock", "m:s": "stopwatch"}
 _TIME_OF_DAY = "clock", "seconds"  # so that its text and its `time` object are one value
 
 AnyField = TypeVar("AnyField", bound=Field)
@@ -131,7 +132,7 @@ class Planner:
             if vector := self._vector(separators, sure=True):
                 ones = np.ones_like(vector.scales)
                 return (
-                    replace(vector, centres=0 * ones, scales=ones, limit=1e18)
+                    replace(vector, centres=0 * ones, scales=ones, limit=1e18, sides=())
                     if kind == "raw"
                     else vector
                 )
@@ -159,15 +160,23 @@ class Planner:
         )
         raise ValueError(f"kinds= asks for {request!r}, but its values {example}cannot be read so")
 
-    def _stated_numbers(self, kind: str, decimal: str) -> Field | None:
+    def _stated_numbers(self, kind: str, spelling: str) -> Field | None:
+        kind = "auto" if kind == "number" else kind
+        if rule := _STATED_RULES.get(spelling) or (not spelling and self._time_rule()):
+            cells = RULES[rule](self.cells)
+            is_read = self._is_empty or is_number(cells.keys).any()
+            return self._quantity(cells, None, kind, (rule,)) if is_read else None
         notation = Notation()
         if self.sample.family == "text":
             numerals = list(filter(DIGIT.search, self.texts))
-            found = None if decimal else find_notation(self.texts, self.name)
-            notation = found or best_notation(numerals, decimal)[0]
+            abbreviated = spelling == "K"
+            decimal = "" if abbreviated else spelling
+            notation, numbers = best_notation(numerals, decimal, abbreviated)
+            if not spelling:
+                refuse_two_readings(numerals, numbers, notation, self.name)
         cells = RULES["round"](notation.read(self.cells))
         if self._is_empty or (cells.family != "date" and is_number(cells.keys).any()):
-            return self._quantity(cells, notation, "auto" if kind == "number" else kind, ("round",))
+            return self._quantity(cells, notation, kind, ("round",))
         return None
 
     def _judge(self) -> Field:
@@ -194,10 +203,8 @@ class Planner:
         if formats and formats[0] not in UNITS:
             return self._time(formats)
         few = len(texts) <= thresholds.FEW_VALUES and len(self.sample.present) >= 2 * len(texts)
-        for rule, pattern in () if few else (("clock", CLOCK), ("duration", DURATION)):
-            if _mostly(pattern.fullmatch, texts):
-                cells, kind = RULES[rule](self.cells), self.settings.numeric
-                return self._quantity(cells, None, kind, (rule,))
+        if not few and (rule := self._time_rule()):
+            return self._quantity(RULES[rule](self.cells), None, self.settings.numeric, (rule,))
         if not few and (notation := find_notation(texts, self.name)):
             is_code = self.sample.categorical and all(map(str.isdigit, texts))
             return self._ids("categories") if is_code else self._judge_numbers(notation)
@@ -217,6 +224,26 @@ class Planner:
         if is_text:
             return self._text("words, in many different cells")
         return self._codes("labels that recur" if recur else "codes")
+
+    def _time_rule(self) -> str | None:
+        """Return the rule that reads the column as times of day or as durations, if any does."""
+        if self.sample.family != "text":
+            return None
+        if _mostly(DURATION.fullmatch, self.texts):
+            return "duration"
+        if not _mostly(lambda text: CLOCK.fullmatch(text) or STOPWATCH.fullmatch(text), self.texts):
+            return None
+        matches = list(filter(None, map(STOPWATCH.fullmatch, self.texts)))  # none has AM or PM
+        short = [match for match in matches if not match[1]]
+        long = [match for match in matches if match[1]]
+        if any(int(match[2]) > DAY / HOUR or "." in match[3] for match in short):
+            return "stopwatch"
+        if short and long:
+            raise ValueError(
+                f"{short[0][0]!r} beside {long[0][0]!r} could be minutes and seconds, or hours and "
+                f"minutes. Pass kinds={{{self.name!r}: 'number:m:s'}} or 'number:h:m'"
+            )
+        return "clock" if all(CLOCK.fullmatch(match[0]) for match in matches) else "stopwatch"
 
     def _codes(self, reason: str) -> Field:
         """Read ids, unless their parts recur where they themselves do not."""
@@ -347,6 +374,11 @@ class Planner:
             if width and (sure or are_components(matrix)):
                 common = self._common("vector", f"lists of {width} numbers")
                 return Vector.fit(matrix, self.share_text, **common, separator=separator)
+            if could_be_counts(matrix):
+                raise ValueError(
+                    f"its lists of {width} small numbers could be counts or ids. Pass "
+                    f"kinds={{{self.name!r}: 'vector'}} for counts, or 'list' for ids"
+                )
         return None
 
     def _time(self, formats: list[str]) -> Time:

@@ -20,6 +20,7 @@ KINDS = (
     "text",
     "vector",
 )
+_NUMBER_SPELLINGS = ".", ",", "K", "h:m", "m:s"
 
 
 def _is_request(request: Any) -> bool:
@@ -32,7 +33,7 @@ def _is_request(request: Any) -> bool:
         return len(spelling.encode()) == 1
     if kind == "date":
         return "%" in spelling or spelling in ("s", "ms", "us", "ns", "serial", "ISO8601")
-    return kind in ("bins", "both", "raw", "number") and spelling in (".", ",")
+    return kind in ("bins", "both", "raw", "number") and spelling in _NUMBER_SPELLINGS
 
 
 _RULES = {

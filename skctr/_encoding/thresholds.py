@@ -26,6 +26,7 @@ ROWS_PER_GRADE = 4  # or any small sample would pass for grades
 # Numbers: ids or quantities.
 FEW_NUMBERS = 12  # whole ones, such as months, which each deserve a weight of their own
 USUAL_COUNT = 5  # rows; a value with fewer may be there in one week and not in the next
+STRAY_SHARE = 0.01  # of the rows may hold such values, in a column of a few labels
 DISTINCT_SHARE = 0.5  # of the rows; fractions with more distinct values are measurements
 REPEATED_SHARE = 0.1  # of the rows; with fewer in values that repeat, ids would learn nothing
 FREQUENT_SHARE = 0.3  # of the rows must be in values seen thrice, for counts alone to show ids
@@ -33,6 +34,16 @@ SMOOTH_CORRELATION = 0.4  # of neighbouring values' log counts: near 0 for ids, 
 SMOOTH_BEND = 2.0  # the median second difference of the counts' roots, where noise gives 0.83
 MOST_VOTES = 10  # rows of one value that count in a test of order, so that no one id decides it
 NEARBY_ROWS = 10  # within which equal measurements are taken to come from one query
+
+# Counts, which are never ids alone.
+MOST_COUNTS = 100  # usual values; with more, they could be ids that are numbered by popularity
+TAIL_HEIGHT = 0.1  # of the peak's rows, at most, for the last usual value
+PLATEAU_HEIGHT = 0.4  # the same of the runner-up's: ids lie level beside a common 0 for none
+NOISY_STEP = 2.0  # between the roots of neighbours' rows: three standard errors
+HUMP_RISES = 0.25  # of the peak's root, that the tail may rise beyond noise, as at 7 and 14 nights
+
+# Runs of 0/1 columns.
+CHANCE_OVERLAPS = 7  # that unrelated flags would have: the chance of none is then 1 in 1,000
 
 # Numbers that may pass through float32.
 FLOAT32_ERROR = 1e-4  # of a column's range: the most that rounding its fractions may cost
@@ -95,6 +106,10 @@ SEPARATOR_SHARE = 0.2  # of the commonest mark's texts, for a likelier mark to b
 LARGEST_BYTE = 128  # a quantised embedding holds signed bytes
 NEGATIVE_BYTES = 3  # distinct values below -1 show one, as a single value may be padding
 EMBEDDING_WIDTH = 16  # from this width on, a single value is enough
+
+# Pairs of numbers, such as a latitude and a longitude.
+SQUARE_SIDES = 2.0, 1.0, 0.5, 0.125, 0.03125  # standard deviations: from a region to a district
+SQUARE_ROWS = 20  # that earn a square a feature, so the grid is fine only where rows are dense
 
 # Free text.
 WORDY_SHARE = 0.5  # of the texts must not look like codes

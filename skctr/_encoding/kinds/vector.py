@@ -6,20 +6,24 @@ from typing import Any, Self
 import numpy as np
 
 from ... import _constants as constants
-from ..._graph import Entries, Graph
-from ..._kernels.rows import Rows
+from ..._graph import Entries, Graph, Node
+from ..._kernels.keys import NOT_FOUND
+from ..._kernels.rows import Rows, join, keep_entries
 from ..._validation import require, require_array
 from .. import thresholds
 from ..cells import Cells, is_name
+from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE
-from ..graphs import Feed
+from ..graphs import Feed, levels_of
 from ..notation import DIGIT, Notation
+from ..numbers import are_counts, spaced
 from ..space import LINE, Description
 from ..table import Table
 from ..tags import BRACKETS, split_lists
 from ..vocabulary import Reservations, Vocabulary
 from .field import Field
 
+_PLACES = 4096  # along each side of a grid, which has its centre in the middle
 _WORDS = dict.fromkeys(("nan", "NaN", "None", "null"), np.nan) | {"inf": np.inf, "-inf": -np.inf}
 
 
@@ -69,6 +73,17 @@ def are_components(matrix: np.ndarray) -> bool:
     return width > 2 and bool(quantised or values.tolist() == [0, 1])
 
 
+def could_be_counts(matrix: np.ndarray) -> bool:
+    """Tell whether the numbers at most places of some lists are spread as counts are."""
+    if matrix.shape[1] < 2:
+        return False
+    places = matrix.T[spaced(matrix.shape[1], thresholds.GLANCE)]
+    answers = [
+        are_counts(*np.unique(place[np.isfinite(place)], return_counts=True)) for place in places
+    ]
+    return 2 * sum(answers) > len(answers)
+
+
 def _without_wild(matrix: np.ndarray) -> np.ma.MaskedArray:
     """Mask gaps, and the rare values so far out that they would set a component's scale."""
     masked = np.ma.masked_invalid(matrix)
@@ -82,6 +97,8 @@ class Vector(Field):
     """A feature for each component, with the value `clip((x - centre) * scale, -limit, limit)`.
 
     A missing component is at its centre, and a missing vector has the unknown feature.
+    A pair, such as a latitude and a longitude, seldom acts along a line. So it also gets a feature
+    for the square that it lies in, on each of a few grids.
     """
 
     centres: np.ndarray
@@ -89,6 +106,7 @@ class Vector(Field):
     limit: float = 1e18
     separator: str = ""
     first: int = NO_FEATURE
+    sides: tuple[float, ...] = ()  # of each grid's squares, in the units of the values
 
     @classmethod
     def fit(cls, matrix: np.ndarray, keep_angles: bool, **common: Any) -> Self:
@@ -105,25 +123,55 @@ class Vector(Field):
         limit = size * (
             max(constants.WILD_COMPONENT, width**0.5) if keep_angles else constants.WILD_COMPONENT
         )
-        return cls(centres=centres, scales=scales, limit=limit, **common)
+        sides = thresholds.SQUARE_SIDES if width == 2 and not keep_angles else ()
+        sides = tuple(size * side for side in sides)
+        return cls(centres=centres, scales=scales, limit=limit, sides=sides, **common)
 
     def parse(self, cells: Cells) -> Cells:
         matrix, present = as_matrix(read_vectors(cells, self.separator), len(self.scales))
         offsets = np.append(0, np.cumsum(present)) * len(self.scales)
         return Cells("number", matrix.ravel(), cells.texts, offsets)
 
-    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
-        matrix, present = as_matrix(cells, width := len(self.scales))
+    def _scaled(self, matrix: np.ndarray) -> np.ndarray:
         scaled = matrix - self.centres
         scaled *= self.scales
-        values = scaled.clip(-self.limit, self.limit, scaled).astype(np.float32).ravel()
-        values[np.isnan(values)] = 0
+        scaled[np.isnan(scaled)] = 0
+        return scaled.clip(-self.limit, self.limit, scaled)
+
+    def _squares(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the key of each scaled pair's square on each grid."""
+        places = np.floor(pairs[:, :, None] / self.sides) + _PLACES // 2
+        return (np.arange(len(self.sides)) * _PLACES + places[:, 0]) * _PLACES + places[:, 1]
+
+    def _square_label(self, key: float) -> str:
+        grid, *places = np.unravel_index(int(key), (len(self.sides), _PLACES, _PLACES))
+        side = self.sides[grid]
+        middles = (np.array(places) - _PLACES // 2 + 0.5) * side / self.scales + self.centres
+        reaches = side / 2 / self.scales
+        return f"({middles[0]:.7g}±{reaches[0]:.2g}, {middles[1]:.7g}±{reaches[1]:.2g})"
+
+    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+        keys = self._squares(self._scaled(as_matrix(cells, 2)[0])).ravel()
+        squares = Cells("parts", keys, lambda at: list(map(self._square_label, keys[at])))
+        return [count_values(self.group, squares, max(min_count, thresholds.SQUARE_ROWS))]
+
+    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+        matrix, present = as_matrix(cells, width := len(self.scales))
+        scaled = self._scaled(matrix)
+        values = scaled.astype(np.float32).ravel()
         features = np.tile(np.arange(self.first, self.first + width, dtype=np.uint32), len(matrix))
         if not present.all():
             gaps = np.cumsum(present)[~present] * width
             features, values = np.insert(features, gaps, self.unknown), np.insert(values, gaps, 1)
         offsets = np.append(0, np.cumsum(np.where(present, width, 1)))
-        return Rows(offsets, features, values, vocabulary.fields)
+        rows = Rows(offsets, features, values, vocabulary.fields)
+        if not self.sides:
+            return rows
+        found = vocabulary.find(self.group, self._squares(scaled).ravel())
+        offsets = np.append(0, np.cumsum(present)) * len(self.sides)
+        values = np.full(len(found), len(self.sides) ** -0.5, np.float32)
+        squares = Rows(offsets, found, values, vocabulary.fields)
+        return join([rows, keep_entries(squares, found != NOT_FOUND)])
 
     def with_features(self, reservations: Reservations) -> Self:
         field = super().with_features(reservations)
@@ -137,6 +185,8 @@ class Vector(Field):
 
     def describe(self, described: Description) -> None:
         described.mark(self.first + np.arange(len(self.scales)), LINE)
+        if self.sides:
+            described.numbers[described.numbered(self.group)] = np.nan
 
     def numbers(self, cells: Cells) -> np.ndarray:
         matrix, present = as_matrix(cells, len(self.scales))
@@ -146,7 +196,7 @@ class Vector(Field):
 
     @property
     def counted(self) -> bool:
-        return False
+        return bool(self.sides)
 
     @property
     def shared_as(self) -> Any:
@@ -158,12 +208,26 @@ class Vector(Field):
         gaps = vectors.isnan()
         values = ((vectors - self.centres) * self.scales).clip(-self.limit, self.limit)
         missing = gaps.astype(np.float32).sum(1, keepdims=True) >= width
-        return [
+        entries = [
             Entries(
                 self.group, self.first + np.arange(width), gaps.where(0, values.astype(np.float32))
             ),
             Entries(self.group, np.array([self.unknown]), missing.astype(np.float32)),
         ]
+        if self.sides:
+            entries.append(self._squares_to_graph(gaps.where(0, values), ~missing, vocabulary))
+        return entries
+
+    def _squares_to_graph(self, pairs: Node, present: Node, vocabulary: Vocabulary) -> Entries:
+        first, second = (
+            (pairs.slice(at, at + 1, axis=1) / np.array(self.sides)).apply("Floor") + _PLACES // 2
+            for at in (0, 1)
+        )
+        keys = (first + np.arange(len(self.sides)) * _PLACES) * _PLACES + second
+        squares = levels_of(self.group, vocabulary)
+        features = keys.look_up(vocabulary.keys[squares], squares, -1)
+        values = (present & (features >= 0)).where(len(self.sides) ** -0.5, 0, np.float32)
+        return Entries(self.group, features.maximum(self.unknown), values)
 
     def feed(self, table: Table) -> Feed:
         matrix, present = as_matrix(self.read(table), len(self.scales))
@@ -173,6 +237,7 @@ class Vector(Field):
 
     def to_document(self) -> dict[str, Any]:
         own = {"centres": self.centres, "scales": self.scales, "limit": self.limit}
+        own["sides"] = list(self.sides)
         return {**super().to_document(), **own, "separator": self.separator, "first": self.first}
 
     @classmethod
@@ -185,6 +250,9 @@ class Vector(Field):
             type(first) is int and len(arrays["scales"]) and len(separator.encode()) < 2, "vector"
         )
         limit = float(document["limit"])
+        sides = tuple(map(float, document.get("sides", ())))
+        fit_the_grid = all(0 < 2 * limit < side * _PLACES for side in sides)
+        require(not sides or (len(arrays["scales"]) == 2 and fit_the_grid), "squares")
         return super().from_document(
-            document, **arrays, limit=limit, separator=separator, first=first
+            document, **arrays, limit=limit, sides=sides, separator=separator, first=first
         )
