@@ -1,3 +1,6 @@
+import json
+from datetime import datetime, timedelta
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -38,7 +41,63 @@ def session_of(model, **options):
     onnx.checker.check_model(proto, full_check=True)
     assert {node.domain for node in proto.graph.node} <= {"", "ai.onnx.ml"}
     settings.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(proto.SerializeToString(), settings)
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), settings)
+    session.inputs = proto.graph.input  # with their descriptions
+    return session
+
+
+def as_id(cell):
+    return "" if pd.isna(cell) else str(cell)
+
+
+def as_number(cell, description):
+    if not isinstance(cell, str):
+        return np.nan if pd.isna(cell) else float(cell)
+    codes = json.loads(description.partition("codes: ")[2] or "{}")
+    return codes[cell] if cell in codes else float(cell.strip("$").replace(",", ""))
+
+
+def as_seconds(time):
+    return np.nan if pd.isna(time) else (time - datetime(1970, 1, 1)) / timedelta(seconds=1)
+
+
+def as_items(cell):
+    items = filter(None, cell.split("|")) if isinstance(cell, str) else cell
+    return [as_id(item) or "<missing>" for item in items]
+
+
+def filled_up(lists, padding, dtype):
+    width = max(map(len, lists), default=0)
+    padded = [[*items, *[padding] * (width - len(items))] for items in lists]
+    return np.array(padded, dtype).reshape(len(lists), width)
+
+
+def inputs_by_the_manual(model, session, rows):
+    """Build a graph's inputs as docs/onnx.md says, with none of skctr's readers."""
+    encoder = getattr(model, "encoder_", None) or model.first_stage_.encoder_
+    if isinstance(rows, np.ndarray):
+        rows = pd.DataFrame(rows).add_prefix("x")
+    feed = {}
+    for port in session.inputs:
+        name, kind = port.name, encoder.kinds_.get(port.name)
+        cells = rows[name.removesuffix(":weights")].tolist()
+        if name.endswith(":weights"):
+            feed[name] = filled_up([cell.values() for cell in cells], np.nan, float)
+        elif kind == "list":
+            feed[name] = filled_up(list(map(as_items, cells)), "", object)
+        elif kind == "ids":
+            feed[name] = np.array(list(map(as_id, cells)), object)
+        elif kind == "boolean":
+            feed[name] = np.array([as_id(cell).lower() for cell in cells], object)
+        elif kind == "date":
+            feed[name] = np.array(list(map(as_seconds, cells)), float)
+        elif kind == "vector":
+            gap = np.full(port.type.tensor_type.shape.dim[1].dim_value, np.nan)
+            vectors = [gap if cell is None else cell for cell in cells]
+            feed[name] = np.reshape(vectors, (len(cells), len(gap)))
+        else:
+            feed[name] = np.array([as_number(cell, port.doc_string) for cell in cells], float)
+    return feed
 
 
 def assert_agrees(model, *frames):
@@ -48,10 +107,14 @@ def assert_agrees(model, *frames):
     names = [output.name for output in session.get_outputs()]
     assert names
     for rows in frames:
-        for name, got in zip(names, session.run(None, onnx_inputs(model, rows)), strict=True):
-            expected = getattr(model, methods.get(name, name))(rows)
-            assert got.shape == expected.shape
-            assert_allclose(got, expected, atol=1e-4, rtol=0)
+        expected = [getattr(model, methods.get(name, name))(rows) for name in names]
+        for feed in inputs_by_the_manual(model, session, rows), onnx_inputs(model, rows):
+            for got, wanted in zip(session.run(None, feed), expected, strict=True):
+                assert got.shape == wanted.shape
+                assert_allclose(got, wanted, atol=1e-4, rtol=0)
+    no_rows = {name: cells[:0] for name, cells in feed.items()}
+    for got, wanted in zip(session.run(None, no_rows), expected, strict=True):
+        assert got.shape == wanted[:0].shape
     return names
 
 
@@ -140,6 +203,43 @@ def test_the_calendar_over_centuries():
     parts = times["time"].dt
     y = parts.month + parts.day / 3 + parts.day_of_week + parts.hour / 2
     assert_agrees(skctr.LRRegressor(max_iter=2).fit(times, y), times)
+
+
+def test_times_that_stand_for_none_are_missing():
+    times = pd.Series(pd.date_range("2023-01-01", periods=500, freq="37h", unit="s"))
+    y = times.dt.year + times.dt.hour / 10
+    ends = [datetime(9999, 12, 31), datetime(1, 1, 1), None, datetime(2023, 5, 1, 7, 0, 0, 900)]
+    model = skctr.LRRegressor(max_iter=2).fit(times.to_frame("at"), y)
+    assert_agrees(model, pd.DataFrame({"at": pd.Series(ends, dtype=object)}))
+    for per_second in 1, 1000:
+        model.fit((times.astype("int64") * per_second).to_frame("at"), y)
+        numbers = np.array([0, -1, np.nan, 1.7e9 * per_second])
+        (got,) = session_of(model).run(None, {"at": numbers / per_second})
+        assert_allclose(got, model.predict(pd.DataFrame({"at": numbers})), atol=1e-4)
+        assert got[0] == got[1] == got[2] != got[3]
+
+
+def test_a_graph_names_the_zone_of_its_times():
+    times = pd.date_range("2023-01-01", periods=500, freq="37h", tz="Asia/Tokyo")
+    model = skctr.LRRegressor(max_iter=2).fit(pd.DataFrame({"at": times}), times.hour)
+    assert "Asia/Tokyo" in session_of(model).inputs[0].doc_string
+    feed = onnx_inputs(model, pd.DataFrame({"at": times.tz_convert("UTC")}))
+    assert feed["at"].tolist() == list(map(as_seconds, times.tz_localize(None)))
+
+
+@pytest.mark.parametrize("name", ["FMClassifier", "CTRBoostClassifier"])
+def test_prices_infinities_and_places(name):
+    rng = np.random.default_rng(0)
+    prices = rng.choice([0.99, 1.19 * 3, 1 / 3, 12.5, 20, np.inf, -np.inf, np.nan], 600)
+    places = list(rng.normal([52.5, 13.4], 0.1, (600, 2)))
+    places[:3] = None, np.array([np.nan, 13.4]), np.array([np.inf, 13.4])
+    rows = pd.DataFrame({"both": prices, "bins": prices, "ids": prices, "place": places})
+    encoder = FieldEncoder(
+        kinds={kind: kind for kind in ("both", "bins", "ids")}, crosses=[("both", "place")]
+    )
+    y = (prices > 2) ^ (rng.random(600) < 0.1)
+    model = quick(getattr(skctr, name), encoder=encoder).fit(rows, y)
+    assert_agrees(model, rows, rows.astype({"both": np.float32, "ids": np.float32}))
 
 
 def test_inputs_written_by_hand_as_the_manual_says():

@@ -125,7 +125,7 @@ def test_weighted_lists_in_any_form():
     )
 
 
-def test_a_time_is_read_on_its_own_clock():
+def test_without_a_zone_in_training_a_time_is_read_on_its_own_clock():
     times = pd.date_range("2024-02-20 13:05", periods=100, freq="7h")
     encoder = FieldEncoder().fit(column(times))
     for other in times.tz_localize("Asia/Tokyo"), times.astype(str), list(times.to_pydatetime()):

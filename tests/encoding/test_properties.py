@@ -1,5 +1,7 @@
 import datetime
+import re
 from decimal import Decimal
+from itertools import product
 
 import narwhals as nw
 import numpy as np
@@ -107,6 +109,25 @@ def containers(cells, arrow_types):
         yield pd.DataFrame({"c": [cell if cell is None else str(cell) for cell in cells]})
 
 
+def identity(cell):
+    """Return what docs/format.md takes a cell for: text that spells a number plainly is it."""
+    text = cell.decode("latin-1") if isinstance(cell, bytes) else cell
+    plain = r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?(\.0)?"
+    if isinstance(text, str) and re.fullmatch(plain, text):
+        return Decimal(text.removesuffix(".0"))
+    return cell
+
+
+def test_texts_share_a_feature_only_if_they_spell_one_number():
+    cells = ["".join(marks) for size in (1, 2, 3, 4) for marks in product("01.-a ", repeat=size)]
+    cells += ["a\0", "\0", "\u00e9", "e\u0301", "A", "a" * 8, "a" * 8 + "\0", "a" * 9, "1.1.0"]
+    encoder = skctr.FieldEncoder(kinds={"c": "ids"}, min_count=1)
+    features = encoder.fit_transform(pd.DataFrame({"c": cells})).indices
+    identities = list(map(identity, cells))
+    pairs = set(zip(features, identities, strict=True))
+    assert len(pairs) == len(set(features)) == len(set(identities))
+
+
 @pytest.mark.parametrize(
     ("values", "arrow_types"),
     [
@@ -130,7 +151,7 @@ def test_a_feature_never_depends_on_container_dtype_or_batch(values, arrow_types
     first, *others = containers(cells, arrow_types)
     encoder = skctr.FieldEncoder(kinds={"c": "ids"}).fit(first)
     expected = encoder.transform(first).indices
-    assert len(set(expected)) == len(levels) or isinstance(levels[0], str | bytes)  # "1" is "1.0"
+    assert len(set(expected)) == len(set(map(identity, levels)))
     for X in others:
         assert_array_equal(encoder.transform(X).indices, expected)
         for size in 1, 64, 65:
