@@ -15,6 +15,7 @@ from .cells import Cells, error_context, is_name, is_number, read_cells, take_ce
 from .curve import Curve, Line
 from .keys import infinity_keys
 from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
+from .kinds.field import LARGEST_VALUE
 from .kinds.text import SHARED_SPARES
 from .kinds.vector import are_components, as_matrix, could_be_counts, read_vectors
 from .notation import DIGIT, Notation, best_notation, find_notation, refuse_two_readings
@@ -132,7 +133,7 @@ class Planner:
             if vector := self._vector(separators, sure=True):
                 ones = np.ones_like(vector.scales)
                 return (
-                    replace(vector, centres=0 * ones, scales=ones, limit=1e18, sides=())
+                    replace(vector, centres=0 * ones, scales=ones, limit=LARGEST_VALUE, sides=())
                     if kind == "raw"
                     else vector
                 )

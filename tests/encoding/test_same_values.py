@@ -200,3 +200,8 @@ def test_threads_leave_the_users_warning_filters_alone(monkeypatch):
         monkeypatch.setattr(warnings.catch_warnings, "__enter__", enter)
         FieldEncoder().fit(X, y).partial_fit(X.assign(zoned=INSTANTS[:300]), y)
     assert all(locked)
+
+
+def test_a_weight_beyond_float32_stays_finite():
+    encoder = fitted(frame([{"a": 0.5}, {"a": 1.0}]))
+    assert np.isfinite(encoder.transform({"c": {"a": 1e100}}).data).all()

@@ -23,6 +23,8 @@ from ..vocabulary import Reservations, Vocabulary
 from ..words import sum_repeats
 from ..zones import find_zone
 
+LARGEST_VALUE = 1e18  # of an entry, so that its square fits a float32
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Field:
@@ -199,7 +201,9 @@ def encode_lists(field: Field, cells: Cells, vocabulary: Vocabulary, scale: floa
     assert cells.offsets is not None
     features = vocabulary.find(field.group, cells.keys)
     features[features == NOT_FOUND] = field.unknown
-    weights = None if cells.weights is None else np.nan_to_num(cells.weights * scale, nan=1.0)
+    weights = cells.weights
+    if weights is not None:
+        weights = np.nan_to_num(weights * scale, nan=1.0).clip(-LARGEST_VALUE, LARGEST_VALUE)
     offsets, features, counts, sums = sum_repeats(cells.offsets, features, weights)
     owners = owners_of(offsets)
     values = (sums / np.sqrt(np.bincount(owners, counts**2))[owners]).astype(np.float32)

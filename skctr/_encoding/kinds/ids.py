@@ -25,7 +25,7 @@ from ..rules import RULES, TRUTHS
 from ..table import Table
 from ..tags import BRACKETS, split_lists, split_weighted
 from ..vocabulary import Vocabulary, tags_of
-from .field import Field, encode_lists
+from .field import LARGEST_VALUE, Field, encode_lists
 
 _MISSING_ITEM = "<missing>"  # in a graph's lists, where "" is padding
 
@@ -154,9 +154,8 @@ class List(Ids):
         if self.weighted:
             description = "The weight of each id, or NaN where a list has no weights."
             given = graph.input(f"{self.name}:weights", float, shape, description)
-            weights = concatenate(
-                [given.isnan().where(1, given * self.scale), empty.astype(float)], 1
-            )
+            scaled = (given * self.scale).clip(-LARGEST_VALUE, LARGEST_VALUE)
+            weights = concatenate([given.isnan().where(1, scaled), empty.astype(float)], 1)
         return [list_entries(self.group, features, concatenate([present, empty], 1) > 0, weights)]
 
     def feed(self, table: Table) -> Feed:

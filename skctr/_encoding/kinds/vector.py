@@ -21,7 +21,7 @@ from ..space import LINE, Description
 from ..table import Table
 from ..tags import BRACKETS, split_lists
 from ..vocabulary import Reservations, Vocabulary
-from .field import Field
+from .field import LARGEST_VALUE, Field
 
 _PLACES = 4096  # along each side of a grid, which has its centre in the middle
 _WORDS = dict.fromkeys(("nan", "NaN", "None", "null"), np.nan) | {"inf": np.inf, "-inf": -np.inf}
@@ -103,7 +103,7 @@ class Vector(Field):
 
     centres: np.ndarray
     scales: np.ndarray
-    limit: float = 1e18
+    limit: float = LARGEST_VALUE
     separator: str = ""
     first: int = NO_FEATURE
     sides: tuple[float, ...] = ()  # of each grid's squares, in the units of the values
