@@ -12,7 +12,8 @@ from .._kernels.assembly import SLOPE, Plan, assemble
 from .._kernels.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._validation import require, require_array
-from .numbers import SAMPLE, Target, bins_differ, default_bins, place_knots, spaced
+from . import thresholds
+from .numbers import Target, bins_differ, default_bins, place_knots, spaced
 from .vocabulary import Reservations
 
 STREAM_BINS = 10
@@ -35,9 +36,12 @@ def _split_codes(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Set apart the likes of 9999 for "not known": a value or two, far beyond all the others."""
     low, high = np.quantile(numbers[spaced(len(numbers), constants.SETTLED_ROWS)], [0.1, 0.9])
     distances = np.abs(numbers - (low + high) / 2)
-    far = distances > 30 * (high - low)
+    far = distances > thresholds.CODE_DISTANCE * (high - low)
     codes = np.unique(numbers[far]) if high > low else numbers[:0]
-    if 0 < len(codes) <= 2 and distances[far].min() > 5 * distances[~far].max():
+    if (
+        0 < len(codes) <= thresholds.MOST_CODES
+        and distances[far].min() > thresholds.CODE_GAP * distances[~far].max()
+    ):
         return numbers[~far], codes
     return numbers, numbers[:0]
 
@@ -47,7 +51,7 @@ def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
     if not len(numbers):
         return Line()
     numbers, codes = _split_codes(numbers)
-    sample = numbers[spaced(len(numbers), SAMPLE)]
+    sample = numbers[spaced(len(numbers), thresholds.NUMBER_ROWS)]
     low, high = np.quantile(sample, [0.005, 0.995] if bounded else [0.001, 0.999])
     if not bounded:  # the range of all but the wild values, such as 999999 for "not known"
         tame = numbers[np.abs(numbers - (low + high) / 2) <= 10 * (high - low)]
@@ -71,7 +75,7 @@ def _shape(
 ) -> tuple[bool, float]:
     """Tell whether the target bends away from its best line, and how much of it that explains."""
     visible = np.flatnonzero(~np.isnan(target.values))
-    visible = visible[spaced(len(visible), SAMPLE)]
+    visible = visible[spaced(len(visible), thresholds.NUMBER_ROWS)]
     x, y = line(numbers[visible]), target.values[visible]
     x, y = x - x.mean(), y - y.mean()
     straight = x * (x @ y) / max(x @ x, 1e-300)
@@ -92,7 +96,8 @@ class Curve:
     features: np.ndarray = field(default_factory=partial(np.zeros, 0, np.uint32))
     bend: float = 1.0  # the value that a number splits between its two knots
     moving: bool = False
-    waiting: np.ndarray = field(default_factory=partial(np.zeros, 0))  # numbers that may earn knots
+    # Numbers that may earn knots. They are sorted, or a saved stream would hold training rows.
+    waiting: np.ndarray = field(default_factory=partial(np.zeros, 0))
 
     @classmethod
     def fit(cls, numbers: np.ndarray, target: Target | None, n_bins: int, with_ids: bool) -> Self:
@@ -146,7 +151,7 @@ class Curve:
             seen = np.concatenate([self.waiting, numbers])
             knots = place_knots(seen, len(self.features) - 1)
             if len(seen) < constants.SETTLED_ROWS:
-                return replace(self, knots=knots, waiting=seen)
+                return replace(self, knots=knots, waiting=np.sort(seen))
             line, features = fit_line(seen, bounded, goes_on), self.features[: len(knots)]
             return type(self)(line, self.line_feature, knots, features)
         if not len(self.knots):
@@ -159,7 +164,8 @@ class Curve:
         above = _further_knots(self.knots, seen)
         knots = np.concatenate([below, self.knots, above])
         features = np.pad(self.features, (len(below), len(above)), constant_values=NOT_FOUND)
-        waiting = seen[(seen < knots[0]) | (seen > knots[-1])][-constants.SETTLED_ROWS :]
+        waiting = np.sort(seen[(seen < knots[0]) | (seen > knots[-1])])
+        waiting = waiting[spaced(len(waiting), constants.SETTLED_ROWS)]
         return replace(self, knots=knots, features=features, waiting=waiting)
 
     def with_features(self, group: int, reservations: Reservations, line_label: str) -> Self:
@@ -191,7 +197,8 @@ class Curve:
         require(document["moving"] or len(knots) == len(features), "knots")
         line, feature = Line(*document["line"].tolist()), document["line_feature"]
         require(bool(line.slope) == (type(feature) is int) and feature != NO_FEATURE, "line")
-        rest = float(document["bend"]), bool(document["moving"]), document["waiting"]
+        waiting = np.sort(document["waiting"])  # earlier releases kept the order of the rows
+        rest = float(document["bend"]), bool(document["moving"]), waiting
         return cls(line, feature if line.slope else NO_FEATURE, knots, features, *rest)
 
 

@@ -13,6 +13,7 @@ from .._documents import Document, Storable
 from .._kernels.rows import Rows
 from .encoding import Encoding
 from .settings import Settings
+from .table import warn_of_new_columns
 
 
 class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
@@ -28,7 +29,8 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
         How to read particular columns, by name or position: "ids", "boolean", "bins", "both",
         "raw", "number" (any of ids, bins and both), "date", "list", "one-hot", "text" or "vector".
         A colon adds how text is spelled: the format in "date:%d/%m/%Y" or "date:ms", the decimal
-        mark in "number:,", and the separator in "list:|" or "vector:;".
+        mark in "number:,", and the separator in "list:|" or "vector:;". "number:K" reads "1.2M" as
+        millions, and "number:h:m" and "number:m:s" say what "12:30" is.
     min_count : int, default=2
         Values seen less often share the field's `<other>` feature, as do unseen ones.
     n_bins : int or "auto", default="auto"
@@ -106,6 +108,8 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
         """Admit the new values of one more chunk. Earlier features keep their columns."""
         params = self.get_params()
         encoding = getattr(self, "encoding_", None) or Encoding.plan(params, X, y, streaming=True)
+        if encoding.named:
+            warn_of_new_columns(X, encoding.column_names)
         with encoding.transaction():
             encoding.settings = Settings.from_params(params)
             encoding.update(X, y, streaming=True, fields=self.fields)

@@ -11,14 +11,15 @@ from .._kernels.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._threads import ThreadPool
 from .._validation import require
-from .blocks import BlockEncoder, Singles, spread
+from . import thresholds
+from .blocks import BlockEncoder, Singles, spread, without_entries
 from .cells import Cells
-from .checks import check_spelling
+from .checks import check_spelling, warn_of_float32_ids
 from .counts import Counts, ValueCounts, merge_values
 from .kinds import CLASSES, Field, Ids, OneHot, Text
 from .numbers import Target
 from .one_hot import one_hot_runs
-from .planning import FEW, Planner
+from .planning import Planner
 from .settings import Settings
 from .table import Table, align, locate, read, read_candidates, read_context
 from .vocabulary import Reservations, Vocabulary
@@ -54,9 +55,10 @@ class FrameLayout:
                 reason = "asked for in kinds=" if request else "0/1 columns that exclude each other"
                 return OneHot(name=name, kind="one-hot", sources=run, reason=reason)
             column = table.columns[run[0]]
-            return Planner(name, run[0], column, target, settings, streaming, share_text).plan(
-                request
-            )
+            planner = Planner(name, run[0], column, target, settings, streaming, share_text)
+            field = planner.plan(request)
+            warn_of_float32_ids(field, column)
+            return field
 
         fields, reservations = [], Reservations(vocabulary)
         owners: dict[Any, Field] = {}
@@ -78,7 +80,7 @@ class FrameLayout:
         return {"fields": self.fields}
 
     def conform(self, X: Any) -> Table:
-        return X if isinstance(X, Table) else read(X.toarray())
+        return X if isinstance(X, Table) else read(X.toarray(), allow_empty=True)
 
     def with_stated_fields(self, fields: Any) -> Self:
         return self
@@ -113,7 +115,7 @@ class FrameLayout:
             if not field.counted:
                 return field, Counts([])
             cells = field.read(table)
-            if later and isinstance(field, Ids) and table.n_rows >= FEW:
+            if later and isinstance(field, Ids) and table.n_rows >= thresholds.FEW_VALUES:
                 check_spelling(field, cells, vocabulary)
             if later or field.curve.moving or cells.offsets is not None:
                 field = field.adapted(cells, target is None or target.bounded)
@@ -164,8 +166,7 @@ class FrameLayout:
 
     def _encode_fields(self, table: Table, chosen: list[int], vocabulary: Vocabulary) -> Rows:
         if not chosen:
-            offsets = np.zeros(table.n_rows + 1, np.int64)
-            return Rows(offsets, np.zeros(0, np.uint32), None, vocabulary.fields)
+            return without_entries(table.n_rows, vocabulary)
         return self._encoder(tuple(chosen)).encode(table, vocabulary, ThreadPool(1), {})
 
     def encode_columns(
@@ -264,4 +265,6 @@ def _has_outgrown(field: Field, table: Table, vocabulary: Vocabulary) -> bool:
     cells = field.read(table)
     keys = cells.keys[cells.present]
     n_unseen = len(np.unique(keys[vocabulary.find(field.group, keys) == NOT_FOUND]))
-    return n_unseen > 2 * FEW or (n_unseen > 0 and vocabulary.n_levels(field.group) <= 1)
+    return n_unseen > thresholds.OUTGROWN_VALUES or (
+        n_unseen > 0 and vocabulary.n_levels(field.group) <= 1
+    )

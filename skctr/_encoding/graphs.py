@@ -61,12 +61,22 @@ def spellings(group: int, vocabulary: Vocabulary) -> dict[str, int]:
     return spelled | dict(zip(labels, names.tolist(), strict=True))
 
 
+def fraction_spellings(group: int, vocabulary: Vocabulary) -> dict[str, int]:
+    """Map rounded fractions to their features, as training had them and as float32 prints them."""
+    levels = levels_of(group, vocabulary)
+    fractions = levels[vocabulary.keys[levels] % 1 > 0]
+    shortest = map(str, vocabulary.keys[fractions].astype(np.float32))
+    texts = [*shortest, *vocabulary.spell(fractions)]
+    return dict(zip(texts, 2 * fractions.tolist(), strict=True))
+
+
 def pad_lists(cells: Cells, items: np.ndarray, padding: object) -> np.ndarray:
     """Lay out one value for each item of the lists as (n_rows, the longest list)."""
     assert cells.offsets is not None
     lengths = np.diff(cells.offsets)
-    padded = np.full((len(lengths), lengths.max()), padding, items.dtype)
-    padded[np.arange(lengths.max()) < lengths[:, None]] = items
+    longest = lengths.max(initial=0)
+    padded = np.full((len(lengths), longest), padding, items.dtype)
+    padded[np.arange(longest) < lengths[:, None]] = items
     return padded if cells.picks is None else padded[cells.picks]
 
 
@@ -74,7 +84,10 @@ def list_entries(field: int, features: Node, present: Node, weights: Node | None
     """Do what `encode_lists` does with the present items, by sorting each row."""
     graph, counts = features.graph, present.astype(np.float32)
     width = features.apply("Shape", dtype=np.int64, start=1)
-    ordered, order = graph.apply("TopK", [features, width], [np.int64, np.int64])
+    # Before 1.30, onnxruntime's TopK kills the process if it has no rows. So it gets a spare one.
+    padded = features.apply("Pad", [0, 0, 1, 0])
+    with_spare = graph.apply("TopK", [padded, width], [np.int64, np.int64])
+    ordered, order = (node.slice(0, -1, axis=0) for node in with_spare)
     previous = ordered.apply("Pad", [0, 1, 0, 0], np.int64(-1)).slice(0, -1, axis=1)
     runs = (~ordered.equals(previous)).astype(np.int64).apply("CumSum", np.int64(1)) - 1
 

@@ -14,6 +14,7 @@ from ..counts import ValueCounts, count_values
 from ..graphs import (
     Feed,
     find_keys,
+    fraction_spellings,
     list_entries,
     missing_feature,
     pad_lists,
@@ -24,7 +25,7 @@ from ..rules import RULES, TRUTHS
 from ..table import Table
 from ..tags import BRACKETS, split_lists, split_weighted
 from ..vocabulary import Vocabulary, tags_of
-from .field import Field, encode_lists
+from .field import LARGEST_VALUE, Field, encode_lists
 
 _MISSING_ITEM = "<missing>"  # in a graph's lists, where "" is padding
 
@@ -42,7 +43,7 @@ class Ids(Field):
     def parse(self, cells: Cells) -> Cells:
         if self.n_buckets:
             buckets = (tags_of(0, cells.keys) >> 1) % self.n_buckets
-            cells = replace(cells, family="number", keys=buckets.astype(float))
+            cells = replace(cells, family="number", keys=buckets.astype(float), unrounded=None)
         return cells if cells.offsets is None else _with_missing(cells)
 
     def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
@@ -80,6 +81,8 @@ class Ids(Field):
         if self.n_buckets:
             raise ValueError("n_buckets hashes its ids, which ONNX has no operators for")
         known = spellings(self.group, vocabulary)
+        if "float32" in self.rules:
+            known = fraction_spellings(self.group, vocabulary) | known
         known.setdefault(missing, missing_feature(self.group, self.unknown, vocabulary))
         if self.kind == "boolean" or "truths" in self.rules:
             known |= {word: known.get(str(truth), self.unknown) for word, truth in TRUTHS.items()}
@@ -151,9 +154,8 @@ class List(Ids):
         if self.weighted:
             description = "The weight of each id, or NaN where a list has no weights."
             given = graph.input(f"{self.name}:weights", float, shape, description)
-            weights = concatenate(
-                [given.isnan().where(1, given * self.scale), empty.astype(float)], 1
-            )
+            scaled = (given * self.scale).clip(-LARGEST_VALUE, LARGEST_VALUE)
+            weights = concatenate([given.isnan().where(1, scaled), empty.astype(float)], 1)
         return [list_entries(self.group, features, concatenate([present, empty], 1) > 0, weights)]
 
     def feed(self, table: Table) -> Feed:

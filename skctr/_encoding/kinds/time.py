@@ -11,19 +11,17 @@ from ..._kernels.assembly import Plan
 from ..._kernels.keys import NOT_FOUND, distinct
 from ..._kernels.rows import Rows, join
 from ..._validation import require, require_array
+from .. import thresholds
 from ..cells import Cells
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE, assemble_rows, make_plan
 from ..graphs import calendar_keys, curve_entries, find_keys, list_entries
-from ..numbers import SAMPLE, spaced
+from ..numbers import spaced
 from ..space import FIRST_CYCLE, Description
-from ..times import CYCLES, DAY, HOUR, calendar_parts, is_possible, read_seconds
+from ..times import CYCLES, DAY, HOUR, UNITS, calendar_parts, is_possible, read_seconds
 from ..vocabulary import Vocabulary
+from ..zones import POSSIBLE_SECONDS
 from .field import Field, encode_lists
-
-# The days that the rows must span before a cycle is used. Until then it would stand in for the
-# trend, and mislead once the calendar moves on. Few effects follow the day of the month.
-_DAYS_NEEDED = {"month": 350, "day": 58, "weekday": 6, "hour": 0.9}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,7 +33,7 @@ class Time(Field):
     span: tuple[float, float] = (np.inf, -np.inf)  # the times that the rows have covered
 
     def parse(self, cells: Cells) -> Cells:
-        seconds = read_seconds(cells, self.formats)
+        seconds = read_seconds(cells, self.formats, self.zone)
         if self.curve:
             seconds = np.where(is_possible(seconds), seconds, np.nan)
         return Cells("date", seconds, cells.texts)
@@ -44,10 +42,11 @@ class Time(Field):
         """Return the field with the cycles that it covers once it has seen these times too."""
         if not len(seconds):
             return self
-        seconds = seconds[spaced(len(seconds), SAMPLE)]
-        low, high = np.quantile(seconds, [0.01, 0.99]).tolist()
+        seconds = seconds[spaced(len(seconds), thresholds.NUMBER_ROWS)]
+        low, high = np.quantile(seconds, thresholds.SPAN_QUANTILES).tolist()
         span = min(low, self.span[0]), max(high, self.span[1])
-        covered = {name for name, days in _DAYS_NEEDED.items() if span[1] - span[0] >= days * DAY}
+        n_days = (span[1] - span[0]) / DAY
+        covered = {name for name, needed in thresholds.CYCLE_DAYS.items() if n_days >= needed}
         covered -= set() if (seconds % DAY).any() else {"hour"}
         cycles = tuple(name for name in CYCLES if name in covered or name in self.cycles)
         return replace(self, cycles=cycles, span=span)
@@ -100,8 +99,13 @@ class Time(Field):
         return cells.keys
 
     def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
-        description = "Seconds since 1970 in local wall-clock time, or NaN if it is missing."
-        seconds = graph.input(self.name, float, (), description).unsqueeze(1)
+        clock = f"the wall-clock time of {self.zone}" if self.zone else "local wall-clock time"
+        description = f"Seconds since 1970 in {clock}, or NaN if it is missing."
+        seconds = graph.input(self.name, float, (), description).unsqueeze(1).apply("Floor")
+        if self.curve:
+            seconds = (seconds.apply("Abs") < POSSIBLE_SECONDS).where(seconds, np.nan)
+        if self.formats[0] in UNITS:
+            seconds = (seconds.equals(0) | seconds.equals(-1)).where(np.nan, seconds)
         entries, known = curve_entries(self.group, self.curve, seconds)
         keys, present = [seconds.full_like(np.nan, float)], [~known]
         if self.cycles:

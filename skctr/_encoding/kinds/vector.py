@@ -1,23 +1,30 @@
 """Pretrained embeddings, and other lists of numbers of one length."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ... import _constants as constants
-from ..._graph import Entries, Graph
-from ..._kernels.rows import Rows
+from ..._graph import Entries, Graph, Node
+from ..._kernels.keys import NOT_FOUND
+from ..._kernels.rows import Rows, join, keep_entries
 from ..._validation import require, require_array
+from .. import thresholds
 from ..cells import Cells, is_name
+from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE
-from ..graphs import Feed
+from ..graphs import Feed, levels_of
 from ..notation import DIGIT, Notation
+from ..numbers import are_counts, spaced
 from ..space import LINE, Description
 from ..table import Table
 from ..tags import BRACKETS, split_lists
 from ..vocabulary import Reservations, Vocabulary
-from .field import Field
+from .field import LARGEST_VALUE, Field
+
+_PLACES = 4096  # along each side of a grid, which has its centre in the middle
+_WORDS = dict.fromkeys(("nan", "NaN", "None", "null"), np.nan) | {"inf": np.inf, "-inf": -np.inf}
 
 
 def read_vectors(cells: Cells, separator: str) -> Cells:
@@ -33,10 +40,10 @@ def read_vectors(cells: Cells, separator: str) -> Cells:
     if cells.offsets is None or cells.weights is not None:
         raise TypeError("it should hold a list of numbers in each cell")
     if (words := np.flatnonzero(is_name(cells.keys))).size:
-        texts = set(cells.take(words).distinct_texts()[0]) - {"nan", "NaN", "None", "null"}
-        if texts:
-            raise ValueError(f"a vector holds {min(texts)!r}, which is not a number")
-        cells.keys[words] = np.nan
+        texts, codes = cells.take(words).distinct_texts()
+        if strays := set(texts) - _WORDS.keys():
+            raise ValueError(f"a vector holds {min(strays)!r}, which is not a number")
+        cells.keys[words] = np.array([_WORDS[text] for text in texts])[codes]
     return cells
 
 
@@ -56,12 +63,25 @@ def as_matrix(cells: Cells, width: int) -> tuple[np.ndarray, np.ndarray]:
 def are_components(matrix: np.ndarray) -> bool:
     """Tell vectors from lists of ids that happen to be of one length."""
     width = matrix.shape[1]
-    if (np.abs(matrix - np.rint(matrix)) > 0).any():
+    numbers = matrix[np.isfinite(matrix)]
+    if (numbers != np.rint(numbers)).any():
         return width > 1
-    values = np.unique(matrix[~np.isnan(matrix)])
+    values = np.unique(numbers)
     n_negative = np.count_nonzero(values < -1)  # one such value may only fill up short lists
-    quantised = n_negative >= (1 if width >= 16 else 3) and np.abs(values).max() <= 128
+    needed = 1 if width >= thresholds.EMBEDDING_WIDTH else thresholds.NEGATIVE_BYTES
+    quantised = n_negative >= needed and np.abs(values).max() <= thresholds.LARGEST_BYTE
     return width > 2 and bool(quantised or values.tolist() == [0, 1])
+
+
+def could_be_counts(matrix: np.ndarray) -> bool:
+    """Tell whether the numbers at most places of some lists are spread as counts are."""
+    if matrix.shape[1] < 2:
+        return False
+    places = matrix.T[spaced(matrix.shape[1], thresholds.GLANCE)]
+    answers = [
+        are_counts(*np.unique(place[np.isfinite(place)], return_counts=True)) for place in places
+    ]
+    return 2 * sum(answers) > len(answers)
 
 
 def _without_wild(matrix: np.ndarray) -> np.ma.MaskedArray:
@@ -77,15 +97,16 @@ class Vector(Field):
     """A feature for each component, with the value `clip((x - centre) * scale, -limit, limit)`.
 
     A missing component is at its centre, and a missing vector has the unknown feature.
+    A pair, such as a latitude and a longitude, seldom acts along a line. So it also gets a feature
+    for the square that it lies in, on each of a few grids.
     """
 
     centres: np.ndarray
     scales: np.ndarray
-    limit: float = 1e18
+    limit: float = LARGEST_VALUE
     separator: str = ""
     first: int = NO_FEATURE
-
-    counted: ClassVar[bool] = False
+    sides: tuple[float, ...] = ()  # of each grid's squares, in the units of the values
 
     @classmethod
     def fit(cls, matrix: np.ndarray, keep_angles: bool, **common: Any) -> Self:
@@ -102,25 +123,55 @@ class Vector(Field):
         limit = size * (
             max(constants.WILD_COMPONENT, width**0.5) if keep_angles else constants.WILD_COMPONENT
         )
-        return cls(centres=centres, scales=scales, limit=limit, **common)
+        sides = thresholds.SQUARE_SIDES if width == 2 and not keep_angles else ()
+        sides = tuple(size * side for side in sides)
+        return cls(centres=centres, scales=scales, limit=limit, sides=sides, **common)
 
     def parse(self, cells: Cells) -> Cells:
         matrix, present = as_matrix(read_vectors(cells, self.separator), len(self.scales))
         offsets = np.append(0, np.cumsum(present)) * len(self.scales)
         return Cells("number", matrix.ravel(), cells.texts, offsets)
 
-    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
-        matrix, present = as_matrix(cells, width := len(self.scales))
+    def _scaled(self, matrix: np.ndarray) -> np.ndarray:
         scaled = matrix - self.centres
         scaled *= self.scales
-        values = scaled.clip(-self.limit, self.limit, scaled).astype(np.float32).ravel()
-        values[np.isnan(values)] = 0
+        scaled[np.isnan(scaled)] = 0
+        return scaled.clip(-self.limit, self.limit, scaled)
+
+    def _squares(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the key of each scaled pair's square on each grid."""
+        places = np.floor(pairs[:, :, None] / self.sides) + _PLACES // 2
+        return (np.arange(len(self.sides)) * _PLACES + places[:, 0]) * _PLACES + places[:, 1]
+
+    def _square_label(self, key: float) -> str:
+        grid, *places = np.unravel_index(int(key), (len(self.sides), _PLACES, _PLACES))
+        side = self.sides[grid]
+        middles = (np.array(places) - _PLACES // 2 + 0.5) * side / self.scales + self.centres
+        reaches = side / 2 / self.scales
+        return f"({middles[0]:.7g}±{reaches[0]:.2g}, {middles[1]:.7g}±{reaches[1]:.2g})"
+
+    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+        keys = self._squares(self._scaled(as_matrix(cells, 2)[0])).ravel()
+        squares = Cells("parts", keys, lambda at: list(map(self._square_label, keys[at])))
+        return [count_values(self.group, squares, max(min_count, thresholds.SQUARE_ROWS))]
+
+    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+        matrix, present = as_matrix(cells, width := len(self.scales))
+        scaled = self._scaled(matrix)
+        values = scaled.astype(np.float32).ravel()
         features = np.tile(np.arange(self.first, self.first + width, dtype=np.uint32), len(matrix))
         if not present.all():
             gaps = np.cumsum(present)[~present] * width
             features, values = np.insert(features, gaps, self.unknown), np.insert(values, gaps, 1)
         offsets = np.append(0, np.cumsum(np.where(present, width, 1)))
-        return Rows(offsets, features, values, vocabulary.fields)
+        rows = Rows(offsets, features, values, vocabulary.fields)
+        if not self.sides:
+            return rows
+        found = vocabulary.find(self.group, self._squares(scaled).ravel())
+        offsets = np.append(0, np.cumsum(present)) * len(self.sides)
+        values = np.full(len(found), len(self.sides) ** -0.5, np.float32)
+        squares = Rows(offsets, found, values, vocabulary.fields)
+        return join([rows, keep_entries(squares, found != NOT_FOUND)])
 
     def with_features(self, reservations: Reservations) -> Self:
         field = super().with_features(reservations)
@@ -134,12 +185,18 @@ class Vector(Field):
 
     def describe(self, described: Description) -> None:
         described.mark(self.first + np.arange(len(self.scales)), LINE)
+        if self.sides:
+            described.numbers[described.numbered(self.group)] = np.nan
 
     def numbers(self, cells: Cells) -> np.ndarray:
         matrix, present = as_matrix(cells, len(self.scales))
         numbers = np.full((len(present), len(self.scales)), np.nan)
-        numbers[present] = matrix
+        numbers[present] = np.where(np.isinf(matrix), np.nan, matrix)
         return numbers
+
+    @property
+    def counted(self) -> bool:
+        return bool(self.sides)
 
     @property
     def shared_as(self) -> Any:
@@ -151,12 +208,26 @@ class Vector(Field):
         gaps = vectors.isnan()
         values = ((vectors - self.centres) * self.scales).clip(-self.limit, self.limit)
         missing = gaps.astype(np.float32).sum(1, keepdims=True) >= width
-        return [
+        entries = [
             Entries(
                 self.group, self.first + np.arange(width), gaps.where(0, values.astype(np.float32))
             ),
             Entries(self.group, np.array([self.unknown]), missing.astype(np.float32)),
         ]
+        if self.sides:
+            entries.append(self._squares_to_graph(gaps.where(0, values), ~missing, vocabulary))
+        return entries
+
+    def _squares_to_graph(self, pairs: Node, present: Node, vocabulary: Vocabulary) -> Entries:
+        first, second = (
+            (pairs.slice(at, at + 1, axis=1) / np.array(self.sides)).apply("Floor") + _PLACES // 2
+            for at in (0, 1)
+        )
+        keys = (first + np.arange(len(self.sides)) * _PLACES) * _PLACES + second
+        squares = levels_of(self.group, vocabulary)
+        features = keys.look_up(vocabulary.keys[squares], squares, -1)
+        values = (present & (features >= 0)).where(len(self.sides) ** -0.5, 0, np.float32)
+        return Entries(self.group, features.maximum(self.unknown), values)
 
     def feed(self, table: Table) -> Feed:
         matrix, present = as_matrix(self.read(table), len(self.scales))
@@ -166,6 +237,7 @@ class Vector(Field):
 
     def to_document(self) -> dict[str, Any]:
         own = {"centres": self.centres, "scales": self.scales, "limit": self.limit}
+        own["sides"] = list(self.sides)
         return {**super().to_document(), **own, "separator": self.separator, "first": self.first}
 
     @classmethod
@@ -178,6 +250,9 @@ class Vector(Field):
             type(first) is int and len(arrays["scales"]) and len(separator.encode()) < 2, "vector"
         )
         limit = float(document["limit"])
+        sides = tuple(map(float, document.get("sides", ())))
+        fit_the_grid = all(0 < 2 * limit < side * _PLACES for side in sides)
+        require(not sides or (len(arrays["scales"]) == 2 and fit_the_grid), "squares")
         return super().from_document(
-            document, **arrays, limit=limit, separator=separator, first=first
+            document, **arrays, limit=limit, sides=sides, separator=separator, first=first
         )
