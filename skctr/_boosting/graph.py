@@ -25,7 +25,7 @@ def _read_rows(views: Views, rows: GraphRows) -> tuple[list[Node], list[Node]]:
                 term = own * tables[at].take(features)
                 if values is not None:
                     term *= values if found is numbers else (~values.equals(0)).astype(np.int64)
-                terms.append(term.sum(-1, keepdims=True))
+                terms.append(term.sum(1, keepdims=True))
             found.append(add_all(terms) if found is numbers else add_all(terms) % 2**32)
     return ids, numbers
 

@@ -18,7 +18,7 @@ from .._kernels.keys import distinct
 from .digests import row_digests, scrambled, uniform_numbers
 from .log import Log
 
-_OFFSET_SALT, _GROUP_SALT, _TARGET_SALT, TIME_SALT = -2, -3, -4, -5  # columns count up from 0
+_OFFSET_SALT, _GROUP_SALT, TIME_SALT = -2, -3, -4  # columns count up from 0
 
 
 class Merged(NamedTuple):
@@ -67,7 +67,9 @@ def find_repeats(log: Log, classifies: bool) -> Repeats:
         patterns += scrambled(log.offsets, _OFFSET_SALT)
     if log.groups is not None:
         patterns += scrambled(log.groups, _GROUP_SALT)
-    keys = patterns + scrambled(log.y, _TARGET_SALT)
+    # With ranks, the order of the keys depends neither on the targets nor on their units.
+    ranks = log.y if classifies else np.unique(log.y, return_inverse=True)[1]
+    keys = patterns + ranks.astype(np.uint64)
     merged = Merged.of(keys, log.weights)
     codes, examples = distinct(patterns[merged.firsts])
     equation = _Equation(codes, log.y[merged.firsts], merged.weights, classifies)

@@ -23,7 +23,7 @@ def _row_digests(offsets: np.ndarray, keys: np.ndarray, values: np.ndarray | Non
 def column_digests(X: Table, position: int) -> np.ndarray:
     """Return a hash of each cell of one column."""
     with error_context(X.names[position]):
-        cells = RULES["subseconds"](read_cells(X.columns[position]))
+        cells = RULES["subseconds"](RULES["seconds"](read_cells(X.columns[position])))
     if cells.offsets is None:
         return tags_of(0, cells.keys)
     weights = cells.weights

@@ -392,8 +392,11 @@ class Planner:
         seconds = np.where(is_possible(seconds), seconds, np.nan)
         spelled = "" if formats == [ISO] else f" written as {' or '.join(formats)}"
         field = Time(**self._common("date", f"times{spelled}"), formats=formats, zone=zone)
-        curve = self._curve(seconds, Curve.trend, self.target and self.target.take(rows))
-        return replace(field.covering(seconds[~np.isnan(seconds)]), curve=curve)
+        field = field.covering(seconds[~np.isnan(seconds)])
+        if field.confounds_trend and not self.streaming:
+            return field
+        target = self.target and self.target.take(rows)
+        return replace(field, curve=self._curve(seconds, Curve.trend, target))
 
     def _curve(self, keys: np.ndarray, fit: Callable[..., Curve], target: Target | None) -> Curve:
         rows = np.flatnonzero(is_number(keys))

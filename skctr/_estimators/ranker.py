@@ -11,7 +11,7 @@ from .._data.log import Log
 from .._data.splitter import Splitter
 from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
-from .._encoding.table import Table, locate, read
+from .._encoding.table import Table, locate, read, warn_of_new_columns
 from .._models.growth import grow
 from .._ranking.catalogue import Catalogue, KnownPairs
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs, encode_pairs
@@ -184,6 +184,7 @@ class Ranker(Retriever):
     ) -> tuple[RankerState, Log, Pairs, Task]:
         """Check the pairs, admit their values, and give those parameters."""
         if state:
+            warn_of_new_columns(X, state.column_names)
             sides, log = state.sides, self._read(state, X, y, sample_weight, qid)
         else:
             X = read(X)

@@ -44,7 +44,7 @@ class RankerState(FittedState):
 
     def conform(self, X: Any, owner: str) -> Any:
         """Return the columns that the model uses, in the encoder's order."""
-        X = read(X)
+        X = read(X, allow_empty=True)
         by_name = self.encoding.named and isinstance(X, Table) and X.named
         if not by_name and X.shape[1] != self.n_columns and X.shape[1] != len(self.columns):
             counts = f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns}"

@@ -15,7 +15,7 @@ from .._data.splitter import Splitter
 from .._data.weighting import Weighting, rates_as_counts
 from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
-from .._encoding.table import Table, locate, read
+from .._encoding.table import Table, locate, read, warn_of_new_columns
 from .._kernels.keys import distinct
 from .._kernels.rows import Rows
 from .._models.growth import grow
@@ -69,9 +69,9 @@ class Specification:
             raise ValueError(f"{self.name} requires y to be passed, but the target y is None.")
         if not self.classifies:
             return None
-        classes = find_classes(labels := read_labels(y))
+        classes = find_classes(read_labels(y))
         if self.negative_rate != 1:
-            check_negatives(labels, classes, self.loss)
+            check_negatives(classes, self.loss)
         if self.offset is not None and len(classes) > 2:
             raise ValueError("offset needs two classes.")
         return classes
@@ -200,8 +200,10 @@ class Specification:
     ) -> tuple[SupervisedState, Sample]:
         """Admit the log's values, and give them parameters. With no `train`, it is a chunk."""
         streaming = train is None
+        if state:
+            warn_of_new_columns(X, state.column_names)
         if state and classes is not None and self.negative_rate != 1:
-            check_negatives(classes, classes, self.loss)
+            check_negatives(classes, self.loss)
         target = state.target if state else self.target(log, classes)
         encoding = state.encoding if state else self.plan(log, target, train, streaming)
         with encoding.transaction():  # the vocabulary must never outgrow the tables
@@ -235,6 +237,7 @@ class Specification:
         n_earlier = state.models[0].table.n_rows if state else np.inf
         if not state or n_earlier > min(len(log.y), constants.SETTLED_ROWS) * constants.FALSE_START:
             return self.encode(X, log, classes, state, None, rng)
+        warn_of_new_columns(X, state.column_names)
         fresh, sample = replace(self, offset=None).encode(log.X, log, classes, None, None, rng)
         state = replace(state, encoder=fresh.encoder, models=fresh.models, target=fresh.target)
         return replace(state, background=fresh.background, sketch=fresh.sketch), sample
@@ -261,7 +264,7 @@ def split_offsets(X: Any, state: SupervisedState, owner: str) -> tuple[Any, np.n
     """Return a fitted model's columns of `X`, and its offsets if it has any."""
     offsets, position = None, state.offset
     if position is not None:
-        X = read(X)
+        X = read(X, allow_empty=True)
         if state.column_names and isinstance(X, Table) and X.named:
             (position,) = locate(X.names, [state.column_names[position]], "offset")
         elif X.shape[1] != state.n_columns:

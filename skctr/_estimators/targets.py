@@ -1,5 +1,6 @@
 """What a fit makes of `y`: its classes or its units, its loss, and the worth of its weights."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from .._data.log import Log
 from .._data.weighting import Weighting
 from .._documents import Document
+from .._encoding.keys import spell
 from .._encoding.table import listed
 from .._graph import Node
 from .._kernels.rows import Rows
@@ -21,6 +23,7 @@ from .._training.sample import Sample
 from .._validation import require
 
 MAX_CLASSES = 1000
+_NEGATIVE = re.compile(r"(?i)-1|0|f|false|n|neg|negative|miss|no|no[nt]?[ _-].*")
 CLASS_LOSSES = {"log_loss": Logistic, "hinge": Hinge, "squared_error": SquaredError}
 REGRESSION_LOSSES = {"squared_error": SquaredError, "log_loss": Logistic, "poisson": Poisson}
 
@@ -104,16 +107,18 @@ def find_classes(labels: np.ndarray) -> np.ndarray:
     return classes
 
 
-def check_negatives(labels: np.ndarray, classes: np.ndarray, loss: str) -> None:
-    """Refuse labels to which `negative_rate` does not apply."""
+def check_negatives(classes: np.ndarray, loss: str) -> None:
+    """Refuse labels to which `negative_rate` does not apply.
+
+    After downsampling either class can be the rarer, so only its name can tell which is negative.
+    """
     if len(classes) > 2 or loss != "log_loss":
         raise ValueError("negative_rate needs two classes and loss='log_loss'.")
     first = classes.tolist()[0]
-    ambiguous = isinstance(first, str) and first.lower() not in ("-1", "0", "false", "n", "no")
-    if ambiguous and (labels == first).mean() < 0.5:  # as "click" is, before "no click"
+    if isinstance(first, str | bytes) and not _NEGATIVE.fullmatch(spell(first)):
         raise ValueError(
-            f"negative_rate would take {first!r} for the negatives, as it sorts first, but it is "
-            "the rarer class. Pass y as 0 for a negative and 1 for a positive."
+            f"negative_rate would take {first!r} for the negatives, as it sorts first. Pass y as 0 "
+            "for a negative and 1 for a positive."
         )
 
 

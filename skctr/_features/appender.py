@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._documents import Storable
 from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
+from .._encoding.numbers import are_counts
 from .._encoding.table import Table, listed, read
 from .._kernels.rows import Rows
 
@@ -26,7 +27,7 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
     def _new_names(self) -> list[str]:
         raise NotImplementedError
 
-    def _read_y(self, y: Any) -> tuple[np.ndarray, int]:
+    def _read_y(self, y: Any, target_type: str = "auto") -> tuple[np.ndarray, int]:
         """Return `y` as class numbers or as floats, and the number of classes or 0."""
         if y is None:
             name = type(self).__name__
@@ -39,9 +40,14 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
         if y.dtype.kind in "fc":
             assert_all_finite(y, input_name="y")
         codes, labels = pd.factorize(y, sort=True)
-        if y.dtype.kind in "iuf" and (
-            len(labels) > MOST_CLASSES or type_of_target(np.repeat(labels, 3)) == "continuous"
-        ):
+        if target_type == "auto" and y.dtype.kind in "iuf":
+            is_quantity = (
+                len(labels) > MOST_CLASSES
+                or type_of_target(np.repeat(labels, 3)) == "continuous"
+                or are_counts(labels.astype(float), np.bincount(codes))
+            )
+            target_type = "continuous" if is_quantity else "multiclass"
+        if target_type == "continuous":
             return y.astype(float), 0
         return codes, len(labels)
 
@@ -71,7 +77,7 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
         )
         if clashes := [name for name in names if name in new]:
             raise ValueError(f"X already has columns named {listed(clashes)}.")
-        table = read(X)
+        table = read(X, allow_empty=True)
         by_name = table.named and self.encoder_.encoding_.named
         if isinstance(X, pd.DataFrame) or not nw.dependencies.is_into_dataframe(X):
             frame = X if isinstance(X, pd.DataFrame) else _as_pandas(table)

@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 
 from .._boosting.folds import SPLITTER, partition, stated_folds
 from .._boosting.statistics import Cells, Folds, cross_keys, mean_step
+from .._data.evidence import FREE
 from .._data.log import Log
 from .._data.splitter import Splitter
 from .._documents import Document
@@ -19,13 +20,14 @@ from .._encoding.numbers import read_target
 from .._encoding.space import FeatureSpace
 from .._estimators.arguments import read_groups, read_sample_weight
 from .._kernels.rows import Rows
-from .._validation import AUTO, NONE, POSITIVE, check_parameters, instance, integer, require
+from .._validation import AUTO, NONE, POSITIVE, check_parameters, instance, integer, one_of, require
 from .appender import Appender, refuse_sparse
 
 _RULES = {
     "pairs": NONE | AUTO | instance("a list of tuples of columns", list, tuple),
     "max_pairs": integer(0),
     "smooth": POSITIVE,
+    "target_type": one_of("auto", "continuous", "multiclass"),
     "cv": integer(2) | SPLITTER,
 }
 
@@ -66,6 +68,9 @@ class StatisticsEncoder(Appender):
         The most combinations that "auto" picks.
     smooth : float, default=3.0
         The overall mean counts as this many rows in every mean.
+    target_type : {"auto", "continuous", "multiclass"}, default="auto"
+        "continuous" gives one mean, and "multiclass" the share of each class. "auto" takes `y` for
+        classes if it is text, or a few whole numbers that are not spread as counts are.
     cv : int, splitter or list of splits, default=5
         The folds of `fit_transform`. A number makes blocks of time where the rows are in time
         order, and random folds otherwise. A splitter's test sets become the folds. Unless the folds
@@ -92,12 +97,14 @@ class StatisticsEncoder(Appender):
         *,
         max_pairs: int = 45,
         smooth: float = 3.0,
+        target_type: str = "auto",
         cv: Any = 5,
         random_state: Any = None,
     ) -> None:
         self.pairs = pairs
         self.max_pairs = max_pairs
         self.smooth = smooth
+        self.target_type = target_type
         self.cv = cv
         self.random_state = random_state
 
@@ -141,7 +148,7 @@ class StatisticsEncoder(Appender):
         """Return the training rows' new columns."""
         check_parameters(self, _RULES)
         refuse_sparse(X, type(self).__name__)
-        y, n_classes = self._read_y(given_y)
+        y, n_classes = self._read_y(given_y, self.target_type)
         rows = self._learn_columns(X, y, n_classes, FieldEncoder(min_count=1))
         weights = Log(X, y, read_sample_weight(sample_weight, len(y))).full_weights
         targets = y == np.arange(n_classes)[:, None] if n_classes > 2 else y[None]
@@ -179,7 +186,10 @@ class StatisticsEncoder(Appender):
         evidence = Splitter(self.encoder_.get_params()).examine(log, bool(n_classes))
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         # Every given row needs statistics of its own, so the rows are not merged.
-        rows = evidence.log._replace(trials=None).take(evidence.of_rows)
+        merged = evidence.log
+        are_copies = (merged.groups == FREE) & (merged.trials == 1)
+        groups = np.where(are_copies, evidence.patterns, np.asarray(merged.groups))
+        rows = merged._replace(groups=groups, trials=None).take(evidence.of_rows)
         split = partition(evidence._replace(log=rows), n_folds, False, rng)
         return Folds(split.folds, split.groups, split.in_blocks, None)
 

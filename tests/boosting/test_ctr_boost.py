@@ -108,6 +108,7 @@ def test_constant_columns_and_a_lone_click_leave_the_mean(log):
 
 def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
     (X, odds), stopping, seen = three_way(3000), np.arange(3000) >= 2500, []
+    X = X.assign(price=np.random.default_rng(1).random(3000))  # so that no rows are merged
     current = fitting.Stages.current
 
     def recording(stages, share, *rows):
@@ -128,14 +129,14 @@ def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
 @pytest.mark.parametrize("how", ["time", "sequences", "splitter", "groups", "group splitter"])
 def test_an_effect_that_does_not_last_is_not_learned(how):
     """The rows of a session agree, but new rows come from new sessions."""
-    rng, sessions = np.random.default_rng(0), np.arange(4000) // 20
-    X = pd.DataFrame({"session": sessions.astype(str), "slot": rng.integers(3, size=4000)})
-    y = clicks(2 * rng.normal(size=(200, 3))[sessions, X["slot"]])
+    rng, sessions = np.random.default_rng(0), np.arange(6000) // 20
+    X = pd.DataFrame({"session": sessions.astype(str), "slot": rng.integers(3, size=6000)})
+    y = clicks(2 * rng.normal(size=(300, 3))[sessions, X["slot"]])
     assert ("session", "slot") in quick().fit(X, y).crosses_
     if how == "time":
-        X["time"] = pd.Timestamp("2024") + pd.to_timedelta(np.arange(4000), "min")
+        X["time"] = pd.Timestamp("2024") + pd.to_timedelta(np.arange(6000), "min")
     elif how == "sequences":
-        X = X.assign(user=(np.arange(4000) // 120).astype(str), step=np.arange(4000) % 120)
+        X = X.assign(user=(np.arange(6000) // 120).astype(str), step=np.arange(6000) % 120)
     cv = {"splitter": TimeSeriesSplit(4), "group splitter": GroupKFold(4)}.get(how)
     model = quick(cv=cv).fit(X, y, groups=sessions if "group" in how else None)
     assert ("session", "slot") not in model.crosses_

@@ -229,7 +229,7 @@ def test_refusals(log):
         (LRClassifier(), frame, "clicks", "no column named 'clicks'"),
         (LRClassifier(), frame[frame["click"] > 1], "click", "no rows"),
         (LRClassifier(), frame[frame["click"] > 0], "click", "only one class"),
-        (LRClassifier(), frame.assign(price=np.inf), "click", "'price'"),
+        (LRClassifier(), frame.assign(price=1j), "click", "'price'"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             DaskEstimator(model).fit(X, y)

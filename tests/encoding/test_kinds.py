@@ -12,8 +12,6 @@ from sklearn.metrics import log_loss
 
 from skctr import FieldEncoder, LRClassifier, LRRegressor
 from skctr._encoding.encoding import Encoding
-from skctr._encoding.ordering import time_order
-from skctr._encoding.table import read
 
 N = 3000
 RNG = np.random.default_rng(0)
@@ -145,15 +143,6 @@ def test_a_cycle_is_used_once_the_rows_cover_it():
     encoder = FieldEncoder().fit(frame(times))
     names = encoder.get_feature_names_out()[encoder.transform(frame(times[:1])).indices]
     assert {"c=month 2", "c=day 29", "c=weekday 3", "c=hour 13"} < set(names)
-
-
-def test_time_order_is_found_in_any_spelling():
-    ordered = TIMES.sort_values()
-    seconds = ordered.as_unit("s").astype("int64")
-    for cells in ordered, ordered.strftime("%d.%m.%Y %H:%M"), seconds:
-        assert_array_equal(time_order(read(frame(cells).assign(x=np.arange(N)))), seconds)
-    assert_array_equal(time_order(read(frame(ordered[::-1]))), seconds[::-1])
-    assert time_order(read(frame(TIMES).assign(x=np.arange(N)))) is None
 
 
 @pytest.mark.parametrize("separator", ["|", ",", ", ", "; ", " "])

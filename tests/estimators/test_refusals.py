@@ -12,12 +12,12 @@ from skctr import FFMClassifier, FMClassifier, LRClassifier
 
 
 @over([FMClassifier, REGRESSORS[0]])
-def test_infinite_and_missing_values_are_named(kind, log):
+def test_unreadable_and_missing_values_are_named(kind, log):
     X, y = log
-    broken = X.assign(price=X["price"].where(X.index != 5, np.inf))
-    with pytest.raises(ValueError, match=r"'price'.*infinity"):
+    broken = X.assign(price=X["price"] * 1j)
+    with pytest.raises(TypeError, match=r"'price'.*Complex"):
         quick(kind).fit(broken, y)
-    with pytest.raises(ValueError, match=r"'price'.*infinity"):
+    with pytest.raises(TypeError, match=r"'price'.*Complex"):
         quick(kind).fit(X, y).predict(broken)
     with pytest.raises(ValueError, match="y contains NaN"):
         quick(kind).fit(X, np.where(X.index == 5, np.nan, y))

@@ -126,8 +126,8 @@ def test_streaming_goes_on_after_fit(kind, split_log):
 def test_a_bad_chunk_leaves_the_stream_usable(log):
     X, y = log
     model, twin = (small(FMClassifier).partial_fit(X[:500], y[:500]) for _ in range(2))
-    with pytest.raises(ValueError, match="'price'"):
-        model.partial_fit(X[500:].assign(price=np.inf), y[500:])
+    with pytest.raises(TypeError, match="'price'"):
+        model.partial_fit(X[500:].assign(price=1j), y[500:])
     with pytest.raises(ValueError, match="the classes are 0, 1"):
         model.partial_fit(X[500:], y[500:] + 1)
     assert_array_equal(*(scores(own.partial_fit(X[500:], y[500:]), X) for own in (model, twin)))

@@ -51,6 +51,15 @@ class Time(Field):
         cycles = tuple(name for name in CYCLES if name in covered or name in self.cycles)
         return replace(self, cycles=cycles, span=span)
 
+    @property
+    def confounds_trend(self) -> bool:
+        """Tell whether the hours come round only once, so that a trend would look just like them.
+
+        The hours' effects are then the safer reading: a trend would carry the night into tomorrow.
+        """
+        n_days = (self.span[1] - self.span[0]) / DAY
+        return "hour" in self.cycles and n_days < 2 * thresholds.CYCLE_DAYS["hour"]
+
     def adapted(self, cells: Cells, bounded: bool) -> Self:
         seconds = cells.keys[cells.present]
         return replace(
