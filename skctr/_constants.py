@@ -4,12 +4,8 @@
 """
 
 # Reading columns.
-SIGNIFICANT = 3.0  # standard errors, for a bend in a quantity or for numbers to be ids
-TESTED_CLASSES = 8  # a number column is judged against each of this many of the largest classes
-SUGGESTIVE = 1.5  # enough to give a quantity ids beside its knots, as a prior prunes useless ids
 LINE_STD = 0.5  # of the values of a quantity's line, so that it weighs about as much as its knots
 LINE_RANGE = 5.0  # their range at most: the long tail of a skewed column would upset a network
-LINE_SHARE = 0.7  # of a bent effect, that a line must explain to be worth an entry in every row
 SLIGHT_BEND = 0.25  # the value of knots where the target shows no bend: a prior 16 times tighter
 NUMBERS_PER_NEW_KNOT = 200  # that a stream must bring from beyond the outer knots
 VECTOR_SQUARED_NORM = 2.0  # the mean of a vector column's, where an id has 1
@@ -21,9 +17,10 @@ COLUMN_STIFFNESSES = 1, 4
 # Reading a log.
 MAX_HELD_ROWS = 100_000  # more would not change a decision
 FEW_PATTERN_TRIALS = 2000  # that a log is worth at least, where chance explains why its rows recur
+MEMORISING_TRIES = 3  # with one, too few pairs with nearly fixed labels part for the trees to see
 TIE_SAMPLE = 64  # times the root of the number of rows: about 2,000 pairs for each partner of a row
-TIE_STANDARD_ERRORS = 2.0
-ORDINARY_CORRELATION = 0.4
+TIE_STANDARD_ERRORS = 2.0  # of the pairs that are seen, so that a small log has no ties by chance
+ORDINARY_CORRELATION = 0.4  # as from an id's effect with a deviation of 2 in the log odds
 # Rows in a guessed order are held out in stretches: so many in each sequence, and so many in all.
 STRETCHES_PER_RUN = 6
 MIN_STRETCHES = 300

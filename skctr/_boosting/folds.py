@@ -25,7 +25,6 @@ SPLITTER = Rule(
 class Partition(NamedTuple):
     log: Log  # whose X holds positions
     folds: np.ndarray  # from 0 with no gaps
-    groups: np.ndarray  # codes of the rows that the folds keep together
     in_time_order: bool
     in_blocks: bool  # of time, or of neighbouring rows: only what lasts beyond a fold counts
     validating: list[int]  # the folds that are set aside in turn
@@ -64,17 +63,17 @@ def partition(
     else:
         shares = np.full(n_folds, 1 / n_folds)
     found = split(log, shares, classifies, rng)
-    folds, groups = np.unique(found.folds, return_inverse=True)[1], group_codes(found.log)
+    folds = np.unique(found.folds, return_inverse=True)[1]
     last = int(folds.max())
     if not found.in_time_order:
         n_wanted = math.ceil(constants.STOPPING_ROWS * (last + 1) / len(folds))
         validating = list(range(last, -1, -1))[: min(n_wanted, constants.MAX_TRIALS)]
     elif n_folds is None:
-        folds, validating = _with_random_fold(folds, groups, rng)
+        folds, validating = _with_random_fold(folds, group_codes(found.log), rng)
     else:
         validating = [last]
     in_blocks = found.in_time_order or (evidence.order is not None and evidence.log.times is None)
-    return Partition(found.log, folds, groups, found.in_time_order, in_blocks, validating)
+    return Partition(found.log, folds, found.in_time_order, in_blocks, validating)
 
 
 def _with_random_fold(

@@ -47,7 +47,7 @@ class Rowset(NamedTuple):
             if space.parts[feature] in (LEVEL, NGRAM)
             and (space.kinds[space.fields[feature]] != "both" or _recur(readings.ids[view]))
         ]
-        folds = Folds(parts, split.groups, split.in_blocks, log.trials)
+        folds = Folds(log, parts, split.in_blocks)
         return cls(views, readings, views.families(space), ids, parts, folds)
 
 

@@ -6,6 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from .._data.evidence import FREE
+from .._data.log import Log
+from .._data.split import group_codes
 from .._encoding.cross_search import sorted_rows
 from .._kernels.crosses import sum_other_folds
 from .._kernels.keys import distinct
@@ -57,12 +60,12 @@ class Folds:
     leaves out only the row's own group.
     """
 
-    def __init__(
-        self, folds: np.ndarray, groups: np.ndarray, in_blocks: bool, trials: np.ndarray | None
-    ) -> None:
-        self.groups, self.in_blocks = groups, in_blocks
-        self.trials = np.ones(len(folds)) if trials is None else trials
-        self.can_redraw = not in_blocks and self.trials.max() == 1
+    def __init__(self, log: Log, folds: np.ndarray, in_blocks: bool) -> None:
+        self.groups = groups = group_codes(log)
+        self.in_blocks, self.trials = in_blocks, log.full_trials
+        # A row in no group stands for several trials, of which a count leaves out only one.
+        self._other_trials = np.where(log.groups == FREE, self.trials - 1, 0)
+        self.can_redraw = not in_blocks and not self._other_trials.any()
         self.has_groups = groups.max() + 1 < len(groups)
         self._by_fold = sorted_rows(folds.astype(np.uint32))
         self._by_group = sorted_rows(groups.astype(np.uint32)) if self.has_groups else None
@@ -82,9 +85,9 @@ class Folds:
             return self.sums(cells, self.trials * visible)
         if self._by_group is None:
             counts = np.bincount(cells.codes, self.trials)
-            return Statistic(counts, np.maximum(counts - 1, 0)[cells.codes])
+            return Statistic(counts, counts[cells.codes] - self.trials + self._other_trials)
         by_cell, by_row = _sum_others(self._by_group, cells, self.trials)
-        return Statistic(by_cell, by_row + self.trials - 1)
+        return Statistic(by_cell, by_row + self._other_trials)
 
     def means(
         self, cells: Cells, targets: np.ndarray, weights: np.ndarray, smooth: float, prior: float

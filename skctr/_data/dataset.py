@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -150,5 +150,9 @@ class MemoryDataset(Dataset):
         return function(self.sample)
 
     def on_probe(self, function: Callable[..., Any], models: list[Model], *extra: Any) -> Any:
-        chosen = spaced(len(self.train), min(PROBE_ROWS, MAX_SCORES // len(models)))
-        return function(self.sample.take(self.train[chosen]), models, *extra)
+        return function(self._probe, models, *extra)
+
+    @cached_property
+    def _probe(self) -> Sample:
+        chosen = spaced(len(self.train), min(PROBE_ROWS, MAX_SCORES // self.loss.n_models))
+        return self.sample.take(self.train[chosen])

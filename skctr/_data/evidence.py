@@ -11,10 +11,10 @@ from .._kernels.keys import distinct
 from .digests import scrambled, uniform_numbers
 from .log import Log
 from .repeats import TIME_SALT, Merged, Repeats, find_repeats
-from .ties import Tie, find_tie, sample_size
+from .ties import Tie, find_tie, sample_size, turnover
 
 FREE = np.uint64(0)  # the group of a row whose trials may go to different folds
-_STRETCH_SALT = -6
+_STRETCH_SALT = -5
 
 # Takes X and some of its rows, and returns their order, if they have one.
 OrderFinder = Callable[[Any, np.ndarray], Order | None]
@@ -51,14 +51,14 @@ def examine(
     `memorises` can tell what it has seen from what is new. It must meet both, so more groups part.
     """
     repeats = find_repeats(log, classifies)
-    units = np.minimum(repeats.units, repeats.disagreement_unit) if memorises else repeats.units
-    separate = repeats.separate(units)
+    units = repeats.finest_units if memorises else repeats.units
+    separate = repeats.separate(units, constants.MEMORISING_TRIES if memorises else 1)
     rows, of_rows = _merge(log, repeats, units, separate)
     patterns = repeats.patterns[rows.X]
-    groups = np.where(separate[rows.X], FREE, patterns)
+    groups = _pattern_groups(patterns, separate[rows.X], rows.full_trials)
     whole_groups = groups
     if memorises:
-        whole_groups = np.where(repeats.separate(repeats.units)[rows.X], FREE, patterns)
+        whole_groups = np.where(repeats.separate(repeats.units)[rows.X], groups, patterns)
 
     order = None
     if find_order and log.times is None:
@@ -88,6 +88,15 @@ def examine(
         groups = whole_groups = rows.groups
     rows, stated = rows._replace(groups=groups), log.groups is not None
     return Evidence(log.X, rows, patterns, of_rows, order, tie, design_effect, stated, whole_groups)
+
+
+def _pattern_groups(patterns: np.ndarray, separate: np.ndarray, trials: np.ndarray) -> np.ndarray:
+    """Keep copies together, and also up to half of the other patterns, as new ones will come."""
+    codes, examples = distinct(patterns)
+    sizes = np.bincount(codes, trials)
+    draws = uniform_numbers(patterns[examples])  # the draws of `separate`, so the chances overlap
+    as_new = (sizes > 1) & (draws < turnover(len(sizes), sizes) / 2)
+    return np.where(separate & ~as_new[codes], FREE, patterns)
 
 
 def _merge(

@@ -41,23 +41,24 @@ class Merged(NamedTuple):
 class Repeats(NamedTuple):
     merged: Merged  # by pattern and target
     independence: float  # from 0 for copies to 1 for separate observations
-    disagreement_unit: float  # the weight by which a pattern's second target typically comes
     # These have an item for each row of the log.
     keys: np.ndarray  # a hash of the pattern and the target
     patterns: np.ndarray  # a hash of the pattern
     units: np.ndarray  # the weight of one observation
+    finest_units: np.ndarray  # the least that it could be, judging by how disagreements come
 
-    def separate(self, units: np.ndarray) -> np.ndarray:
+    def separate(self, units: np.ndarray, n_tries: int = 1) -> np.ndarray:
         """Tell for each row whether its pattern's trials may part, or are copies of one.
 
-        Each trial after the first shows a pattern to be no copy, with the chance `independence`.
+        Each trial after the first shows a pattern to be no copy, with the chance `independence` in
+        each of `n_tries`.
         """
         merged = self.merged
         patterns = self.patterns[merged.firsts]
         codes = distinct(patterns)[0]
         n_further = np.maximum(np.bincount(codes, merged.weights / units[merged.firsts]) - 1, 0)
         is_alone = (np.bincount(codes) == 1) & (n_further < 0.5)
-        copy_chances = np.where(is_alone, 0, (1 - self.independence) ** n_further)
+        copy_chances = np.where(is_alone, 0, (1 - self.independence) ** (n_tries * n_further))
         return (uniform_numbers(patterns) >= copy_chances[codes])[merged.of_rows]
 
 
@@ -80,8 +81,11 @@ def find_repeats(log: Log, classifies: bool) -> Repeats:
         least_trials = constants.FEW_PATTERN_TRIALS * coverage(log.X[merged.firsts[examples]])
     independence = equation.solve(least_trials)
     units = equation.units(independence)[merged.of_rows]
-    lump = _disagreement_unit(codes, merged.weights)
-    return Repeats(merged, independence, lump, keys, patterns, units)
+    lightest = np.full(len(equation.kish), np.inf)
+    np.minimum.at(lightest, equation.classes, merged.weights)
+    finest = np.maximum(lightest, _disagreement_unit(codes, merged.weights))[equation.classes]
+    finest_units = np.minimum(finest[merged.of_rows], units)
+    return Repeats(merged, independence, keys, patterns, units, finest_units)
 
 
 def _disagreement_unit(patterns: np.ndarray, weights: np.ndarray) -> float:

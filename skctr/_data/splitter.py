@@ -9,7 +9,7 @@ import numpy as np
 from .. import _constants as constants
 from .._encoding.ordering import Order, inferred_order, stated_order
 from .._encoding.table import listed
-from .evidence import FREE, Evidence, examine
+from .evidence import Evidence, examine
 from .log import Log
 from .split import Split, hold_out
 
@@ -90,5 +90,5 @@ class Splitter:
 
     @staticmethod
     def _has_copies(evidence: Evidence) -> bool:
-        is_repeated = np.bincount(evidence.of_rows) > 1
-        return bool((is_repeated & (evidence.log.groups != FREE)).any())
+        """Tell whether some rows were taken for fewer observations than they are."""
+        return bool((np.bincount(evidence.of_rows) > evidence.log.full_trials).any())

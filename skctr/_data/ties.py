@@ -6,7 +6,6 @@ with one click never has two. So a key *ties* its rows as far as either sort of 
 The keys that are tried are each column, the whole row, and the row without one column.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,12 @@ class Tie(NamedTuple):
     strength: float  # from 0 to 1
     correlation: float  # of two targets that share the key. It is negative in a list
     leakage: float  # from 0 to 1: how far a model could use the tie without the key's own effect
-    turnover: float  # of a typical group
+    size: float  # of a typical row's group
+    turnover: float  # of such a group
+
+    @property
+    def importance(self) -> float:
+        return self.strength * self.turnover * float(np.log1p(self.size**self.leakage))
 
     def keys(self, log: Log) -> np.ndarray:
         return cell_digests(log.X, self.columns) if self.columns else np.asarray(log.groups)
@@ -49,30 +53,56 @@ def sample_size(n_rows: float) -> int:
 
 def find_tie(sample: Log, n_rows: float) -> Tie | None:
     """Return the tie that matters most, from a sample in random order of a log of `n_rows`."""
-    labels, columns = distinct(sample.y)[0], _recurring_columns(sample.X)
-    best, most = None, 0.0
-    for members, keys in _candidates(columns, sample.groups):
+    search = _Search(sample, n_rows)
+    ties = [search.measure([position], keys) for position, keys in search.columns.items()]
+    ties += search.of_several_columns()
+    if sample.groups is not None:
+        ties.append(search.measure([], sample.groups))
+    found = [tie for tie in ties if tie and tie.strength]
+    return max(found, key=lambda tie: tie.importance, default=None)
+
+
+class _Search:
+    def __init__(self, sample: Log, n_rows: float) -> None:
+        self.X, self.n_rows = sample.X, n_rows
+        self.labels, self.columns = distinct(sample.y)[0], _recurring_columns(sample.X)
+
+    def of_several_columns(self) -> list[Tie | None]:
+        """Try the whole row, and the row without each column, as a join would have added it."""
+        if len(self.columns) < 2:
+            return []
+        whole = np.sum(list(self.columns.values()), axis=0)
+        of_whole_rows, ties = self.measure(list(self.columns), whole), []
+        for position, digests in self.columns.items() if len(self.columns) > 2 else ():
+            others = [other for other in self.columns if other != position]
+            if tie := self.measure(others, whole - digests):
+                ties.append(tie)
+        # Where rows agree without any of several columns, the target just depends on few of them.
+        total = sum(tie.strength * (tie.size - 1) for tie in ties)
+        shared_out = [
+            tie._replace(strength=tie.strength**2 * (tie.size - 1) / total) for tie in ties if total
+        ]
+        return [of_whole_rows, *shared_out]
+
+    def measure(self, members: list[int], keys: np.ndarray) -> Tie | None:
+        """Return the tie among the rows that share a key, which is made of these columns."""
         codes, examples = distinct(keys)
         pairs = _pairs(codes, len(examples))
-        strength, correlation = _compare_pairs(labels[pairs])
+        strength, correlation = _compare_pairs(self.labels[pairs])
         if not strength:
-            continue
-        is_id = len(members) == 1
+            return None
+        columns, is_id = self.columns, len(members) == 1
+        others = [digests for at, digests in columns.items() if [at] != members]
         if is_id:
             members = [at for at in columns if np.array_equal(distinct(columns[at])[0], codes)]
-        elif members:  # where the columns meet by chance, agreement is an interaction
-            strength *= 1 - coverage(sample.X.select(members)[examples])
-        size = 1 + (np.bincount(codes)[codes] - 1).mean() * n_rows / len(codes)
-        leakage = 1.0
+        elif members and correlation > 0:  # of columns that meet by chance, it is an interaction
+            strength *= 1 - coverage(self.X.select(members)[examples])
+        n_partners = (np.bincount(codes)[codes] - 1).mean() * self.n_rows / len(codes)
+        size, leakage = 1 + n_partners, 1.0
+        n_groups = self.n_rows / size
         if correlation > 0:
-            others = [columns[at] for at in columns if not (is_id and at == members[0])]
-            leakage = _shared_information(others, pairs) / max(np.log(n_rows / size), 1)
-        leakage, usual_turnover = min(leakage, 1.0), turnover(n_rows / size, size)
-        tie = Tie(members, is_id, strength, correlation, leakage, usual_turnover)
-        importance = strength * usual_turnover * np.log1p(size**tie.leakage)
-        if importance > most:
-            best, most = tie, importance
-    return best
+            leakage = min(_shared_information(others, pairs) / max(np.log(n_groups), 1), 1)
+        return Tie(members, is_id, strength, correlation, leakage, size, turnover(n_groups, size))
 
 
 def _recurring_columns(X: Any) -> dict[int, np.ndarray]:
@@ -80,22 +110,6 @@ def _recurring_columns(X: Any) -> dict[int, np.ndarray]:
     positions = range(X.shape[1]) if isinstance(X, Table) else ()
     hashed = {position: scrambled(column_digests(X, position), position) for position in positions}
     return {at: digests for at, digests in hashed.items() if len(distinct(digests)[1]) < X.n_rows}
-
-
-def _candidates(
-    columns: dict[int, np.ndarray], groups: np.ndarray | None
-) -> Iterator[tuple[list[int], np.ndarray]]:
-    """Yield the columns of each key, and its value in each row."""
-    for position, digests in columns.items():
-        yield [position], digests
-    whole = np.sum(list(columns.values()), axis=0)
-    if len(columns) > 1:
-        yield list(columns), whole
-    if len(columns) > 2:
-        for position, digests in columns.items():
-            yield [other for other in columns if other != position], whole - digests
-    if groups is not None:
-        yield [], groups
 
 
 def _pairs(codes: np.ndarray, n_codes: int) -> np.ndarray:

@@ -115,7 +115,7 @@ class Curve:
         if target is None or not line.slope or np.isnan(target.values).all():
             return replace(knots_alone, line=line)
         bends, line_share = _shape(numbers, target, line, knots)
-        if bounded and bends and line_share < constants.LINE_SHARE:
+        if bounded and bends and line_share < thresholds.LINE_SHARE:
             return knots_alone
         return replace(knots_alone, line=line, bend=1.0 if bends else constants.SLIGHT_BEND)
 

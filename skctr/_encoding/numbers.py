@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri, ndtr
 
-from .. import _constants as constants
 from .._kernels.keys import LARGEST_EXACT, distinct
 from . import thresholds
 from .cells import is_number
@@ -27,7 +26,7 @@ class Target(NamedTuple):
         """Return the signals to test a column against: with several classes, one for each."""
         if not self.n_classes:
             return [self.signal]
-        values = _class_values(np.arange(min(self.n_classes, constants.TESTED_CLASSES)))
+        values = _class_values(np.arange(min(self.n_classes, thresholds.TESTED_CLASSES)))
         return [np.where(np.isnan(self.values), np.nan, self.values == own) for own in values]
 
     def take(self, rows: np.ndarray | slice) -> "Target":
@@ -119,7 +118,7 @@ def _agreement(
 
 def _chance_limit(n_terms: int) -> float:
     """Return the sum of so many squared standard errors that chance does not reach."""
-    return float(chdtri(n_terms, ndtr(-constants.SIGNIFICANT)))
+    return float(chdtri(n_terms, ndtr(-thresholds.SIGNIFICANT)))
 
 
 def bins_differ(votes: np.ndarray, bins: np.ndarray) -> bool:
@@ -222,9 +221,9 @@ def _kind_for(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tu
     totals = np.array([np.bincount(codes, own)[order] for own in (visible, signal, signal**2)])
     (counts, sums, squares), bins = totals[:, totals[0] > 0], bins[totals[0] > 0]
     agreement = np.inf if like_ids else _agreement(counts, sums, squares, bins)
-    if agreement < (constants.SUGGESTIVE if whole else constants.SIGNIFICANT):
+    if agreement < (thresholds.SUGGESTIVE if whole else thresholds.SIGNIFICANT):
         return "bins", "numbers whose exact values tell no more than their size"
-    only_values_matter = may_be_ids and agreement >= constants.SIGNIFICANT
+    only_values_matter = may_be_ids and agreement >= thresholds.SIGNIFICANT
     if not only_values_matter or _neighbours_agree(counts, sums, bins // 2):
         return "both", "numbers whose size and exact values both matter"
     return "ids", "whole numbers whose order tells nothing"

@@ -98,6 +98,19 @@ class FeatureSpace:
         """Which features stand for a value that was seen, rather than being reserved."""
         return ~(self.vocabulary.keys >= RESERVED)
 
+    @cached_property
+    def is_id(self) -> np.ndarray:
+        return self.are_ids(np.arange(self.n_features))
+
+    def are_ids(self, features: np.ndarray) -> np.ndarray:
+        """Tell which of these rising features `<other>` would stand for, were they unseen.
+
+        The parts of a date are no ids, since they come round again.
+        """
+        is_seen_value = ~(self.vocabulary.keys[features] >= RESERVED)
+        has_unknown = self.unknowns[self.fields[features]] >= 0
+        return is_seen_value & has_unknown & (self._describe(features).parts == LEVEL)
+
     def _describe(self, features: np.ndarray) -> Description:
         described = Description(self.vocabulary, features)
         for field in self.layout.fields:

@@ -24,6 +24,10 @@ MOST_GRADES = 12  # distinct values of a target that holds grades, and so is bou
 ROWS_PER_GRADE = 4  # or any small sample would pass for grades
 
 # Numbers: ids or quantities.
+SIGNIFICANT = 3.0  # standard errors, for a bend in a quantity or for numbers to be ids
+TESTED_CLASSES = 8  # a number column is judged against each of this many of the largest classes
+SUGGESTIVE = 1.5  # enough to give a quantity ids beside its knots, as a prior prunes useless ids
+LINE_SHARE = 0.7  # of a bent effect, that a line must explain to be worth an entry in every row
 FEW_NUMBERS = 12  # whole ones, such as months, which each deserve a weight of their own
 USUAL_COUNT = 5  # rows; a value with fewer may be there in one week and not in the next
 STRAY_SHARE = 0.01  # of the rows may hold such values, in a column of a few labels

@@ -26,7 +26,7 @@ from .._graph import Graph, concatenate
 from .._kernels.rows import join_to_each, take
 from .._solvers.bayes import WeakPenaltySolver
 from .._solvers.calibration import Calibration, match_means
-from .._solvers.new_ids import as_unseen
+from .._solvers.new_ids import without_untrained_ids
 from .._solvers.progress import Monitor
 from .._solvers.solver import Solver
 from .._threads import ThreadPool
@@ -251,5 +251,5 @@ def _refit(
     data = MemoryDataset(sample, space, state.target.loss, split.folds == 1, outlook=outlook)
     models = spec.new_models(state.encoding, len(state.models), rng)
     models = solver.fit(models, data, Monitor(), rng).models
-    rows = as_unseen(upcoming, models[0].table.counts[: space.n_features] == 0, space)
+    rows = without_untrained_ids(upcoming, models[0].table, space)
     return np.array([model.scores(rows) for model in models])

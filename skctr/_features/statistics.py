@@ -191,7 +191,7 @@ class StatisticsEncoder(Appender):
         groups = np.where(are_copies, evidence.patterns, np.asarray(merged.groups))
         rows = merged._replace(groups=groups, trials=None).take(evidence.of_rows)
         split = partition(evidence._replace(log=rows), n_folds, False, rng)
-        return Folds(split.folds, split.groups, split.in_blocks, None)
+        return Folds(split.log, split.folds, split.in_blocks)
 
     def _choose_crosses(self, rows: Rows, y: np.ndarray, n_classes: int) -> list[list[int]]:
         encoding = self.encoder_.encoding_

@@ -8,30 +8,53 @@ one may be most unusual: a customer with one row is one who left at once.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from .._data.dataset import Dataset, IdTie
-from .._encoding.space import LEVEL, FeatureSpace
+from .._data.dataset import Dataset, FeatureCounts, IdTie
+from .._encoding.numbers import spaced
+from .._encoding.space import FeatureSpace
 from .._kernels.rows import Rows, keep_entries, owners_of, tally
 from .._models.model import Model
 from .._models.table import ParameterTable
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .calibration import Calibration, match_means, mean_predictions
+from .prior_learner import mean_curvatures
 
 _LEAST_PRIOR_ROWS = 0.1  # so that an id whose rows all agree gets a finite weight
-
-
-def _ids(space: FeatureSpace) -> np.ndarray:
-    """Tell which features are ids. The parts of a date are none, as they come round again."""
-    return space.is_level & (space.parts == LEVEL) & (space.unknowns[space.fields] >= 0)
+_NEGLIGIBLE_VARIANCE = 0.1  # of the log odds, which moves a rate by 5% at most
+_PROBE_ROWS = 3000
 
 
 def as_unseen(rows: Rows, hidden: np.ndarray, space: FeatureSpace) -> Rows:
-    """Return the rows with `<other>` in place of each id for which `hidden` is true."""
-    replaced = np.where(hidden & _ids(space), space.unknowns[space.fields], np.arange(len(hidden)))
-    return rows._replace(features=replaced.astype(np.uint32)[rows.features])
+    """Return the rows with `<other>` in place of the id in each entry where `hidden` is true."""
+    features = rows.features.copy()
+    entries = np.flatnonzero(hidden)
+    entries = entries[space.is_id[features[entries]]]
+    features[entries] = space.unknowns[space.fields[features[entries]]]
+    return rows._replace(features=features)
+
+
+def without_untrained_ids(rows: Rows, table: ParameterTable, space: FeatureSpace) -> Rows:
+    """Return the rows as they would be encoded, had only the training rows been counted."""
+    return as_unseen(rows, table.counts[rows.features] == 0, space)
+
+
+class _Blend(NamedTuple):
+    """Gives `<other>` a weighted mean of some features' parameters, its own among them."""
+
+    unknown: int
+    members: np.ndarray
+    shares: np.ndarray
+
+    def apply(self, models: list[Model]) -> None:
+        for model in models:
+            for parameters in model.table.weights, model.table.factors:
+                parameters[self.unknown] = np.einsum(
+                    "i,i...", self.shares, parameters[self.members]
+                )
 
 
 class NewIds:
@@ -45,17 +68,17 @@ class NewIds:
 
     def __init__(self, table: ParameterTable, data: Dataset) -> None:
         """The table has counted the training rows, and not yet the held ones."""
-        space, self.blends = data.space, list[tuple[int, float, np.ndarray, np.ndarray]]()
+        space, self.blends = data.space, list[_Blend]()
         counts, rows = table.counts[: space.n_features].astype(float), data.outlook.upcoming
         if data.validation is not None:
             self.validation = data.validation._replace(
-                rows=as_unseen(data.validation.rows, counts == 0, space)
+                rows=without_untrained_ids(data.validation.rows, table, space)
             )
             rows = rows or data.validation.rows
         if rows is None:
             return
-        rows = as_unseen(rows, counts == 0, space)
-        held_counts, trained = tally(rows, np.arange(rows.n_rows)), _ids(space) & (counts > 0)
+        rows = without_untrained_ids(rows, table, space)
+        held_counts, trained = tally(rows, np.arange(rows.n_rows)), space.is_id & (counts > 0)
         for field, unknown in enumerate(space.unknowns.tolist()):
             if unknown < 0 or not counts[unknown]:
                 continue
@@ -64,20 +87,19 @@ class NewIds:
             if held_counts[unknown] <= n_plausible:
                 continue
             members = np.append(np.flatnonzero(trained & (space.fields == field)), unknown)
-            shares = counts[members] / counts[members].sum()
-            self.blends.append((unknown, n_plausible / held_counts[unknown], members, shares))
+            kept = n_plausible / held_counts[unknown]
+            shares = (1 - kept) * counts[members] / counts[members].sum()
+            shares[-1] += kept
+            self.blends.append(_Blend(unknown, members, shares))
 
     def apply(self, models: list[Model]) -> None:
-        for table in (model.table for model in models):
-            for unknown, kept, members, shares in self.blends:
-                for parameters in table.weights, table.factors:
-                    typical = np.einsum("i,i...", shares, parameters[members])
-                    parameters[unknown] = kept * parameters[unknown] + (1 - kept) * typical
+        for blend in self.blends:
+            blend.apply(models)
 
     @contextmanager
     def applied_to(self, models: list[Model]) -> Iterator[None]:
         """Apply the blends for a while. Training goes on with the rare ids' own parameters."""
-        unknowns = [unknown for unknown, *_ in self.blends]
+        unknowns = [blend.unknown for blend in self.blends]
         tables = [model.table for model in models]
         saved = [(table.weights[unknowns], table.factors[unknowns]) for table in tables]
         self.apply(models)
@@ -86,6 +108,40 @@ class NewIds:
         finally:
             for table, (weights, factors) in zip(tables, saved, strict=True):
                 table.weights[unknowns], table.factors[unknowns] = weights, factors
+
+
+def learn_from_newcomers(models: list[Model], space: FeatureSpace, counts: FeatureCounts) -> None:
+    """Move `<other>` toward the ids that were new in a chunk, by their share of its rows so far."""
+    totals = models[0].table.counts
+    is_new = totals[counts.features] <= counts.counts
+    is_new &= space.are_ids(counts.features)
+    newcomers, sizes = counts.features[is_new], counts.counts[is_new]
+    fields = space.fields[newcomers]
+    for field in np.unique(fields).tolist():
+        unknown, in_field = space.unknowns[field], fields == field
+        if totals[unknown]:
+            members = np.append(newcomers[in_field], unknown)
+            shares = np.append(sizes[in_field], totals[unknown])
+            _Blend(unknown, members, shares / shares.sum()).apply(models)
+
+
+def settle_unknowns(models: list[Model], data: Dataset) -> None:
+    """Give a new id the mean prediction of the known ones, as far as rare ids have not set it.
+
+    The mean of their weights would not do: a rate is not the sigmoid of the mean log odds. With h
+    the curvature of its rows, and v the variance of the ids' weights, they have left the share
+    `1 / (1 + h v)` of `<other>` to its prior.
+    """
+    space, table = data.space, models[0].table
+    ids = np.flatnonzero(space.is_id)
+    fields, counts, weights = space.fields[ids], table.counts[ids], table.weights[ids]
+    totals = np.bincount(fields, counts, space.n_fields) + 1e-9
+    means = np.bincount(fields, counts * weights, space.n_fields) / totals
+    variances = np.bincount(fields, counts * weights**2, space.n_fields) / totals - means**2
+    n_unknown = table.counts[space.unknowns] * data.summary.total_weight / data.summary.n_rows
+    shares = 1 / (1 + n_unknown * mean_curvatures(data)[0] * variances)
+    for field in np.flatnonzero(shares * variances > _NEGLIGIBLE_VARIANCE).tolist():
+        _level_new_ids(models, data, [field], shares[field])
 
 
 def settle_tied_ids(models: list[Model], data: Dataset) -> None:
@@ -101,21 +157,30 @@ def settle_tied_ids(models: list[Model], data: Dataset) -> None:
     if not fields:
         return
     # A name is likelier to mean the same group again than a measurement is.
-    field = min(fields, key=lambda at: space.kinds[at] != "ids")
-    tied, unknown = np.isin(space.fields, fields), space.unknowns[field]
-    shifts = data.on_probe(_shifts_for_new_ids, models, data.loss, tied, space)
-    for model, shift in zip(models, min(2 * tie.strength, 1) * shifts, strict=True):
-        model.table.weights[unknown] += shift / model.scale
-        model.table.counts[unknown] = max(model.table.counts[unknown], 1)  # so it is not refilled
+    fields.sort(key=lambda at: space.kinds[at] != "ids")
+    _level_new_ids(models, data, fields, min(2 * tie.strength, 1))
+    unknown = space.unknowns[fields[0]]
+    for table in (model.table for model in models):
+        table.counts[unknown] = max(table.counts[unknown], 1)  # so that it is not filled in again
     if tie.design_effect > 1:
-        _learn_own_rates(models, data, tie, (space.fields == field) & _ids(space))
+        _learn_own_rates(models, data, tie, (space.fields == fields[0]) & space.is_id)
+
+
+def _level_new_ids(models: list[Model], data: Dataset, fields: list[int], share: float) -> None:
+    """Move the first field's `<other>` by this share of what rows that are new in them all need."""
+    space = data.space
+    shifts = data.on_probe(_shifts_for_new_ids, models, data.loss, fields, space)
+    for model, shift in zip(models, shifts, strict=True):
+        model.table.weights[space.unknowns[fields[0]]] += share * shift / model.scale
 
 
 def _shifts_for_new_ids(
-    sample: Sample, models: list[Model], loss: Loss, hidden: np.ndarray, space: FeatureSpace
+    sample: Sample, models: list[Model], loss: Loss, fields: list[int], space: FeatureSpace
 ) -> np.ndarray:
-    """Return what the scores need, once some ids are hidden, to keep their mean prediction."""
+    """Return what the scores need, once these fields' ids are hidden, to keep their mean."""
+    sample = sample.take(spaced(len(sample.y), _PROBE_ROWS))
     means = mean_predictions(sample, models, loss)
+    hidden = np.isin(space.fields[sample.rows.features], fields)
     unseen = sample._replace(rows=as_unseen(sample.rows, hidden, space))
     return match_means(unseen, models, loss, means).shifts - Calibration.of(models).shifts
 

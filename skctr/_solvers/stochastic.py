@@ -19,7 +19,7 @@ from .._training.steps import Steps
 from .anchor import Anchor
 from .calibration import Calibration, validate
 from .epochs import EpochLoop, Evaluation, Regulariser, Stage, check_finite, run_pass
-from .new_ids import NewIds, settle_tied_ids
+from .new_ids import NewIds, learn_from_newcomers, settle_tied_ids, settle_unknowns
 from .progress import Monitor, Progress
 from .solver import Result, Solver, add_counts, start_at_mean
 
@@ -125,6 +125,8 @@ class StochasticSolver(Solver):
             )
         fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
         fit.new_ids.apply(models)
+        if self.alpha is None:
+            settle_unknowns(models, data)
         settle_tied_ids(models, data)
         return Result(models, progress.history, progress.n_epochs)
 
@@ -134,6 +136,7 @@ class StochasticSolver(Solver):
         counts = data.feature_counts(data.train)
         add_counts(models, counts, data.novelty)
         loss = self.learn_chunk(models, data, counts, rng)
+        learn_from_newcomers(models, data.space, counts)
         settle_tied_ids(models, data)
         return loss
 

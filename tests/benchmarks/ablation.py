@@ -16,6 +16,7 @@ from sklearn.metrics import log_loss
 
 import skctr
 from skctr import _constants as constants
+from skctr._encoding import thresholds
 from skctr.metrics import group_auc
 
 SEEDS = range(2)
@@ -68,7 +69,8 @@ def ranking_loss(family, task, seed):
 
 
 def _losses(measure, cases, changed):
-    with patch.dict(vars(constants), changed):
+    module = thresholds if changed.keys() & vars(thresholds).keys() else constants
+    with patch.dict(vars(module), changed):
         return pd.DataFrame(
             {case: [measure(*case, seed) for seed in SEEDS] for case in cases}
         ).mean()
@@ -107,7 +109,7 @@ def columns():
         fit_loss,
         ["LR", "FM"],
         ["criteo", "adult", "airline", "kick", "assistments"],
-        SUGGESTIVE=constants.SIGNIFICANT,
+        SUGGESTIVE=thresholds.SIGNIFICANT,
         LINE_SHARE=0,
         SLIGHT_BEND=1,
         LINE_STD=1,

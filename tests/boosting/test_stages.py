@@ -9,6 +9,7 @@ from skctr._boosting.ensemble import Ensemble
 from skctr._boosting.statistics import Cells, Folds
 from skctr._boosting.trees import Booster, TreeInputs, TreeSettings
 from skctr._constants import LEAF_PENALTY
+from skctr._data.log import Log
 from skctr._encoding.cross_search import CrossSearch, Labels
 from skctr._kernels.losses import LOGISTIC, POISSON, SQUARED, apply_loss
 from skctr._threads import ThreadPool
@@ -40,7 +41,7 @@ def test_auto_crosses_reach_three_and_four_columns():
 def test_out_of_fold_statistics_match_a_loop_and_ignore_the_own_fold():
     rng = np.random.default_rng(0)
     (a, b, folds), y, weights = rng.integers(5, size=(3, 200)), rng.random(200), rng.random(200)
-    cells, blocks = Cells.of([a, b]), Folds(folds, np.arange(200), True, None)
+    cells, blocks = Cells.of([a, b]), Folds(Log(None, y), folds, in_blocks=True)
     others = np.equal.outer(5 * a + b, 5 * a + b) & np.not_equal.outer(folds, folds)
     means = blocks.means(cells, y, weights, 2, 0.5).by_row
     assert_allclose(means, others @ ((y - 0.5) * weights) / (others @ weights + 2), atol=1e-6)
