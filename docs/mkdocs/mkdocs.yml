@@ -12,6 +12,7 @@ nav:
   - The most accurate model: boosting.md
   - How columns are read: columns.md
   - Tuning: tuning.md
+  - Order, copies and sessions: validation.md
   - Weights, rates, counts and offsets: weights.md
   - Features for competitions: features.md
   - Ranking and search: ranking.md

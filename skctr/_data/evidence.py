@@ -32,6 +32,7 @@ class Evidence(NamedTuple):
     design_effect: float  # how many tied observations are worth one independent observation
     has_stated_groups: bool
     whole_groups: np.ndarray  # `log.groups`, or what they are for models that must not memorise
+    are_copies: np.ndarray  # which rows of `log` have a pattern that is one observation
 
     def with_cells(self, log: Log) -> Log:
         """Return rows that were taken from `log`, with their cells and their final worth."""
@@ -57,6 +58,8 @@ def examine(
     patterns = repeats.patterns[rows.X]
     groups = _pattern_groups(patterns, separate[rows.X], rows.full_trials)
     whole_groups = groups
+    codes = distinct(patterns)[0]
+    are_copies = ~separate[rows.X] | (np.bincount(codes, rows.trials) == 1)[codes]
     if memorises:
         whole_groups = np.where(repeats.separate(repeats.units)[rows.X], groups, patterns)
 
@@ -82,12 +85,13 @@ def examine(
         # To keep a group whole costs little, so that is done well before the tie is complete.
         draws = uniform_numbers(keys) / np.minimum(2 * strengths, 1).clip(1e-12)[codes]
         whole_groups = np.where(draws < 1, keys, whole_groups)
-        meets_known_ids = memorises and tie.is_id and tie.correlation > 0
-        groups = np.where(draws < (0.5 if meets_known_ids else 1), keys, groups)
+        parted_share = tie.known_share if memorises else 0.0
+        groups = np.where(draws < 1 - parted_share, keys, groups)
     if rows.groups is not None:
         groups = whole_groups = rows.groups
     rows, stated = rows._replace(groups=groups), log.groups is not None
-    return Evidence(log.X, rows, patterns, of_rows, order, tie, design_effect, stated, whole_groups)
+    findings = order, tie, design_effect, stated
+    return Evidence(log.X, rows, patterns, of_rows, *findings, whole_groups, are_copies)
 
 
 def _pattern_groups(patterns: np.ndarray, separate: np.ndarray, trials: np.ndarray) -> np.ndarray:

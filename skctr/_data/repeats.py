@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from .. import _constants as constants
+from .._encoding.cells import read_cells
 from .._encoding.groups import column_digests
 from .._encoding.table import Table
 from .._kernels.keys import distinct
@@ -75,17 +76,25 @@ def find_repeats(log: Log, classifies: bool) -> Repeats:
     codes, examples = distinct(patterns[merged.firsts])
     equation = _Equation(codes, log.y[merged.firsts], merged.weights, classifies)
 
-    # A handful of patterns cannot be held out whole, and no copying is needed to explain them.
-    least_trials = 0.0
-    if len(examples) < constants.FEW_PATTERN_TRIALS:
-        least_trials = constants.FEW_PATTERN_TRIALS * coverage(log.X[merged.firsts[examples]])
-    independence = equation.solve(least_trials)
+    independence = equation.solve(_least_trials(log.X, merged.firsts[examples]))
     units = equation.units(independence)[merged.of_rows]
     lightest = np.full(len(equation.kish), np.inf)
     np.minimum.at(lightest, equation.classes, merged.weights)
     finest = np.maximum(lightest, _disagreement_unit(codes, merged.weights))[equation.classes]
     finest_units = np.minimum(finest[merged.of_rows], units)
     return Repeats(merged, independence, keys, patterns, units, finest_units)
+
+
+def _least_trials(X: Any, patterns: np.ndarray) -> float:
+    """Return a floor on the evidence, as far as chance explains why these rows of `X` recur.
+
+    A handful of patterns cannot be held out whole. And where there is one column, copies have no
+    other to mislead, so each of its ids gets enough trials for a weight of its own.
+    """
+    floor = constants.FEW_PATTERN_TRIALS
+    if X.shape[1] == 1:
+        floor = max(floor, constants.TRIALS_PER_LONE_ID * len(patterns))
+    return floor * coverage(X[patterns]) if len(patterns) < floor else 0.0
 
 
 def _disagreement_unit(patterns: np.ndarray, weights: np.ndarray) -> float:
@@ -178,14 +187,21 @@ def _histogram(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def coverage(X: Any) -> float:
     """Return the chance that a row is among these distinct ones, were the columns independent."""
 
-    def log_shares(values: np.ndarray) -> np.ndarray:
+    def shares(values: np.ndarray, are_measured: bool = False) -> np.ndarray:
+        """A measurement that only one row has would never come again."""
         codes = distinct(values)[0]
-        return np.log(np.bincount(codes) / X.shape[0])[codes]
+        return (np.bincount(codes) - are_measured)[codes] / X.shape[0]
 
-    if isinstance(X, Table):
-        by_column = [log_shares(column_digests(X, position)) for position in range(X.shape[1])]
-        log_chances = np.sum(by_column, axis=0)
-    else:
-        by_entry = log_shares(X.indices * np.pi + X.data)
-        log_chances = np.diff(np.append(0, np.cumsum(by_entry))[X.indptr])
-    return min(float(np.exp(log_chances).sum()), 1.0)
+    if not isinstance(X, Table):
+        by_entry = shares(X.indices * np.pi + X.data, _has_fractions(X.data))
+        log_chances = np.append(0, np.cumsum(np.log(by_entry + 1e-30)))
+        return min(float(np.exp(np.diff(log_chances[X.indptr])).sum()), 1.0)
+    chances = np.ones(X.n_rows)
+    for position, column in enumerate(X.columns):
+        digests = column_digests(X, position)
+        chances *= shares(digests, _has_fractions(read_cells(column).keys))
+    return min(float(chances.sum()), 1.0)
+
+
+def _has_fractions(numbers: np.ndarray) -> bool:
+    return bool((np.abs(numbers - np.rint(numbers)) > 0).any())

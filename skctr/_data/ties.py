@@ -30,6 +30,16 @@ class Tie(NamedTuple):
     turnover: float  # of such a group
 
     @property
+    def known_share(self) -> float:
+        """The share of the groups that stand for known ones, to a model that can memorise them.
+
+        An id may come again. Other rows that never disagree are copies, with nothing to memorise.
+        """
+        if self.correlation <= 0:
+            return 0.0
+        return 0.5 if self.is_id else min(constants.MEMORISING_TRIES * (1 - self.correlation), 0.5)
+
+    @property
     def importance(self) -> float:
         return self.strength * self.turnover * float(np.log1p(self.size**self.leakage))
 
@@ -75,7 +85,7 @@ class _Search:
         of_whole_rows, ties = self.measure(list(self.columns), whole), []
         for position, digests in self.columns.items() if len(self.columns) > 2 else ():
             others = [other for other in self.columns if other != position]
-            if tie := self.measure(others, whole - digests):
+            if tie := self.measure(others, whole - digests, constants.JOINED_CORRELATION):
                 ties.append(tie)
         # Where rows agree without any of several columns, the target just depends on few of them.
         total = sum(tie.strength * (tie.size - 1) for tie in ties)
@@ -84,12 +94,18 @@ class _Search:
         ]
         return [of_whole_rows, *shared_out]
 
-    def measure(self, members: list[int], keys: np.ndarray) -> Tie | None:
-        """Return the tie among the rows that share a key, which is made of these columns."""
+    def measure(
+        self, members: list[int], keys: np.ndarray, ordinary: float = constants.ORDINARY_CORRELATION
+    ) -> Tie | None:
+        """Return the tie among the rows that share a key, which is made of these columns.
+
+        Any id with an effect makes its rows agree, and the models allow for an `ordinary` amount.
+        """
         codes, examples = distinct(keys)
         pairs = _pairs(codes, len(examples))
-        strength, correlation = _compare_pairs(self.labels[pairs])
-        if not strength:
+        missing, correlation = _compare_pairs(self.labels[pairs])
+        strength = (missing - ordinary) / (1 - ordinary)
+        if strength <= 0:
             return None
         columns, is_id = self.columns, len(members) == 1
         others = [digests for at, digests in columns.items() if [at] != members]
@@ -133,7 +149,7 @@ def _shared_information(columns: list[np.ndarray], pairs: np.ndarray) -> float:
 
 
 def _compare_pairs(pairs: np.ndarray) -> tuple[float, float]:
-    """Return the strength of the tie, and the correlation, given the (2, n_pairs) labels."""
+    """From (2, n_pairs) labels, return the larger share of missing pairs, and the correlation."""
     if not (n_pairs := pairs.shape[1]):
         return 0.0, 0.0
     shares = np.bincount(pairs.ravel()) / pairs.size
@@ -145,9 +161,7 @@ def _compare_pairs(pairs: np.ndarray) -> tuple[float, float]:
         _missing_share(n_differing, expected_differing),
         _missing_share(n_both_clicks, expected_both_clicks),
     )
-    # Any id with an effect makes its rows agree somewhat, and the models allow for that.
-    strength = (missing - constants.ORDINARY_CORRELATION) / (1 - constants.ORDINARY_CORRELATION)
-    return max(strength, 0.0), 1 - n_differing / max(expected_differing, 1e-9)
+    return missing, 1 - n_differing / max(expected_differing, 1e-9)
 
 
 def _missing_share(n_seen: int, n_expected: float) -> float:

@@ -93,7 +93,7 @@ class Boosted(Estimator):
         y : array-like of shape (n_samples,)
             The targets.
         sample_weight : array-like of shape (n_samples,), default=None
-            How much each row matters, or in a table of clicks and misses, how often it occurred.
+            How much each row matters. A whole weight is the same as repeating the row.
         groups : array-like of shape (n_samples,), default=None
             Rows of one group, such as a user, stay in one fold. It is passed on to `cv`.
 

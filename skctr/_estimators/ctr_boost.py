@@ -23,7 +23,8 @@ _PARAMETERS = {
     "cv": (
         "int, splitter or list of splits",
         "The folds. None or a number makes blocks of time where the rows are in time order, and "
-        "random folds otherwise. A splitter's test sets are the folds, and the last one validates.",
+        "random folds otherwise. A splitter's test sets are the folds. The last one validates, "
+        "with a random sample of the rows.",
     ),
     "n_jobs": ("int", "Threads; None is one and -1 is all."),
     "random_state": ("int or RandomState", "Seeds the first stage, the folds and the trees."),
@@ -47,6 +48,8 @@ class CTRBoostClassifier(ClassPredictions, Boosted):
         likelihood. A member can be a count, such as `"count(user, item)"`.
     n_trees_ : int
         The trees that were kept, over all the classes.
+    validation_ : dict
+        Which rows validated the later stages and why, and how much evidence the rows were.
     validation_losses_ : dict
         The validation loss after the `"first_stage"`, the `"crosses"` and the `"trees"`.
 
@@ -106,7 +109,7 @@ class CTRBoostRegressor(TargetPredictions, Boosted):
 
     Attributes
     ----------
-    estimator_, crosses_, n_trees_, validation_losses_
+    estimator_, crosses_, n_trees_, validation_, validation_losses_
         As for `CTRBoostClassifier`.
 
     See Also

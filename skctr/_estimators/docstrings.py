@@ -64,7 +64,7 @@ _PARAMETERS = {
     ),
     "scoring": (
         "str or callable",
-        "A scikit-learn scorer that decides early stopping in place of the loss. Its values are in "
+        "A scikit-learn scorer that decides when to stop, in place of the loss. Its values are in "
         '`history_["validation_score"]`.',
     ),
     "offset": (

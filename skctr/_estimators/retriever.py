@@ -72,7 +72,7 @@ class Retriever(Estimator):
 
         With `y`, each query's own rows are ranked. Without it, or where every row is a click, each
         query is ranked against all the distinct documents in `X`, but for those that it had in
-        `fit` and does not have in `X`.
+        `fit` and does not have in `X`. A saved or pickled ranker does not keep those pairs.
         """
         with self._lock.reading():
             state, n_threads = self._state, self._n_threads

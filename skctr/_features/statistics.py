@@ -186,9 +186,10 @@ class StatisticsEncoder(Appender):
         evidence = Splitter(self.encoder_.get_params()).examine(log, bool(n_classes))
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         # Every given row needs statistics of its own, so the rows are not merged.
-        merged = evidence.log
-        are_copies = (merged.groups == FREE) & (merged.trials == 1)
-        groups = np.where(are_copies, evidence.patterns, np.asarray(merged.groups))
+        merged, patterns = evidence.log, evidence.patterns
+        by_pattern = (merged.groups == FREE) | (merged.groups == patterns)
+        only_copies = np.where(evidence.are_copies, patterns, FREE)
+        groups = np.where(by_pattern, only_copies, np.asarray(merged.groups))
         rows = merged._replace(groups=groups, trials=None).take(evidence.of_rows)
         split = partition(evidence._replace(log=rows), n_folds, False, rng)
         return Folds(split.log, split.folds, split.in_blocks)

@@ -11,6 +11,7 @@ from .._kernels.optimisers import DECAYS, SUMS
 from .._models.growth import draw_factors
 from .._models.model import Model
 from .._training.steps import Steps
+from .anchor import Anchor
 from .calibration import match_means, mean_predictions, posterior_scale
 from .collinear import step_along_flat_directions
 from .epochs import EpochLoop, Stage
@@ -180,7 +181,9 @@ class BayesianSolver(StochasticSolver):
             fit.run_on_all(loop, stage, n_passes)
         else:
             fit.refit(loop, stage)
-        if not fit.anchor or fit.n_earlier_rows < summary.n_rows:
+        if fit.anchor and fit.n_earlier_rows >= summary.n_rows:
+            _follow_new_rows(loop.best, fit.anchor, fit.data)
+        else:
             _follow_held_rows(loop.best, fit)
 
     def prepare_chunk(
@@ -224,11 +227,25 @@ class BayesianSolver(StochasticSolver):
         super().end_chunk(models, data, mean_loss)
 
 
+def _credible(gaps: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Return the share of each gap in level to believe: a half, at two standard errors."""
+    return gaps**2 / (gaps**2 + 4 * variances)
+
+
+def _follow_new_rows(models: list[Model], anchor: Anchor, data: Dataset) -> None:
+    """Move the earlier model's level toward the new rows', by their share or as far as is clear."""
+    earlier = data.on_probe(mean_predictions, anchor.earlier, data.loss)
+    gaps = data.summary.means - earlier
+    variances = mean_curvatures(data) / data.summary.total_weight
+    shares = np.maximum(_credible(gaps, variances), 1 - anchor.share)
+    data.on_probe(match_means, models, data.loss, earlier + shares * gaps).store(models)
+
+
 def _follow_held_rows(models: list[Model], fit: Fit) -> None:
     """Match the training rows' mean, and then move toward any level that the held rows still lack.
 
     The held rows' level is noisy and the training rows' may be stale, so the first is used as far
-    as it clearly differs from the second: by half, at two standard errors.
+    as it clearly differs from the second.
     """
     data, held, loss = fit.data, fit.new_ids.validation, fit.data.loss
     summary, trained_weight = data.summary, fit.counts.total_weight
@@ -245,7 +262,7 @@ def _follow_held_rows(models: list[Model], fit: Fit) -> None:
     with fit.new_ids.applied_to(models):
         predicted = mean_predictions(held, models, loss)
         gaps = held_means - predicted
-        means = predicted + gaps**3 / (gaps**2 + 4 * variances)
+        means = predicted + gaps * _credible(gaps, variances)
         match_means(held, models, loss, means).store(models)
 
 

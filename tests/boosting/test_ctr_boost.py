@@ -108,7 +108,8 @@ def test_constant_columns_and_a_lone_click_leave_the_mean(log):
 
 def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
     (X, odds), stopping, seen = three_way(3000), np.arange(3000) >= 2500, []
-    X = X.assign(price=np.random.default_rng(1).random(3000))  # so that no rows are merged
+    shelf, slot = np.char.add("k", np.array(np.divmod(np.arange(3000), 50)).astype(str))
+    X = X.assign(shelf=np.random.default_rng(1).permutation(shelf), slot=slot)  # so none is merged
     current = fitting.Stages.current
 
     def recording(stages, share, *rows):

@@ -7,6 +7,7 @@ import time
 
 import dask.array
 import dask.dataframe as dd
+import dependent_logs as logs
 import numpy as np
 import pandas as pd
 import pytest
@@ -255,3 +256,14 @@ def test_losing_a_worker_changes_nothing_and_a_fit_leaves_nothing(client, monkey
     while set(tasks) - earlier and time.monotonic() < deadline:
         time.sleep(0.1)
     assert set(tasks) <= earlier
+
+
+@pytest.mark.parametrize("make", [logs.sessions, logs.churn])
+def test_tied_rows_in_different_partitions_meet(make, large):
+    rng = np.random.default_rng(0)
+    case = logs.arranged(make(rng), "shuffled", rng)
+    frame = dd.from_pandas(case.train.drop(columns="odds").reset_index(drop=True), 4)
+    model = DaskEstimator(small(LRClassifier, max_iter=12)).fit(frame, "y").estimator_
+    assert model.validation_["tied_columns"] == ["unit"]
+    assert logs.outcome(model, case.new)[0] < 1.05 * logs.yardstick(case, case.new)
+    assert case.known is None or logs.outcome(model, case.known)[0] < 0.1

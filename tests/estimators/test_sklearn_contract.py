@@ -1,7 +1,6 @@
 import pickle
 
 import joblib
-import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
@@ -11,7 +10,17 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import CLASSIFIERS, RANKERS, REGRESSORS, loss, over, quick, scores, small
+from support import (
+    CLASSIFIERS,
+    RANKERS,
+    REGRESSORS,
+    constant_loss,
+    loss,
+    over,
+    quick,
+    scores,
+    small,
+)
 
 import skctr
 from skctr import FFMClassifier, FieldEncoder, FMClassifier, LRClassifier
@@ -57,7 +66,7 @@ def test_one_hot_columns_form_one_field_each(kind, threshold, log):
     )
     pipeline = make_pipeline(encoder, quick(kind)).fit(*log)
     assert len(set(pipeline[-1].fields_)) == 3
-    assert np.isfinite(cross_val_score(pipeline, *log, cv=2, scoring="neg_log_loss")).all()
+    assert cross_val_score(pipeline, *log, cv=2, scoring="roc_auc").mean() > 0.55
 
 
 def test_works_inside_meta_estimators(log):
@@ -66,7 +75,7 @@ def test_works_inside_meta_estimators(log):
         CalibratedClassifierCV(small(FMClassifier), cv=2),
         StackingClassifier(members, cv=2),
     ):
-        assert loss(model.fit(*log), *log) < 0.5
+        assert loss(model.fit(*log), *log) < constant_loss(log[1]) - 0.01
 
 
 @over(CLASSIFIERS + REGRESSORS + RANKERS)

@@ -81,3 +81,16 @@ def test_means_are_weighted():
     X, y = pd.DataFrame({"ad": list("aabb")}), [1, 0, 1, 0]
     out = StatisticsEncoder(smooth=1e-9).fit(X, y, [3, 1, 1, 3]).transform(X)
     assert_allclose(out["mean(ad)"], [0.75, 0.75, 0.25, 0.25], atol=0.05)
+
+
+def test_counts_are_a_quantity_and_level_classes_are_not():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"ad": rng.integers(20, size=2000).astype(str)})
+
+    def n_means(y, **params):
+        return StatisticsEncoder(None, **params).fit_transform(X, y).shape[1] - 2
+
+    counts, classes = rng.poisson(1, 2000), rng.integers(4, size=2000)
+    assert (n_means(counts), n_means(classes)) == (1, 4)
+    assert n_means(counts, target_type="multiclass") == len(set(counts))
+    assert n_means(classes, target_type="continuous") == 1

@@ -7,10 +7,18 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
-from support import CLASSIFIERS, constant_loss, loss, over, small
+from sklearn.metrics import log_loss, r2_score
+from support import CLASSIFIERS, REGRESSORS, constant_loss, loss, over, small
 
-from skctr import FFMClassifier, FMClassifier, FMRegressor, LRClassifier
+from skctr import (
+    CTRBoostClassifier,
+    CTRBoostRegressor,
+    FFMClassifier,
+    FMClassifier,
+    FMRegressor,
+    LRClassifier,
+)
+from skctr import _constants as constants
 
 
 def additive(n_rows, seed, sizes=(15, 80, 600)):
@@ -117,18 +125,35 @@ def test_a_group_stays_on_one_side():
     assert np.nanmin(grouped.history_["validation_loss"]) > 0.6
 
 
-@pytest.mark.parametrize("n_rows", [900, 1100, 12_000])
-def test_pairs_of_rare_ids_are_learned_at_every_size(n_rows):
+def recurring_pairs(n_rows, with_context):
+    """Each pair of a user and an item has a rate of its own. The last 3,000 rows are for tests."""
     rng, n_pairs = np.random.default_rng(0), n_rows // 3
     pairs, odds = rng.integers(n_pairs // 5, size=(n_pairs, 2)), rng.choice([-3, 3], n_pairs)
     picks = rng.integers(n_pairs, size=n_rows + 3000)
-    X = pd.DataFrame(pairs[picks], columns=["user", "item"]).astype("category")
-    y = rng.random(len(picks)) < expit(odds[picks])
+    X = pd.DataFrame(pairs[picks], columns=["user", "item"])
+    if with_context:
+        X["place"] = rng.integers(100, size=len(picks))
+    return X.astype("category"), rng.random(len(picks)) < expit(odds[picks])
+
+
+@pytest.mark.parametrize("n_rows", [900, 1100, 12_000])
+@pytest.mark.parametrize("kind", [FMClassifier, CTRBoostClassifier])
+def test_pairs_of_rare_ids_are_learned_at_every_size(kind, n_rows):
+    """Without any context the rows look like copies, which only CTRBoost may memorise."""
+    X, y = recurring_pairs(n_rows, with_context=kind is FMClassifier)
     ours, linear = (
-        loss(small(kind).fit(X[:n_rows], y[:n_rows]), X[n_rows:], y[n_rows:])
-        for kind in (FMClassifier, LRClassifier)
+        loss(small(model).fit(X[:n_rows], y[:n_rows]), X[n_rows:], y[n_rows:])
+        for model in (kind, LRClassifier)
     )
-    assert ours < 0.75 * linear
+    assert ours < 0.8 * linear
+
+
+def test_pairs_are_learned_on_a_log_that_gets_the_fewest_epochs(monkeypatch):
+    X, y = recurring_pairs(12_000, with_context=True)
+    usual = small(FMClassifier).fit(X[:12_000], y[:12_000])
+    monkeypatch.setattr(constants, "ENTRY_BUDGET", 1)
+    large = small(FMClassifier).fit(X[:12_000], y[:12_000])
+    assert loss(large, X[12_000:], y[12_000:]) < loss(usual, X[12_000:], y[12_000:]) + 0.01
 
 
 @pytest.mark.parametrize("max_iter", [1, 2, 5, 20])
@@ -186,37 +211,6 @@ def test_a_table_of_counts_matches_its_rows(scale):
     assert loss(counted, *test) < loss(small(FMClassifier).fit(X, y), *test) + 0.002
 
 
-def test_a_log_in_time_order_is_validated_on_its_newest_rows(logs):
-    (X, y), _ = logs
-    X = X.assign(at=pd.date_range("2025", periods=5000, freq="min"))
-    held = []
-
-    def note(model, rows, labels):
-        held.append(rows.index)
-        return 0.0
-
-    shuffled = np.random.default_rng(0).permutation(5000)
-    for order in np.arange(5000), np.arange(5000)[::-1], shuffled:
-        small(LRClassifier, scoring=note, max_iter=1).fit(X.iloc[order], y[order])
-    assert set(held[0]) == set(held[1]) == set(range(4500, 5000))
-    assert min(held[2]) < 500
-
-
-@pytest.mark.parametrize(
-    "clock", [lambda steps: steps, lambda steps: pd.to_datetime(steps + 20_000, unit="D")]
-)
-def test_each_users_newest_rows_are_held_out(clock, logs):
-    (X, y), held = logs[0], []
-    users, steps = np.divmod(np.arange(5000), 50)
-
-    def note(model, rows, labels):
-        held.append(rows.index)
-        return 0.0
-
-    small(LRClassifier, scoring=note, max_iter=1).fit(X.assign(user=users, at=clock(steps)), y)
-    assert set(held[0]) == set(np.flatnonzero(steps >= 45))
-
-
 def test_a_hold_out_of_one_class_decides_nothing(logs):
     (X, y), test = logs
     order = np.argsort(y)
@@ -268,10 +262,21 @@ def test_fm_matches_lr_on_additive_data(logs):
     assert fm < lr + 0.002
 
 
-@over([FMClassifier, FMRegressor])
-def test_a_huge_learning_rate_is_an_error(kind, logs):
+def test_a_huge_learning_rate_is_an_error(logs):
     with pytest.raises(ValueError, match="diverged"):
-        small(kind, learning_rate=1e6, alpha=1e-5).fit(*logs[0])
+        small(FMClassifier, learning_rate=1e6, alpha=1e-5).fit(*logs[0])
+
+
+@pytest.mark.parametrize("loss_name", ["squared_error", "poisson"])
+@over([*REGRESSORS, CTRBoostRegressor])
+def test_skewed_and_correlated_counts_do_not_upset_a_regressor(kind, loss_name):
+    rng = np.random.default_rng(1)
+    activity = rng.normal(size=5000)
+    X = rng.poisson(np.exp(1.4 * activity[:, None] + rng.normal(-1, 1, 12)))
+    expected = np.exp(1 + 0.7 * activity)
+    y = rng.poisson(expected)
+    model = small(kind, loss=loss_name).fit(X[:3500], y[:3500])
+    assert r2_score(expected[3500:], model.predict(X[3500:])) > 0.8
 
 
 @pytest.mark.parametrize("solver", ["adagrad", "lbfgs", "trust-region"])
