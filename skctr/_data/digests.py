@@ -31,7 +31,7 @@ def cell_digests(X: Table, positions: Iterable[int]) -> np.ndarray:
     """Return a hash of each row's cells in these columns: the sum of a hash for each."""
     digests = np.zeros(X.n_rows, np.uint64)
     for position in positions:
-        add_scrambled(read_only(column_digests(X, position)), position, digests)
+        add_scrambled(read_only(column_digests(X, position, ordered=True)), position, digests)
     return digests
 
 

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _constants as constants
+from .._encoding.groups import with_coded_text
 from .._encoding.ordering import Order
+from .._encoding.table import Table
 from .._kernels.keys import distinct
+from .._threads import ThreadPool, n_lent_threads
 from .digests import scrambled, uniform_numbers
 from .log import Log
 from .repeats import TIME_SALT, Merged, Repeats, find_repeats
@@ -23,7 +26,7 @@ OrderFinder = Callable[[Any, np.ndarray], Order | None]
 class Evidence(NamedTuple):
     """A row for each pattern and target, in an order that does not depend on the given one."""
 
-    X: Any  # as it was given
+    X: Any  # the given rows
     log: Log  # whose X holds positions in `X`, so that the cells are gathered only once
     patterns: np.ndarray  # a hash of the cells of each row of `log`
     of_rows: np.ndarray  # the row of `log` that each given row went into
@@ -51,6 +54,9 @@ def examine(
     The log's own `times`, if it has any, take the place of any other order. A model that
     `memorises` can tell what it has seen from what is new. It must meet both, so more groups part.
     """
+    if isinstance(log.X, Table):
+        with ThreadPool(n_lent_threads()) as threads:
+            log = log._replace(X=with_coded_text(log.X, threads))
     repeats = find_repeats(log, classifies)
     units = repeats.finest_units if memorises else repeats.units
     separate = repeats.separate(units, constants.MEMORISING_TRIES if memorises else 1)

@@ -20,6 +20,7 @@ from .digests import row_digests, scrambled, uniform_numbers
 from .log import Log
 
 _OFFSET_SALT, _GROUP_SALT, TIME_SALT = -2, -3, -4  # columns count up from 0
+_NO_CHANCE = 1e-4
 
 
 class Merged(NamedTuple):
@@ -200,6 +201,8 @@ def coverage(X: Any) -> float:
     for position, column in enumerate(X.columns):
         digests = column_digests(X, position)
         chances *= shares(digests, _has_fractions(read_cells(column).keys))
+        if chances.sum() < _NO_CHANCE:
+            return 0.0
     return min(float(chances.sum()), 1.0)
 
 

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.groups import column_digests
 from .._encoding.table import Table
 from .._kernels.digests import pair_up
 from .._kernels.keys import distinct
-from .digests import cell_digests, scrambled
+from .digests import cell_digests
 from .log import Log
 from .repeats import coverage
 
@@ -124,7 +123,7 @@ class _Search:
 def _recurring_columns(X: Any) -> dict[int, np.ndarray]:
     """Return the columns' hashes, without those that never repeat, such as a row number."""
     positions = range(X.shape[1]) if isinstance(X, Table) else ()
-    hashed = {position: scrambled(column_digests(X, position), position) for position in positions}
+    hashed = {position: cell_digests(X, [position]) for position in positions}
     return {at: digests for at, digests in hashed.items() if len(distinct(digests)[1]) < X.n_rows}
 
 

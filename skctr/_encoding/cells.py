@@ -1,12 +1,13 @@
 """Read a column of any library, so that a value's key never depends on what holds it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._kernels.keys import distinct
 from .keys import (
     Cells,
     as_lists,
@@ -40,7 +41,42 @@ class error_context:  # a class, since a generator would take longer than readin
             raise kind(f"Cannot read column {self.name!r}: {error}.") from error
 
 
+@dataclass(slots=True)
+class CodedText:
+    """A column of text that has been read, so that taking or reading it again costs little."""
+
+    levels: Cells  # its distinct cells
+    codes: np.ndarray  # each row's place among them
+
+    dtype = object
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "CodedText":
+        return CodedText(self.levels, self.codes[rows])
+
+    def cells(self) -> Cells:
+        return replace(self.levels.take(self.codes), categorical=self.levels.categorical)
+
+
+def coded(column: Any) -> Any:
+    """Return a column of plain text as `CodedText`, and any other column as it is."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+        return column
+    cells = read_cells(column)
+    if cells.family != "text" or cells.offsets is not None:
+        return column
+    codes, examples = distinct(cells.keys)
+    spell = cells.texts  # so that the levels do not keep the keys of all the rows
+    levels = replace(cells.take(examples), texts=lambda places: spell(examples[places]))
+    levels.categorical = cells.categorical
+    return CodedText(levels, codes.astype(np.min_scalar_type(len(examples))))
+
+
 def read_cells(column: Any) -> Cells:
+    if isinstance(column, CodedText):
+        return column.cells()
     if isinstance(column, np.ndarray):
         return from_numpy(column)
     if isinstance(column, list):
@@ -82,6 +118,9 @@ def first_cell(column: Any) -> Any:
     """Return the first cell of a column as a Python value."""
     if isinstance(column, np.ndarray):
         return column.item(0) if column.dtype.kind in "fiub" else column[0]
+    if isinstance(column, CodedText):
+        texts, codes = column[:1].cells().distinct_texts()
+        return texts[codes[0]] or None
     if isinstance(column, pd.arrays.ArrowExtensionArray):
         return column.__arrow_array__()[0].as_py()
     cell = column[0]

@@ -1,12 +1,15 @@
 """Number the distinct rows of some columns, such as those that identify a query."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._kernels.keys import distinct
 from .._kernels.rows import owners_of
-from .cells import error_context, read_cells
+from .._threads import ThreadPool
+from .blocks import spread
+from .cells import coded, error_context, read_cells
 from .rules import RULES
 from .table import Table, objects, read
 from .vocabulary import tags_of
@@ -20,14 +23,24 @@ def _row_digests(offsets: np.ndarray, keys: np.ndarray, values: np.ndarray | Non
     return np.diff(np.append(np.uint64(0), np.cumsum(tags))[offsets])
 
 
-def column_digests(X: Table, position: int) -> np.ndarray:
-    """Return a hash of each cell of one column."""
+def with_coded_text(X: Table, threads: ThreadPool) -> Table:
+    """Return the table with its text read, for a caller that will hash, reorder and encode it."""
+
+    def code(position: int) -> Any:
+        with error_context(X.names[position]):
+            return coded(X.columns[position])
+
+    return replace(X, columns=spread(threads, code, range(X.shape[1])))
+
+
+def column_digests(X: Table, position: int, ordered: bool = False) -> np.ndarray:
+    """Return a hash of each cell of one column. The order of a list's ids counts if `ordered`."""
     with error_context(X.names[position]):
         cells = RULES["subseconds"](RULES["seconds"](read_cells(X.columns[position])))
     if cells.offsets is None:
         return tags_of(0, cells.keys)
     weights = cells.weights
-    if weights is None and (np.rint(cells.keys[:64]) != cells.keys[:64]).any():
+    if weights is None and (ordered or (np.rint(cells.keys[:64]) != cells.keys[:64]).any()):
         weights = np.arange(len(cells.keys)) - cells.offsets[owners_of(cells.offsets)]  # a vector
     return _row_digests(cells.offsets, cells.keys, weights)
 
@@ -37,11 +50,16 @@ def table_groups(X: Any, positions: list[int]) -> np.ndarray:
     if not isinstance(X, Table):
         part = X[:, positions]
         return distinct(_row_digests(part.indptr, part.indices.astype(float), part.data))[0]
+    return distinct(table_digests(X, positions))[0]
+
+
+def table_digests(X: Table, positions: list[int]) -> np.ndarray:
+    """Return a hash of each row's cells at `positions`. Rankers' files hold these."""
     digests = np.zeros(X.n_rows, np.uint64)
     for position in positions:
         digests *= np.uint64(0x9E3779B97F4A7C15)
         digests += column_digests(X, position)
-    return distinct(digests)[0]
+    return digests
 
 
 def id_table(ids: Any) -> Table:

@@ -11,13 +11,12 @@ from .keys import mix
 def hash_rows(
     offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, digests: np.ndarray
 ) -> None:
-    """Hash the rows of a sparse matrix. A stored zero is no entry."""
+    """Hash the rows of a sparse matrix."""
     for row in range(len(digests)):
         digest = uint64(0)
         for entry in range(uint64(offsets[row]), uint64(offsets[row + 1])):
-            if values[entry] != 0:
-                bits = np.float64(values[entry]).view(np.uint64)
-                digest += mix(bits ^ (uint64(columns[entry]) * uint64(0x9E3779B97F4A7C15)))
+            bits = np.float64(values[entry]).view(np.uint64)
+            digest += mix(bits ^ (uint64(columns[entry]) * uint64(0x9E3779B97F4A7C15)))
         digests[row] = digest
 
 

@@ -9,6 +9,7 @@ from .._data.digests import row_digests, scrambled, uniform_numbers
 from .._data.log import Log
 from .._data.repeats import find_repeats
 from .._encoding.encoding import Encoding
+from .._encoding.groups import table_digests
 from .._encoding.table import Table
 from .._kernels.keys import distinct
 from .._kernels.rows import Rows, join
@@ -100,7 +101,7 @@ def _in_pairs(weights: np.ndarray) -> np.ndarray:
 
 def side_digests(X: Any, columns: list[int]) -> np.ndarray:
     """Return a hash of each row's cells in these columns."""
-    return row_digests(X.select(columns) if isinstance(X, Table) else X[:, columns])
+    return table_digests(X, columns) if isinstance(X, Table) else row_digests(X[:, columns])
 
 
 def encode_pairs(encoding: Encoding, sides: list[list[int]], log: Log) -> Pairs:
