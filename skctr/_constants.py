@@ -20,7 +20,7 @@ FEW_PATTERN_TRIALS = 2000  # that a log is worth at least, where chance explains
 TRIALS_PER_LONE_ID = 8  # the same for each id, where X has no other column
 MEMORISING_TRIES = 3  # with one, too few pairs with nearly fixed labels part for the trees to see
 TIE_SAMPLE = 64  # times the root of the number of rows: about 2,000 pairs for each partner of a row
-TIE_STANDARD_ERRORS = 2.0  # of the pairs that are seen, so that a small log has no ties by chance
+TIE_STANDARD_ERRORS = 4.0  # of the pairs that are seen, since about a hundred keys are tried
 ORDINARY_CORRELATION = 0.4  # as from an id's effect with a deviation of 2 in the log odds
 JOINED_CORRELATION = 0.8  # the same without one column: a join copies a label exactly
 # Rows in a guessed order are held out in stretches: so many in each sequence, and so many in all.
@@ -93,6 +93,7 @@ TIGHTENING = 5  # the factors' precisions are multiplied by this power of the sh
 LOOSENING = 0.7  # of a factor's precision outlasts an epoch, or tight and loose ones alternate
 FACTOR_PRECISIONS = 0.3, 1e4  # the least and the most, from which a factor can still come back
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
+MAX_POOLED_VARIANCE = 1.0  # of a score in log odds, or of a standardised target
 SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
 
 # Streams and warm starts take Newton steps: the gradient over the posterior precision.

@@ -62,7 +62,7 @@ def examine(
     separate = repeats.separate(units, constants.MEMORISING_TRIES if memorises else 1)
     rows, of_rows = _merge(log, repeats, units, separate)
     patterns = repeats.patterns[rows.X]
-    groups = _pattern_groups(patterns, separate[rows.X], rows.full_trials)
+    groups = _pattern_groups(patterns, separate[rows.X], rows.full_trials, repeats.coverage)
     whole_groups = groups
     codes = distinct(patterns)[0]
     are_copies = ~separate[rows.X] | (np.bincount(codes, rows.trials) == 1)[codes]
@@ -100,12 +100,14 @@ def examine(
     return Evidence(log.X, rows, patterns, of_rows, *findings, whole_groups, are_copies)
 
 
-def _pattern_groups(patterns: np.ndarray, separate: np.ndarray, trials: np.ndarray) -> np.ndarray:
+def _pattern_groups(
+    patterns: np.ndarray, separate: np.ndarray, trials: np.ndarray, coverage: float
+) -> np.ndarray:
     """Keep copies together, and also up to half of the other patterns, as new ones will come."""
     codes, examples = distinct(patterns)
     sizes = np.bincount(codes, trials)
     draws = uniform_numbers(patterns[examples])  # the draws of `separate`, so the chances overlap
-    as_new = (sizes > 1) & (draws < turnover(len(sizes), sizes) / 2)
+    as_new = (sizes > 1) & (draws < (1 - coverage) * turnover(len(sizes), sizes) / 2)
     return np.where(separate & ~as_new[codes], FREE, patterns)
 
 

@@ -43,6 +43,7 @@ class Merged(NamedTuple):
 class Repeats(NamedTuple):
     merged: Merged  # by pattern and target
     independence: float  # from 0 for copies to 1 for separate observations
+    coverage: float  # see `coverage`
     # These have an item for each row of the log.
     keys: np.ndarray  # a hash of the pattern and the target
     patterns: np.ndarray  # a hash of the pattern
@@ -77,25 +78,38 @@ def find_repeats(log: Log, classifies: bool) -> Repeats:
     codes, examples = distinct(patterns[merged.firsts])
     equation = _Equation(codes, log.y[merged.firsts], merged.weights, classifies)
 
-    independence = equation.solve(_least_trials(log.X, merged.firsts[examples]))
-    units = equation.units(independence)[merged.of_rows]
-    lightest = np.full(len(equation.kish), np.inf)
-    np.minimum.at(lightest, equation.classes, merged.weights)
-    finest = np.maximum(lightest, _disagreement_unit(codes, merged.weights))[equation.classes]
-    finest_units = np.minimum(finest[merged.of_rows], units)
-    return Repeats(merged, independence, keys, patterns, units, finest_units)
+    covered = 0.0  # which matters only where a row can be several trials
+    if merged.weights.max() > equation.least or len(examples) < len(codes):
+        covered = coverage(log.X, merged.firsts[examples])
+    independence = equation.solve(covered * _least_trials(log.X, len(examples)))
+    units, lightest = equation.units(independence), equation.lightest()
+
+    # Strong effects also make a pattern's rows agree. Where chance explains why rows recur, and
+    # many do disagree, that is the likelier reading.
+    if independence < 1 and (likelihood := covered**2 * min(2 * equation.disagreement(), 1)):
+        independence += (1 - independence) * likelihood
+        least = np.maximum(lightest, _importance_unit(log.weights))
+        units = np.minimum(units, np.maximum(equation.units(independence), least))
+    finest_units = np.maximum(lightest, _disagreement_unit(codes, merged.weights)).clip(max=units)
+    by_row = units[merged.of_rows], finest_units[merged.of_rows]
+    return Repeats(merged, independence, covered, keys, patterns, *by_row)
 
 
-def _least_trials(X: Any, patterns: np.ndarray) -> float:
-    """Return a floor on the evidence, as far as chance explains why these rows of `X` recur.
+def _least_trials(X: Any, n_patterns: int) -> float:
+    """Return a floor on the evidence, for a log in which chance explains why rows recur.
 
     A handful of patterns cannot be held out whole. And where there is one column, copies have no
     other to mislead, so each of its ids gets enough trials for a weight of its own.
     """
-    floor = constants.FEW_PATTERN_TRIALS
-    if X.shape[1] == 1:
-        floor = max(floor, constants.TRIALS_PER_LONE_ID * len(patterns))
-    return floor * coverage(X[patterns]) if len(patterns) < floor else 0.0
+    for_lone_ids = constants.TRIALS_PER_LONE_ID * n_patterns if X.shape[1] == 1 else 0
+    return max(constants.FEW_PATTERN_TRIALS, for_lone_ids)
+
+
+def _importance_unit(weights: np.ndarray | None) -> float:
+    """Return Kish's unit for weights with fractions, which cannot be counts, and otherwise 0."""
+    if weights is None or not _has_fractions(weights):
+        return 0.0
+    return float(np.average(weights, weights=weights / weights.max()))
 
 
 def _disagreement_unit(patterns: np.ndarray, weights: np.ndarray) -> float:
@@ -141,6 +155,17 @@ class _Equation:
     def units(self, independence: float) -> np.ndarray:
         return (self.kish ** (1 - independence) * self.least**independence)[self.classes]
 
+    def lightest(self) -> np.ndarray:
+        """Return the least weight in each row's class."""
+        by_class = np.full(len(self.kish), np.inf)
+        np.minimum.at(by_class, self.classes, self.weights)
+        return by_class[self.classes]
+
+    def disagreement(self) -> float:
+        """Return the further targets that patterns show, over those that counts would."""
+        n_further = len(self.patterns) - self.patterns.max() - 1
+        return float(n_further and n_further / max(n_further + self.n_missing_targets(1.0), 1e-9))
+
     def n_missing_targets(self, independence: float) -> float:
         """Return how many more targets independent trials would show than the patterns do."""
         trials = self.weights / self.units(independence)
@@ -185,22 +210,24 @@ def _histogram(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.bincount(steps, numbers)[filled] / counts[filled], counts[filled]
 
 
-def coverage(X: Any) -> float:
-    """Return the chance that a row is among these distinct ones, were the columns independent."""
+def coverage(X: Any, rows: np.ndarray) -> float:
+    """Return the chance that a row of independent columns is one of these distinct rows."""
 
     def shares(values: np.ndarray, are_measured: bool = False) -> np.ndarray:
         """A measurement that only one row has would never come again."""
         codes = distinct(values)[0]
-        return (np.bincount(codes) - are_measured)[codes] / X.shape[0]
+        return (np.bincount(codes) - are_measured)[codes] / len(rows)
 
     if not isinstance(X, Table):
+        X = X[rows]
         by_entry = shares(X.indices * np.pi + X.data, _has_fractions(X.data))
         log_chances = np.append(0, np.cumsum(np.log(by_entry + 1e-30)))
         return min(float(np.exp(np.diff(log_chances[X.indptr])).sum()), 1.0)
-    chances = np.ones(X.n_rows)
-    for position, column in enumerate(X.columns):
-        digests = column_digests(X, position)
-        chances *= shares(digests, _has_fractions(read_cells(column).keys))
+    chances = np.ones(len(rows))
+    for position in range(X.shape[1]):
+        column = X.select([position])[rows]
+        are_measured = _has_fractions(read_cells(column.columns[0]).keys)
+        chances *= shares(column_digests(column, 0), are_measured)
         if chances.sum() < _NO_CHANCE:
             return 0.0
     return min(float(chances.sum()), 1.0)

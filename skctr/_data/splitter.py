@@ -21,6 +21,8 @@ class Splitter:
     strategy: str = "auto"  # or "random" or "last"
     time: str | int | None = "auto"
     max_rows: int = constants.MAX_HELD_ROWS
+    # What is held out and why, where the order is not a column's.
+    stated_by: tuple[str, str] = "the last rows", 'validation_split="last" asks for them'
 
     def order(self, X: Any, rows: np.ndarray) -> Order | None:
         """Return the order of some rows of `X`, if they have one."""
@@ -65,8 +67,8 @@ class Splitter:
             is_stated = self.time != "auto"
             reasons.append("time= names that column" if is_stated else "the rows are sorted by it")
         elif split.in_time_order:
-            held_out = "the last rows"
-            reasons.append("validation_split or cv asks for them")
+            held_out, reason = self.stated_by
+            reasons.append(reason)
         elif evidence.log.times is not None:
             reasons.append("the last rows' targets could not validate the others")
         elif order:
@@ -75,18 +77,18 @@ class Splitter:
         elif self.strategy == "random" or self.time is None:
             reasons.append("the parameters say that the rows have no order")
         else:
-            reasons.append("no date or quantity is in order")
+            reasons.append("no column shows an order")
         if evidence.has_stated_groups:
             held_out += ", in whole groups"
             reasons.append("groups= was passed")
         elif tie:
             held_out += f", in groups that share {listed(tied)}"
-            how = "mostly share a target" if tie.correlation > 0 else "seldom have two clicks"
-            reasons.append(f"such groups {how}")
+            how = "mostly have one target" if tie.correlation > 0 else "seldom include two clicks"
+            reasons.append(f"rows that share those values {how}")
         elif not order and self._has_copies(evidence):
             held_out += ", with all their copies"
             reasons.append("identical rows agree more often than separate observations would")
-        return held_out, ", and ".join(reasons)
+        return held_out, "; ".join(reasons)
 
     @staticmethod
     def _has_copies(evidence: Evidence) -> bool:

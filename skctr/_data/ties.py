@@ -3,7 +3,8 @@
 Take two rows that share a key. If they were independent, a known share of such pairs would
 disagree, and a known share would both be clicks. The pages of a session never disagree, and a list
 with one click never has two. So a key *ties* its rows as far as either sort of pair is missing.
-The keys that are tried are each column, the whole row, and the row without one column.
+The keys that are tried are each column, the whole row, and the row without one column. Smaller
+sets of columns are not: a user and an item that always have one label are what a model should learn.
 """
 
 from typing import Any, NamedTuple
@@ -64,7 +65,7 @@ def find_tie(sample: Log, n_rows: float) -> Tie | None:
     """Return the tie that matters most, from a sample in random order of a log of `n_rows`."""
     search = _Search(sample, n_rows)
     ties = [search.measure([position], keys) for position, keys in search.columns.items()]
-    ties += search.of_several_columns()
+    ties += search.of_most_columns()
     if sample.groups is not None:
         ties.append(search.measure([], sample.groups))
     found = [tie for tie in ties if tie and tie.strength]
@@ -75,8 +76,9 @@ class _Search:
     def __init__(self, sample: Log, n_rows: float) -> None:
         self.X, self.n_rows = sample.X, n_rows
         self.labels, self.columns = distinct(sample.y)[0], _recurring_columns(sample.X)
+        self.are_clicks = self.labels != np.bincount(self.labels).argmax()
 
-    def of_several_columns(self) -> list[Tie | None]:
+    def of_most_columns(self) -> list[Tie | None]:
         """Try the whole row, and the row without each column, as a join would have added it."""
         if len(self.columns) < 2:
             return []
@@ -102,8 +104,13 @@ class _Search:
         """
         codes, examples = distinct(keys)
         pairs = _pairs(codes, len(examples))
-        missing, correlation = _compare_pairs(self.labels[pairs])
+        if not pairs.size:
+            return None
+        missing, missing_agreements, correlation = _compare(self.labels[pairs])
         strength = (missing - ordinary) / (1 - ordinary)
+        if correlation < ordinary:
+            strength = max(_missing_clicks(codes, self.are_clicks), missing_agreements)
+            correlation = min(correlation, 0)
         if strength <= 0:
             return None
         columns, is_id = self.columns, len(members) == 1
@@ -111,7 +118,7 @@ class _Search:
         if is_id:
             members = [at for at in columns if np.array_equal(distinct(columns[at])[0], codes)]
         elif members and correlation > 0:  # of columns that meet by chance, it is an interaction
-            strength *= 1 - coverage(self.X.select(members)[examples])
+            strength *= 1 - coverage(self.X.select(members), examples)
         n_partners = (np.bincount(codes)[codes] - 1).mean() * self.n_rows / len(codes)
         size, leakage = 1 + n_partners, 1.0
         n_groups = self.n_rows / size
@@ -147,24 +154,38 @@ def _shared_information(columns: list[np.ndarray], pairs: np.ndarray) -> float:
     return total
 
 
-def _compare_pairs(pairs: np.ndarray) -> tuple[float, float]:
-    """From (2, n_pairs) labels, return the larger share of missing pairs, and the correlation."""
-    if not (n_pairs := pairs.shape[1]):
-        return 0.0, 0.0
-    shares = np.bincount(pairs.ravel()) / pairs.size
-    n_differing = int((pairs[0] != pairs[1]).sum())
-    expected_differing = n_pairs * (1 - shares @ shares)
-    n_both_clicks = int((pairs != shares.argmax()).all(axis=0).sum())
-    expected_both_clicks = n_pairs * (1 - shares.max()) ** 2
-    missing = max(
-        _missing_share(n_differing, expected_differing),
-        _missing_share(n_both_clicks, expected_both_clicks),
-    )
-    return missing, 1 - n_differing / max(expected_differing, 1e-9)
-
-
-def _missing_share(n_seen: int, n_expected: float) -> float:
-    """Return the share of the expected pairs that are missing even by a Poisson upper bound."""
+def _compare(pairs: np.ndarray) -> tuple[float, float, float]:
+    """From (2, n_pairs) labels, return the shares of disagreements and of agreements that are
+    missing, and the correlation."""
+    n_pairs, shares = pairs.shape[1], np.bincount(pairs.ravel()) / pairs.size
+    n_seen = float((pairs[0] != pairs[1]).sum())
+    n_expected = max(n_pairs * (1 - shares @ shares), 1e-9)
     errors = constants.TIE_STANDARD_ERRORS
-    most_seen = (n_seen**0.5 + errors / 2) ** 2 + 1
-    return 1 - most_seen / max(n_expected, 1e-9)
+    return (
+        _missing_share(n_seen, n_expected, errors / 2),  # which must also pass the ordinary share
+        _missing_share(n_pairs - n_seen, n_pairs - n_expected, errors),
+        1 - n_seen / n_expected,
+    )
+
+
+def _missing_clicks(codes: np.ndarray, are_clicks: np.ndarray) -> float:
+    """Return the share of the pairs of clicks with one code that surely is missing.
+
+    Clicks are rare, so every pair of rows counts. A group's pairs weigh less the larger it is.
+    """
+    sizes, clicks = np.bincount(codes), np.bincount(codes, are_clicks)
+    sizes, clicks = sizes[sizes > 1], clicks[sizes > 1]
+    weights = 2 / sizes
+    expected_pairs = sizes * (sizes - 1) / 2 * (clicks.sum() / sizes.sum()) ** 2
+    if not (n_expected := weights @ expected_pairs):
+        return 0.0
+    n_seen = weights @ (clicks * (clicks - 1) / 2)
+    pair_weight = weights**2 @ expected_pairs / n_expected  # in which the sums are like counts
+    errors = constants.TIE_STANDARD_ERRORS
+    return _missing_share(n_seen / pair_weight, n_expected / pair_weight, errors)
+
+
+def _missing_share(n_seen: float, n_expected: float, standard_errors: float) -> float:
+    """Return the share of the expected pairs that are missing even by a Poisson upper bound."""
+    most_seen = (n_seen**0.5 + standard_errors / 2) ** 2 + 1
+    return float(1 - most_seen / n_expected)

@@ -57,7 +57,7 @@ class _Column:
         return field, np.where(is_number(read.keys), read.keys, np.nan)
 
     def glance(self, chosen: np.ndarray | slice) -> np.ndarray:
-        """Return a few rows' numbers or seconds quickly, or none for other cells."""
+        """Return a few rows' numbers or seconds quickly, if most of them have one."""
         cells = read_cells(self.take(chosen))
         if cells.offsets is not None:
             return np.zeros(0)
@@ -66,7 +66,8 @@ class _Column:
             self.request or time_formats(cells, lambda: read_cells(self.cells), self.name, False)
         ):
             numbers = self.field()[1][chosen]
-        return numbers[is_number(numbers)]
+        present = is_number(numbers)
+        return numbers[present] if present.mean() > 0.5 else np.zeros(0)
 
 
 def _columns(X: Table, rows: np.ndarray, params: Mapping[str, Any]) -> list[_Column]:

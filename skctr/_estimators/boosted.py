@@ -130,7 +130,11 @@ class Boosted(Estimator):
             data.on_probe(match_means, state.models, loss, data.summary.means).store(state.models)
         held = np.isin(split.folds, split.validating)
         found = Split(split.log, split.folds, split.in_time_order)
-        validation = state.validation | spec.splitter.account(evidence, found, held)
+        splitter = spec.splitter
+        if SPLITTER.accepts(self.cv):
+            stated_by = "the last test set of cv, and a random sample", "cv= was passed"
+            splitter = replace(splitter, stated_by=stated_by)
+        validation = state.validation | splitter.account(evidence, found, held)
         return self._store(BoostedState(first, later, losses, validation))
 
     def _partition(

@@ -46,7 +46,8 @@ def calibrate(
 ) -> Calibration:
     """Minimise the loss by Newton's method, under the prior N(scale, 1 / precision)."""
     weights, expected = sample.full_weights, scale
-    shifts = (1 - scale) * scores.mean(axis=1)
+    mean_targets = np.broadcast_to(targets, scores.shape) @ weights / weights.sum()
+    shifts = loss.link(mean_targets) - sample.with_offsets(scale * scores) @ weights / weights.sum()
     for _ in range(25):
         means = loss.mean(sample.with_offsets(scale * scores + shifts[:, None]))
         gradients, curvatures = weights * (means - targets), weights * loss.curvature(means)

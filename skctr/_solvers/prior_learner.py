@@ -103,7 +103,9 @@ def update_priors(
         precisions[:] = np.maximum(estimates, constants.LOOSENING * precisions)
         # The rule can take noise or outliers for signal. The held rows then ask for a low scale.
         calm_scale = constants.CALM_SCALES[regression]
-        precisions *= max(calm_scale / estimate.scale, 1) ** constants.TIGHTENING
+        shortfall = max(calm_scale / estimate.scale, 1)
+        precisions *= shortfall**constants.TIGHTENING
+        slopes /= shortfall  # or a tight prior would hold the factors at a centre that is noise too
         precisions.clip(*constants.FACTOR_PRECISIONS, out=precisions)
     noise *= 4 / priors.dispersion if regression else 1
     precisions *= max(noise / constants.MAX_NOISE_VARIANCE, 1) ** 0.5

@@ -131,7 +131,8 @@ def linear_precisions(
 
     gamma, squares = np.sum(in_parts(evidence, len(means), 8), axis=0)
     # Each group leans on the pooled variance, so that where nothing matters they all shrink.
-    pooled = (squares.sum() + 0.01) / (gamma.sum() + 5)
+    # Ids that decide their labels, such as sessions, say nothing of the others' size.
+    pooled = min((squares.sum() + 0.01) / (gamma.sum() + 5), constants.MAX_POOLED_VARIANCE)
     leaning = constants.POOLED_PARAMETERS
     return share * (gamma + leaning) / (squares + leaning * pooled)
 

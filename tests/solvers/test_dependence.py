@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from dependent_logs import cells, outcome, yardstick
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
     GroupKFold,
     KFold,
@@ -17,7 +18,7 @@ from sklearn.model_selection import (
     StratifiedShuffleSplit,
     TimeSeriesSplit,
 )
-from support import CLASSIFIERS, constant_loss, over, scores, small
+from support import CLASSIFIERS, constant_loss, loss, over, scores, small
 
 from skctr import CTRBoostClassifier, CTRBoostRegressor, FMClassifier, FMRegressor, LRClassifier
 
@@ -31,8 +32,8 @@ def fitted(kind, case, weights=None, **options):
 
 
 def assert_right(model, case, slack=1.05):
-    loss, level = outcome(model, case.new)
-    assert loss < slack * yardstick(case, case.new)
+    new_loss, level = outcome(model, case.new)
+    assert new_loss < slack * yardstick(case, case.new)
     assert 0.75 < level < 1.25
     if case.known is not None:
         assert outcome(model, case.known)[0] < slack * yardstick(case, case.known, with_units=True)
@@ -148,3 +149,27 @@ def test_no_splitter_leads_ctr_boost_astray_on_a_log_sorted_by_user(cv):
     model = small(CTRBoostClassifier, cv=cv)
     model.fit(cells(case.train), case.train["y"], groups=groups)
     assert outcome(model, case.known)[0] < constant_loss(case.known["y"]) - 0.08
+
+
+@pytest.mark.parametrize("sizes", [(500, 2), (200, 3, 2)])
+@over([LRClassifier, CTRBoostClassifier])
+def test_strong_effects_of_few_columns_are_not_taken_for_copies(kind, sizes):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(sizes, size=(24_000, len(sizes)))
+    odds = sum(rng.normal(0, 1.5, size)[ids[:, at]] for at, size in enumerate(sizes))
+    X, y = pd.DataFrame(ids).astype(str).radd("k"), rng.logistic(size=24_000) < odds
+    model = small(kind).fit(X[:12_000], y[:12_000])
+    peer = LogisticRegression(C=2, max_iter=300).fit(pd.get_dummies(X)[:12_000], y[:12_000])
+    assert model.validation_["evidence"] > 8000
+    expected = loss(peer, pd.get_dummies(X)[12_000:], y[12_000:])
+    assert loss(model, X[12_000:], y[12_000:]) < expected + 0.008
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sessions_that_nothing_marks_do_not_make_a_timed_fit_collapse(seed):
+    rng = np.random.default_rng(seed)
+    case = logs.arranged(logs.sessions(rng), "timed", rng)
+    jitter = pd.to_timedelta(rng.integers(600, size=len(case.train)), "s")
+    case = logs.Case(case.train.assign(at=case.train["at"] + jitter), case.new)
+    model = small(FMClassifier).fit(cells(case.train).drop(columns="unit"), case.train["y"])
+    assert outcome(model, case.new)[0] < constant_loss(case.new["y"])
