@@ -69,7 +69,7 @@ def _thin(part: Part, share: float) -> Part:
 
 
 def _stack(*parts: Part, spec: Specification, classes: Any) -> Planning:
-    given, logs, held = zip(*parts, strict=True)
+    given, logs, held, _ = zip(*parts, strict=True)
     y, offsets = [log.y for log in logs], [log.offsets for log in logs]
     weighted = any(log.weights is not None for log in logs)
     counted = any(log.trials is not None for log in logs)

@@ -4,7 +4,7 @@ Take two rows that share a key. If they were independent, a known share of such 
 disagree, and a known share would both be clicks. The pages of a session never disagree, and a list
 with one click never has two. So a key *ties* its rows as far as either sort of pair is missing.
 The keys that are tried are each column, the whole row, and the row without one column. Smaller
-sets of columns are not: a user and an item that always have one label are what a model should learn.
+sets of columns are not: a model should learn that a user and an item always have one label.
 """
 
 from typing import Any, NamedTuple
