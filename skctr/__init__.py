@@ -2,7 +2,6 @@
 
 from . import datasets, export, inspection, io, metrics
 from ._encoding.encoder import FieldEncoder
-from ._encoding.words import WordHasher
 from ._estimators.ctr_boost import CTRBoostClassifier, CTRBoostRegressor
 from ._estimators.dcn import DCNClassifier, DCNRegressor
 from ._estimators.deepfm import DeepFMClassifier, DeepFMRegressor
@@ -15,6 +14,7 @@ from ._estimators.wide_deep import WideDeepClassifier, WideDeepRegressor
 from ._features.leaves import TreeLeafEncoder
 from ._features.statistics import StatisticsEncoder
 from ._persistence.files import load, save
+from ._schema.words import WordHasher
 
 __all__ = [
     "CTRBoostClassifier",

@@ -13,7 +13,7 @@ from ._cluster.calls import Cluster
 from ._cluster.fitting import fit_on_cluster
 from ._cluster.partitions import assemble
 from ._estimators.supervised import BATCH_SOLVERS, Supervised
-from ._validation import import_extra
+from ._support.validation import import_extra
 
 distributed, frames, arrays, dask = (
     import_extra(module, "dask")

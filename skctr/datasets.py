@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.utils import check_random_state
 
-from ._encoding.table import objects
+from ._input.table import objects
 
 __all__ = ["PLANTED_INTERACTIONS", "make_click_log"]
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ._graph import ML_OPSET, OPSET, Graph, Operation, Port
-from ._validation import import_extra
+from ._onnx.graph import ML_OPSET, OPSET, Graph, Operation, Port
+from ._support.validation import import_extra
 
 __all__ = ["onnx_inputs", "to_onnx"]
 

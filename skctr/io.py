@@ -17,8 +17,8 @@ from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from ._encoding.matrices import as_matrix, stated_fields
-from ._files import replacing
-from ._kernels.parsing import COLON, NEWLINE, NO_QUERY, parse_lines
+from ._kernels.encoding.parsing import COLON, NEWLINE, NO_QUERY, parse_lines
+from ._persistence.writing import replacing
 
 __all__ = ["dump_libffm", "iter_libffm", "load_libffm"]
 

@@ -16,10 +16,10 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from . import _ranks
 from ._encoding.groups import column_groups, table_groups
-from ._encoding.table import locate, read
 from ._estimators.retriever import only_clicks
+from ._input.table import locate, read
+from ._ranking import ranks as _ranks
 
 __all__ = [
     "calibration_ratio",

@@ -11,8 +11,10 @@ import skctr
 PACKAGE = Path(skctr.__file__).parent
 # A part may import only from the lines above its own.
 LAYERS = [
-    {"_constants", "_documents", "_files", "_graph", "_memory", "_ranks", "_validation"},
-    {"_kernels", "_threads"},
+    {"_constants", "_support"},
+    {"_kernels", "_onnx"},
+    {"_input"},
+    {"_schema"},
     {"_encoding"},
     {"_models"},
     {"_training"},

@@ -9,8 +9,9 @@ import pytest
 from golden.make import CLICKS, FOLDER, MATRIX
 from support import start_python
 
-from skctr import _files, load, save
-from skctr._files import replacing
+from skctr import load, save
+from skctr._persistence import writing as _files
+from skctr._persistence.writing import replacing
 from skctr.io import dump_libffm
 
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from skctr._memory import check_memory, memory_limit
+from skctr._support.memory import check_memory, memory_limit
 
 V1, V2 = "memory/{}memory.limit_in_bytes", "{}memory.max"
 

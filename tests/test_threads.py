@@ -11,8 +11,8 @@ import joblib
 import pytest
 import threadpoolctl
 
-from skctr import _threads
-from skctr._threads import (
+from skctr._support import threads as _threads
+from skctr._support.threads import (
     ReadWriteLock,
     ThreadPool,
     in_parts,

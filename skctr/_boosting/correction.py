@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._documents import Document
 from .._encoding.cross_search import MOST_MEMBERS
-from .._kernels.views import look_up_cells
-from .._validation import require, require_array
+from .._kernels.boosting.views import look_up_cells
+from .._support.documents import Document
+from .._support.validation import require, require_array
 from .trees import Trees
 from .views import Readings, Views
 

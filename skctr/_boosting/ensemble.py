@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 from scipy.special import logsumexp
 
-from .._documents import Document
 from .._encoding.encoding import Encoding
 from .._kernels.rows import Rows
-from .._threads import ThreadPool
-from .._validation import require
+from .._support.documents import Document
+from .._support.threads import ThreadPool
+from .._support.validation import require
 from .correction import N_SCORES, Correction
 from .rare import FullVocabulary
 from .views import Views

@@ -7,9 +7,9 @@ import numpy as np
 from tqdm import tqdm
 
 from .. import _constants as constants
-from .._encoding.numbers import spaced
 from .._solvers.calibration import calibrate
-from .._threads import ThreadPool
+from .._support.sampling import sample_indices
+from .._support.threads import ThreadPool
 from .._training.losses import Loss
 from .._training.sample import Sample
 
@@ -66,7 +66,7 @@ def calibrated(
 
     The whole first stage is calibrated, so the later ones must not learn to mend the folds' scale.
     """
-    rows = rows[spaced(len(rows), constants.MAX_HELD_ROWS)]
+    rows = rows[sample_indices(len(rows), constants.MAX_HELD_ROWS)]
     own, sample = scores[:, rows], sample.take(rows)
     fit = partial(calibrate, own, loss.all_targets(sample.y), sample, loss)
     best, flat = fit(1.0, precision=1.0), fit(FLAT, precision=1e30)

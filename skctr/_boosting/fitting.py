@@ -8,10 +8,10 @@ from tqdm import tqdm
 
 from .. import _constants as constants
 from .._encoding.cross_search import Labels
-from .._encoding.numbers import spaced
 from .._kernels.losses import apply_loss
 from .._kernels.rows import UNWEIGHTED, Rows
-from .._threads import ThreadPool
+from .._support.sampling import sample_indices
+from .._support.threads import ThreadPool
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .correction import Correction
@@ -31,7 +31,7 @@ class Validation:
 
     def __init__(self, labels: Labels, masks: list[np.ndarray], standard_errors: float) -> None:
         rows = [np.flatnonzero(mask) for mask in masks]
-        self.rows = [own[spaced(len(own), 2 * constants.MAX_HELD_ROWS)] for own in rows]
+        self.rows = [own[sample_indices(len(own), 2 * constants.MAX_HELD_ROWS)] for own in rows]
         self.labels, self.standard_errors = labels.take(np.concatenate(self.rows)), standard_errors
 
     def losses(self, trials: list[Stages], share: float = 0.0) -> np.ndarray:

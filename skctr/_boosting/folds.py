@@ -10,7 +10,7 @@ from .. import _constants as constants
 from .._data.evidence import Evidence
 from .._data.log import Log
 from .._data.split import group_codes, split
-from .._validation import Rule
+from .._support.validation import Rule
 
 N_FOLDS = 6
 LEAST_FOLDS = 3  # one to validate on, and two to cross-fit

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._graph import GraphRows, Node, add_all, concatenate
-from .._kernels.views import MULTIPLIERS
+from .._kernels.boosting.views import MULTIPLIERS
+from .._onnx.graph import GraphRows, Node, add_all, concatenate
 from .correction import COUNT, Correction
 from .ensemble import Ensemble
 from .trees import Trees

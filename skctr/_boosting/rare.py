@@ -11,10 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._documents import Document
 from .._encoding.encoding import Counts, Encoding
 from .._kernels.rows import Rows
-from .._validation import require
+from .._support.documents import Document
+from .._support.validation import require
 
 
 @dataclass

@@ -6,9 +6,9 @@ import numpy as np
 
 from .. import _constants as constants
 from .._encoding.cross_search import dense_codes
-from .._encoding.numbers import spaced
 from .._encoding.space import LEVEL, NGRAM, PART_NAMES, FeatureSpace
 from .._kernels.rows import Rows
+from .._support.sampling import sample_indices
 from .folds import Partition
 from .statistics import Folds
 from .views import Readings, Views
@@ -52,7 +52,7 @@ class Rowset(NamedTuple):
 
 
 def _follow_the_parts(numbers: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    few = spaced(len(parts), 20_000)
+    few = sample_indices(len(parts), 20_000)
     x, y = (
         numbers[:, few] - numbers[:, few].mean(axis=1, keepdims=True, dtype=float),
         parts[few] - parts[few].mean(),

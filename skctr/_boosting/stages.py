@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import _constants as constants
 from .._encoding.cross_search import MOST_MEMBERS, Cross, CrossSearch, Labels, Members, dense_codes
-from .._encoding.numbers import spaced
-from .._kernels.crosses import count_classes
+from .._kernels.boosting.crosses import count_classes
 from .._kernels.losses import apply_loss
-from .._threads import ThreadPool
+from .._support.sampling import sample_indices
+from .._support.threads import ThreadPool
 from .correction import COUNT, MEAN, N_SCORES, CellTable, Correction
 from .rowset import Rowset
 from .statistics import Cells, Folds, Statistic, mean_step
@@ -39,7 +39,9 @@ def make_plan(
     if not len(views):
         return Plan([], [], [])
     rows = np.flatnonzero(labels.weights)
-    rows = rows[spaced(len(rows), max(constants.SEARCH_CELLS // len(views), constants.SEARCH_ROWS))]
+    rows = rows[
+        sample_indices(len(rows), max(constants.SEARCH_CELLS // len(views), constants.SEARCH_ROWS))
+    ]
     # Rows that stay together may agree for reasons that will not last.
     together = folds.groups if folds.can_redraw else rowset.parts
     rows = rows[np.argsort(together[rows], kind="stable")]
@@ -134,7 +136,7 @@ class Stages:
         cells, (_, targets, weights) = self._cells(members), self.labels
         counts, prior = folds.counts(cells, self.visible), np.average(targets, weights=weights)
         means = folds.means(cells, targets, weights, constants.MEAN_SMOOTHING, prior)
-        step = mean_step(means.by_cell[cells.codes[spaced(len(targets), 20_000)]])
+        step = mean_step(means.by_cell[cells.codes[sample_indices(len(targets), 20_000)]])
         return cells.keys, [
             Statistic(*(count_classes(own).astype(np.int8) for own in counts)),
             Statistic(*(np.rint(own / step).clip(-127, 127).astype(np.int8) for own in means)),

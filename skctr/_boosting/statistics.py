@@ -10,9 +10,9 @@ from .._data.evidence import FREE
 from .._data.log import Log
 from .._data.split import group_codes
 from .._encoding.cross_search import sorted_rows
-from .._kernels.crosses import sum_other_folds
-from .._kernels.keys import distinct
-from .._kernels.views import MULTIPLIERS
+from .._kernels.boosting.crosses import sum_other_folds
+from .._kernels.boosting.views import MULTIPLIERS
+from .._kernels.encoding.keys import distinct
 
 # Means are rounded to this share of their standard deviation. Exact ones would name the cell and
 # the fold, and a model could work out a row's target from what the other folds lack.

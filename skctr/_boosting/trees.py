@@ -8,12 +8,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .. import _constants as constants
-from .._documents import Document
 from .._encoding.cross_search import Labels
-from .._encoding.numbers import spaced
-from .._kernels import trees as kernels
-from .._kernels.trees import AT_ONCE, N_BINS
-from .._validation import require, require_array
+from .._kernels.boosting import trees as kernels
+from .._kernels.boosting.trees import AT_ONCE, N_BINS
+from .._support.documents import Document
+from .._support.sampling import sample_indices
+from .._support.validation import require, require_array
 
 MOST_DEPTH = 8  # a leaf's number is one byte
 _PACKED_TOTAL = 2.0**28  # the units in all the rows; a sample's sum of them must fit in 31 bits
@@ -26,7 +26,7 @@ class TreeSettings(NamedTuple):
 
 def quantile_edges(numbers: np.ndarray, n_bins: int) -> np.ndarray:
     """Return up to `n_bins - 1` edges of bins of like size, each between two values."""
-    values, counts = np.unique(numbers[spaced(len(numbers), 20_000)], return_counts=True)
+    values, counts = np.unique(numbers[sample_indices(len(numbers), 20_000)], return_counts=True)
     below = np.arange(len(values) - 1)
     if len(values) > n_bins:
         # A value that fills many bins counts as one, which leaves the others for the rest.

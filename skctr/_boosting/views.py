@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._documents import Document
 from .._encoding.space import FIRST_CYCLE, KNOT, LEVEL, LINE, NGRAM, PART_NAMES, FeatureSpace
+from .._kernels.boosting.views import read_rows
 from .._kernels.rows import Rows
-from .._kernels.views import read_rows
-from .._memory import check_memory
-from .._validation import require, require_array
+from .._support.documents import Document
+from .._support.memory import check_memory
+from .._support.validation import require, require_array
 from .trees import bins_of, quantile_edges
 
 MOST_SLOTS = 512  # of ids, and of numbers. Only a sparse matrix is likely to offer more

@@ -9,10 +9,10 @@ import pandas as pd
 
 from .._data.log import Log
 from .._encoding.encoding import Counts, Encoding, merge_counts
-from .._encoding.numbers import spaced
 from .._estimators.arguments import read_labels, read_sample_weight
 from .._estimators.specification import Specification
 from .._estimators.targets import Target, class_weights_of
+from .._support.sampling import sample_indices
 from .calls import Cluster, Future
 from .partitions import Partition, stack
 from .splitting import Part
@@ -61,7 +61,7 @@ def count_rows(part: Part | None) -> int:
 
 
 def _thin(part: Part, share: float) -> Part:
-    chosen = spaced(len(part.held), int(np.ceil(share * len(part.held))))
+    chosen = sample_indices(len(part.held), int(np.ceil(share * len(part.held))))
     if not np.ptp(part.log.y[chosen]):  # rare targets must not go unnoticed
         chosen = np.union1d(chosen, [part.log.y.argmin(), part.log.y.argmax()])
     log = part.log._replace(X=None).take(chosen)

@@ -16,11 +16,11 @@ from .._data.dataset import (
     summarise,
 )
 from .._encoding.encoding import Encoding
-from .._encoding.numbers import spaced
 from .._estimators.specification import Specification
 from .._estimators.targets import Target
 from .._kernels.rows import stack
 from .._models.model import Model
+from .._support.sampling import sample_indices
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .._training.steps import Trainer
@@ -61,7 +61,7 @@ def _pick(*parts: Hand, hand: int, n_hands: int) -> Hand:
 
 def _describe(hand: Hand, loss: Loss, n_probed: int) -> tuple[Summary, bool, Sample]:
     train = np.flatnonzero(~hand.held)
-    probe = hand.sample.take(train[spaced(len(train), n_probed)])
+    probe = hand.sample.take(train[sample_indices(len(train), n_probed)])
     return summarise(hand.sample, loss), bool(len(hand.sample.weights)), _without_fields(probe)
 
 

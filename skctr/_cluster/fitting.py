@@ -9,9 +9,9 @@ from sklearn.utils import check_random_state
 from .._data.background import Background
 from .._data.novelty import RowSketch
 from .._encoding.encoding import Encoding
-from .._encoding.numbers import spaced
 from .._estimators.supervised import Supervised, monitor_of, specification_of, with_state
 from .._estimators.targets import Target
+from .._support.sampling import sample_indices
 from .agreement import Planning, agree_on_classes, agree_on_encoding, count_rows
 from .calls import Cluster
 from .dataset import ClusterDataset
@@ -26,7 +26,7 @@ def _first_row(part: Part) -> Partition:
 
 
 def _background(plan: tuple[Target, Encoding], sample: Planning, n_rows: int) -> Background:
-    log = sample[0].take(spaced(len(sample[0].y), _BACKGROUND_ROWS))
+    log = sample[0].take(sample_indices(len(sample[0].y), _BACKGROUND_ROWS))
     share, rows = len(log.y) / n_rows, plan[1].encode(log.X)
     return Background().observe(rows, log.full_weights / share, log.offsets)
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _constants as constants
+from .._kernels.factors.merging import Dynamics
+from .._kernels.factors.optimisers import RECORD
 from .._kernels.losses import SQUARED
-from .._kernels.merging import Dynamics
-from .._kernels.optimisers import RECORD
 from .._kernels.rows import tally
 from .._kernels.vectors import aligned_zeros
 from .._models.model import Model
-from .._threads import ThreadPool, one_blas_thread
+from .._support.threads import ThreadPool, one_blas_thread
 from .._training.losses import Loss
 from .._training.merging import dynamics_of, usage_of
 from .._training.sample import Sample

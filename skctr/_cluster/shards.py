@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.merging import Dynamics, Parameters, Usage, merge_steps
+from .._kernels.factors.merging import Dynamics, Parameters, Usage, merge_steps
 from .._models.model import Model
 
 DENSE_STATE = "parameters", "statistics", "moments"

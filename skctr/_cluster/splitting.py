@@ -15,9 +15,9 @@ from .._data.digests import cell_digests, uniform_numbers
 from .._data.log import Log
 from .._data.novelty import RowSketch
 from .._data.ties import find_tie, sample_size
-from .._encoding.numbers import spaced
-from .._encoding.table import Table, read
 from .._estimators.specification import Specification
+from .._input.table import Table, read
+from .._support.sampling import sample_indices
 from .calls import Cluster, Future
 from .partitions import Partition, stack
 
@@ -55,7 +55,7 @@ def _key_columns(*samples: Partition, spec: Specification, classes: Any, n_rows:
 
 def _telling_columns(X: Table) -> list[int]:
     """Return a few columns that tell most rows apart, as they are quicker to hash than all."""
-    X = X[spaced(X.n_rows, 2000)]
+    X = X[sample_indices(X.n_rows, 2000)]
 
     def variety(columns: list[int]) -> int:
         return len(np.unique(cell_digests(X, columns)))

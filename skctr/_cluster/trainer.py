@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.merging import apply_l1
+from .._kernels.factors.merging import apply_l1
 from .._models.model import Model
-from .._threads import ThreadPool
+from .._support.threads import ThreadPool
 from .._training.losses import Loss
 from .._training.steps import Steps
 from .calls import Cluster, Future

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from .._documents import Document
-from .._encoding.numbers import spaced
 from .._kernels.rows import Rows, owners_of, stack, take
-from .._validation import require, require_array
+from .._support.documents import Document
+from .._support.sampling import sample_indices
+from .._support.validation import require, require_array
 from .stored_rows import rows_from_document, rows_to_document
 
 MAX_ROWS, MAX_ENTRIES = 1000, 200_000  # the mean of 1,000 rows is off by 3% of their deviation
@@ -43,7 +43,7 @@ class Background:
         self, rows: Rows, weights: np.ndarray | None = None, offsets: np.ndarray | None = None
     ) -> Self:
         """Return the sample with these rows taken into account."""
-        chosen, n_seen = spaced(rows.n_rows, _CANDIDATES), self.n_seen + rows.n_rows
+        chosen, n_seen = sample_indices(rows.n_rows, _CANDIDATES), self.n_seen + rows.n_rows
         weights = np.ones(len(chosen)) if weights is None else weights[chosen]
         weights = weights * (rows.n_rows / len(chosen))
         priorities = weights / (1 - np.random.default_rng(n_seen).random(len(chosen)))

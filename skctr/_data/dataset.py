@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._encoding.encoding import FeatureSpace
-from .._encoding.numbers import spaced
 from .._kernels.rows import UNWEIGHTED, Rows, tally
 from .._models.model import Model
-from .._threads import ThreadPool, n_lent_threads
+from .._support.sampling import sample_indices
+from .._support.threads import ThreadPool, n_lent_threads
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .._training.steps import Trainer
@@ -58,7 +58,7 @@ def squared_norm(rows: Rows) -> float:
     values = rows.values
     if values is None:
         return max(len(rows.features) / rows.n_rows, 2.0)
-    mean_square = np.square(values[spaced(len(values), 100_000)], dtype=float).mean()
+    mean_square = np.square(values[sample_indices(len(values), 100_000)], dtype=float).mean()
     return max(float(mean_square) * len(values) / rows.n_rows, 2.0) if len(values) else 2.0
 
 
@@ -154,5 +154,5 @@ class MemoryDataset(Dataset):
 
     @cached_property
     def _probe(self) -> Sample:
-        chosen = spaced(len(self.train), min(PROBE_ROWS, MAX_SCORES // self.loss.n_models))
+        chosen = sample_indices(len(self.train), min(PROBE_ROWS, MAX_SCORES // self.loss.n_models))
         return self.sample.take(self.train[chosen])

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._encoding.groups import column_digests
-from .._encoding.table import Table
-from .._kernels.digests import add_scrambled, hash_rows
+from .._input.table import Table
+from .._kernels.encoding.digests import add_scrambled, hash_rows
 from .._kernels.jit import read_only
-from .._threads import ThreadPool, n_lent_threads
+from .._support.threads import ThreadPool, n_lent_threads
 
 
 def scrambled(values: np.ndarray, salt: int) -> np.ndarray:

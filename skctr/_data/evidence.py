@@ -7,12 +7,12 @@ import numpy as np
 
 from .. import _constants as constants
 from .._encoding.groups import with_coded_text
-from .._encoding.ordering import Order
-from .._encoding.table import Table
-from .._kernels.keys import distinct
-from .._threads import ThreadPool, n_lent_threads
+from .._input.table import Table
+from .._kernels.encoding.keys import distinct
+from .._support.threads import ThreadPool, n_lent_threads
 from .digests import scrambled, uniform_numbers
 from .log import Log
+from .ordering import Order
 from .repeats import TIME_SALT, Merged, Repeats, find_repeats
 from .ties import Tie, find_tie, sample_size, turnover
 

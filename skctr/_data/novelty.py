@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._documents import Document
-from .._validation import require, require_array
+from .._support.documents import Document
+from .._support.validation import require, require_array
 from .digests import scrambled, uniform_numbers
 
 _N_COUNTERS = 4096

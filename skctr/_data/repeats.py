@@ -12,10 +12,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from .. import _constants as constants
-from .._encoding.cells import read_cells
 from .._encoding.groups import column_digests
-from .._encoding.table import Table
-from .._kernels.keys import distinct
+from .._input.cells import read_cells
+from .._input.table import Table
+from .._kernels.encoding.keys import distinct
 from .digests import row_digests, scrambled, uniform_numbers
 from .log import Log
 

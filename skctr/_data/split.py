@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.keys import distinct
-from .._kernels.orders import shuffled
+from .._kernels.encoding.keys import distinct
+from .._kernels.encoding.orders import shuffled
 from .evidence import FREE
 from .log import Log
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.ordering import Order, inferred_order, stated_order
-from .._encoding.table import listed
+from .._input.table import listed
 from .evidence import Evidence, examine
 from .log import Log
+from .ordering import Order, inferred_order, stated_order
 from .split import Split, hold_out
 
 

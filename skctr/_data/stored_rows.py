@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._documents import Document
 from .._kernels.rows import Rows
-from .._validation import require, require_array
+from .._support.documents import Document
+from .._support.validation import require, require_array
 
 
 def rows_to_document(rows: Rows) -> Document:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.table import Table
-from .._kernels.digests import pair_up
-from .._kernels.keys import distinct
+from .._input.table import Table
+from .._kernels.encoding.digests import pair_up
+from .._kernels.encoding.keys import distinct
 from .digests import cell_digests
 from .log import Log
 from .repeats import coverage

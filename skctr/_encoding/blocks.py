@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.keys import LARGEST_EXACT, NOT_FOUND
+from .._input.cells import Cells, first_cell, is_float32, is_hashed, is_number
+from .._input.keys import byte_keys, spell
+from .._input.table import Table
+from .._kernels.encoding.keys import LARGEST_EXACT, NOT_FOUND
 from .._kernels.rows import Rows, join
-from .._memory import check_memory
-from .._threads import ThreadPool
-from .cells import Cells, first_cell, is_float32, is_name, is_number
+from .._schema.rules import as_float32
+from .._support.memory import check_memory
+from .._support.threads import ThreadPool
 from .checks import N_CHECKED, are_unusual, check_spelling, warn_if_respelled
 from .curve import assemble_rows, make_plan
-from .keys import byte_keys, spell
 from .kinds import Field, Ids, Vector
-from .rules import as_float32
-from .table import Table
 from .vocabulary import Vocabulary
 
 _BLOCK_CELLS = 2**20  # cells read at a time, so that the keys stay in cache
@@ -133,7 +133,7 @@ class BlockEncoder:
                 numbers[at] = cell
             elif (cells := self.singles[at].read(table)).offsets is None:
                 numbers[at] = cells.keys[0]
-                named += [at] * bool(is_name(cells.keys)[0] and at not in named)
+                named += [at] * bool(is_hashed(cells.keys)[0] and at not in named)
             elif table.from_dict:
                 problem = f"A dict is one row, so {table.names[source]!r} needs one value."
                 raise ValueError(f"{problem} For many rows, pass a frame.")
@@ -180,7 +180,7 @@ class BlockEncoder:
             parts.append(assemble_rows(self.plan, keys, found, vocabulary.fields))
             if not span.start and not ready:
                 absent = found[:, :N_CHECKED] == NOT_FOUND
-                absent &= self.only_ids | is_name(keys[:, :N_CHECKED])
+                absent &= self.only_ids | is_hashed(keys[:, :N_CHECKED])
                 unusual = are_unusual(absent.mean(axis=1), self.unknowns, vocabulary)
                 for at in np.flatnonzero(unusual).tolist():
                     check_spelling(self.singles[at], read[at], vocabulary)

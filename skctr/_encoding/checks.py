@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.keys import NOT_FOUND
-from .cells import Cells, is_float32, is_name, is_number, read_cells, take_cells
+from .._input.cells import Cells, is_float32, is_hashed, is_number, read_cells, take_cells
+from .._input.table import listed
+from .._kernels.encoding.keys import NOT_FOUND
+from .._schema.notation import DIGIT
+from .._schema.numbers import beyond_float32
+from .._support.sampling import sample_indices
 from .counts import Counts
 from .kinds import Field, Ids, List
-from .notation import DIGIT
-from .numbers import beyond_float32, spaced
-from .table import listed
 from .vocabulary import RESERVED, Vocabulary
 
 N_CHECKED = 256  # rows of a batch
@@ -37,7 +38,7 @@ def _known(group: int, vocabulary: Vocabulary) -> _Known:
         forms = {_loose_form(text): text for text in texts}
         if len(forms) < len(texts):  # training told such spellings apart, so they are other ids
             forms = {}
-        vocabulary.spellings[group] = _Known(forms, set(is_name(keys[~np.isnan(keys)])))
+        vocabulary.spellings[group] = _Known(forms, set(is_hashed(keys[~np.isnan(keys)])))
     return vocabulary.spellings[group]
 
 
@@ -50,9 +51,9 @@ def are_unusual(shares: np.ndarray, unknowns: np.ndarray, vocabulary: Vocabulary
 def check_spelling(field: Field, cells: Cells, vocabulary: Vocabulary) -> None:
     keys = cells.keys[:N_CHECKED]
     unseen = (vocabulary.find(field.group, keys) == NOT_FOUND) & ~np.isnan(keys)
-    if len(unseen := np.flatnonzero(unseen & is_name(keys) if field.curve else unseen)):
+    if len(unseen := np.flatnonzero(unseen & is_hashed(keys) if field.curve else unseen)):
         n_cells = int(np.count_nonzero(~np.isnan(keys)))
-        retyped = cells.family != "text" or bool(is_name(keys[unseen]).any())  # digits may be new
+        retyped = cells.family != "text" or bool(is_hashed(keys[unseen]).any())  # digits may be new
         warn_if_respelled(field, cells.texts(unseen), keys[unseen], n_cells, vocabulary, retyped)
 
 
@@ -106,7 +107,7 @@ def warn_if_respelled(
 def warn_of_float32_ids(field: Field, column: Any) -> None:
     """Say so where a column's ids may have been merged before training saw them."""
     if isinstance(field, Ids) and is_float32(column):
-        keys = read_cells(take_cells(column, spaced(len(column), N_CHECKED))).keys
+        keys = read_cells(take_cells(column, sample_indices(len(column), N_CHECKED))).keys
         if len(beyond_float32(keys)[0]):
             warnings.warn(
                 f"Column {field.name!r} is read as ids, but float32 cannot keep numbers of this "

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.dtypes import StringDType
 
-from .._kernels.keys import distinct
-from .cells import Cells, is_name
+from .._input.cells import Cells, is_hashed
+from .._kernels.encoding.keys import distinct
 
 LONGEST_LABEL = 4096  # an ONNX graph matches ids by their whole text
 
@@ -46,7 +46,7 @@ def count_values(group: int, cells: Cells, min_count: int) -> ValueCounts:
     unrounded = keys if cells.unrounded is None else cells.unrounded[examples]
 
     def labels(chosen: np.ndarray) -> np.ndarray:
-        spelled, names = no_labels(chosen), is_name(keys[chosen])
+        spelled, names = no_labels(chosen), is_hashed(keys[chosen])
         if family in ("boolean", "parts", "date"):
             names = ~np.isnan(keys[chosen])
         own = texts(examples[chosen[names]])

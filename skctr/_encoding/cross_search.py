@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels import crosses as kernels
-from .._kernels.keys import distinct
+from .._kernels.boosting import crosses as kernels
+from .._kernels.encoding.keys import distinct
 from .._kernels.losses import LOGISTIC, SQUARED, apply_loss
-from .._threads import ThreadPool
+from .._support.threads import ThreadPool
 
 MOST_MEMBERS = 4
 MOST_FAMILIES = 48  # that are crossed, which makes about a thousand pairs

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.keys import NOT_FOUND
-from .._kernels.pairs import pick_strongest
+from .._input.cells import Cells
+from .._input.keys import name_keys, tags_of
+from .._kernels.encoding.keys import NOT_FOUND
+from .._kernels.encoding.pairs import pick_strongest
 from .._kernels.rows import Rows, keep_entries, keep_fields, owners_of, take
-from .._memory import check_memory
-from .._threads import ThreadPool
-from .cells import Cells
+from .._support.memory import check_memory
+from .._support.sampling import sample_indices
+from .._support.threads import ThreadPool
 from .cross_search import MOST_FAMILIES, CrossSearch, Labels
-from .numbers import spaced
 from .space import FeatureSpace
-from .vocabulary import Vocabulary, name_keys, tags_of
+from .vocabulary import Vocabulary
 
 SAMPLE = 100_000
 PAIR_ROWS, SAMPLE_CELLS = 20_000_000, 10_000_000  # rows times pairs, and times fields, searched
@@ -46,7 +47,7 @@ def useful_crosses(
     n_rows = min(
         SAMPLE, PAIR_ROWS // min(n_fields, MOST_FAMILIES) ** 2 * 2, SAMPLE_CELLS // n_fields
     )
-    chosen = visible[spaced(len(visible), n_rows)]
+    chosen = visible[sample_indices(len(visible), n_rows)]
     codes = strongest_features(space.without_lines(take(rows, chosen)), n_fields)
     for stiffness in constants.COLUMN_STIFFNESSES:
         search = CrossSearch(codes, range(n_fields), *Labels.of(signal[chosen]), ThreadPool(1))

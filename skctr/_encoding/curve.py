@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.assembly import SLOPE, Plan, assemble
-from .._kernels.keys import NOT_FOUND
+from .._kernels.encoding.assembly import SLOPE, Plan, assemble
+from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import Rows
-from .._validation import require, require_array
-from . import thresholds
-from .numbers import Target, bins_differ, default_bins, place_knots, spaced
+from .._schema import thresholds
+from .._schema.numbers import Target, bins_differ, default_bins, place_knots
+from .._support.sampling import sample_indices
+from .._support.validation import require, require_array
 from .vocabulary import Reservations
 
 STREAM_BINS = 10
@@ -34,7 +35,9 @@ class Line(NamedTuple):
 
 def _split_codes(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Set apart the likes of 9999 for "not known": a value or two, far beyond all the others."""
-    low, high = np.quantile(numbers[spaced(len(numbers), constants.SETTLED_ROWS)], [0.1, 0.9])
+    low, high = np.quantile(
+        numbers[sample_indices(len(numbers), constants.SETTLED_ROWS)], [0.1, 0.9]
+    )
     distances = np.abs(numbers - (low + high) / 2)
     far = distances > thresholds.CODE_DISTANCE * (high - low)
     codes = np.unique(numbers[far]) if high > low else numbers[:0]
@@ -51,7 +54,7 @@ def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
     if not len(numbers):
         return Line()
     numbers, codes = _split_codes(numbers)
-    sample = numbers[spaced(len(numbers), thresholds.NUMBER_ROWS)]
+    sample = numbers[sample_indices(len(numbers), thresholds.NUMBER_ROWS)]
     low, high = np.quantile(sample, [0.005, 0.995] if bounded else [0.001, 0.999])
     if not bounded:  # the range of all but the wild values, such as 999999 for "not known"
         tame = numbers[np.abs(numbers - (low + high) / 2) <= 10 * (high - low)]
@@ -75,7 +78,7 @@ def _shape(
 ) -> tuple[bool, float]:
     """Tell whether the target bends away from its best line, and how much of it that explains."""
     visible = np.flatnonzero(~np.isnan(target.values))
-    visible = visible[spaced(len(visible), thresholds.NUMBER_ROWS)]
+    visible = visible[sample_indices(len(visible), thresholds.NUMBER_ROWS)]
     x, y = line(numbers[visible]), target.values[visible]
     x, y = x - x.mean(), y - y.mean()
     straight = x * (x @ y) / max(x @ x, 1e-300)
@@ -108,7 +111,8 @@ class Curve:
         knots_alone = cls(knots=knots, features=np.full(len(knots), NOT_FOUND))
         # Where each value has a feature of its own, a line would only serve to go on past them.
         if bounded and (
-            with_ids or np.isin(numbers[spaced(len(numbers), constants.SETTLED_ROWS)], knots).all()
+            with_ids
+            or np.isin(numbers[sample_indices(len(numbers), constants.SETTLED_ROWS)], knots).all()
         ):
             return knots_alone
         line = fit_line(numbers, bounded)
@@ -159,13 +163,15 @@ class Curve:
         outside = numbers[(numbers < self.knots[0]) | (numbers > self.knots[-1])]
         if not len(outside):
             return self
-        seen = np.concatenate([self.waiting, outside[spaced(len(outside), constants.SETTLED_ROWS)]])
+        seen = np.concatenate(
+            [self.waiting, outside[sample_indices(len(outside), constants.SETTLED_ROWS)]]
+        )
         below = -_further_knots(-self.knots[::-1], -seen)[::-1]
         above = _further_knots(self.knots, seen)
         knots = np.concatenate([below, self.knots, above])
         features = np.pad(self.features, (len(below), len(above)), constant_values=NOT_FOUND)
         waiting = np.sort(seen[(seen < knots[0]) | (seen > knots[-1])])
-        waiting = waiting[spaced(len(waiting), constants.SETTLED_ROWS)]
+        waiting = waiting[sample_indices(len(waiting), constants.SETTLED_ROWS)]
         return replace(self, knots=knots, features=features, waiting=waiting)
 
     def with_features(self, group: int, reservations: Reservations, line_label: str) -> Self:

@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._documents import Document, Storable
+from .._input.table import warn_of_new_columns
 from .._kernels.rows import Rows
+from .._schema.settings import Settings
+from .._support.documents import Document, Storable
 from .encoding import Encoding
-from .settings import Settings
-from .table import warn_of_new_columns
 
 
 class FieldEncoder(Storable, TransformerMixin, BaseEstimator):

@@ -11,20 +11,20 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _constants as constants
-from .._graph import Entries, Graph, GraphRows
+from .._input.table import Table, align, read
 from .._kernels.rows import Rows, join
-from .._threads import ThreadPool
-from .._validation import require
+from .._onnx.graph import Entries, Graph, GraphRows
+from .._schema.numbers import Target, read_target
+from .._schema.settings import MOST_FEATURES, Settings
+from .._support.threads import ThreadPool
+from .._support.validation import require
 from .checks import warn_of_empty_fields
 from .counts import Counts, count_values, merge_counts
 from .crosses import SAMPLE, all_cross_cells, choose_crosses, cross_cells, encode_cross
 from .frames import FrameLayout
 from .graphs import Feed, cross_entries
 from .matrices import MatrixLayout
-from .numbers import Target, read_target
-from .settings import MOST_FEATURES, Settings
 from .space import N_PRIOR_GROUPS, FeatureSpace
-from .table import Table, align, read
 from .vocabulary import Vocabulary
 
 __all__ = ["N_PRIOR_GROUPS", "Counts", "Encoding", "FeatureSpace", "merge_counts"]

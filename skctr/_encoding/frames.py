@@ -7,21 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._kernels.keys import NOT_FOUND
+from .._input.cells import Cells
+from .._input.table import Table, align, locate, read, read_candidates, read_context
+from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import Rows
-from .._threads import ThreadPool
-from .._validation import require
-from . import thresholds
+from .._schema import thresholds
+from .._schema.numbers import Target
+from .._schema.one_hot import one_hot_runs
+from .._schema.settings import Settings
+from .._support.threads import ThreadPool
+from .._support.validation import require
 from .blocks import BlockEncoder, Singles, spread, without_entries
-from .cells import Cells
 from .checks import check_spelling, warn_of_float32_ids
 from .counts import Counts, ValueCounts, merge_values
 from .kinds import CLASSES, Field, Ids, OneHot, Text
-from .numbers import Target
-from .one_hot import one_hot_runs
 from .planning import Planner
-from .settings import Settings
-from .table import Table, align, locate, read, read_candidates, read_context
 from .vocabulary import Reservations, Vocabulary
 
 _MOST_ENCODERS = 32  # that are kept, one for each set of fields that has been asked for

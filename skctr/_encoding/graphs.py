@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from .._graph import Entries, GraphRows, Node, concatenate
-from .._kernels.keys import LARGEST_EXACT, NAMES, NOT_FOUND
-from .cells import Cells, is_name, is_number
+from .._input.cells import Cells, is_hashed, is_number
+from .._input.keys import byte_keys, tags_of
+from .._kernels.encoding.keys import LARGEST_EXACT, NAMES, NOT_FOUND
+from .._onnx.graph import Entries, GraphRows, Node, concatenate
+from .._schema.times import CYCLES, HOUR
 from .counts import LONGEST_LABEL
 from .curve import Curve
-from .keys import byte_keys
-from .times import CYCLES, HOUR
-from .vocabulary import RESERVED, Vocabulary, tags_of
+from .vocabulary import RESERVED, Vocabulary
 
 Feed = dict[str, np.ndarray]
 
@@ -39,7 +39,7 @@ def _spell_number(number: float) -> str:
 def spell_cells(cells: Cells, missing: str) -> np.ndarray:
     """Return each key as the text under which `spellings` lists it."""
     keys, first, codes = np.unique(cells.keys, return_index=True, return_inverse=True)
-    texts, names, numbers = np.full(len(keys), missing, object), is_name(keys), is_number(keys)
+    texts, names, numbers = np.full(len(keys), missing, object), is_hashed(keys), is_number(keys)
     texts[names] = cells.texts(first[names])
     texts[numbers] = list(map(_spell_number, keys[numbers].tolist()))
     return texts[codes]
@@ -48,7 +48,7 @@ def spell_cells(cells: Cells, missing: str) -> np.ndarray:
 def spellings(group: int, vocabulary: Vocabulary) -> dict[str, int]:
     """Map each way of writing an id to its feature. A graph cannot hash, so it needs the texts."""
     levels = levels_of(group, vocabulary)
-    names, numbers = (levels[test(vocabulary.keys[levels])] for test in (is_name, is_number))
+    names, numbers = (levels[test(vocabulary.keys[levels])] for test in (is_hashed, is_number))
     labels = vocabulary.labels[names].tolist()
     if (byte_keys(list(map(str.encode, labels))) != vocabulary.keys[names]).any():
         raise ValueError(

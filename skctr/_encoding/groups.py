@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.keys import distinct
+from .._input.cells import coded, error_context, read_cells
+from .._input.keys import tags_of
+from .._input.table import Table, objects, read
+from .._kernels.encoding.keys import distinct
 from .._kernels.rows import owners_of
-from .._threads import ThreadPool
+from .._schema.rules import RULES
+from .._support.threads import ThreadPool
 from .blocks import spread
-from .cells import coded, error_context, read_cells
-from .rules import RULES
-from .table import Table, objects, read
-from .vocabulary import tags_of
 
 
 def _row_digests(offsets: np.ndarray, keys: np.ndarray, values: np.ndarray | None) -> np.ndarray:

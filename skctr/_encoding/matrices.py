@@ -8,18 +8,18 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from .._kernels.assembly import gather, mark_runs, survey_columns
+from .._input.cells import error_context, is_number, read_cells
+from .._input.table import Table, locate
+from .._kernels.encoding.assembly import gather, mark_runs, survey_columns
+from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.jit import read_only
-from .._kernels.keys import NOT_FOUND
 from .._kernels.rows import Rows, keep_entries
-from .._threads import ThreadPool
-from .._validation import require, require_array
-from .cells import error_context, is_number, read_cells
+from .._schema.numbers import Target, raw_scales
+from .._schema.settings import Settings
+from .._support.threads import ThreadPool
+from .._support.validation import require, require_array
 from .counts import Counts, ValueCounts, no_labels
 from .kinds import Field
-from .numbers import Target, raw_scales
-from .settings import Settings
-from .table import Table, locate
 from .vocabulary import Vocabulary
 
 _SHARED_FROM = 2**18  # entries; fewer are not worth a second thread

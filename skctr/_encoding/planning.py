@@ -9,17 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.keys import LARGEST_EXACT, distinct
-from . import thresholds
-from .cells import Cells, error_context, is_name, is_number, read_cells, take_cells
-from .curve import Curve, Line
-from .keys import infinity_keys
-from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
-from .kinds.field import LARGEST_VALUE
-from .kinds.text import SHARED_SPARES
-from .kinds.vector import are_components, as_matrix, could_be_counts, read_vectors
-from .notation import DIGIT, Notation, best_notation, find_notation, refuse_two_readings
-from .numbers import (
+from .._input.cells import Cells, error_context, is_hashed, is_number, read_cells, take_cells
+from .._input.keys import infinity_keys
+from .._kernels.encoding.keys import LARGEST_EXACT, distinct
+from .._schema import thresholds
+from .._schema.notation import DIGIT, Notation, best_notation, find_notation, refuse_two_readings
+from .._schema.numbers import (
     Target,
     bins_differ,
     choose_kind,
@@ -27,11 +22,10 @@ from .numbers import (
     fractions_fit_float32,
     needs_float64,
     raw_scales,
-    spaced,
 )
-from .rules import CLOCK, DURATION, RULES, STOPWATCH, TRUTHS
-from .settings import Settings
-from .tags import (
+from .._schema.rules import CLOCK, DURATION, RULES, STOPWATCH, TRUTHS
+from .._schema.settings import Settings
+from .._schema.tags import (
     BRACKETS,
     SEPARATORS,
     find_joiner,
@@ -40,7 +34,7 @@ from .tags import (
     is_bracketed,
     without_types,
 )
-from .times import (
+from .._schema.times import (
     DAY,
     HOUR,
     ISO,
@@ -51,7 +45,13 @@ from .times import (
     read_seconds,
     time_formats,
 )
-from .words import count_words, looks_like_text
+from .._schema.words import count_words, looks_like_text
+from .._support.sampling import sample_indices
+from .curve import Curve, Line
+from .kinds import Field, Ids, List, Quantity, Text, Time, Vector
+from .kinds.field import LARGEST_VALUE
+from .kinds.text import SHARED_SPARES
+from .kinds.vector import are_components, as_matrix, could_be_counts, read_vectors
 
 _OPENERS = "".join(BRACKETS)
 _STATED_RULES = {"h:m": "clock", "m:s": "stopwatch"}
@@ -88,13 +88,13 @@ class Planner:
     def sample(self) -> Cells:
         """Some cells from all over the column, among those that are there if many are not."""
         most = thresholds.SPELLING_ROWS
-        sample = read_cells(take_cells(self.column, spaced(len(self.column), most)))
+        sample = read_cells(take_cells(self.column, sample_indices(len(self.column), most)))
         is_filled = len(sample.present) > thresholds.FEW_SPELLING_ROWS
         if sample.offsets is not None or is_filled or len(self.column) <= most:
             return sample
         if self.cells.offsets is not None or not len(present := self.cells.present):
             return self.cells
-        return read_cells(take_cells(self.column, present[spaced(len(present), most)]))
+        return read_cells(take_cells(self.column, present[sample_indices(len(present), most)]))
 
     @cached_property
     def texts(self) -> list[str]:
@@ -103,7 +103,7 @@ class Planner:
 
     @cached_property
     def _counts(self) -> np.ndarray:
-        rows = spaced(len(self.column), thresholds.RECURRENCE_ROWS)
+        rows = sample_indices(len(self.column), thresholds.RECURRENCE_ROWS)
         keys = read_cells(take_cells(self.column, rows)).keys
         return np.bincount(distinct(keys[~np.isnan(keys)])[0], minlength=1)
 
@@ -269,7 +269,7 @@ class Planner:
     def _judge_numbers(self, notation: Notation) -> Field:
         exact, cells = self.cells, RULES["round"](notation.read(self.cells))
         is_long = (
-            is_name(exact.keys) & (np.abs(cells.keys) >= LARGEST_EXACT) & is_number(cells.keys)
+            is_hashed(exact.keys) & (np.abs(cells.keys) >= LARGEST_EXACT) & is_number(cells.keys)
         )
         kind = self.settings.numeric
         formats = self._time_formats(False) if kind == "auto" and not notation.suffix else None
@@ -326,7 +326,7 @@ class Planner:
         else:
             has_truths = bool(np.isin(sample.keys[sample.present], (0, 1)).all())
         rules += ["truths"] * has_truths
-        are_long = is_name(sample.keys) & ~np.isin(sample.keys, infinity_keys())
+        are_long = is_hashed(sample.keys) & ~np.isin(sample.keys, infinity_keys())
         if sample.family == "number" and are_long.any():
             rules.append("refuse_rounded")
         if reason and has_truths and RULES["truths"](sample).family == "boolean":
@@ -385,7 +385,7 @@ class Planner:
     def _time(self, formats: list[str]) -> Time:
         rows: np.ndarray | slice = slice(None)
         if len(self.sample.present) == thresholds.SPELLING_ROWS:  # no gaps, so a sample will do
-            rows = spaced(len(self.column), thresholds.NUMBER_ROWS)
+            rows = sample_indices(len(self.column), thresholds.NUMBER_ROWS)
         cells = read_cells(take_cells(self.column, rows))
         zone = common_zone(self.sample if cells.family == "text" else cells, formats)
         seconds = read_seconds(cells, formats)
@@ -441,7 +441,9 @@ class Planner:
         field = Quantity(**common, rules=rules, notation=notation, curve=curve, undecided=undecided)
         if kind != "both" or undecided:
             return field
-        return _with_exact_values(field, numbers[spaced(len(numbers), thresholds.SPELLING_ROWS)])
+        return _with_exact_values(
+            field, numbers[sample_indices(len(numbers), thresholds.SPELLING_ROWS)]
+        )
 
 
 def _with_exact_values(field: AnyField, keys: np.ndarray) -> AnyField:

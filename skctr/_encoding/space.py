@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._input.cells import is_number
 from .._kernels.rows import Rows
-from .cells import is_number
-from .times import CYCLES
+from .._schema.times import CYCLES
 from .vocabulary import RESERVED, Vocabulary
 
 # The parts of a field. Each has a learned prior of its own.

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.dtypes import StringDType
 
-from .._kernels.jit import read_only
-from .._kernels.keys import NOT_FOUND, find_tags, look_up
-from .._validation import require, require_array
+from .._input.keys import tags_of
+from .._kernels.encoding.keys import NOT_FOUND, look_up
+from .._support.validation import require, require_array
 from .counts import ValueCounts
 
 # Keys at and above this are no cell's: they name features that a field always has.
@@ -25,14 +25,6 @@ def _spell_key(key: float) -> str:
     if key >= RESERVED:
         return "<other>" if key == UNKNOWN else f"<spare {key / RESERVED - 1:.0f}>"
     return "<missing>" if key != key else str(int(key)) if key == int(key) else repr(key)
-
-
-def tags_of(groups: Any, keys: np.ndarray) -> np.ndarray:
-    """Tag the keys of one group, or each row of `keys` with its own."""
-    groups = np.array(groups, np.uint32, ndmin=1)
-    tags = np.empty(keys.size, np.uint64)
-    find_tags(groups, read_only(keys).reshape(len(groups), keys.size // max(len(groups), 1)), tags)
-    return tags
 
 
 @dataclass
@@ -231,8 +223,3 @@ class Reservations:
 
     def commit(self) -> np.ndarray:
         return self.vocabulary.reserve(self.groups, self.keys, self.labels)
-
-
-def name_keys(digests: np.ndarray) -> np.ndarray:
-    """Return keys for 64-bit digests, among those of text."""
-    return (digests >> 4 | np.uint64(6 << 60)).view(np.float64)

@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.utils import check_array, column_or_1d
 
 from .._data.digests import row_digests
-from .._encoding.cells import is_number, read_cells
 from .._encoding.groups import id_table
-from .._encoding.table import Table, locate
+from .._input.cells import is_number, read_cells
+from .._input.table import Table, locate
 
 
 def read_sample_weight(

@@ -10,15 +10,15 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
-from .._documents import Document, Storable
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding, FeatureSpace
 from .._models.model import Model
 from .._models.pooling import Pooling
 from .._models.term import Term
 from .._solvers.progress import History
-from .._threads import ReadWriteLock, resolve_n_jobs
-from .._validation import Rule, check_parameters
+from .._support.documents import Document, Storable
+from .._support.threads import ReadWriteLock, resolve_n_jobs
+from .._support.validation import Rule, check_parameters
 from .importances import column_importances
 from .rules import RULES
 from .score import Score, summarised

@@ -21,17 +21,17 @@ from .._data.dataset import IdTie, MemoryDataset, Outlook
 from .._data.evidence import Evidence
 from .._data.log import Log
 from .._data.split import Split
-from .._documents import Document
-from .._graph import Graph, concatenate
 from .._kernels.rows import join_to_each, take
+from .._onnx.graph import Graph, concatenate
 from .._solvers.bayes import WeakPenaltySolver
 from .._solvers.calibration import Calibration, match_means
 from .._solvers.new_ids import without_untrained_ids
 from .._solvers.progress import Monitor
 from .._solvers.solver import Solver
-from .._threads import ThreadPool
+from .._support.documents import Document
+from .._support.threads import ThreadPool
+from .._support.validation import NONE, Rule, integer, require
 from .._training.sample import Sample
-from .._validation import NONE, Rule, integer, require
 from .arguments import read_labels
 from .base import Estimator
 from .boosted_state import BoostedScore, BoostedState, corrected_scores

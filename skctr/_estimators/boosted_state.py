@@ -7,9 +7,9 @@ import numpy as np
 
 from .._boosting.ensemble import Ensemble
 from .._data.background import Background
-from .._documents import Document
 from .._kernels.rows import Rows, join, keep_entries
-from .._validation import require
+from .._support.documents import Document
+from .._support.validation import require
 from .score import Parts, Score
 from .state import SupervisedState
 from .supervised import Supervised

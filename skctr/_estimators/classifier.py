@@ -8,9 +8,9 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._graph import Node
-from .._kernels.optimisers import WEIGHT
-from .._validation import NONE, Rule, instance, one_of
+from .._kernels.factors.optimisers import WEIGHT
+from .._onnx.graph import Node
+from .._support.validation import NONE, Rule, instance, one_of
 from .arguments import read_labels
 from .supervised import BATCH_SOLVERS, Supervised
 from .targets import CLASS_LOSSES

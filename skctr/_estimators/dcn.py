@@ -14,7 +14,7 @@ from .._models.fm import FM
 from .._models.linear import Linear
 from .._models.pooling import Pooling
 from .._models.term import Term
-from .._validation import NONE, Rule, integer
+from .._support.validation import NONE, Rule, integer
 from .classifier import Classifier
 from .docstrings import NETWORK_PARAMETERS, documented
 from .networks import WithNetwork

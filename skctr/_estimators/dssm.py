@@ -8,7 +8,6 @@ import numpy as np
 from .. import _constants as constants
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
-from .._memory import check_memory
 from .._models.linear import Linear
 from .._models.mlp import MLP
 from .._models.model import Model
@@ -17,7 +16,8 @@ from .._models.term import Term
 from .._ranking.pairs import QUERY, Pairs
 from .._ranking.solver import RankingSolver
 from .._ranking.task import content_is_unrelated, matches_content
-from .._validation import AUTO, BOOLEAN, POSITIVE, Rule
+from .._support.memory import check_memory
+from .._support.validation import AUTO, BOOLEAN, POSITIVE, Rule
 from .docstrings import RANKER_PARAMETERS, documented
 from .ranker import Ranker
 from .ranker_state import RankerState

@@ -9,7 +9,7 @@ from .._encoding.encoding import Encoding, FeatureSpace
 from .._models.ffm import FFM
 from .._models.linear import Linear
 from .._models.term import Term
-from .._validation import AUTO, Rule
+from .._support.validation import AUTO, Rule
 from .base import Estimator
 from .classifier import Classifier
 from .docstrings import documented

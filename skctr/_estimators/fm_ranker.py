@@ -13,7 +13,7 @@ from .._kernels.losses import HINGE, LOGISTIC, SOFTMAX
 from .._ranking.feedback import Feedback
 from .._ranking.pairs import Pairs
 from .._ranking.solver import RankingSolver
-from .._validation import Rule, one_of
+from .._support.validation import Rule, one_of
 from .docstrings import RANKER_PARAMETERS, documented
 from .ffm import _FFM
 from .fm import _FM

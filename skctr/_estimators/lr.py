@@ -8,7 +8,7 @@ from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
 from .._models.linear import Linear
 from .._models.term import Term
-from .._validation import Rule, one_of
+from .._support.validation import Rule, one_of
 from .base import Estimator
 from .classifier import Classifier
 from .docstrings import documented

@@ -4,11 +4,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._memory import check_memory
 from .._models.mlp import MLP
 from .._models.pooling import Pooling
 from .._solvers.solver import NetworkSettings
-from .._validation import Rule, one_of
+from .._support.memory import check_memory
+from .._support.validation import Rule, one_of
 from .supervised import Supervised, stated
 
 

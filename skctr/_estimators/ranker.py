@@ -11,7 +11,7 @@ from .._data.log import Log
 from .._data.splitter import Splitter
 from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
-from .._encoding.table import Table, locate, read, warn_of_new_columns
+from .._input.table import Table, locate, read, warn_of_new_columns
 from .._models.growth import grow
 from .._ranking.catalogue import Catalogue, KnownPairs
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs, encode_pairs
@@ -20,7 +20,7 @@ from .._ranking.sides import choose_sides
 from .._ranking.solver import RankingSolver
 from .._ranking.task import CONTENT_KINDS, Task
 from .._ranking.validation import Validation, choose_held
-from .._validation import NONE, Rule, integer
+from .._support.validation import NONE, Rule, integer
 from .monitoring import reporting
 from .ranker_state import RankerState
 from .retriever import Retriever, read_pairs

@@ -7,9 +7,7 @@ import numpy as np
 
 from .._data.background import MAX_ROWS, Background
 from .._data.log import Log
-from .._documents import Document
-from .._encoding.numbers import spaced
-from .._encoding.table import Table, read
+from .._input.table import Table, read
 from .._kernels.rows import Rows
 from .._ranking.catalogue import Catalogue, KnownPairs
 from .._ranking.explanation import rows_by_field
@@ -17,7 +15,9 @@ from .._ranking.feedback import Feedback
 from .._ranking.pairs import Pairs, encode_pairs
 from .._ranking.sides import side_table
 from .._ranking.towers import CosineTowers, FactorTowers, Towers
-from .._validation import require
+from .._support.documents import Document
+from .._support.sampling import sample_indices
+from .._support.validation import require
 from .state import FittedState
 
 _FEEDBACK_KEYS = "n_pairs", "n_misses", "n_recurring"
@@ -60,7 +60,7 @@ class RankerState(FittedState):
         """Take note of the pairs of a log, and return the share of them that are new."""
         novelty, self.sketch = self.sketch.observe(pairs.patterns, pairs.targets)
         self.feedback = self.feedback.observe(pairs, self.catalogue)
-        some = pairs.take(spaced(len(pairs.queries), 2 * MAX_ROWS))
+        some = pairs.take(sample_indices(len(pairs.queries), 2 * MAX_ROWS))
         if self.models[0].row_term.has_pairs:
             rows = some.joined()
         else:

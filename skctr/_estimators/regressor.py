@@ -10,11 +10,11 @@ from sklearn.utils.metaestimators import available_if
 
 from .. import _constants as constants
 from .._data.log import Log
-from .._graph import Node
-from .._kernels.optimisers import WEIGHT
+from .._kernels.factors.optimisers import WEIGHT
+from .._onnx.graph import Node
+from .._support.validation import Rule, one_of
 from .._training.losses import Poisson, SquaredError
 from .._training.sample import Sample
-from .._validation import Rule, one_of
 from .state import SupervisedState
 from .supervised import BATCH_SOLVERS, Supervised
 from .targets import REGRESSION_LOSSES, rescaled, restandardised

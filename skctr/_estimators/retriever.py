@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
-from .. import _ranks
 from .._data.log import Log
 from .._encoding.groups import column_groups, table_groups
-from .._graph import Graph
 from .._models.model import Model
+from .._onnx.graph import Graph
+from .._ranking import ranks as _ranks
 from .._ranking import retrieval
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs
 from .._ranking.sides import exclusions
 from .._ranking.towers import CosineTowers
-from .._validation import integer
+from .._support.validation import integer
 from .arguments import read_sample_weight
 from .base import Estimator
 from .ranker_state import RankerState

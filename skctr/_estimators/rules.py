@@ -4,7 +4,7 @@ import numpy as np
 
 from .._encoding.encoder import FieldEncoder
 from .._models.table import MAX_FACTORS
-from .._validation import (
+from .._support.validation import (
     AUTO,
     BOOLEAN,
     FRACTION,

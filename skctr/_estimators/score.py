@@ -9,11 +9,11 @@ import numpy as np
 
 from .._data.background import MAX_ROWS, Background
 from .._encoding.encoding import Encoding
-from .._encoding.numbers import spaced
 from .._kernels.rows import Rows, take
 from .._models.model import Model
 from .._ranking.explanation import cosine_parts, rows_by_field
 from .._ranking.towers import CosineTowers
+from .._support.sampling import sample_indices
 
 Parts = dict[str, np.ndarray]  # by kind: (n_rows, n_fields), or for "pairs" with one more axis
 _MAX_STORED_MEANS = 2**18
@@ -96,7 +96,7 @@ class Score:
     def effects(self, background: Background, n_rows: int) -> np.ndarray:
         """Return the mean absolute SHAP value of each plain field, and last that of the offset."""
         real = _real_rows(background)
-        chosen = real[spaced(len(real), n_rows)]
+        chosen = real[sample_indices(len(real), n_rows)]
         rows = take(self.rows_of(background), chosen)
         reference = self.rows_of(background.mean())
         by_field = self.unit * self.parts_by_field(rows, reference)

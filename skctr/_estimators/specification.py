@@ -15,15 +15,15 @@ from .._data.splitter import Splitter
 from .._data.weighting import Weighting, rates_as_counts
 from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
-from .._encoding.table import Table, locate, read, warn_of_new_columns
-from .._kernels.keys import distinct
+from .._input.table import Table, locate, read, warn_of_new_columns
+from .._kernels.encoding.keys import distinct
 from .._kernels.rows import Rows
 from .._models.growth import grow
 from .._models.model import Model
 from .._solvers.batch import BatchSolver
 from .._solvers.bayes import BayesianSolver
 from .._solvers.solver import Solver
-from .._threads import lending_threads
+from .._support.threads import lending_threads
 from .._training.sample import Sample
 from .arguments import locate_offset, read_groups, read_labels, read_sample_weight, take_offsets
 from .state import SupervisedState

@@ -8,12 +8,12 @@ import numpy as np
 
 from .._data.background import Background
 from .._data.novelty import RowSketch
-from .._documents import Document
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
 from .._models.model import Model
 from .._solvers.progress import History, new_history
-from .._validation import require
+from .._support.documents import Document
+from .._support.validation import require
 from .targets import Target
 
 

@@ -13,12 +13,10 @@ from .._data.dataset import MemoryDataset
 from .._data.log import Log
 from .._data.repeats import count_trials
 from .._data.splitter import Splitter
-from .._documents import Document
-from .._encoding.table import read
-from .._graph import Graph, Node, concatenate
+from .._input.table import read
 from .._kernels.rows import Rows, join_to_each
-from .._memory import check_memory
 from .._models.model import Model
+from .._onnx.graph import Graph, Node, concatenate
 from .._solvers.batch import BatchSolver
 from .._solvers.bayes import BayesianSolver
 from .._solvers.calibration import validate
@@ -27,8 +25,10 @@ from .._solvers.networks import NetworkSolver
 from .._solvers.progress import Monitor
 from .._solvers.solver import NetworkSettings, Solver, start_at_mean
 from .._solvers.stochastic import StochasticSolver
+from .._support.documents import Document
+from .._support.memory import check_memory
+from .._support.validation import require
 from .._training.sample import Sample
-from .._validation import require
 from .arguments import take_offsets
 from .base import Estimator
 from .monitoring import original_rows, reporting

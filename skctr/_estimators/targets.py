@@ -12,15 +12,15 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._data.log import Log
 from .._data.weighting import Weighting
-from .._documents import Document
-from .._encoding.keys import spell
-from .._encoding.table import listed
-from .._graph import Node
+from .._input.keys import spell
+from .._input.table import listed
+from .._kernels.factors.sweep import NO_OFFSETS
 from .._kernels.rows import Rows
-from .._kernels.sweep import NO_OFFSETS
+from .._onnx.graph import Node
+from .._support.documents import Document
+from .._support.validation import require
 from .._training.losses import Hinge, Logistic, Loss, Multinomial, Poisson, SquaredError
 from .._training.sample import Sample
-from .._validation import require
 
 MAX_CLASSES = 1000
 _NEGATIVE = re.compile(r"(?i)-1|0|f|false|n|neg|negative|miss|no|no[nt]?[ _-].*")

@@ -11,12 +11,12 @@ from sklearn.utils import Tags, assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
-from .._documents import Storable
 from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
-from .._encoding.numbers import are_counts
-from .._encoding.table import Table, listed, read
+from .._input.table import Table, listed, read
 from .._kernels.rows import Rows
+from .._schema.numbers import are_counts
+from .._support.documents import Storable
 
 MOST_CLASSES = 50  # more distinct whole numbers than this are a quantity
 

@@ -10,13 +10,13 @@ from sklearn.base import clone
 from sklearn.utils import Tags, check_random_state
 
 from .._boosting.trees import Booster, TreeInputs, Trees, TreeSettings
-from .._documents import Document
 from .._encoding.cross_search import Labels
 from .._encoding.encoder import FieldEncoder
-from .._encoding.numbers import read_target
 from .._encoding.space import KNOT, LINE
 from .._kernels.rows import Rows, owners_of, tally
-from .._validation import check_parameters, integer, number, require, require_array
+from .._schema.numbers import read_target
+from .._support.documents import Document
+from .._support.validation import check_parameters, integer, number, require, require_array
 from .appender import Appender
 
 _RULES = {

@@ -13,14 +13,23 @@ from .._boosting.statistics import Cells, Folds, cross_keys, mean_step
 from .._data.evidence import FREE
 from .._data.log import Log
 from .._data.splitter import Splitter
-from .._documents import Document
 from .._encoding.crosses import strongest_features, useful_crosses
 from .._encoding.encoder import FieldEncoder
-from .._encoding.numbers import read_target
 from .._encoding.space import FeatureSpace
 from .._estimators.arguments import read_groups, read_sample_weight
 from .._kernels.rows import Rows
-from .._validation import AUTO, NONE, POSITIVE, check_parameters, instance, integer, one_of, require
+from .._schema.numbers import read_target
+from .._support.documents import Document
+from .._support.validation import (
+    AUTO,
+    NONE,
+    POSITIVE,
+    check_parameters,
+    instance,
+    integer,
+    one_of,
+    require,
+)
 from .appender import Appender, refuse_sparse
 
 _RULES = {

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import resources
+from importlib.util import resolve_name
 from pickle import UnpicklingError
 from typing import Any
 
@@ -34,9 +35,11 @@ _IMPLEMENTATIONS: dict[Function, dict[type, Function]] = {}  # of each generic f
 @cache
 def _sources(module: str) -> frozenset[str]:
     """Return the text of a kernel module and of those that it imports."""
-    name = module.rpartition(".")[2]
-    text = resources.files(__package__).joinpath(f"{name}.py").read_text(encoding="utf-8")
-    return frozenset([text]).union(*map(_sources, re.findall(r"^from \.(\w+) import", text, re.M)))
+    package, _, name = module.rpartition(".")
+    text = resources.files(package).joinpath(f"{name}.py").read_text(encoding="utf-8")
+    relative_names = re.findall(r"^from (\.[\w.]+) import", text, re.MULTILINE)
+    imported = [resolve_name(relative, package) for relative in relative_names]
+    return frozenset([text]).union(*map(_sources, imported))
 
 
 class _Cache(FunctionCache):

@@ -12,13 +12,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._documents import Document
-from .._graph import Node
-from .._kernels.cross_network import cross_backward, cross_forward
-from .._kernels.layers import POOLED
+from .._kernels.networks.cross_network import cross_backward, cross_forward
+from .._kernels.networks.layers import POOLED
 from .._kernels.vectors import aligned_zeros
-from .._memory import check_memory
-from .._validation import require, require_array
+from .._onnx.graph import Node
+from .._support.documents import Document
+from .._support.memory import check_memory
+from .._support.validation import require, require_array
 from .layers import Layout
 from .term import DenseTerm
 

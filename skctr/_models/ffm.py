@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._graph import GraphRows, Node
-from .._kernels import ffm
-from .._kernels.candidates import add_ffm_candidates
+from .._kernels.factors import ffm
+from .._kernels.factors.candidates import add_ffm_candidates
 from .._kernels.rows import Rows
+from .._onnx.graph import GraphRows, Node
 from .linear import Linear
 from .pairs import PairTerm
 from .table import ParameterTable

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._graph import GraphRows, Node
-from .._kernels import fm
-from .._kernels.optimisers import WEIGHT
+from .._kernels.factors import fm
+from .._kernels.factors.optimisers import WEIGHT
 from .._kernels.rows import Rows
+from .._onnx.graph import GraphRows, Node
 from .linear import Linear
 from .pairs import PairTerm
 from .table import ParameterTable

@@ -3,9 +3,9 @@
 import numpy as np
 
 from .._encoding.encoding import N_PRIOR_GROUPS, FeatureSpace
-from .._kernels.optimisers import FIRST_SUM, RECORD, SUMS, WEIGHT
+from .._kernels.factors.optimisers import FIRST_SUM, RECORD, SUMS, WEIGHT
 from .._kernels.vectors import aligned_zeros
-from .._threads import in_parts
+from .._support.threads import in_parts
 from .model import Model
 from .table import ParameterTable
 

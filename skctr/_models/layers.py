@@ -4,8 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.layers import N_IN, N_OUT, NO_ROWS, OUTPUT, SOURCE, START, TRANSPOSED, WIDTH, Tape
-from .._kernels.products import PANEL
+from .._kernels.networks.layers import (
+    N_IN,
+    N_OUT,
+    NO_ROWS,
+    OUTPUT,
+    SOURCE,
+    START,
+    TRANSPOSED,
+    WIDTH,
+    Tape,
+)
+from .._kernels.networks.products import PANEL
 from .._kernels.vectors import aligned_zeros, padded
 
 
@@ -19,7 +29,7 @@ class Layer(NamedTuple):
 
 class Layout:
     def __init__(self) -> None:
-        self.plan = np.empty((0, 8), np.int64)  # see `_kernels/layers.py`
+        self.plan = np.empty((0, 8), np.int64)  # see `_kernels/networks/layers.py`
         self.n_parameters = self.n_transposed = self.n_columns = 0
 
     def add_columns(self, count: int) -> int:

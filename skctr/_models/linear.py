@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from .._documents import Document
-from .._graph import GraphRows, Node
-from .._kernels import linear
-from .._kernels.optimisers import FROZEN, LINEAR_SUM, WEIGHT
+from .._kernels.factors import linear
+from .._kernels.factors.optimisers import FROZEN, LINEAR_SUM, WEIGHT
 from .._kernels.rows import Rows
+from .._onnx.graph import GraphRows, Node
+from .._support.documents import Document
 from .table import ParameterTable, field_sums
 from .term import RowTerm
 

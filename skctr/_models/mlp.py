@@ -8,16 +8,13 @@ from typing import Self
 
 import numpy as np
 
-from .._documents import Document
-from .._graph import Node
-from .._kernels.layers import (
-    POOLED,
-    WIDTH,
-)
-from .._kernels.mlp import ACTIVATIONS, EPSILON, mlp_backward, mlp_forward
-from .._kernels.products import PANEL
+from .._kernels.networks.layers import POOLED, WIDTH
+from .._kernels.networks.mlp import ACTIVATIONS, EPSILON, mlp_backward, mlp_forward
+from .._kernels.networks.products import PANEL
 from .._kernels.vectors import aligned_zeros, padded
-from .._validation import require, require_array
+from .._onnx.graph import Node
+from .._support.documents import Document
+from .._support.validation import require, require_array
 from .layers import Layout
 from .term import DenseTerm
 

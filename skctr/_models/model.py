@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._documents import Document
-from .._graph import GraphRows, Node, add_all
-from .._kernels.optimisers import RECORD
+from .._kernels.factors.optimisers import RECORD
+from .._kernels.factors.sweep import add_scores
 from .._kernels.rows import Rows
-from .._kernels.sweep import add_scores
-from .._memory import check_memory
-from .._threads import ThreadPool, n_lent_threads
-from .._validation import require
+from .._onnx.graph import GraphRows, Node, add_all
+from .._support.documents import Document
+from .._support.memory import check_memory
+from .._support.threads import ThreadPool, n_lent_threads
+from .._support.validation import require
 from .pooling import Pooling
 from .priors import Priors
 from .table import ParameterTable

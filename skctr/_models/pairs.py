@@ -4,8 +4,8 @@ from abc import abstractmethod
 
 import numpy as np
 
-from .._graph import GraphRows, Node
 from .._kernels.rows import Rows
+from .._onnx.graph import GraphRows, Node
 from .table import ParameterTable, field_sums
 from .term import RowTerm
 

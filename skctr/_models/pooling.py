@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from .._documents import Document
-from .._graph import GraphRows, Node, concatenate
-from .._kernels.batches import add_dense_scores
-from .._kernels.pooling import Wiring, pool
+from .._kernels.networks.batches import add_dense_scores
+from .._kernels.networks.pooling import Wiring, pool
 from .._kernels.rows import Rows
 from .._kernels.vectors import padded
-from .._validation import require, require_array
+from .._onnx.graph import GraphRows, Node, concatenate
+from .._support.documents import Document
+from .._support.validation import require, require_array
 from .fm import FM
 from .layers import scoring_tape
 from .table import ParameterTable

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from .._documents import Document
 from .._encoding.encoding import N_PRIOR_GROUPS
-from .._validation import require_array
+from .._support.documents import Document
+from .._support.validation import require_array
 
 
 @dataclass

@@ -6,13 +6,13 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from .._documents import Document
-from .._kernels.optimisers import FIRST_SUM, FROZEN, RECORD, SUMS, WEIGHT
+from .._kernels.factors.optimisers import FIRST_SUM, FROZEN, RECORD, SUMS, WEIGHT
 from .._kernels.rows import Rows, keep_entries, owners_of
 from .._kernels.vectors import aligned_zeros, padded
-from .._memory import check_memory
-from .._threads import in_parts
-from .._validation import require, require_array
+from .._support.documents import Document
+from .._support.memory import check_memory
+from .._support.threads import in_parts
+from .._support.validation import require, require_array
 
 MAX_FACTORS = 512
 

@@ -5,13 +5,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._documents import Document
-from .._graph import GraphRows, Node
-from .._kernels.layers import N_IN, N_OUT, Layers, backward_address, forward_address
+from .._kernels.factors.sweep import add_scores
+from .._kernels.networks.layers import N_IN, N_OUT, Layers, backward_address, forward_address
 from .._kernels.rows import Rows
-from .._kernels.sweep import add_scores
 from .._kernels.vectors import aligned_zeros, padded
-from .._validation import fill_arrays, require
+from .._onnx.graph import GraphRows, Node
+from .._support.documents import Document
+from .._support.validation import fill_arrays, require
 from .layers import Layer, Layout, scoring_tape, training_tape
 from .table import ParameterTable
 

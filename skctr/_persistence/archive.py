@@ -12,7 +12,7 @@ from numpy.dtypes import StringDType
 from numpy.lib import format as npy
 
 from .._kernels.vectors import aligned_zeros
-from .._validation import require
+from .._support.validation import require
 
 DTYPE_KINDS = "biufUSMm"
 _DOCUMENT = "model.json"

@@ -8,11 +8,11 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._files import replacing
-from .._validation import require
+from .._support.validation import require
 from . import format1
 from .archive import ArchiveReader, write_archive
 from .values import Packer, is_storable, unpack
+from .writing import replacing
 
 FORMAT = 2
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.dtypes import StringDType
 
-from .._documents import Document
-from .._encoding.format1 import upgrade
-from .._validation import require, require_array
+from .._support.documents import Document
+from .._support.validation import require, require_array
+from .format1_encoder import upgrade
 from .values import Stored, random_state
 
 _PARTS = ("DenseLayout", "Field", "Network", "SparseLayout", "Vocabulary", "Weights", "Wiring")

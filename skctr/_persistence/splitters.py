@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn import model_selection
 
-from .._documents import Document
+from .._support.documents import Document
 
 # A file can name only these, so it cannot choose what `load` calls.
 _CLASSES = {

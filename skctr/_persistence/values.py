@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from .._documents import Document, Storable
-from .._validation import require
+from .._support.documents import Document, Storable
+from .._support.validation import require
 from .archive import DTYPE_KINDS, member_name
 from .splitters import is_splitter, splitter_from_document, splitter_to_document
 

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from .. import _constants as constants
 from .._data.stored_rows import require_starts, rows_from_document, rows_to_document
-from .._documents import Document
 from .._kernels.rows import Rows, stack, take
-from .._validation import require, require_array
+from .._support.documents import Document
+from .._support.validation import require, require_array
 from .pairs import DOCUMENT, QUERY, Pairs
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .. import _constants as constants
 from .._encoding.encoding import FeatureSpace
-from .._kernels.keys import distinct
+from .._kernels.encoding.keys import distinct
 from .._kernels.rows import Rows, keep_fields, take
 from .._models.model import Model
 from .._models.table import ParameterTable

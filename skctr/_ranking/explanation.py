@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._encoding.encoding import Encoding
-from .._encoding.table import Table
+from .._input.table import Table
 from .._kernels.rows import Rows, join, keep_entries, keep_fields, owners_of
 from .._models.linear import Linear
 from .._models.mlp import MLP

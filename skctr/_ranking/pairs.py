@@ -10,8 +10,8 @@ from .._data.log import Log
 from .._data.repeats import find_repeats
 from .._encoding.encoding import Encoding
 from .._encoding.groups import table_digests
-from .._encoding.table import Table
-from .._kernels.keys import distinct
+from .._input.table import Table
+from .._kernels.encoding.keys import distinct
 from .._kernels.rows import Rows, join
 
 QUERY, DOCUMENT = 0, 1

@@ -13,9 +13,9 @@ import numpy as np
 from .. import _constants as constants
 from .._data.dataset import FeatureCounts
 from .._encoding.encoding import FeatureSpace
-from .._kernels.keys import distinct
-from .._kernels.lists import EVIDENCE, Lists
-from .._kernels.optimisers import FACTOR_DECAY, LINEAR_DECAY
+from .._kernels.encoding.keys import distinct
+from .._kernels.factors.optimisers import FACTOR_DECAY, LINEAR_DECAY
+from .._kernels.rankers.lists import EVIDENCE, Lists
 from .._kernels.rows import Rows, owners_of
 from .._models.table import ParameterTable
 

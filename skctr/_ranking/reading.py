@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from .._data.log import Log
-from .._encoding.cells import is_number, read_cells, take_cells
 from .._encoding.encoding import Encoding
 from .._encoding.groups import column_digests
-from .._encoding.numbers import spaced
-from .._encoding.table import Table
+from .._input.cells import is_number, read_cells, take_cells
+from .._input.table import Table
+from .._support.sampling import sample_indices
 
 
 def _is_whole(column: Any) -> bool:
-    keys = read_cells(take_cells(column, spaced(len(column), 1000))).keys
+    keys = read_cells(take_cells(column, sample_indices(len(column), 1000))).keys
     numbers = keys[is_number(keys)]  # a gap turns pandas' integers into floats
     return bool((numbers == np.rint(numbers)).all())
 
@@ -42,7 +42,7 @@ def plan_encoding(
         whole = [at for at in side if found[at] in ("bins", "both") and _is_whole(X.columns[at])]
         changes |= {at: "both" for at in whole if found[at] == "bins"}
         if whole:
-            sample = X[spaced(X.n_rows, 5000)]
+            sample = X[sample_indices(X.n_rows, 5000)]
             ids = whole + [at for at in side if found[at] == "ids"]
             finest = max(ids, key=lambda at: len(np.unique(column_digests(sample, at))))
             changes |= {finest: "ids"} if finest in whole else {}

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from .._kernels.rankers.selection import count_above, keep_best
 from .._kernels.rows import owners_of
-from .._kernels.selection import count_above, keep_best
-from .._ranks import discounts
-from .._threads import ThreadPool, one_blas_thread
+from .._support.threads import ThreadPool, one_blas_thread
+from .ranks import discounts
 
 _QUERIES, _SCORES = 1024, 2**21  # at a time
 

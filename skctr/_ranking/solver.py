@@ -13,7 +13,7 @@ from .._solvers.anchor import Anchor
 from .._solvers.epochs import EpochLoop, Stage, move, run_pass
 from .._solvers.progress import Monitor, Progress
 from .._solvers.solver import Result
-from .._threads import ThreadPool
+from .._support.threads import ThreadPool
 from .._training.steps import DenseSteps, Steps
 from .catalogue import Catalogue, KnownPairs
 from .feedback import make_lists

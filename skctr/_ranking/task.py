@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 from .. import _constants as constants
 from .._data.dataset import FeatureCounts
 from .._encoding.encoding import FeatureSpace
-from .._kernels.lists import Lists
+from .._kernels.rankers.lists import Lists
 from .._kernels.rows import Rows, keep_fields, take
 from .._models.growth import draw_factors, fill_unknowns, untrained_unknowns
 from .._models.model import Model

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from .._graph import GraphRows, Node, concatenate
-from .._kernels.optimisers import WEIGHT
+from .._kernels.factors.optimisers import WEIGHT
 from .._kernels.rows import Rows, take
 from .._models.linear import Linear
 from .._models.model import Model
-from .._threads import ThreadPool
+from .._onnx.graph import GraphRows, Node, concatenate
+from .._support.threads import ThreadPool
 from .pairs import DOCUMENT, QUERY, Pairs
 
 _ROWS_AT_ONCE, _PAIRS_AT_ONCE = 256, 2**16  # so that the vectors take bounded memory

@@ -8,19 +8,19 @@ import numpy as np
 from numpy import float32
 
 from .. import _constants as constants
-from .._kernels import ranking
-from .._kernels.groups import Groups
-from .._kernels.layers import DenseOptimiser
-from .._kernels.lists import CLICKS, EVIDENCE, GAIN, Lists, Softmax
-from .._kernels.products import PANEL
+from .._kernels.networks.layers import DenseOptimiser
+from .._kernels.networks.products import PANEL
+from .._kernels.rankers import ranking
+from .._kernels.rankers.groups import Groups
+from .._kernels.rankers.lists import CLICKS, EVIDENCE, GAIN, Lists, Softmax
+from .._kernels.rankers.towers import Entries, Layout, Rates, Tower
 from .._kernels.rows import Rows, owners_of
 from .._kernels.tasks import shared_calls
-from .._kernels.towers import Entries, Layout, Rates, Tower
 from .._kernels.vectors import aligned_zeros, padded
-from .._memory import check_memory
 from .._models.layers import training_tape
 from .._models.model import Model
-from .._threads import ThreadPool, resolve_n_jobs
+from .._support.memory import check_memory
+from .._support.threads import ThreadPool, resolve_n_jobs
 from .._training.steps import Steps
 from .catalogue import Catalogue
 from .feedback import with_negatives

@@ -7,17 +7,17 @@ from scipy import sparse
 from scipy.stats import rankdata
 
 from .. import _constants as constants
-from .. import _ranks
 from .._data.digests import scrambled
 from .._data.evidence import stretches
 from .._data.log import Log
+from .._data.ordering import Order
 from .._data.split import hold_out
-from .._encoding.numbers import spaced
-from .._encoding.ordering import Order
-from .._kernels.keys import distinct
+from .._kernels.encoding.keys import distinct
 from .._kernels.rows import take
 from .._models.model import Model
 from .._solvers.epochs import Evaluation, check_finite
+from .._support.sampling import sample_indices
+from . import ranks as _ranks
 from .feedback import gains_of, has_contrast
 from .pairs import DOCUMENT, QUERY, Pairs
 from .retrieval import catalogue_ndcg
@@ -72,7 +72,7 @@ class Validation:
                 clicks.matrix()[chosen],
             )
             self.weights = self.pairs.query_weights()[chosen]
-            shown = spaced(self.pairs.shape[DOCUMENT], constants.MAX_HELD_DOCUMENTS)
+            shown = sample_indices(self.pairs.shape[DOCUMENT], constants.MAX_HELD_DOCUMENTS)
             shown = np.union1d(shown, self.clicks.indices)
             self.documents, self.clicks = (
                 take(self.pairs.rows[DOCUMENT], shown),

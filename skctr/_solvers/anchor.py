@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._data.dataset import FeatureCounts
-from .._kernels.optimisers import WEIGHT
+from .._kernels.factors.optimisers import WEIGHT
 from .._models.model import Model
 from .._training.steps import Sampler
 from .epochs import Regulariser

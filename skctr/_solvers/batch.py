@@ -8,10 +8,10 @@ from scipy import optimize, sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from .._data.dataset import Dataset, MemoryDataset
-from .._memory import check_memory
 from .._models.growth import fill_unknowns, untrained_unknowns
 from .._models.model import Model
-from .._threads import one_blas_thread
+from .._support.memory import check_memory
+from .._support.threads import one_blas_thread
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .progress import Monitor, Progress

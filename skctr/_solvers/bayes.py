@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts
-from .._kernels.optimisers import DECAYS, SUMS
+from .._kernels.factors.optimisers import DECAYS, SUMS
 from .._models.growth import draw_factors
 from .._models.model import Model
 from .._training.steps import Steps

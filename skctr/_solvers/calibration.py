@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.numbers import spaced
-from .._kernels.sweep import add_scores
+from .._kernels.factors.sweep import add_scores
 from .._models.model import Model
+from .._support.sampling import sample_indices
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .._training.steps import Sampler
@@ -90,7 +90,7 @@ def posterior_scale(
     sample: Sample, models: list[Model], loss: Loss, samplers: tuple[Sampler | None, ...], seed: int
 ) -> float:
     """Return the scale at which the mean parameters predict what their draws do on average."""
-    sample, rng = sample.take(spaced(len(sample.y), 2000)), np.random.default_rng(seed)
+    sample, rng = sample.take(sample_indices(len(sample.y), 2000)), np.random.default_rng(seed)
     rows, order, scores = sample.rows, np.arange(len(sample.y)), sample.raw_scores(models)
     others = scores - [model.row_term.scores(model.table, rows) for model in models]
     n_draws, expected = min(6000 // len(order) + 1, 30), np.zeros_like(scores)

@@ -9,7 +9,7 @@ import numpy as np
 from .. import _constants as constants
 from .._data.dataset import Dataset
 from .._encoding.space import LINE
-from .._kernels.optimisers import FROZEN, LINEAR_SUM
+from .._kernels.factors.optimisers import FROZEN, LINEAR_SUM
 from .._kernels.rows import keep_entries, owners_of
 from .._models.model import Model
 from .._training.losses import Loss

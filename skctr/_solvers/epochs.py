@@ -10,10 +10,10 @@ import numpy as np
 
 from .. import _constants as constants
 from .._kernels.dense import blend
-from .._kernels.optimisers import WEIGHT
-from .._kernels.orders import shuffled
+from .._kernels.encoding.orders import shuffled
+from .._kernels.factors.optimisers import WEIGHT
 from .._models.model import Model
-from .._threads import ThreadPool, in_parts, one_blas_thread
+from .._support.threads import ThreadPool, in_parts, one_blas_thread
 from .._training.steps import PhasedTrainer, Sampler, Steps, Trainer
 from .progress import Progress
 

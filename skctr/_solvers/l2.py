@@ -4,7 +4,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts
-from .._kernels.optimisers import DECAYS
+from .._kernels.factors.optimisers import DECAYS
 from .._models.model import Model
 from .._models.table import ParameterTable
 from .epochs import EpochLoop, Stage

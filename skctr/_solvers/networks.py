@@ -7,10 +7,10 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Summary
-from .._memory import check_memory
 from .._models.fm import FM
 from .._models.growth import draw_factors
 from .._models.model import Model
+from .._support.memory import check_memory
 from .bayes import BayesianSolver, Run
 from .epochs import EpochLoop
 from .prior_learner import starting_precision

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.dataset import Dataset, FeatureCounts, IdTie
-from .._encoding.numbers import spaced
 from .._encoding.space import FeatureSpace
 from .._kernels.rows import Rows, keep_entries, owners_of, tally
 from .._models.model import Model
 from .._models.table import ParameterTable
+from .._support.sampling import sample_indices
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .calibration import Calibration, match_means, mean_predictions
@@ -178,7 +178,7 @@ def _shifts_for_new_ids(
     sample: Sample, models: list[Model], loss: Loss, fields: list[int], space: FeatureSpace
 ) -> np.ndarray:
     """Return what the scores need, once these fields' ids are hidden, to keep their mean."""
-    sample = sample.take(spaced(len(sample.y), _PROBE_ROWS))
+    sample = sample.take(sample_indices(len(sample.y), _PROBE_ROWS))
     means = mean_predictions(sample, models, loss)
     hidden = np.isin(space.fields[sample.rows.features], fields)
     unseen = sample._replace(rows=as_unseen(sample.rows, hidden, space))

@@ -7,9 +7,9 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts
-from .._kernels.optimisers import FIRST_SUM, FROZEN, RECORD, SUMS
+from .._kernels.factors.optimisers import FIRST_SUM, FROZEN, RECORD, SUMS
 from .._models.model import Model
-from .._threads import in_parts
+from .._support.threads import in_parts
 from .._training.steps import Sampler
 from .priors import (
     apply_priors,

@@ -16,7 +16,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._encoding.encoding import N_PRIOR_GROUPS
-from .._kernels.optimisers import (
+from .._kernels.factors.optimisers import (
     FACTOR_CURVATURE,
     FACTOR_DECAY,
     FROZEN,
@@ -25,11 +25,11 @@ from .._kernels.optimisers import (
     LINEAR_SUM,
     SUMS,
 )
-from .._kernels.posteriors import pair_variances, sum_evidence
+from .._kernels.factors.posteriors import pair_variances, sum_evidence
 from .._models.model import Model
 from .._models.priors import Priors
 from .._models.table import ParameterTable
-from .._threads import in_parts
+from .._support.threads import in_parts
 from .._training.steps import Sampler, Steps
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts, Summary
-from .._kernels.optimisers import WEIGHT
+from .._kernels.factors.optimisers import WEIGHT
 from .._models.model import Model
 from .._training.steps import DenseSteps, Steps
 from .progress import History, Monitor

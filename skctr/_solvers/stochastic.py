@@ -7,12 +7,12 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts, Summary
-from .._encoding.numbers import spaced
-from .._kernels.optimisers import FACTOR_SUM, FIRST_SUM, SUMS
-from .._kernels.orders import shuffled
+from .._kernels.encoding.orders import shuffled
+from .._kernels.factors.optimisers import FACTOR_SUM, FIRST_SUM, SUMS
 from .._models.growth import fill_unknowns, perturb_factors, untrained_unknowns
 from .._models.model import Model
-from .._threads import ThreadPool, lending_threads
+from .._support.sampling import sample_indices
+from .._support.threads import ThreadPool, lending_threads
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .._training.steps import Steps
@@ -192,7 +192,7 @@ def start_factors(
 
 def _excess_loss(sample: Sample, models: list[Model], loss: Loss, summary: Summary) -> float:
     """Return the models' loss over that of the mean target, on rows that they have learned from."""
-    sample = sample.take(spaced(len(sample.y), 2000))
+    sample = sample.take(sample_indices(len(sample.y), 2000))
     intercepts = loss.link(summary.means) - summary.mean_offset
     scores = Calibration.of(models)(sample.raw_scores(models))
     fitted, constant = (

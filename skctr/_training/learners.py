@@ -5,15 +5,15 @@ import copy
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.batch_table import Embeddings, Readings
-from .._kernels.batches import Network, exchange_dense, train_batches
-from .._kernels.layers import NO_LAYERS, DenseOptimiser, step_addresses
-from .._kernels.sweep import sweep
-from .._memory import check_memory
+from .._kernels.factors.sweep import sweep
+from .._kernels.networks.batch_table import Embeddings, Readings
+from .._kernels.networks.batches import Network, exchange_dense, train_batches
+from .._kernels.networks.layers import NO_LAYERS, DenseOptimiser, step_addresses
 from .._models.fm import FM
 from .._models.layers import training_tape
 from .._models.model import Model
 from .._models.table import aligned_copy
+from .._support.memory import check_memory
 from .steps import Steps
 
 _N_TERMS = 2  # fewer are padded to this many, so that the models share one compiled kernel

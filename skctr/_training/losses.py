@@ -10,10 +10,10 @@ import numpy as np
 from scipy.special import expit, log_expit, logit, logsumexp, softmax
 
 from .. import _constants as constants
-from .._documents import Document
-from .._graph import Node
 from .._kernels.losses import HINGE, LOGISTIC, POISSON, SQUARED, apply_loss
 from .._kernels.rows import UNWEIGHTED
+from .._onnx.graph import Node
+from .._support.documents import Document
 
 _TINY = 1e-6
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.merging import Dynamics, Usage
+from .._kernels.factors.merging import Dynamics, Usage
 from .._kernels.rows import Rows
 from .._models.table import ParameterTable
 from .steps import Steps

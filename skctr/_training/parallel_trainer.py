@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.merging import Parameters
-from .._kernels.posteriors import Noise
+from .._kernels.factors.merging import Parameters
+from .._kernels.factors.posteriors import Noise
+from .._kernels.factors.sharing import Copies, Frequent, exchange, point_at_copies, sweep_share
 from .._kernels.rows import Rows, tally
-from .._kernels.sharing import Copies, Frequent, exchange, point_at_copies, sweep_share
 from .._kernels.vectors import padded
 from .._models.table import aligned_copy
-from .._threads import ThreadPool
+from .._support.threads import ThreadPool
 from .learners import new_learner
 from .merging import dynamics_of, usage_of
 from .row_trainer import RowTrainer

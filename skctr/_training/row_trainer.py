@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from .._kernels.factors.sweep import Targets
 from .._kernels.rows import Rows
-from .._kernels.sweep import Targets
 from .._kernels.vectors import padded
 from .._models.model import Model
-from .._threads import ThreadPool
+from .._support.threads import ThreadPool
 from .learners import new_learner
 from .steps import Steps
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._kernels.factors.sweep import NO_OFFSETS
 from .._kernels.rows import UNWEIGHTED, Rows, take
-from .._kernels.sweep import NO_OFFSETS
 from .._models.model import Model
 
 

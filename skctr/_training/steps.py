@@ -6,10 +6,10 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.optimisers import Optimiser
-from .._kernels.posteriors import N_DRAWS, Noise
+from .._kernels.factors.optimisers import Optimiser
+from .._kernels.factors.posteriors import N_DRAWS, Noise
 from .._kernels.vectors import aligned_zeros, padded
-from .._threads import ThreadPool
+from .._support.threads import ThreadPool
 
 
 def noise_seed(rng: np.random.Generator) -> int:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.sweep import Targets
+from .._kernels.factors.sweep import Targets
 from .._models.model import Model
-from .._threads import ThreadPool
+from .._support.threads import ThreadPool
 from .losses import Loss
 from .parallel_trainer import ParallelTrainer, with_copies
 from .row_trainer import RowTrainer

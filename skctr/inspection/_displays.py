@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from .._encoding.table import Table, first_row, read
-from .._validation import import_extra
+from .._input.table import Table, first_row, read
+from .._support.validation import import_extra
 from ._explanation import Explanation, explain
 from ._strengths import interaction_strengths
 from ._subject import encoder_of

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._encoding.space import FeatureSpace
-from .._encoding.table import Table, locate, objects
+from .._input.table import Table, locate, objects
 from .._models.model import Model
 from .._models.pairs import PairTerm
 from ._subject import encoder_of, reading, score_of

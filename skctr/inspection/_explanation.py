@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from .._data.background import Background
-from .._encoding.table import Table
 from .._estimators.score import Parts, Score
+from .._input.table import Table
 from .._kernels.rows import Rows
-from .._memory import check_memory
-from .._validation import import_extra
+from .._support.memory import check_memory
+from .._support.validation import import_extra
 from ._subject import reading, score_of
 
 # Splitting a whole background takes ten times as long as explaining one row.

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from .._encoding.space import FeatureSpace
 from .._estimators.score import Score
-from .._kernels.keys import NOT_FOUND
+from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import Rows, join, keep_fields, take
 from .._models.pairs import PairTerm
 from ._subject import field_names, plain_rows, reading, score_of

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._encoding.encoder import FieldEncoder
-from .._encoding.numbers import spaced
-from .._encoding.table import listed
 from .._estimators.score import CosineScore, Score
+from .._input.table import listed
 from .._kernels.rows import Rows
+from .._support.sampling import sample_indices
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -60,7 +60,7 @@ def plain_rows(model: Any, X: Any, most: int | None = None) -> Rows:
     """Encode `X`, or up to `most` rows spread over it, without the crosses."""
     encoding, scores = encoder_of(model).encoding_, _scores_of(model)
     X = scores[0].read(X)[0] if scores else encoding.conform(X, type(model).__name__)
-    X = X[spaced(X.shape[0], most)] if most and X.shape[0] > most else X
+    X = X[sample_indices(X.shape[0], most)] if most and X.shape[0] > most else X
     return encoding.encode(X, crosses=False)
 
 

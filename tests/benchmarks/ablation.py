@@ -16,7 +16,7 @@ from sklearn.metrics import log_loss
 
 import skctr
 from skctr import _constants as constants
-from skctr._encoding import thresholds
+from skctr._schema import thresholds
 from skctr.metrics import group_auc
 
 SEEDS = range(2)

@@ -25,7 +25,7 @@ from tornado.iostream import IOStream
 import skctr
 from skctr import DeepFMClassifier, FFMClassifier, FieldEncoder, FMClassifier, LRClassifier
 from skctr._data.dataset import MemoryDataset
-from skctr._threads import ThreadPool
+from skctr._support.threads import ThreadPool
 from skctr._training.parallel_trainer import ParallelTrainer
 from skctr.dask import DaskEstimator
 from skctr.datasets import make_click_log

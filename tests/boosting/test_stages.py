@@ -12,7 +12,7 @@ from skctr._constants import LEAF_PENALTY
 from skctr._data.log import Log
 from skctr._encoding.cross_search import CrossSearch, Labels
 from skctr._kernels.losses import LOGISTIC, POISSON, SQUARED, apply_loss
-from skctr._threads import ThreadPool
+from skctr._support.threads import ThreadPool
 
 
 def test_a_gain_is_the_ratio_of_marginal_likelihoods():

@@ -10,8 +10,8 @@ from support import loss, small
 from skctr import FMClassifier, LRClassifier
 from skctr._cluster.shards import LAST_LEVEL, Piece, Shard, Subscription
 from skctr._data.dataset import MemoryDataset
-from skctr._kernels.merging import Dynamics, Usage
-from skctr._kernels.optimisers import RECORD, SUMS, WEIGHT, Optimiser
+from skctr._kernels.factors.merging import Dynamics, Usage
+from skctr._kernels.factors.optimisers import RECORD, SUMS, WEIGHT, Optimiser
 
 pytestmark = pytest.mark.xdist_group("merging")
 

@@ -15,7 +15,7 @@ from skctr import FieldEncoder
 from skctr._encoding import blocks
 from skctr._encoding.encoding import Encoding
 from skctr._encoding.groups import column_groups
-from skctr._encoding.table import _pandas_columns
+from skctr._input.table import _pandas_columns
 
 
 def column(cells, dtype=None):
@@ -258,7 +258,7 @@ def test_a_failed_update_leaves_no_feature_behind():
 
 
 def test_a_cross_of_long_lists_is_refused_before_it_fills_the_memory(monkeypatch):
-    monkeypatch.setattr("skctr._memory.memory_limit", lambda: 1e9)
+    monkeypatch.setattr("skctr._support.memory.memory_limit", lambda: 1e9)
     X = pd.DataFrame({"a": [list(range(300))] * 200, "b": [list(range(300))] * 200})
     with pytest.raises(ValueError, match=r"The cross 'a & b' would need 2\.2 GB"):
         FieldEncoder(crosses=[("a", "b")]).fit(X)

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 import skctr
 from skctr import FieldEncoder, LRClassifier
 from skctr._encoding.encoding import Encoding
-from skctr._encoding.table import read
+from skctr._input.table import read
 
 pytestmark = pytest.mark.filterwarnings("ignore:Almost no value recurs")
 

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 from support import CLASSIFIERS, LIBRARIES, quick, scores
 
 import skctr
-from skctr._encoding.table import read
+from skctr._input.table import read
 
 pytestmark = [pytest.mark.bounds, pytest.mark.filterwarnings("ignore:Column .* holds")]
 

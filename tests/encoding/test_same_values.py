@@ -19,7 +19,7 @@ from support import LIBRARIES
 
 from skctr import FieldEncoder, LRRegressor
 from skctr._encoding.encoding import Encoding
-from skctr._encoding.pandas_lock import PANDAS_LOCK
+from skctr._input.pandas_lock import PANDAS_LOCK
 
 N = 1000
 RNG = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn.feature_extraction.text import CountVectorizer
 
 from skctr import WordHasher
-from skctr._encoding.words import looks_like_text
+from skctr._schema.words import looks_like_text
 
 pytestmark = pytest.mark.bounds
 

@@ -12,12 +12,12 @@ from numba.core.codegen import CPUCodegen
 from support import output_of, run_python, start_python
 
 import skctr
+from skctr._kernels.encoding.orders import _shuffle
 from skctr._kernels.jit import exact_kernel
-from skctr._kernels.orders import _shuffle
 
 SHUFFLE = """
     import numpy as np
-    from skctr._kernels.orders import _shuffle
+    from skctr._kernels.encoding.orders import _shuffle
     items = np.arange(20, dtype="{}")
     _shuffle(items, 0)
     print(items, "from the cache" if _shuffle.stats.cache_hits else "compiled")
@@ -83,7 +83,7 @@ def test_racing_processes_fill_the_cache_and_an_edited_helper_empties_it(install
     assert compiled.endswith("compiled")
     for code in programs:
         assert run_python(code, **env) == compiled.replace("compiled", "from the cache")
-    with (installed / "skctr/_kernels/keys.py").open("a") as helpers:
+    with (installed / "skctr/_kernels/encoding/keys.py").open("a") as helpers:
         helpers.write("\n\n@exact_inline\ndef mix(bits):\n    return bits\n")
     edited = run_python(programs[0], **env)
     assert edited.endswith("compiled")

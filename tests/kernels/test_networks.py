@@ -14,16 +14,16 @@ from skctr import (
     WideDeepClassifier,
     WideDeepRegressor,
 )
-from skctr._kernels.layers import DenseOptimiser, differentiate_layers, update_layers
+from skctr._kernels.factors.optimisers import DECAYS
+from skctr._kernels.factors.sweep import Targets
 from skctr._kernels.losses import SQUARED
-from skctr._kernels.optimisers import DECAYS
-from skctr._kernels.products import multiply
+from skctr._kernels.networks.layers import DenseOptimiser, differentiate_layers, update_layers
+from skctr._kernels.networks.products import multiply
 from skctr._kernels.rows import UNWEIGHTED
-from skctr._kernels.sweep import Targets
 from skctr._models.cross_network import CrossNetwork
 from skctr._models.layers import training_tape
 from skctr._models.mlp import MLP
-from skctr._threads import ThreadPool
+from skctr._support.threads import ThreadPool
 from skctr._training.row_trainer import RowTrainer
 from skctr._training.steps import DenseSteps, Steps
 

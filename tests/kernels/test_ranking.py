@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 from skctr import DSSMRanker, FFMRanker, FMRanker
-from skctr._kernels.optimisers import DECAYS, FACTOR_SUM, LINEAR_SUM, SUMS
-from skctr._threads import ThreadPool
+from skctr._kernels.factors.optimisers import DECAYS, FACTOR_SUM, LINEAR_SUM, SUMS
+from skctr._support.threads import ThreadPool
 
 pytestmark = pytest.mark.bounds
 

@@ -10,10 +10,10 @@ from support import over
 from threadpoolctl import threadpool_limits
 
 from skctr import FFMRegressor, FMRegressor, LRRegressor
+from skctr._kernels.factors.optimisers import DECAYS, FACTOR_CURVATURE, LINEAR_STD, Optimiser
+from skctr._kernels.factors.sweep import Targets, sweep
 from skctr._kernels.losses import SQUARED
-from skctr._kernels.optimisers import DECAYS, FACTOR_CURVATURE, LINEAR_STD, Optimiser
 from skctr._kernels.rows import UNWEIGHTED
-from skctr._kernels.sweep import Targets, sweep
 from skctr._models.fm import FM
 from skctr._models.linear import Linear
 from skctr._models.model import Model

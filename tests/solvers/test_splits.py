@@ -15,7 +15,7 @@ import skctr
 from skctr import CTRBoostClassifier, FMClassifier, FMRanker, LRClassifier
 from skctr._data.digests import row_digests, scrambled, uniform_numbers
 from skctr._data.novelty import RowSketch
-from skctr._encoding.table import read
+from skctr._input.table import read
 from skctr.inspection import explain
 
 N = 3000

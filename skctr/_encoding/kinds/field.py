@@ -6,22 +6,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._graph import Entries, Graph
-from ..._kernels.keys import NOT_FOUND
+from ..._input.cells import Cells, error_context, is_float32, read_cells
+from ..._input.table import Table
+from ..._input.zones import find_zone
+from ..._kernels.encoding.keys import NOT_FOUND
 from ..._kernels.rows import Rows, owners_of, take
-from ..._validation import require
-from .. import thresholds
-from ..cells import Cells, error_context, is_float32, read_cells
+from ..._onnx.graph import Entries, Graph
+from ..._schema import thresholds
+from ..._schema.numbers import beyond_float32
+from ..._schema.rules import RULES
+from ..._schema.words import sum_repeats
+from ..._support.validation import require
 from ..counts import ValueCounts
 from ..curve import NO_CURVE, NO_FEATURE, Curve
 from ..graphs import Feed
-from ..numbers import beyond_float32
-from ..rules import RULES
 from ..space import KNOT, LINE, Description
-from ..table import Table
 from ..vocabulary import Reservations, Vocabulary
-from ..words import sum_repeats
-from ..zones import find_zone
 
 LARGEST_VALUE = 1e18  # of an entry, so that its square fits a float32
 

@@ -6,10 +6,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._graph import Entries, Graph, Node, concatenate
+from ..._input.cells import Cells, error_context, is_hashed, read_cells
+from ..._input.keys import tags_of
+from ..._input.table import Table
 from ..._kernels.rows import Rows
-from ..._validation import require
-from ..cells import Cells, error_context, is_name, read_cells
+from ..._onnx.graph import Entries, Graph, Node, concatenate
+from ..._schema.rules import RULES, TRUTHS
+from ..._schema.tags import BRACKETS, split_lists, split_weighted
+from ..._support.validation import require
 from ..counts import ValueCounts, count_values
 from ..graphs import (
     Feed,
@@ -21,10 +25,7 @@ from ..graphs import (
     spell_cells,
     spellings,
 )
-from ..rules import RULES, TRUTHS
-from ..table import Table
-from ..tags import BRACKETS, split_lists, split_weighted
-from ..vocabulary import Vocabulary, tags_of
+from ..vocabulary import Vocabulary
 from .field import LARGEST_VALUE, Field, encode_lists
 
 _MISSING_ITEM = "<missing>"  # in a graph's lists, where "" is padding
@@ -187,7 +188,7 @@ class OneHot(Field):
         for source in self.sources:
             with error_context(table.names[source]):
                 cells = RULES["truths"](read_cells(table.columns[source]))
-                if cells.offsets is not None or is_name(cells.keys).any():
+                if cells.offsets is not None or is_hashed(cells.keys).any():
                     raise TypeError("it should hold 0 and 1")
             rows.append(np.flatnonzero(np.abs(cells.keys) > 0))
             weights.append(cells.keys[rows[-1]])

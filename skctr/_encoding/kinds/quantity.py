@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._graph import Entries, Graph
-from ..cells import Cells, is_name, is_number
+from ..._input.cells import Cells, is_hashed, is_number
+from ..._input.keys import infinity_keys
+from ..._onnx.graph import Entries, Graph
+from ..._schema.notation import Notation
 from ..counts import ValueCounts, count_values
 from ..graphs import curve_entries, find_keys, levels_of
-from ..keys import infinity_keys
-from ..notation import Notation
 from ..vocabulary import RESERVED, Vocabulary
 from .field import Field
 
@@ -71,7 +71,7 @@ class Quantity(Field):
 
     def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
         levels = levels_of(self.group, vocabulary)
-        words = levels[is_name(vocabulary.keys[levels])]
+        words = levels[is_hashed(vocabulary.keys[levels])]
         words = words[~np.isin(vocabulary.keys[words], infinity_keys())]
         codes = dict(zip(vocabulary.spell(words), vocabulary.keys[words].tolist(), strict=True))
         description = f"A number, or NaN if it is missing.{self.units}"

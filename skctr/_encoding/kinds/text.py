@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..._kernels.keys import NOT_FOUND
+from ..._input.cells import Cells
+from ..._kernels.encoding.keys import NOT_FOUND
 from ..._kernels.rows import Rows, join, owners_of
-from ..._validation import require
-from ..cells import Cells
+from ..._schema.words import ngram_digests, sum_repeats
+from ..._support.validation import require
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE
 from ..space import NGRAM, Description
 from ..vocabulary import Reservations, Vocabulary
-from ..words import ngram_digests, sum_repeats
 from .field import Field
 
 SHARED_SPARES = 2048  # enough that two towers can match words that neither has seen

@@ -6,21 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..._graph import Entries, Graph, concatenate
-from ..._kernels.assembly import Plan
-from ..._kernels.keys import NOT_FOUND, distinct
+from ..._input.cells import Cells
+from ..._input.zones import POSSIBLE_SECONDS
+from ..._kernels.encoding.assembly import Plan
+from ..._kernels.encoding.keys import NOT_FOUND, distinct
 from ..._kernels.rows import Rows, join
-from ..._validation import require, require_array
-from .. import thresholds
-from ..cells import Cells
+from ..._onnx.graph import Entries, Graph, concatenate
+from ..._schema import thresholds
+from ..._schema.times import CYCLES, DAY, HOUR, UNITS, calendar_parts, is_possible, read_seconds
+from ..._support.sampling import sample_indices
+from ..._support.validation import require, require_array
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE, assemble_rows, make_plan
 from ..graphs import calendar_keys, curve_entries, find_keys, list_entries
-from ..numbers import spaced
 from ..space import FIRST_CYCLE, Description
-from ..times import CYCLES, DAY, HOUR, UNITS, calendar_parts, is_possible, read_seconds
 from ..vocabulary import Vocabulary
-from ..zones import POSSIBLE_SECONDS
 from .field import Field, encode_lists
 
 
@@ -42,7 +42,7 @@ class Time(Field):
         """Return the field with the cycles that it covers once it has seen these times too."""
         if not len(seconds):
             return self
-        seconds = seconds[spaced(len(seconds), thresholds.NUMBER_ROWS)]
+        seconds = seconds[sample_indices(len(seconds), thresholds.NUMBER_ROWS)]
         low, high = np.quantile(seconds, thresholds.SPAN_QUANTILES).tolist()
         span = min(low, self.span[0]), max(high, self.span[1])
         n_days = (span[1] - span[0]) / DAY

@@ -6,20 +6,21 @@ from typing import Any, Self
 import numpy as np
 
 from ... import _constants as constants
-from ..._graph import Entries, Graph, Node
-from ..._kernels.keys import NOT_FOUND
+from ..._input.cells import Cells, is_hashed
+from ..._input.table import Table
+from ..._kernels.encoding.keys import NOT_FOUND
 from ..._kernels.rows import Rows, join, keep_entries
-from ..._validation import require, require_array
-from .. import thresholds
-from ..cells import Cells, is_name
+from ..._onnx.graph import Entries, Graph, Node
+from ..._schema import thresholds
+from ..._schema.notation import DIGIT, Notation
+from ..._schema.numbers import are_counts
+from ..._schema.tags import BRACKETS, split_lists
+from ..._support.sampling import sample_indices
+from ..._support.validation import require, require_array
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE
 from ..graphs import Feed, levels_of
-from ..notation import DIGIT, Notation
-from ..numbers import are_counts, spaced
 from ..space import LINE, Description
-from ..table import Table
-from ..tags import BRACKETS, split_lists
 from ..vocabulary import Reservations, Vocabulary
 from .field import LARGEST_VALUE, Field
 
@@ -39,7 +40,7 @@ def read_vectors(cells: Cells, separator: str) -> Cells:
     cells = Notation().read(cells)
     if cells.offsets is None or cells.weights is not None:
         raise TypeError("it should hold a list of numbers in each cell")
-    if (words := np.flatnonzero(is_name(cells.keys))).size:
+    if (words := np.flatnonzero(is_hashed(cells.keys))).size:
         texts, codes = cells.take(words).distinct_texts()
         if strays := set(texts) - _WORDS.keys():
             raise ValueError(f"a vector holds {min(strays)!r}, which is not a number")
@@ -77,7 +78,7 @@ def could_be_counts(matrix: np.ndarray) -> bool:
     """Tell whether the numbers at most places of some lists are spread as counts are."""
     if matrix.shape[1] < 2:
         return False
-    places = matrix.T[spaced(matrix.shape[1], thresholds.GLANCE)]
+    places = matrix.T[sample_indices(matrix.shape[1], thresholds.GLANCE)]
     answers = [
         are_counts(*np.unique(place[np.isfinite(place)], return_counts=True)) for place in places
     ]

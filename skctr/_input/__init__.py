@@ -1,0 +1,1 @@
+"""Frames, arrays and matrices of any library, as columns of keys."""

@@ -1,0 +1,1 @@
+"""Kernels of CTRBoost's crosses and trees."""

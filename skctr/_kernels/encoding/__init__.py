@@ -1,0 +1,1 @@
+"""Kernels that turn cells into keys, and keys into rows."""

@@ -1,0 +1,140 @@
+"""Parse lines of `[label] [qid:n] [field:]feature:value ...`."""
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy import uint64
+
+from ..jit import exact_inline, exact_kernel
+from .keys import MINUS, PLUS, POINT, POWERS_OF_TEN, ZERO, eight_bytes
+
+NEWLINE, BLANK, HASH, COLON, LOWER_E, LOWER_Q = b"\n #:eq"
+NO_QUERY = _BAD = -1
+_TOO_LONG = 10**17
+
+
+@exact_inline
+def _digits(text: np.ndarray, at: int, number: Any) -> tuple[int, int, int]:
+    """Append digits to `number`. Return the position after them, it, and how many did not fit."""
+    dropped = 0
+    while np.uint8(text[np.uint64(at)] - ZERO) <= 9:
+        if number < _TOO_LONG:
+            number = 10 * number + (np.intp(text[np.uint64(at)]) - ZERO)
+        else:
+            dropped += 1
+        at += 1
+    return at, number, dropped
+
+
+@exact_inline
+def _index(text: np.ndarray, at: int) -> tuple[Any, Any, int]:
+    """Like `_digits` from 0, with no branch on a length under eight, which is hard to predict."""
+    if at + 8 > len(text):
+        return _digits(text, at, 0)
+    digits = eight_bytes(text, at) ^ uint64(0x3030303030303030)
+    others = (digits | (digits + uint64(0x7676767676767676))) & uint64(0x8080808080808080)
+    if not others:
+        return _digits(text, at, 0)
+    length = trailing_zeros(others) >> uint64(3)
+    digits = (digits << (uint64(56) - uint64(8) * length)) << uint64(8)
+    # Join neighbours into numbers of two digits, then of four, and then of eight.
+    digits = (digits * uint64(10) + (digits >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
+    digits = (digits * uint64(100) + (digits >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
+    digits = (digits * uint64(10_000) + (digits >> uint64(32))) & uint64(0xFFFFFFFF)
+    return at + np.intp(length), np.intp(digits), 0
+
+
+@exact_inline
+def _number(text: np.ndarray, at: int) -> tuple[int, float]:
+    """Return the position after a finite decimal number, or `_BAD`, and the number."""
+    negative = text[at] == MINUS
+    start = at + (negative or text[at] == PLUS)
+    at, digits, exponent = _digits(text, start, 0)
+    n_digits = at - start
+    if text[at] == POINT:
+        start = at + 1
+        at, digits, dropped = _digits(text, start, digits)
+        exponent -= at - start - dropped
+        n_digits += at - start
+    if text[at] | 32 == LOWER_E:
+        sign = -1 if text[at + 1] == MINUS else 1
+        start = at + 1 + (sign < 0 or text[at + 1] == PLUS)
+        at, power, _ = _digits(text, start, 0)
+        exponent += sign * power
+        n_digits *= at > start
+    number = np.float64(digits)
+    if exponent and digits:
+        size = abs(exponent)
+        scale = POWERS_OF_TEN[size] if size < len(POWERS_OF_TEN) else 10.0 ** np.float64(size)
+        number = number * scale if exponent > 0 else number / scale
+    return at if n_digits and number < 3.4e38 else _BAD, -number if negative else number
+
+
+@exact_inline
+def _ends_token(symbol: int) -> bool:
+    return (symbol <= BLANK and (symbol == BLANK or 9 <= symbol <= 13)) or symbol == HASH
+
+
+@exact_kernel
+def parse_lines(
+    text: np.ndarray,
+    n_parts: int,
+    has_labels: bool,
+    labels: np.ndarray,
+    queries: np.ndarray,
+    offsets: np.ndarray,
+    fields: np.ndarray,
+    features: np.ndarray,
+    values: np.ndarray,
+) -> tuple[int, int, int, int]:
+    """Parse `text`, which must end with a newline and hold no more rows and entries than fit.
+
+    Every entry must have `n_parts` parts, 2 or 3; 0 lets the first one decide. Return the numbers
+    of rows, entries and parts, and where the first bad token starts, or -1.
+    """
+    at = n_rows = n_entries = 0
+    in_row = False
+    while at < len(text):
+        symbol, token = text[np.uint64(at)], at
+        if symbol == HASH:
+            while text[at] != NEWLINE:
+                at += 1
+            continue
+        if _ends_token(symbol):
+            if symbol == NEWLINE and in_row:
+                n_rows += 1
+                offsets[n_rows], in_row = n_entries, False
+            at += 1
+            continue
+        labelled, in_row = in_row or not has_labels, True
+        if labelled and symbol == LOWER_Q:
+            if not (text[at + 1] == 105 and text[at + 2] == 100 and text[at + 3] == COLON):  # qid:
+                return n_rows, n_entries, n_parts, token
+            at, query, dropped = _digits(text, at + 4, 0)
+            if at == token + 4 or not _ends_token(text[at]):
+                return n_rows, n_entries, n_parts, token
+            for digit in range(at - dropped, at):  # wraps, so that all 64-bit ids stay distinct
+                query = 10 * query + (np.intp(text[digit]) - ZERO)
+            queries[n_rows] = query
+            continue
+        field, feature, parts = 0, 0, 2
+        if labelled:
+            at, feature, dropped = _digits(text, at, 0)
+            if at == token or dropped or text[at] != COLON:
+                return n_rows, n_entries, n_parts, token
+            at += 1
+            after, second, dropped = _index(text, at)
+            if text[after] == COLON and after > at and not dropped:
+                field, feature, parts, at = feature, second, 3, after + 1
+        at, number = _number(text, at)
+        if at == _BAD or not _ends_token(text[at]):
+            return n_rows, n_entries, n_parts, token
+        if not labelled:
+            labels[n_rows] = number
+        elif n_parts and parts != n_parts:
+            return n_rows, n_entries, n_parts, token
+        else:
+            fields[n_entries], features[n_entries], values[n_entries] = field, feature, number
+            n_entries, n_parts = n_entries + 1, parts
+    return n_rows, n_entries, n_parts, -1

@@ -1,0 +1,1 @@
+"""Kernels of the models that learn row by row: LR, FM and FFM."""

@@ -1,0 +1,137 @@
+"""The per-feature update that SGD, AdaGrad and FTRL share.
+
+An update is `w -= step * (gradient + decay * w)` with `step = 1 / sqrt(r^2 + decay^2)`, which is
+stable for any decay. SGD keeps `r` fixed. AdaGrad's `r^2` grows with the summed squared gradients.
+FTRL-Proximal is AdaGrad with a reserve of size `l1` that must fill before a weight leaves zero.
+
+The root is a rough one: an error of 4% in a step's size does no harm, and an exact root and its
+division would take most of a row's time.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32
+
+from ..jit import inline
+from ..vectors import (
+    PAIR,
+    Vector,
+    item,
+    load,
+    pair,
+    rough_inverse_root,
+    square_with_rough_inverse_root,
+    store,
+)
+
+# The columns of a feature's record. Eight floats, so that a record never spans two cache lines.
+WEIGHT, RESERVE, LINEAR_SUM, FACTOR_SUM = range(4)
+LINEAR_DECAY, FACTOR_DECAY, LINEAR_STD, FACTOR_CURVATURE = range(4, 8)
+RECORD = 8
+SUMS = slice(LINEAR_SUM, FACTOR_SUM + 1)
+DECAYS = slice(LINEAR_DECAY, FACTOR_DECAY + 1)
+
+
+FIRST_SUM = 0.1  # where AdaGrad's sums start
+FROZEN = 2.0**120  # an AdaGrad sum that makes every step vanish
+
+
+class Optimiser(NamedTuple):
+    """`r^2 = growth * sum + base`, for the linear weights and for the factors."""
+
+    linear_growth: float32
+    factor_growth: float32
+    linear_base: float32
+    factor_base: float32
+    l1: float32
+
+    @staticmethod
+    def build(rates: tuple[float, float], adaptive: bool, l1: float) -> "Optimiser":
+        (linear, factor), none = map(square_with_rough_inverse_root, rates), float32(0)
+        if adaptive:
+            return Optimiser(linear, factor, none, none, float32(l1))
+        return Optimiser(none, none, linear, factor, float32(l1))
+
+
+class Step(NamedTuple):
+    """How one row moves a feature's factors."""
+
+    size: float32
+    decay: float32
+    preconditioner: float32  # r^2
+    curvature: float32  # of the loss, by the weight
+
+
+@inline
+def with_clipped_step(optimiser: Optimiser, weight: float32) -> Optimiser:
+    """Keep the first steps on a heavy row as short as those on a row of weight 1."""
+    extra = float32(FIRST_SUM) * (weight * weight - float32(1)) if weight > 1 else float32(0)
+    linear, factor, linear_base, factor_base, l1 = optimiser
+    return Optimiser(linear, factor, linear_base + extra * linear, factor_base + extra * factor, l1)
+
+
+@inline
+def without_overshoot(optimiser: Optimiser, reach: float32) -> Optimiser:
+    """Shorten a row's steps so that they at most fit it (Karampatziakis and Langford, 2011).
+
+    `reach` is the share of the row's error that the full steps would remove.
+    """
+    scale = reach * reach if reach > 1 else float32(1)
+    linear, factor, linear_base, factor_base, l1 = optimiser
+    return Optimiser(scale * linear, scale * factor, scale * linear_base, scale * factor_base, l1)
+
+
+@inline
+def _preconditioners(optimiser: Optimiser, sums: Vector) -> Vector:
+    growths = pair(optimiser.linear_growth, optimiser.factor_growth)
+    return growths * sums + pair(optimiser.linear_base, optimiser.factor_base)
+
+
+@inline
+def reach_of(
+    optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector, curvatures: Vector
+) -> Vector:
+    """Return the steps that `update` takes for a weight and its factors, times `curvatures`."""
+    sums = load(records, np.intp(feature) * RECORD + LINEAR_SUM, PAIR) + increments
+    return curvatures * rough_inverse_root(_preconditioners(optimiser, sums))
+
+
+@inline
+def accumulate(
+    optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """Add to AdaGrad's sums for a feature's weight and, one for them all, its factors.
+
+    Return the step, the decay and `r^2` of both.
+    """
+    at = np.intp(feature) * RECORD
+    sums, decays = (
+        load(records, at + LINEAR_SUM, PAIR) + increments,
+        load(records, at + LINEAR_DECAY, PAIR),
+    )
+    store(records, at + LINEAR_SUM, sums)
+    preconditioners = _preconditioners(optimiser, sums)
+    return rough_inverse_root(preconditioners + decays * decays), decays, preconditioners
+
+
+@inline
+def update(
+    optimiser: Optimiser,
+    records: np.ndarray,
+    feature: int,
+    increments: Vector,
+    gradient: float32,
+    l1: float32,
+) -> Step:
+    """Update a feature's sums and its linear weight, and return the step for its factors."""
+    steps, decays, preconditioners = accumulate(optimiser, records, feature, increments)
+    step, weight = item(steps, 0), records[feature, WEIGHT]
+    weight -= step * (gradient + item(decays, 0) * weight)
+    if l1 > 0:
+        wanted = weight / step + records[feature, RESERVE]
+        reserve = l1 if wanted > l1 else -l1 if wanted < -l1 else wanted
+        records[feature, RESERVE] = reserve
+        weight = float32(0) if wanted == reserve or step < 1e-15 else step * (wanted - reserve)
+    records[feature, WEIGHT] = weight
+    return Step(item(steps, 1), item(decays, 1), item(preconditioners, 1), item(increments, 0))

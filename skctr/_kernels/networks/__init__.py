@@ -1,0 +1,1 @@
+"""Kernels of the dense terms, which learn in mini-batches."""

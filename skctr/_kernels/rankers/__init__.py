@@ -1,0 +1,1 @@
+"""Kernels that train towers on lists, and that select the best scores."""

@@ -1,0 +1,46 @@
+"""Group the items of a batch by a key, such as its pairs by document, in one pass."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..jit import inline
+
+# The rows of `Groups.table`. A group has a KEY and a LAST item. An item has its GROUP, and the item
+# BEFORE it in that group, or -1.
+KEY, LAST, GROUP, BEFORE = range(4)
+
+
+class Groups(NamedTuple):
+    """Every array has a first axis for the batches that are planned at once."""
+
+    table: np.ndarray  # int32 (n_plans, 4, capacity)
+    marks: np.ndarray  # int32 (n_plans, n_keys + 1): each key's group, then the number of groups
+
+    @staticmethod
+    def build(n_plans: int, capacity: int, n_keys: int) -> "Groups":
+        table = np.empty((n_plans, 4, capacity), np.int32)
+        return Groups(table, np.zeros((n_plans, n_keys + 1), np.int32))
+
+
+@inline
+def count_groups(groups: Groups, plan: int) -> Any:
+    return np.intp(groups.marks[plan, -1])
+
+
+@inline
+def open_group(groups: Groups, plan: int, key: int) -> Any:
+    """Return a key's group. A mark counts only if it points back, so none is ever cleared."""
+    group, n_groups = np.intp(groups.marks[plan, key]), count_groups(groups, plan)
+    if group >= n_groups or groups.table[plan, KEY, group] != key:
+        group = groups.marks[plan, key] = n_groups
+        groups.table[plan, KEY, group], groups.table[plan, LAST, group] = key, -1
+        groups.marks[plan, -1] = n_groups + 1
+    return group
+
+
+@inline
+def add_item(groups: Groups, plan: int, key: int, item: int) -> None:
+    group, table = open_group(groups, plan, key), groups.table
+    table[plan, GROUP, item], table[plan, BEFORE, item] = group, table[plan, LAST, group]
+    table[plan, LAST, group] = item

@@ -1,0 +1,1 @@
+"""What a column holds: the parsers of its spellings, and the tests of its kind."""

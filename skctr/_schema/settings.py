@@ -1,0 +1,86 @@
+"""The encoder's parameters, once they are checked."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+from .._support.validation import AUTO, NONE, Rule, instance, integer, one_of
+
+MOST_FEATURES = 2**31 - 1
+KINDS = (
+    "ids",
+    "boolean",
+    "bins",
+    "both",
+    "raw",
+    "number",
+    "date",
+    "list",
+    "one-hot",
+    "text",
+    "vector",
+)
+_NUMBER_SPELLINGS = ".", ",", "K", "h:m", "m:s"
+
+
+def _is_request(request: Any) -> bool:
+    if not isinstance(request, str):
+        return False
+    kind, colon, spelling = request.partition(":")
+    if not colon:
+        return kind in KINDS
+    if kind in ("list", "vector"):
+        return len(spelling.encode()) == 1
+    if kind == "date":
+        return "%" in spelling or spelling in ("s", "ms", "us", "ns", "serial", "ISO8601")
+    return kind in ("bins", "both", "raw", "number") and spelling in _NUMBER_SPELLINGS
+
+
+_RULES = {
+    "numeric": one_of("auto", "bins", "ids", "raw"),
+    "kinds": NONE
+    | Rule(
+        f"a dict from columns to any of {KINDS}, perhaps with a spelling as in 'date:%d/%m/%Y'",
+        lambda kinds: isinstance(kinds, Mapping) and all(map(_is_request, kinds.values())),
+    ),
+    "min_count": integer(1),
+    "n_bins": AUTO | integer(1, 1024),
+    "n_buckets": NONE | integer(1, MOST_FEATURES),
+    "max_features": NONE | integer(1, MOST_FEATURES),
+    "crosses": NONE | AUTO | instance("a list of tuples of columns", list, tuple),
+}
+
+
+class Settings(NamedTuple):
+    """The parameters that a stream still needs after its first chunk."""
+
+    numeric: str
+    min_count: int
+    n_bins: int | None
+    n_buckets: int | None
+    max_features: int | None
+    crosses: Any  # None, "auto", or lists of names and positions
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> Self:
+        for name, rule in _RULES.items():
+            if not rule.accepts(value := params.get(name)):
+                raise ValueError(
+                    f"{name} of FieldEncoder must be {rule.description}; got {value!r}."
+                )
+        sizes = (params[name] for name in ("min_count", "n_bins", "n_buckets", "max_features"))
+        min_count, *others = (int(size) if isinstance(size, Integral) else None for size in sizes)
+        crosses = params["crosses"] or None
+        if crosses and crosses != "auto":
+            if not all(
+                hasattr(cross, "__len__") and not isinstance(cross, str) for cross in crosses
+            ):
+                raise ValueError("Each item of crosses must be a tuple of two or more columns.")
+            crosses = [
+                [int(at) if isinstance(at, Integral) else str(at) for at in cross]
+                for cross in crosses
+            ]
+        return cls(params["numeric"], min_count or 1, others[0], others[1], others[2], crosses)
+
+    def to_params(self) -> dict[str, Any]:
+        return self._asdict() | {"n_bins": self.n_bins or "auto"}
