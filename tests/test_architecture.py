@@ -21,6 +21,7 @@ LAYERS = [
     {"_data"},
     {"_solvers"},
     {"_boosting", "_ranking"},
+    {"_fitting"},
     {"_estimators"},
     {"_cluster", "_features", "_persistence"},
     {"dask", "datasets", "export", "inspection", "io", "metrics"},

@@ -243,7 +243,7 @@ def test_a_splitter_adds_nothing_of_the_rows_to_a_file(path):
     parameters = {"n_splits": 3, "shuffle": False, "random_state": None}
     expected = {"$splitter": {"class": "StratifiedKFold", "parameters": parameters}}
     assert document["parameters"]["cv"] == expected
-    assert document["state"]["first_stage"]["$estimator"]["state"]["seen_rows"] is None
+    assert document["state"]["first_stage"]["$estimator"]["state"]["row_sketch"] is None
 
 
 def test_only_scikit_learns_splitters_are_saved_or_built(path):

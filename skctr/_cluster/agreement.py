@@ -9,9 +9,9 @@ import pandas as pd
 
 from .._data.log import Log
 from .._encoding.encoding import Counts, Encoding, merge_counts
-from .._estimators.arguments import read_labels, read_sample_weight
-from .._estimators.specification import Specification
-from .._estimators.targets import Target, class_weights_of
+from .._fitting.arguments import read_labels, read_sample_weight
+from .._fitting.supervised import SupervisedSpecification
+from .._fitting.targets import Target, class_weights_of
 from .._support.sampling import sample_indices
 from .calls import Cluster, Future
 from .partitions import Partition, stack
@@ -22,7 +22,7 @@ PLANNING_ROWS = 100_000  # the encoder judges a column from no more than this
 Planning = tuple[Log, np.ndarray]  # a sample, and its rows that are not held out
 
 
-def _class_totals(partition: Partition, spec: Specification) -> tuple[int, pd.Series]:
+def _class_totals(partition: Partition, spec: SupervisedSpecification) -> tuple[int, pd.Series]:
     """Return the number of rows, or 0 if none weighs anything, and the weight of each class."""
     n_rows, weights = len(partition.y), partition.weights
     if not n_rows or (weights is not None and not weights.to_numpy(float).any()):
@@ -38,22 +38,23 @@ def _class_totals(partition: Partition, spec: Specification) -> tuple[int, pd.Se
 
 
 def agree_on_classes(
-    cluster: Cluster, partitions: list[Future], spec: Specification
-) -> tuple[np.ndarray, np.ndarray | None, Specification]:
-    """Return the partitions' sizes, the classes, and the specification with its class weights."""
+    cluster: Cluster, partitions: list[Future], spec: SupervisedSpecification
+) -> tuple[np.ndarray, SupervisedSpecification]:
+    """Return the partitions' sizes, and the specification with its classes and their weights."""
     sizes, totals = zip(*cluster.map(_class_totals, partitions, spec=spec), strict=True)
     if not any(sizes):
         raise ValueError("X has no rows to learn from.")
     if not spec.classifies:
-        return np.array(sizes), None, spec
+        return np.array(sizes), spec
     by_class = pd.concat([own for own in totals if len(own)]).groupby(level=0).sum()
-    classes: Any = spec.classes(by_class.index.to_numpy())
+    spec = spec.with_classes(by_class.index.to_numpy())
+    classes: Any = spec.classes
     if np.count_nonzero(by_class) < 2:
         raise ValueError("The weights leave only one class; a classifier needs two.")
     if spec.class_weight == "balanced":
         weights = class_weights_of("balanced", classes, by_class.to_numpy())
         spec = replace(spec, class_weight=dict(zip(classes.tolist(), weights, strict=True)))
-    return np.array(sizes), classes, spec
+    return np.array(sizes), spec
 
 
 def count_rows(part: Part | None) -> int:
@@ -68,13 +69,13 @@ def _thin(part: Part, share: float) -> Part:
     return Part(part.given.take(log.sources), log, part.held[chosen])
 
 
-def _stack(*parts: Part, spec: Specification, classes: Any) -> Planning:
+def _stack(*parts: Part, spec: SupervisedSpecification) -> Planning:
     given, logs, held, _ = zip(*parts, strict=True)
     y, offsets = [log.y for log in logs], [log.offsets for log in logs]
     weighted = any(log.weights is not None for log in logs)
     counted = any(log.trials is not None for log in logs)
     log = Log(
-        stack(*given).read(spec, classes).X,
+        stack(*given).read(spec).X,
         np.concatenate(y),
         np.concatenate([log.full_weights for log in logs]) if weighted else None,
         None if offsets[0] is None else np.concatenate(offsets),
@@ -83,8 +84,8 @@ def _stack(*parts: Part, spec: Specification, classes: Any) -> Planning:
     return log, np.flatnonzero(~np.concatenate(held))
 
 
-def _plan(sample: Planning, spec: Specification, classes: Any) -> tuple[Target, Encoding]:
-    target = spec.target(sample[0], classes)
+def _plan(sample: Planning, spec: SupervisedSpecification) -> tuple[Target, Encoding]:
+    target = spec.target(sample[0])
     return target, spec.plan(sample[0], target, sample[1])
 
 
@@ -117,8 +118,7 @@ def agree_on_encoding(
     parts: list[Future],
     homes: list[int],
     n_rows: int,
-    spec: Specification,
-    classes: np.ndarray | None,
+    spec: SupervisedSpecification,
 ) -> tuple[Future, Future]:
     """Return the target and the encoding, counted over all the rows, and the planning sample."""
     if spec.encoder.fields is not None:
@@ -132,7 +132,7 @@ def agree_on_encoding(
         ]
         return cluster.submit(_admit, plan, cluster.reduce(_add_counts, counts, homes), worker=0)
 
-    shared: dict[str, Any] = {"spec": spec, "classes": classes, "worker": 0}
+    shared: dict[str, Any] = {"spec": spec, "worker": 0}
     thinned = [cluster.submit(_thin, part, share=min(PLANNING_ROWS / n_rows, 1)) for part in parts]
     sample = cluster.submit(_stack, *thinned, **shared)
     plan = count_and_admit(cluster.submit(_plan, sample, **shared))

@@ -16,8 +16,8 @@ from .._data.dataset import (
     summarise,
 )
 from .._encoding.encoding import Encoding
-from .._estimators.specification import Specification
-from .._estimators.targets import Target
+from .._fitting.supervised import SupervisedSpecification
+from .._fitting.targets import Target
 from .._kernels.rows import stack
 from .._models.model import Model
 from .._support.sampling import sample_indices
@@ -30,7 +30,7 @@ from .splitting import Part
 from .trainer import ClusterTrainer
 
 
-def _encode(part: Part, plan: tuple[Target, Encoding], spec: Specification) -> Hand:
+def _encode(part: Part, plan: tuple[Target, Encoding], spec: SupervisedSpecification) -> Hand:
     rows = plan[1].encode(part.log.X, n_threads=spec.solver.n_threads)
     return Hand(spec.sample(rows, part.log, plan[0]), part.held)
 
@@ -106,7 +106,7 @@ class ClusterDataset(Dataset):
         homes: list[int],
         n_rows: int,
         plan: Future,
-        spec: Specification,
+        spec: SupervisedSpecification,
     ) -> None:
         plans, self.cluster = cluster.broadcast(plan), cluster
         encoded = [

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
+from sklearn.base import clone
 
 from .._data.background import Background
 from .._data.novelty import RowSketch
 from .._encoding.encoding import Encoding
-from .._estimators.supervised import Supervised, monitor_of, specification_of, with_state
-from .._estimators.targets import Target
+from .._estimators.supervised import Supervised, plan_of
+from .._fitting.driver import seeded
+from .._fitting.supervised import Problem
+from .._fitting.targets import Target
 from .._support.sampling import sample_indices
 from .agreement import Planning, agree_on_classes, agree_on_encoding, count_rows
 from .calls import Cluster
@@ -59,36 +61,31 @@ def fit_on_cluster(
     callback: Callable[..., object] | None,
 ) -> Supervised:
     """Return the fitted estimator, given the delayed `Partition`s."""
-    spec = specification_of(estimator)
-    rng = np.random.default_rng(check_random_state(estimator.random_state).randint(2**31 - 1))
-    seed = int(rng.integers(2**53))
+    spec, seed, reporting = plan_of(clone(estimator), callback)
+    rng, next_seed = seeded(seed)
 
     partitions = cluster.compute(delayed)
-    sizes, classes, spec = agree_on_classes(cluster, partitions, spec)
+    sizes, spec = agree_on_classes(cluster, partitions, spec)
     partitions = [own for own, size in zip(partitions, sizes, strict=True) if size]
-    parts, homes = split(cluster, partitions, sizes[sizes > 0], spec, classes, grouped, rng)
+    parts, homes = split(cluster, partitions, sizes[sizes > 0], spec, grouped, rng)
     sizes = np.array(cluster.map(count_rows, parts))
     n_rows = int(sizes.sum())
     parts, homes = ([own[at] for at in np.flatnonzero(sizes)] for own in (parts, homes))
 
-    plan, sample = agree_on_encoding(cluster, parts, homes, n_rows, spec, classes)
+    plan, sample = agree_on_encoding(cluster, parts, homes, n_rows, spec)
     data = ClusterDataset(cluster, parts, homes, n_rows, plan, spec)
     columns = cluster.submit(_first_row, parts[0])
     background = cluster.submit(_background, plan, sample, n_rows=n_rows)
-    state = spec.start(columns.result().X, data.encoding, data.target, seed, rng)
+    state = spec.start(columns.result().X, data.encoding, data.target, rng)
     state.background = background.result()
     findings = cluster.map(_findings, parts)
     data.outlook = findings[0].outlook  # each worker had a likeness of the log
     state.sketch = sum((found.sketch for found in findings), RowSketch())
-    state.validation = findings[0].account | {
-        "n_rows": sum(found.account["n_rows"] for found in findings),
-        "evidence": data.summary.total_weight,
-    }
-    scores = data.validates and estimator.scoring is not None
-    monitor = monitor_of(
-        estimator, state, _scored_rows(cluster, parts, classes) if scores else None, callback
-    )
+    n_given_rows = sum(found.account["n_rows"] for found in findings)
+    state.validation = findings[0].account | {"n_rows": n_given_rows}
+    scored = _scored_rows(cluster, parts, spec.classes) if data.validates and spec.scores else None
     del partitions, parts, plan, sample, columns, background  # so that workers free the raw rows
 
-    state.models, state.history, state.n_epochs = spec.solver.fit(state.models, data, monitor, rng)
-    return with_state(estimator, state)
+    state = spec.solve(state, Problem(data, scored), reporting, rng)
+    state.seed = next_seed
+    return reporting.as_estimator(state)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from .._data.log import Log
-from .._estimators.specification import Specification
+from .._fitting.arguments import Given
+from .._fitting.supervised import SupervisedSpecification
 
 
 class Partition(NamedTuple):
@@ -20,8 +20,8 @@ class Partition(NamedTuple):
         parts: Any = (None if own is None else own.iloc[chosen] for own in self)
         return Partition(*parts)
 
-    def read(self, spec: Specification, classes: np.ndarray | None) -> Log:
-        return spec.read(*self, classes)
+    def read(self, spec: SupervisedSpecification) -> Log:
+        return spec.read(Given(*self))
 
 
 def assemble(frame: pd.DataFrame, *series: pd.Series, names: dict[str, Any]) -> Partition:

@@ -15,7 +15,7 @@ from .._data.digests import cell_digests, uniform_numbers
 from .._data.log import Log
 from .._data.novelty import RowSketch
 from .._data.ties import find_tie, sample_size
-from .._estimators.specification import Specification
+from .._fitting.supervised import SupervisedSpecification
 from .._input.table import Table, read
 from .._support.sampling import sample_indices
 from .calls import Cluster, Future
@@ -44,12 +44,12 @@ def _draw_sample(partition: Partition, share: float, seed: int) -> Partition:
     return partition.take(rng.choice(n_rows, int(np.ceil(share * n_rows)), replace=False))
 
 
-def _key_columns(*samples: Partition, spec: Specification, classes: Any, n_rows: int) -> list[int]:
+def _key_columns(*samples: Partition, spec: SupervisedSpecification, n_rows: int) -> list[int]:
     """Return the columns to deal by: those of a tie among many small groups, if there is one."""
     sample = stack(*samples)._replace(weights=None)
     sample = sample.take(np.random.default_rng(0).permutation(len(sample.y)))
     X = read(sample.X)
-    tie = find_tie(sample.read(replace(spec, offset=None, class_weight=None), classes), n_rows)
+    tie = find_tie(sample.read(replace(spec, offset=None, class_weight=None)), n_rows)
     return tie.columns if tie and tie.turnover > 0.5 else _telling_columns(X)
 
 
@@ -83,11 +83,11 @@ def _join(*picks: dict[int, Partition]) -> Partition:
     return stack(*(by_position[at] for at in sorted(by_position)))
 
 
-def _split_whole(partition: Partition, spec: Specification, classes: Any, seed: int) -> Part | None:
+def _split_whole(partition: Partition, spec: SupervisedSpecification, seed: int) -> Part | None:
     if not len(partition.y) or not (partition.weights is None or partition.weights.any()):
         return None
-    evidence = spec.examine(partition.read(spec, classes), splits=bool(spec.splitter.fraction))
-    log, held, outlook, account = spec.prepare(evidence, np.random.default_rng(seed))
+    evidence = spec.examine(partition.read(spec), splits=bool(spec.splitter.fraction))
+    log, held, outlook, account = spec.hold_out(evidence, np.random.default_rng(seed))
     _, sketch = RowSketch().observe(evidence.patterns, evidence.log.y)
     return Part(partition, log, held, Findings(outlook, account, sketch))
 
@@ -96,8 +96,7 @@ def split(
     cluster: Cluster,
     partitions: list[Future],
     sizes: np.ndarray,
-    spec: Specification,
-    classes: np.ndarray | None,
+    spec: SupervisedSpecification,
     grouped: bool,
     rng: np.random.Generator,
 ) -> tuple[list[Future], list[int]]:
@@ -111,17 +110,17 @@ def split(
             cluster.submit(_draw_sample, rows, worker=home, share=share, seed=next(seeds))
             for rows, home in zip(partitions, homes, strict=True)
         ]
-        survey = cluster.submit(_key_columns, *samples, spec=spec, classes=classes, n_rows=n_rows)
+        survey = cluster.submit(_key_columns, *samples, spec=spec, n_rows=n_rows)
         columns = survey.result()
     labelled = [
         cluster.submit(_label, rows, worker=home, position=at, columns=columns, n_hands=n_hands)
         for at, (rows, home) in enumerate(zip(partitions, homes, strict=True))
     ]
-    n_scores = 1 if classes is None else len(classes)
+    n_scores = 1 if spec.classes is None else len(spec.classes)
     max_rows = min(spec.splitter.max_rows, MAX_SCORES // n_scores) // n_hands
     spec = replace(spec, splitter=replace(spec.splitter, max_rows=max_rows))
     parts = [
-        cluster.submit(_split_whole, hand, worker=at, spec=spec, classes=classes, seed=next(seeds))
+        cluster.submit(_split_whole, hand, worker=at, spec=spec, seed=next(seeds))
         for at, hand in enumerate(cluster.deal(_pick, _join, labelled, homes, n_hands))
     ]
     return parts, list(range(n_hands))

@@ -40,7 +40,7 @@ def hold_out(
     n_rows = min(log.full_trials.sum(), _piece_budget(log))
     share = min(int(n_rows * fraction), max_rows) / n_rows
     if not share:
-        return _in_pieces(Split(log, np.zeros(len(log.y), np.intp)))
+        return _in_pieces(Split(log, np.zeros(len(log.y), np.intp)), classifies)
     if log.times is not None and log.weights is not None:
         # Under recency weights, the newest rows could hold nearly all that there is to learn.
         newest_first = np.argsort(-log.times, kind="stable")
@@ -59,8 +59,8 @@ def split(log: Log, shares: np.ndarray, classifies: bool, rng: np.random.Generat
     for tried in tries:
         found = _deal(tried, shares, classifies, rng)
         if _can_validate(found.log.y, found.folds == len(shares) - 1, classifies):
-            return _in_pieces(found)
-    return _in_pieces(Split(log, np.zeros(len(log.y), np.intp)))
+            return _in_pieces(found, classifies)
+    return _in_pieces(Split(log, np.zeros(len(log.y), np.intp)), classifies)
 
 
 def _deal(log: Log, shares: np.ndarray, classifies: bool, rng: np.random.Generator) -> Split:
@@ -123,13 +123,23 @@ def _piece_budget(log: Log) -> int:
     return max(constants.PIECES_PER_ROW * len(log.y), constants.MIN_PIECES)
 
 
-def _in_pieces(found: Split) -> Split:
-    """Cut rows of many trials into pieces of like size, since SGD takes one step for each row."""
+def _in_pieces(found: Split, classifies: bool) -> Split:
+    """Cut rows that are worth several into pieces of like size.
+
+    SGD takes one step for each row, and the vocabulary counts rows.
+    """
     log = found.log
-    if log.trials is None or log.trials.max() == 1:
+    if log.weights is None:
         return found
-    piece_size = max(log.trials.sum() / _piece_budget(log), 1)
-    n_pieces = np.rint(log.trials / piece_size).clip(1).astype(np.intp)
+    classes = log.y if classifies else np.zeros(len(log.y), np.intp)
+    shares = log.weights / log.weights.max()  # so that the squares cannot overflow
+    squares = np.bincount(classes, shares**2 / log.full_trials)
+    units = squares[classes] / np.bincount(classes, shares)[classes]  # (Kish, 1965)
+    worth = np.maximum(log.full_trials, np.floor(shares / np.maximum(units, 1e-300)))
+    if worth.max() == 1:
+        return found
+    piece_size = max(worth.sum() / _piece_budget(log), 1)
+    n_pieces = np.rint(worth / piece_size).clip(1).astype(np.intp)
     rows = np.repeat(np.arange(len(n_pieces)), n_pieces)
-    pieces = log._replace(weights=log.full_weights / n_pieces, trials=log.trials / n_pieces)
+    pieces = log._replace(weights=log.full_weights / n_pieces, trials=log.full_trials / n_pieces)
     return Split(pieces.take(rows), found.folds[rows], found.in_time_order)

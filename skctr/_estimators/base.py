@@ -1,6 +1,7 @@
 """What every estimator shares: its parameters, its fitted state and the lock on that state."""
 
 import copy
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
@@ -8,10 +9,16 @@ import numpy as np
 from sklearn import __version__ as sklearn_version
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import check_scoring
 from sklearn.utils import Tags, check_random_state
 
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding, FeatureSpace
+from .._fitting import driver
+from .._fitting.arguments import Given
+from .._fitting.driver import Specification
+from .._fitting.reporting import Reporting
+from .._fitting.state import FittedState
 from .._models.model import Model
 from .._models.pooling import Pooling
 from .._models.term import Term
@@ -22,7 +29,6 @@ from .._support.validation import Rule, check_parameters
 from .importances import column_importances
 from .rules import RULES
 from .score import Score, summarised
-from .state import FittedState
 
 MAX_FIELDS = 2000  # for the terms whose work on a row grows with the fields
 MAX_INFERRED_FIELDS = 300
@@ -77,9 +83,10 @@ class Estimator(Storable, BaseEstimator):
         return super().set_params(**params)
 
     def _check_parameters(self) -> None:
-        kinds = reversed(type(self).__mro__)
-        own = {name: rule for kind in kinds for name, rule in vars(kind).get("_rules", {}).items()}
-        check_parameters(self, RULES | own)
+        rules = dict(RULES)
+        for kind in reversed(type(self).__mro__):
+            rules |= vars(kind).get("_rules", {})
+        check_parameters(self, rules)
 
     @property
     def _n_threads(self) -> int:
@@ -127,20 +134,41 @@ class Estimator(Storable, BaseEstimator):
     def _warm_state(self) -> Any:
         """Return a copy of the state for `fit` to go on from, or None for a cold start."""
         self._check_parameters()
-        if not self.warm_start:
+        if not getattr(self, "warm_start", False):
             return None
         with self._lock.reading():
-            return (state := self._state_to_train()) and state.copy()
+            state = self._state_to_train()
+            return state and state.copy()
 
-    def _generator(self, state: FittedState | None) -> tuple[np.random.Generator, int]:
-        """Return this call's random stream, and the seed to keep for the next call."""
-        seed = state.seed if state else check_random_state(self.random_state).randint(2**31 - 1)
-        rng = np.random.default_rng(seed)
-        return rng, int(rng.integers(2**53))
+    def _specification_for(self, labels: Any, earlier: Any, holds_out: bool) -> Specification:
+        """Return what the parameters ask for. The classes are `earlier`'s or those in `labels`."""
+        raise NotImplementedError
 
-    def _store(self, state: Any) -> Self:
+    def _seed(self, earlier: FittedState | None) -> int:
+        return earlier.seed if earlier else check_random_state(self.random_state).randint(2**31 - 1)
+
+    def _reporting(self, callback: Callable[..., object] | None) -> Reporting:
+        scoring = getattr(self, "scoring", None)
+        scorer = None if scoring in (None, "loss") else check_scoring(self, scoring)
+        label = type(self).__name__ if self.verbose else None
+        return Reporting(self._with_state, label, scorer, callback)
+
+    def _fit(
+        self, given: Given, validation: Given | None, callback: Callable[..., object] | None
+    ) -> Self:
+        earlier = self._warm_state()
+        spec = self._specification_for(given.y, earlier, holds_out=validation is None)
+        reporting = self._reporting(callback)
+        state = driver.fit(spec, given, validation, earlier, self._seed(earlier), reporting)
         with self._lock.writing():
             self.state_ = state
+        return self
+
+    def _learn_chunk(self, given: Given, labels: Any) -> Self:
+        with self._lock.writing():
+            earlier = self._state_to_train()
+            spec = self._specification_for(labels, earlier, holds_out=False)
+            self.state_ = driver.partial_fit(spec, given, earlier, self._seed(earlier))
         return self
 
     # The fitted state.

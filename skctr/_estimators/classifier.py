@@ -8,12 +8,12 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from .._fitting.arguments import Given, read_labels
+from .._fitting.targets import CLASS_LOSSES
 from .._kernels.factors.optimisers import WEIGHT
 from .._onnx.graph import Node
 from .._support.validation import NONE, Rule, instance, one_of
-from .arguments import read_labels
 from .supervised import BATCH_SOLVERS, Supervised
-from .targets import CLASS_LOSSES
 
 
 class ClassPredictions(ClassifierMixin):
@@ -115,17 +115,14 @@ class Classifier(ClassPredictions, Supervised):
             raise ValueError(
                 'partial_fit cannot tell what "balanced" is: pass class_weight a dict.'
             )
+        given = Given(X, y, sample_weight)
         if self.__sklearn_is_fitted__():
             if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
                 raise ValueError(f"classes differs from the fitted ones, {self.classes_.tolist()}.")
-            return self._partial_fit(X, y, sample_weight, self.classes_)
-        if classes is None and y is not None and len(seen := pd.unique(read_labels(y))) == 1:
-            if seen.dtype.kind not in "biuf" or seen[0] not in (-1, 0, 1):
-                raise ValueError("The first chunk has only one class, so pass classes.")
-            classes = np.array([min(seen[0], 0), 1], seen.dtype)
-        self._check_parameters()
-        classes = self._specification().classes(y if classes is None else classes)
-        return self._partial_fit(X, y, sample_weight, classes)
+            return self._learn_chunk(given, None)
+        if classes is None and y is not None:
+            classes = _classes_of_first_chunk(y)
+        return self._learn_chunk(given, classes)
 
     def _outputs(self, scores: np.ndarray) -> np.ndarray:
         return scores[0] + np.log(self.negative_rate) if len(scores) == 1 else scores.T
@@ -144,3 +141,14 @@ class Classifier(ClassPredictions, Supervised):
         state = self._state
         biases = np.array([model.calibrated(model.table.bias[:, WEIGHT]) for model in state.models])
         return self._outputs(state.target.scores(biases, None)).ravel()
+
+
+def _classes_of_first_chunk(y: Any) -> np.ndarray:
+    """Return its labels. A lone -1, 0 or 1 stands for one of two classes."""
+    labels = read_labels(y)
+    seen = pd.unique(labels)
+    if len(seen) != 1:
+        return labels
+    if seen.dtype.kind not in "biuf" or seen[0] not in (-1, 0, 1):
+        raise ValueError("The first chunk has only one class, so pass classes.")
+    return np.array([min(seen[0], 0), 1], seen.dtype)

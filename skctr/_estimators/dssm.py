@@ -8,6 +8,7 @@ import numpy as np
 from .. import _constants as constants
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
+from .._fitting.ranker_state import RankerState
 from .._models.linear import Linear
 from .._models.mlp import MLP
 from .._models.model import Model
@@ -20,7 +21,6 @@ from .._support.memory import check_memory
 from .._support.validation import AUTO, BOOLEAN, POSITIVE, Rule
 from .docstrings import RANKER_PARAMETERS, documented
 from .ranker import Ranker
-from .ranker_state import RankerState
 from .rules import RULES
 from .supervised import stated
 

@@ -9,6 +9,7 @@ import numpy as np
 from .. import _constants as constants
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
+from .._fitting.ranker_state import RankerState
 from .._kernels.losses import HINGE, LOGISTIC, SOFTMAX
 from .._ranking.feedback import Feedback
 from .._ranking.pairs import Pairs
@@ -18,7 +19,6 @@ from .docstrings import RANKER_PARAMETERS, documented
 from .ffm import _FFM
 from .fm import _FM
 from .ranker import Ranker
-from .ranker_state import RankerState
 from .supervised import stated
 
 _LOSSES = {"softmax": SOFTMAX, "log_loss": LOGISTIC, "hinge": HINGE}

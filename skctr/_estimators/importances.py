@@ -1,17 +1,16 @@
 """`feature_importances_`: from how far each field moves the score to a share for each column."""
 
-from typing import Any
-
 import numpy as np
 
 from .._encoding.encoding import WIDEST_OUTPUT, Encoding
+from .._fitting.state import FittedState
 from .._models.model import Model
 from .score import Score, field_effects
 
 _LEAST_SIZE = 1e-12  # trees can use a field whose weights are all zero
 
 
-def column_importances(state: Any, scores: list[Score]) -> np.ndarray:
+def column_importances(state: FittedState, scores: list[Score]) -> np.ndarray:
     """Return a share for each column of `X`. They sum to 1, unless no column matters."""
     if state.n_columns > WIDEST_OUTPUT:
         raise AttributeError(f"X has {state.n_columns:,} columns: too many for an array over them.")
@@ -20,22 +19,9 @@ def column_importances(state: Any, scores: list[Score]) -> np.ndarray:
     for score, effects in zip(scores, field_effects(scores[0].background, scores), strict=True):
         of_encoded += _share_among_columns(effects[:-1], encoding, score.model)
         of_offset += effects[-1]
-    by_column = _in_order_of_input(state, of_encoded, of_offset)
+    by_column = state.by_input_column(of_encoded, of_offset)
     total = by_column.sum()
     return by_column / total if total > 0 else by_column
-
-
-def _in_order_of_input(state: Any, of_encoded: np.ndarray, of_offset: float) -> np.ndarray:
-    """Add the columns of `X` that the encoder does not see."""
-    if hasattr(state, "first"):  # CTRBoost reads X as its first stage does
-        state = state.first.state_
-    if getattr(state, "offset", None) is not None:
-        return np.insert(of_encoded, state.offset, of_offset)
-    if getattr(state, "columns", None):  # those on a ranker's two sides
-        by_column = np.zeros(state.n_columns)
-        by_column[state.columns] = of_encoded
-        return by_column
-    return of_encoded
 
 
 def _share_among_columns(by_field: np.ndarray, encoding: Encoding, model: Model) -> np.ndarray:

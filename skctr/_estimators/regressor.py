@@ -1,6 +1,5 @@
 """The contract of a regressor."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,16 +7,12 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from .. import _constants as constants
-from .._data.log import Log
+from .._fitting.arguments import Given
+from .._fitting.targets import REGRESSION_LOSSES
 from .._kernels.factors.optimisers import WEIGHT
 from .._onnx.graph import Node
 from .._support.validation import Rule, one_of
-from .._training.losses import Poisson, SquaredError
-from .._training.sample import Sample
-from .state import SupervisedState
 from .supervised import BATCH_SOLVERS, Supervised
-from .targets import REGRESSION_LOSSES, rescaled, restandardised
 
 
 class TargetPredictions(RegressorMixin):
@@ -61,20 +56,7 @@ class Regressor(TargetPredictions, Supervised):
         -------
         self : estimator
         """
-        return self._partial_fit(X, y, sample_weight, None)
-
-    def _follow_targets(self, state: SupervisedState, log: Log, sample: Sample) -> None:
-        loss, n_rows = state.target.loss, state.models[0].table.n_rows
-        if isinstance(loss, SquaredError):
-            y = log.y if log.offsets is None else log.y - log.offsets
-            if n_rows < constants.SETTLED_ROWS or np.abs(y - loss.center).mean() > 10 * loss.scale:
-                loss = restandardised(loss, log, len(y) / (n_rows + len(y)))
-                state.target = replace(state.target, loss=loss)
-        elif isinstance(loss, Poisson) and 0 < n_rows < constants.SETTLED_ROWS:
-            expected = loss.predictions(sample.with_offsets(sample.raw_scores(state.models)))[0]
-            loss, shift = rescaled(loss, log, expected, len(log.y) / (n_rows + len(log.y)))
-            state.models[0].table.bias[0, WEIGHT] += shift
-            state.target = replace(state.target, loss=loss)
+        return self._learn_chunk(Given(X, y, sample_weight), y)
 
     def _outputs(self, scores: np.ndarray) -> np.ndarray:
         return self.state_.target.loss.predictions(scores)[0]

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array, column_or_1d
 
 from .._data.log import Log
-from .._encoding.groups import column_groups, table_groups
+from .._encoding.groups import table_groups
+from .._fitting.arguments import Given
 from .._models.model import Model
 from .._onnx.graph import Graph
 from .._ranking import ranks as _ranks
@@ -16,43 +16,13 @@ from .._ranking.pairs import DOCUMENT, QUERY, Pairs
 from .._ranking.sides import exclusions
 from .._ranking.towers import CosineTowers
 from .._support.validation import integer
-from .arguments import read_sample_weight
 from .base import Estimator
-from .ranker_state import RankerState
 from .score import CosineScore, Score
 
 _SIDES = "query", "document"
 
 
-def read_pairs(
-    X: Any, y: Any, sample_weight: Any, qid: Any, sides: list[list[int]], name: str = "qid"
-) -> Log:
-    """Check what comes with `X`, and leave out the rows that weigh nothing."""
-    n_rows, groups = X.shape[0], None if qid is None else column_groups(qid)
-    if groups is not None and len(groups) != n_rows:
-        raise ValueError(f"{name} has {len(groups)} items, but X has {n_rows} rows.")
-    if groups is None and not sides[QUERY]:
-        raise ValueError(
-            f"There are no groups to rank within: name the query's columns with query=, or pass "
-            f"{name}. In a search, qid needs metadata routing and set_score_request(qid=True)."
-        )
-    if y is not None:
-        y = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"))
-        if len(y) != n_rows:
-            raise ValueError(f"X has {n_rows} rows, but y has {len(y)}.")
-    log = Log(X, y, read_sample_weight(sample_weight, n_rows), None, groups, np.arange(n_rows))
-    return (
-        log if log.weights is None or log.weights.all() else log.take(np.flatnonzero(log.weights))
-    )
-
-
 class Retriever(Estimator):
-    def _read(
-        self, state: RankerState, X: Any, y: Any, sample_weight: Any, qid: Any, name: str = "qid"
-    ) -> Log:
-        X = state.conform(X, type(self).__name__)
-        return read_pairs(X, y, sample_weight, qid, state.sides, name)
-
     def predict(self, X: Any) -> np.ndarray:
         """Return the score of each pair. Higher is better."""
         with self._lock.reading():
@@ -76,7 +46,7 @@ class Retriever(Estimator):
         """
         with self._lock.reading():
             state, n_threads = self._state, self._n_threads
-            pairs = state.pairs(self._read(state, X, y, sample_weight, qid))
+            pairs = state.pairs(state.read(Given(X, y, sample_weight, qid), type(self).__name__))
             if only_clicks(pairs.grades):
                 values = retrieval.catalogue_ndcg(*self._against_all(pairs), np.inf, n_threads)
             else:
@@ -89,13 +59,15 @@ class Retriever(Estimator):
         """Return both sides' vectors, the clicks, and the pairs to leave out."""
         state = self._state
         towers = state.towers(self._n_threads)
-        left, right = (towers.vectors(state.models, *own) for own in enumerate(pairs.rows))
+        left, right = (
+            towers.vectors(state.models, side, pairs.rows[side]) for side in (QUERY, DOCUMENT)
+        )
         return left, right, pairs.matrix(), state.known and state.known.among(pairs)
 
     def __skctr_queries__(self, X: Any) -> np.ndarray:
         """For scorers: return a code for each row's query."""
         state = self._state
-        return table_groups(self._read(state, X, None, None, None).X, state.sides[QUERY])
+        return table_groups(state.read(Given(X, None), type(self).__name__).X, state.sides[QUERY])
 
     def __skctr_catalogue__(self, X: Any, sample_weight: Any) -> Iterator[tuple[np.ndarray, ...]]:
         """For scorers: yield the clicks, the scores and the weights of some queries at a time.
@@ -103,7 +75,8 @@ class Retriever(Estimator):
         The first two have a column for each document in `X`. One to leave out scores -inf.
         """
         with self._lock.reading():
-            pairs = self._state.pairs(self._read(self._state, X, None, sample_weight, None))
+            log = self._state.read(Given(X, None, sample_weight), type(self).__name__)
+            pairs = self._state.pairs(log)
             left, right, clicks, known = self._against_all(pairs)
         weights = pairs.query_weights()
         for rows in retrieval.query_blocks(len(left), len(right)):

@@ -16,7 +16,7 @@ from .._data.splitter import Splitter
 from .._encoding.crosses import strongest_features, useful_crosses
 from .._encoding.encoder import FieldEncoder
 from .._encoding.space import FeatureSpace
-from .._estimators.arguments import read_groups, read_sample_weight
+from .._fitting.arguments import read_groups, read_sample_weight
 from .._kernels.rows import Rows
 from .._schema.numbers import read_target
 from .._support.documents import Document

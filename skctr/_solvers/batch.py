@@ -63,6 +63,8 @@ class _Objective:
 
 
 class BatchSolver(Solver):
+    is_full_batch = True
+
     def fit(
         self, models: list[Model], data: Dataset, monitor: Monitor, rng: np.random.Generator
     ) -> Result:

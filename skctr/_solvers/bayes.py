@@ -46,6 +46,8 @@ class BayesianSolver(StochasticSolver):
     epoch, and its first is only a start. Where it goes on gaining, validation picks one of them.
     """
 
+    learns_priors = True
+
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
         fit.scale_prior = self._scale_prior(models, fit)
         if not fit.anchor and not fit.data.validates and fit.progress.epochs_left == 1:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class NetworkSettings:
 @dataclass(frozen=True)
 class Solver(ABC):
     """The user's settings. None stands for "auto"."""
+
+    is_full_batch: ClassVar[bool] = False  # each step sees all the rows
+    learns_priors: ClassVar[bool] = False
 
     optimiser: str = "adagrad"
     learning_rate: float | None = None

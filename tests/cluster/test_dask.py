@@ -22,7 +22,7 @@ from skctr import FieldEncoder, FMClassifier, LRClassifier, LRRegressor
 from skctr._cluster import splitting, trainer
 from skctr._cluster.calls import Cluster
 from skctr._cluster.partitions import Partition
-from skctr._estimators.supervised import specification_of
+from skctr._estimators.supervised import plan_of
 from skctr.dask import DaskEstimator
 
 pytestmark = pytest.mark.xdist_group("dask")
@@ -152,16 +152,17 @@ def test_partitions_may_differ_in_categories_and_dtypes():
 
 def split_on(client, rows, groups=None):
     """Return the rows of each side, with their weights, as the workers split them."""
-    spec, ends = specification_of(LRClassifier()), range(0, len(rows), 1000)
+    spec = plan_of(LRClassifier())[0].with_classes([False, True])
+    ends = range(0, len(rows), 1000)
     chunks = [rows[at : at + 1000] for at in ends]
     partitions = [
         Partition(own.drop(columns="click"), own["click"], None, groups and own[groups])
         for own in chunks
     ]
     futures = [client.submit(pickle.loads, pickle.dumps(own)) for own in partitions]
-    sizes, classes = np.array(list(map(len, chunks))), np.array([False, True])
+    sizes = np.array(list(map(len, chunks)))
     rng = np.random.default_rng(0)
-    parts, _ = splitting.split(Cluster(client), futures, sizes, spec, classes, bool(groups), rng)
+    parts, _ = splitting.split(Cluster(client), futures, sizes, spec, bool(groups), rng)
     rows = pd.concat(
         part.given.X.iloc[part.log.sources].assign(held=part.held, weight=part.log.full_weights)
         for part in client.gather(parts)
@@ -174,7 +175,7 @@ def test_the_newest_rows_are_held_out(client, large, step):
     rows = sites().assign(time=pd.date_range("2024", periods=4000, freq="min"))
     rows["click"] = np.random.default_rng(1).random(4000) < 0.5  # or twins would pass for copies
     train, held = split_on(client, rows[::step])
-    assert len(held) == 400
+    assert len(held) in (399, 400)  # each worker rounds its tenth down
     assert held["time"].min() > train["time"].max()
 
 

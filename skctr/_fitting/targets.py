@@ -10,12 +10,15 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from .. import _constants as constants
 from .._data.log import Log
 from .._data.weighting import Weighting
 from .._input.keys import spell
 from .._input.table import listed
+from .._kernels.factors.optimisers import WEIGHT
 from .._kernels.factors.sweep import NO_OFFSETS
 from .._kernels.rows import Rows
+from .._models.model import Model
 from .._onnx.graph import Node
 from .._support.documents import Document
 from .._support.validation import require
@@ -161,7 +164,7 @@ def regression_loss(name: str, log: Log) -> Loss:
     """Return the loss in units in which the targets have a dispersion of at most 1."""
     y, weights, loss = log.y, log.full_weights, REGRESSION_LOSSES[name]()
     if isinstance(loss, SquaredError):
-        return restandardised(replace(loss, scale=0.0, dispersion_ratio=1.0), log, 1.0)
+        return _restandardised(replace(loss, scale=0.0, dispersion_ratio=1.0), log, 1.0)
     if isinstance(loss, Logistic) and np.isin(y, (0, 1)).all():
         return loss
     mean = np.average(y, weights=weights)
@@ -178,7 +181,7 @@ def regression_loss(name: str, log: Log) -> Loss:
     )
 
 
-def restandardised(loss: Loss, log: Log, share: float) -> Loss:
+def _restandardised(loss: Loss, log: Log, share: float) -> Loss:
     """Let these rows make up this share of a squared error's mean and variance."""
     y = log.y if log.offsets is None else log.y - log.offsets
     mean = share * np.average(y, weights=log.weights) + (1 - share) * loss.center
@@ -188,7 +191,7 @@ def restandardised(loss: Loss, log: Log, share: float) -> Loss:
     return replace(loss, center=float(mean), scale=float(max(scale, 1e-150)))
 
 
-def rescaled(loss: Loss, log: Log, expected: np.ndarray, share: float) -> tuple[Loss, float]:
+def _rescaled(loss: Loss, log: Log, expected: np.ndarray, share: float) -> tuple[Loss, float]:
     """Let these rows make up this share of a Poisson loss's mean and dispersion.
 
     `expected` are the model's predictions. Also return what to add to its bias.
@@ -201,3 +204,21 @@ def rescaled(loss: Loss, log: Log, expected: np.ndarray, share: float) -> tuple[
         ratio += share * (regression_loss("poisson", log).dispersion_ratio - ratio)
     shift = float(np.log(growth * loss.scale / scale))
     return replace(loss, scale=scale, dispersion_ratio=ratio), shift
+
+
+def follow_units(target: Target, models: list[Model], log: Log, sample: Sample) -> Target:
+    """Let a chunk correct what a stream's first rows suggested about the size of its targets."""
+    loss, n_earlier = target.loss, models[0].table.n_rows
+    if target.classes is not None:
+        return target
+    share = len(log.y) / (n_earlier + len(log.y))
+    is_early = n_earlier < constants.SETTLED_ROWS
+    if isinstance(loss, SquaredError):
+        y = log.y if log.offsets is None else log.y - log.offsets
+        if is_early or np.abs(y - loss.center).mean() > 10 * loss.scale:
+            loss = _restandardised(loss, log, share)
+    elif isinstance(loss, Poisson) and n_earlier and is_early:
+        expected = loss.predictions(sample.with_offsets(sample.raw_scores(models)))[0]
+        loss, shift = _rescaled(loss, log, expected, share)
+        models[0].table.bias[0, WEIGHT] += shift
+    return replace(target, loss=loss)

@@ -18,6 +18,7 @@ from .._ranking.towers import CosineTowers, FactorTowers, Towers
 from .._support.documents import Document
 from .._support.sampling import sample_indices
 from .._support.validation import require
+from .arguments import Given, read_pairs
 from .state import FittedState
 
 _FEEDBACK_KEYS = "n_pairs", "n_misses", "n_recurring"
@@ -37,7 +38,7 @@ class RankerState(FittedState):
     known: KnownPairs | None = None
 
     def towers(self, n_threads: int = 1) -> Towers:
-        query, document = (self.encoding.fields_of(own).astype(np.int64) for own in self.sides)
+        query, document = (self.encoding.fields_of(side).astype(np.int64) for side in self.sides)
         if self.models[0].row_term.has_pairs:
             return FactorTowers((query, document), n_threads)
         return CosineTowers((query, document), n_threads, self.residual, self.anchor)
@@ -52,6 +53,16 @@ class RankerState(FittedState):
         if not by_name and self.columns and X.shape[1] == self.n_columns:
             X = X.select(self.columns) if isinstance(X, Table) else X[:, self.columns]
         return self.encoding.conform(X, owner)
+
+    def by_input_column(self, of_encoded: np.ndarray, of_offset: float) -> np.ndarray:
+        if not self.columns:
+            return of_encoded
+        by_column = np.zeros(self.n_columns)
+        by_column[self.columns] = of_encoded
+        return by_column
+
+    def read(self, given: Given, owner: str, qid_name: str = "qid") -> Log:
+        return read_pairs(given._replace(X=self.conform(given.X, owner)), self.sides, qid_name)
 
     def pairs(self, log: Log) -> Pairs:
         return encode_pairs(self.encoding, self.sides, log)
@@ -82,8 +93,8 @@ class RankerState(FittedState):
             return encoding.conform(given, owner)
         names = encoding.column_names
         part = side_table(given, [names[at] for at in columns], ("queries", "documents")[side])
-        own = dict(zip(columns, part.columns, strict=True))
-        return Table(names, [own.get(at) for at in range(len(names))], part.n_rows, True)
+        by_position = dict(zip(columns, part.columns, strict=True))
+        return Table(names, [by_position.get(at) for at in range(len(names))], part.n_rows, True)
 
     def forget(self, kept: float) -> None:
         super().forget(kept)
@@ -106,7 +117,7 @@ class RankerState(FittedState):
         }
 
     @classmethod
-    def from_document(cls, document: Document, **own: Any) -> Self:
+    def from_document(cls, document: Document, **more: Any) -> Self:
         query, others = (list(map(int, side)) for side in document["sides"])
         state = super().from_document(
             document,

@@ -10,10 +10,13 @@ from .._data.background import Background
 from .._data.novelty import RowSketch
 from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
+from .._input.table import Table, locate, read
+from .._kernels.rows import Rows, join_to_each
 from .._models.model import Model
 from .._solvers.progress import History, new_history
 from .._support.documents import Document
 from .._support.validation import require
+from .arguments import take_offsets
 from .targets import Target
 
 
@@ -33,6 +36,10 @@ class FittedState:
     @property
     def encoding(self) -> Encoding:
         return self.encoder.encoding_
+
+    def by_input_column(self, of_encoded: np.ndarray, of_offset: float) -> np.ndarray:
+        """Turn a number for each of the encoder's columns into one for each column of `X`."""
+        return of_encoded
 
     def copy(self) -> Self:
         models = [model.copy() for model in self.models]
@@ -71,8 +78,8 @@ class FittedState:
         }
 
     @classmethod
-    def from_document(cls, document: Document, **own: Any) -> Self:
-        """`own` are a subclass's fields."""
+    def from_document(cls, document: Document, **more: Any) -> Self:
+        """`more` are a subclass's fields."""
         encoder, names, history = (document[key] for key in ("encoder", "column_names", "history"))
         require(isinstance(encoder, FieldEncoder), "encoder")
         space = encoder.encoding_.space
@@ -92,7 +99,7 @@ class FittedState:
             background=Background.from_document(document["background"], space.fields),
             sketch=RowSketch.from_document(document.get("row_sketch")),
             validation=dict(document.get("validation", {})),
-            **own,
+            **more,
         )
 
 
@@ -107,6 +114,53 @@ class SupervisedState(FittedState):
             return None
         return self.column_names[self.offset] if self.column_names else f"x{self.offset}"
 
+    def by_input_column(self, of_encoded: np.ndarray, of_offset: float) -> np.ndarray:
+        return of_encoded if self.offset is None else np.insert(of_encoded, self.offset, of_offset)
+
+    def split_offsets(self, X: Any, owner: str) -> tuple[Any, np.ndarray | None]:
+        """Return the encoder's columns of `X`, and the offsets if the model has any."""
+        offsets, position = None, self.offset
+        if position is not None:
+            X = read(X, allow_empty=True)
+            if self.column_names and isinstance(X, Table) and X.named:
+                (position,) = locate(X.names, [self.column_names[position]], "offset")
+            elif X.shape[1] != self.n_columns:
+                counts = f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns}"
+                raise ValueError(f"{counts} features as input.")
+            X, offsets = take_offsets(X, position)
+        return self.encoding.conform(X, owner), offsets
+
+    def request_offsets(self, context: Any, candidates: Any) -> np.ndarray | None:
+        if self.offset is None:
+            return None
+        name = self.offset_name
+        for side in candidates, context:
+            if name in getattr(side, "column_names", getattr(side, "columns", side)):
+                column = np.reshape(np.asarray(side[name]), (-1, 1))
+                return take_offsets(read(column), 0)[1]
+        raise ValueError(f"Neither the context nor the candidates have the offset, {name!r}.")
+
+    @property
+    def scoring_encoding(self) -> Encoding:
+        """What encodes the rows for `row_scores` and `candidate_scores`."""
+        return self.encoding
+
+    def row_scores(self, rows: Rows, n_threads: int) -> np.ndarray:
+        """Return calibrated scores, as (n_models, n_rows), of rows that lack their crosses."""
+        rows = self.encoding.add_crosses(rows)
+        return np.array([model.scores(rows, n_threads) for model in self.models])
+
+    def candidate_scores(self, context: Rows, candidates: Rows, n_threads: int) -> np.ndarray:
+        """Return `row_scores` for one row joined to each of some others."""
+        if self.encoding.space.crosses or self.models[0].dense_terms:
+            return self.row_scores(join_to_each(context, candidates), n_threads)
+        return np.array(
+            [
+                model.calibrated(model.row_term.candidate_scores(model.table, context, candidates))
+                for model in self.models
+            ]
+        )
+
     def to_document(self, training_state: bool) -> Document:
         return super().to_document(training_state) | {
             "target": self.target.to_document(),
@@ -114,9 +168,9 @@ class SupervisedState(FittedState):
         }
 
     @classmethod
-    def from_document(cls, document: Document, **own: Any) -> Self:
+    def from_document(cls, document: Document, **more: Any) -> Self:
         target, offset = Target.from_document(document["target"]), document["offset"]
-        state = super().from_document(document, target=target, offset=offset, **own)
+        state = super().from_document(document, target=target, offset=offset, **more)
         require(len(state.models) == target.loss.n_models, "classes")
         require(offset is None or (type(offset) is int and 0 <= offset < state.n_columns), "offset")
         require(state.n_columns == state.encoding.n_columns + (offset is not None), "columns")

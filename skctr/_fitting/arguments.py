@@ -1,15 +1,26 @@
-"""Check what `fit` is given beside `X`."""
+"""What `fit` is given, and the checks of all of it but `X`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_array, column_or_1d
 
 from .._data.digests import row_digests
-from .._encoding.groups import id_table
+from .._data.log import Log
+from .._encoding.groups import column_groups, id_table
 from .._input.cells import is_number, read_cells
 from .._input.table import Table, locate
+from .._ranking.pairs import QUERY
+
+
+class Given(NamedTuple):
+    """Rows as the user passed them."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    groups: Any = None  # for a ranker, the queries
 
 
 def read_sample_weight(
@@ -69,3 +80,25 @@ def take_offsets(X: Any, position: int) -> tuple[Any, np.ndarray]:
     if len(offsets) != n_rows or not is_number(offsets).all():
         raise ValueError(f"The offset, column {name!r}, must hold a finite number in every row.")
     return X, offsets.astype(float)
+
+
+def read_pairs(given: Given, sides: list[list[int]], name: str = "qid") -> Log:
+    """Check what comes with a ranker's `X`, and leave out the rows that weigh nothing."""
+    X, y, sample_weight, qid = given
+    n_rows = X.shape[0]
+    groups = None if qid is None else column_groups(qid)
+    if groups is not None and len(groups) != n_rows:
+        raise ValueError(f"{name} has {len(groups)} items, but X has {n_rows} rows.")
+    if groups is None and not sides[QUERY]:
+        raise ValueError(
+            f"There are no groups to rank within: name the query's columns with query=, or pass "
+            f"{name}. In a search, qid needs metadata routing and set_score_request(qid=True)."
+        )
+    if y is not None:
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"))
+        if len(y) != n_rows:
+            raise ValueError(f"X has {n_rows} rows, but y has {len(y)}.")
+    log = Log(X, y, read_sample_weight(sample_weight, n_rows), None, groups, np.arange(n_rows))
+    if log.weights is None or log.weights.all():
+        return log
+    return log.take(np.flatnonzero(log.weights))

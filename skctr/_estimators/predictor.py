@@ -1,0 +1,50 @@
+"""How a fitted classifier or regressor scores raw rows."""
+
+from typing import Any
+
+import numpy as np
+
+from .._support.memory import check_memory
+from .base import Estimator
+
+
+class Predictor(Estimator):
+    def _outputs(self, scores: np.ndarray) -> np.ndarray:
+        """Turn whole scores of shape (n_models, n_rows) into what the user sees."""
+        raise NotImplementedError
+
+    def _scores(self, X: Any) -> np.ndarray:
+        with self._lock.reading():
+            state = self._state
+            X, offsets = state.split_offsets(X, type(self).__name__)
+            if len(state.models) > 2:
+                check_memory(32 * len(state.models) * X.shape[0], "Pass fewer rows.", "Predicting")
+            scores = state.scoring_encoding.map(state.row_scores, X, self._n_threads)
+            return self._outputs(state.target.scores(scores, offsets))
+
+    def score_candidates(self, context: Any, candidates: Any) -> np.ndarray:
+        """Score one request against many candidates, working out the shared columns once.
+
+        Parameters
+        ----------
+        context : dict, Series or frame of one row
+            The columns that the candidates share.
+        candidates : DataFrame or dict of arrays
+            The other columns, with a row for each candidate.
+
+        Returns
+        -------
+        scores : ndarray
+            What `decision_function`, or a regressor's `predict`, gives for the joined rows.
+        """
+        with self._lock.reading():
+            state = self._state
+            context_row, candidate_rows = state.scoring_encoding.encode_request(context, candidates)
+            scores = state.candidate_scores(context_row, candidate_rows, self._n_threads)
+            offsets = state.request_offsets(context, candidates)
+            return self._outputs(state.target.scores(scores, offsets))
+
+    def __skctr_feed__(self, X: Any) -> dict[str, np.ndarray]:
+        state = self._state
+        X, offsets = state.split_offsets(X, type(self).__name__)
+        return state.encoding.feed(X) | ({} if offsets is None else {state.offset_name: offsets})

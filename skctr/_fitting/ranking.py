@@ -1,0 +1,243 @@
+"""The steps of a ranker's fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _constants as constants
+from .._data.log import Log
+from .._data.splitter import Splitter
+from .._encoding.encoder import FieldEncoder, fitted_encoder
+from .._encoding.encoding import Encoding
+from .._input.table import Table, locate, read, warn_of_new_columns
+from .._models.growth import grow
+from .._ranking.catalogue import Catalogue, KnownPairs
+from .._ranking.pairs import DOCUMENT, QUERY, Pairs, encode_pairs
+from .._ranking.reading import plan_encoding
+from .._ranking.sides import choose_sides
+from .._ranking.solver import RankingSolver
+from .._ranking.task import CONTENT_KINDS, Task
+from .._ranking.validation import Validation, choose_held
+from .arguments import Given, read_pairs
+from .driver import Specification
+from .ranker_state import RankerState
+from .reporting import Reporting
+
+
+class RankingProblem(NamedTuple):
+    task: Task
+    pairs: Pairs
+    held: np.ndarray = np.zeros(0, bool)  # a mask of the pairs, or empty
+    validation: Pairs | None = None
+
+
+@dataclass(frozen=True)
+class RankingSpecification(Specification):
+    name: str  # of the estimator, for messages
+    query: Any
+    document: Any
+    text: Any
+    shares_text: bool  # both sides' texts have one vocabulary
+    time: str | int | None
+    encoder: FieldEncoder  # not fitted
+    early_stopping: bool | str
+    validation_fraction: float
+    half_life: float | None
+    n_threads: int
+    # Returns the `models` of a new state, and whatever else this kind of ranker sets.
+    start: Callable[[Encoding, list[list[int]], Pairs, np.random.Generator], dict]
+    solver: Callable[[RankerState], RankingSolver]
+
+    def read(self, given: Given, earlier: RankerState | None) -> Log:
+        if earlier:
+            warn_of_new_columns(given.X, earlier.column_names)
+            return earlier.read(given, self.name)
+        X = read(given.X)
+        sides, columns = self._choose_columns(X, given.groups is not None)
+        return read_pairs(given._replace(X=X.select(columns) if columns else X), sides)
+
+    def prepare(
+        self,
+        given: Given,
+        log: Log,
+        validation: Given | None,
+        earlier: RankerState | None,
+        rng: np.random.Generator,
+    ) -> tuple[RankerState, RankingProblem]:
+        """The encoding comes first, since it tells which rows have the same query or document."""
+        state, problem = self._encode(given, log, earlier, False, rng)
+        task, pairs, held, _ = problem
+        account = {"held_out": "no rows", "reason": "early stopping is off", "time": None}
+        if validation:
+            validation_pairs = state.pairs(state.read(validation, self.name, "qid_val"))
+            grades = validation_pairs.grades
+            if grades is not None and not grades.any():
+                raise ValueError("y_val has no click or positive grade to rank.")
+            problem = problem._replace(validation=validation_pairs)
+            account |= {"held_out": "X_val", "reason": "it was passed to fit"}
+        elif self.early_stopping:
+            kinds = {task.space.kinds[field] for field in task.towers.fields[QUERY]}
+            # Later queries are new texts, or else known ids with new documents.
+            whole_queries = given.groups is not None or kinds <= set(CONTENT_KINDS)
+            rows = np.asarray(log.sources)[pairs.sources]
+            held, found = self._hold_out(read(given.X), rows, pairs, whole_queries, rng)
+            account |= found
+        state.validation = account | {
+            "held_share": float(pairs.weights[held].sum() / pairs.weights.sum()),
+            "tied_columns": [],
+            "n_rows": log.X.shape[0],
+            "evidence": float(pairs.weights.sum()),
+        }
+        return state, problem._replace(held=held)
+
+    def solve(
+        self,
+        state: RankerState,
+        problem: RankingProblem,
+        reporting: Reporting,
+        rng: np.random.Generator,
+    ) -> RankerState:
+        task, pairs, held, validation = problem
+        result = self.solver(state).fit(task, pairs, held, validation, reporting.monitor(state))
+        state.models, state.history, state.n_epochs = result
+        task.credit(state.models, pairs, Catalogue.of(pairs, state.catalogue))
+        _finish(state, task, pairs)
+        state.known = KnownPairs.of(pairs) if pairs.grades is None or task.consumed else None
+        return state
+
+    def prepare_chunk(
+        self, given: Given, log: Log, earlier: RankerState | None, rng: np.random.Generator
+    ) -> tuple[RankerState, RankingProblem]:
+        return self._encode(given, log, earlier, True, rng)
+
+    def learn_chunk(
+        self, state: RankerState, problem: RankingProblem, rng: np.random.Generator
+    ) -> None:
+        task, pairs = problem.task, problem.pairs
+        if self.half_life is not None:
+            state.forget(0.5 ** (len(pairs.queries) / self.half_life))
+        train_loss = loss_before = np.nan
+        task.start_content()
+        if pairs.grades is None or np.ptp(pairs.grades):
+            loss_before = Validation(task.towers, pairs, task.consumed, None)(state.models).loss
+            train_loss = self.solver(state).update(task, pairs)
+        _finish(state, task, pairs)
+        state.record_chunk(train_loss, loss_before)
+
+    def _encode(
+        self,
+        given: Given,
+        log: Log,
+        state: RankerState | None,
+        streaming: bool,
+        rng: np.random.Generator,
+    ) -> tuple[RankerState, RankingProblem]:
+        """Admit the pairs' values, and give those parameters."""
+        if state:
+            sides = state.sides
+        else:
+            X = read(given.X)
+            sides, columns = self._choose_columns(X, given.groups is not None)
+        log = _with_grades_that_differ(log, bool(sides[QUERY]), streaming)
+        encoding = state.encoding if state else self._plan(X, log, sides, columns, streaming)
+        options: Any = {
+            "streaming": streaming,
+            "fields": self.encoder.fields,
+            "n_threads": self.n_threads,
+        }
+        with encoding.transaction():  # the vocabulary must never outgrow the tables
+            log = log._replace(X=encoding.conform(log.X))
+            admitted = encoding.learn(log.X, log.y, **options)
+            pairs = encode_pairs(encoding, sides, log).as_evidence()
+            for model in state.models if state else ():
+                grow(model, encoding.space, admitted)
+        state = state or RankerState(
+            encoder=fitted_encoder(self.encoder, encoding),
+            n_columns=X.shape[1],
+            column_names=X.names if isinstance(X, Table) and X.named else None,
+            seed=0,
+            sides=sides,
+            columns=columns,
+            **self.start(encoding, sides, pairs, rng),
+        )
+        admitted = admitted if state.n_epochs else np.arange(encoding.space.n_features)
+        novelty = state.observe(log, pairs)
+        towers = state.towers(self.n_threads)
+        consumed = state.feedback.consumed(pairs)
+        task = Task(
+            state.models, towers, encoding.space, consumed, state.catalogue, novelty, admitted, rng
+        )
+        return state, RankingProblem(task, pairs)
+
+    def _hold_out(
+        self, X: Any, rows: np.ndarray, pairs: Pairs, whole_queries: bool, rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Return a mask of the pairs to hold out, and an account of it. They are `X[rows]`."""
+        size = min(int(len(pairs.queries) * self.validation_fraction), constants.MAX_HELD_PAIRS)
+        if size < (constants.MIN_HELD_PAIRS if self.early_stopping == "auto" else 1):
+            return np.zeros(0, bool), {"reason": "there are too few rows to validate on"}
+        splitter = Splitter(self.encoder.get_params(), time=self.time)
+        order = splitter.order(X, rows)
+        held = choose_held(size, pairs, order, whole_queries, rng)
+        if not held.any():
+            return held, {"reason": "too few rows have different targets to validate on"}
+        held_out, reason, time = "random rows", "no date or quantity puts the rows in order", None
+        if order and order.times is not None:
+            held_out, time = f"the newest rows by {order.column!r}", order.column
+            reason = "the rows are sorted by it" if self.time == "auto" else "time= names it"
+        elif order and not whole_queries:
+            held_out = "random stretches of neighbouring rows"
+            reason = f"they follow the order of {order.column!r}"
+        if whole_queries:
+            held_out += ", in whole queries"
+            reason += ", and later queries will be new"
+        return held, {"held_out": held_out, "reason": reason, "time": time}
+
+    def _choose_columns(self, X: Any, has_qid: bool) -> tuple[list[list[int]], list[int]]:
+        """Return the `sides` and `columns` of a new state."""
+        encoder, sides = self.encoder, choose_sides(X, self.query, self.document, has_qid)
+        if encoder.crosses:
+            raise ValueError(
+                "A ranker encodes each side alone, so its encoder cannot have crosses."
+            )
+        if not isinstance(X, Table) or encoder.fields is not None:
+            return list(sides), []
+        columns = sorted(sides[QUERY] + sides[DOCUMENT])
+        return [np.searchsorted(columns, side).tolist() for side in sides], columns
+
+    def _plan(
+        self, X: Any, log: Log, sides: list[list[int]], columns: list[int], streaming: bool
+    ) -> Encoding:
+        params = self.encoder.get_params()
+        text = self.text
+        if columns:
+            kinds = params["kinds"] or {}
+            stated_kinds = zip(locate(X.names, list(kinds), "kinds"), kinds.values(), strict=True)
+            params["kinds"] = {X.names[at]: kind for at, kind in stated_kinds if at in columns}
+            if text is not None:
+                text = [columns.index(at) for at in locate(X.names, text, "text") if at in columns]
+        # Where there are misses, the encoder can tell a document's ids from its quantities.
+        shown = log.y is not None and (log.y <= 0).mean() >= constants.SHOWN_MISSES
+        judged = not self.shares_text and (shown or not sides[QUERY])
+        judged_sides = sides[:1] if judged else sides
+        options = {"streaming": streaming, "share_text": self.shares_text}
+        return plan_encoding(params, log, judged_sides, text, **options, n_threads=self.n_threads)
+
+
+def _with_grades_that_differ(log: Log, has_query_columns: bool, streaming: bool) -> Log:
+    """Drop `y` where it says that every row is a click."""
+    if log.y is not None and not np.ptp(log.y):
+        if log.y[0] > 0 and (has_query_columns or not streaming):
+            log = log._replace(y=None)  # type: ignore[arg-type]
+        elif not streaming:
+            raise ValueError("y has no click or positive grade to learn from.")
+    if log.y is None and not has_query_columns:
+        raise ValueError("To learn from clicked pairs alone, name the query's columns with query=.")
+    return log
+
+
+def _finish(state: RankerState, task: Task, pairs: Pairs) -> None:
+    task.finish(state.models)
+    state.catalogue = Catalogue.of(pairs, state.catalogue).sampled(task.rng)
