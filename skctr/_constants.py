@@ -16,7 +16,7 @@ COLUMN_STIFFNESSES = 1, 4
 
 # Reading a log.
 MAX_HELD_ROWS = 100_000  # more would not change a decision
-FEW_PATTERN_TRIALS = 2000  # that a log is worth at least, where chance explains why its rows recur
+FEW_PATTERN_TRIALS = 8000  # that a log is worth at least, where chance explains why its rows recur
 TRIALS_PER_LONE_ID = 8  # the same for each id, where X has no other column
 MEMORISING_TRIES = 3  # with one, too few pairs with nearly fixed labels part for the trees to see
 TIE_SAMPLE = 64  # times the root of the number of rows: about 2,000 pairs for each partner of a row

@@ -81,7 +81,7 @@ def find_repeats(log: Log, classifies: bool) -> Repeats:
     covered = 0.0  # which matters only where a row can be several trials
     if merged.weights.max() > equation.least or len(examples) < len(codes):
         covered = coverage(log.X, merged.firsts[examples])
-    independence = equation.solve(covered * _least_trials(log.X, len(examples)))
+    independence = equation.solve(covered**2 * _least_trials(log.X, len(examples)))
     units, lightest = equation.units(independence), equation.lightest()
 
     # Strong effects also make a pattern's rows agree. Where chance explains why rows recur, and

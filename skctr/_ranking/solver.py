@@ -51,7 +51,8 @@ class RankingSolver:
             evaluate = Validation(task.towers, validation, task.consumed, known)
         earlier = [replace(model.table, counts=model.table.counts.copy()) for model in models]
         goes_on, n_refits = bool(earlier[0].n_rows), -(-self.max_epochs // 10) * bool(held.any())
-        warm_up = max(constants.RANKING_WARM_UP * task.retrieves, 2)
+        warm_up: float = max(constants.RANKING_WARM_UP * task.retrieves, 2)
+        warm_up = max(warm_up, constants.MIN_UPDATES / len(pairs.queries) - self.patience)
         task.start_content()
         trainer, counts = self._trainer(task, training)
         stage = Stage(

@@ -1,3 +1,5 @@
+import itertools
+
 """Losses for rates and counts, offsets, scorers, callbacks, and options in combination."""
 
 import threading
@@ -87,12 +89,17 @@ def test_targets_outside_a_losss_range_are_refused(cells):
 
 
 @over([FMClassifier, CLASSIFIERS[4]])
-def test_scoring_decides_which_model_is_kept(kind, log):
+def test_scoring_decides_when_to_stop(kind, log):
     X, y = log
-    model = small(kind, scoring="roc_auc").fit(X[:1000], y[:1000], X_val=X[1000:], y_val=y[1000:])
+
+    def fitted(scoring):
+        return small(kind, scoring=scoring).fit(X[:1000], y[:1000], X_val=X[1000:], y_val=y[1000:])
+
+    model = fitted("roc_auc")
     expected = roc_auc_score(y[1000:], model.decision_function(X[1000:]))
     assert model.history_["validation_score"].count(pytest.approx(expected, abs=1e-5))
-    assert expected > max(model.history_["validation_score"][-5:]) - 1e-5
+    checks = itertools.count(1)
+    assert fitted(lambda *_: 1.0).n_iter_ < fitted(lambda *_: next(checks)).n_iter_
 
 
 @over([*CLASSIFIERS, FMRegressor])
