@@ -1,7 +1,6 @@
-import itertools
-
 """Losses for rates and counts, offsets, scorers, callbacks, and options in combination."""
 
+import itertools
 import threading
 
 import numpy as np
