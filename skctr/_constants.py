@@ -31,78 +31,58 @@ MIN_PIECES = 50_000  # or this many in all, so that a small table still gets eno
 
 # Epochs.
 ENTRY_BUDGET = 5e8  # max_iter="auto" allows as many epochs as visit this many entries,
-AUTO_EPOCHS = 6, 150  # within these bounds
-# A fit goes on while twice the epochs would gain this share of the loss for each entry of the
+LEAST_AUTO_EPOCHS, MOST_AUTO_EPOCHS = 6, 150  # within these bounds
+# A fit goes on while doubling its epochs would lower the loss by this share, for each entry of the
 # rows. So a long fit does not spend most of its time on its last thousandth.
-PRICE = 2e-9
-MAX_PRICE = 0.015
-LINEAR_PRICE = 0.1  # times that for LR, whose epochs are far quicker
-SLACK = 2e-3  # by how much, in all, epochs may fall short of their price: a plateau can end
+GAIN_PER_ENTRY = 2e-9
+LARGE_GAIN = 0.015  # of the loss, which is worth an epoch on a log of any size
+LINEAR_EPOCH_COST = 0.1  # of an FM's epoch
+SLACK = 2e-3  # by how much, in all, epochs may fall short of their gain: a plateau can end
 MIN_UPDATES = 20_000  # rows to learn from before a stall counts: a tiny epoch changes little
+# Priors settle slowly. So a fit may stall for this share of its epochs, and then goes over all the
+# rows for as many.
+SETTLING_SHARE = 1 / 3
 SMALL_VALIDATION = 30  # on n rows, a loss must be worse by (this / n)^2 more standard errors
 # Up to each share of a pass, steps have this size. Ending small settles the frequent features.
 ANNEALING = (0.6, 1.0), (0.8, 0.6), (0.92, 0.3), (1.0, 0.12)
 AVERAGED_SHARE = 4  # the k-th check takes this / (k + 2) of the running average
-REFIT_SHARE = 0.7  # epochs on all the rows, as a share of those behind the best models
-REFIT_SAVING = 3  # less this many: a fit that was short gains little from them
-MAX_RELAPSE = 2e-3  # they fall to none as the last check lies this share above the lowest loss
-REFIT_RESERVE = 0.15  # of max_iter, kept for them
-HELD_RATE = 0.4  # steps on the held rows alone are shorter, or the others would be forgotten
 
-# A fixed L2 penalty. Rates fall with m, since all of a row's features move its score at once.
+# Steps. Rates fall with m, since all of a row's features move its score at once.
+LINEAR_RATE = 0.75  # over sqrt(m)
 POISSON_RATE = 0.25  # multiplies every rate: a score that overshoots is raised to a power
-L2_LINEAR_RATE = 0.6  # over sqrt(m)
-L2_FACTOR_RATE = 0.15  # and at most 1 / m
 SGD_RATE = 0.2  # over m
+
+# A fixed L2 penalty.
+L2_FACTOR_RATE = 0.15  # and at most 1 / m
 L2_FACTOR_PENALTY = 1.5  # times m, on the summed loss, where priors cannot be learned
 L2_FACTOR_STD = 0.1  # of the first factors, and at most 0.7 / m
-
-# The first stage of a default fit, whose factors are free to memorise pairs.
-WEAK_FACTOR_PENALTY = 0.03  # times m
-WEAK_LEAD = 0.5  # standard errors by which it must validate better, or one outlier could choose it
-WEAK_TOL = 0.015  # pairs that can be memorised gain more than this share of the loss in an epoch
+WEAK_FACTOR_PENALTY = 0.03  # times m, in the first epochs of a default fit, which memorise pairs
+WEAK_LEAD = 0.5  # standard errors by which they must validate better, or an outlier could choose
 
 # Learned priors.
-LINEAR_RATE = 1.5  # over sqrt(m), and at most
-MAX_LINEAR_RATE = 0.55
-REGRESSION_LINEAR_RATE = 0.6  # of that for a regression, whose errors are unbounded
-FACTOR_RATE = 0.9  # times the factors' first prior standard deviation. For a regression,
-REGRESSION_FACTOR_RATE = 0.4, 1.0  # the larger of this and this / sqrt(m)
+FACTOR_RATE = 0.9  # times the factors' first prior standard deviation
 FACTOR_STD = 0.5  # of the first factors, likewise. Smaller ones are pruned before they can learn
 WARM_UP = 4  # epochs before the factors' priors move, for the same reason
-WARM_UP_PRICE = 1e-2  # fewer, where their prices would sum to more than this: large logs need fewer
-# A direction among the quantities is flat with under this share of their mean variance. It gets
-# Newton's steps where its gradient has this many standard errors.
-FLAT_SHARE, FLAT_SIGNIFICANCE = 0.1, 4.0
-# No stall counts for this many epochs or, if that is sooner, until this many rows have been learned
-# from. Priors settle slowly, and a small hold-out cannot see that gain. A regression would spend
-# the time on its outliers.
-SETTLING = 25, 3e5
-HEAD_START = 0.07  # epochs of AdaGrad's sums, or frequent features' first steps overshoot
-MAX_NOISE_VARIANCE = 1.5  # that products of two uncertain factors may add to a score
+WARM_UP_GAIN = 1e-2  # fewer, where the gains asked of them would sum to more: large logs need fewer
+FLAT_SHARE = 0.1  # of the quantities' mean variance, under which a direction among them is flat
+FLAT_SIGNIFICANCE = 4.0  # standard errors of its gradient, from which it gets Newton's steps
 # A diagonal posterior misses that factors can rotate together, so the plain rules prune too much.
-CLASS_TEMPERATURE = 0.5  # multiplies the posterior variances, for classes
+CLASS_TEMPERATURE = 0.5  # multiplies the posterior variances and the weights' priors, for classes
 LOSS_SMOOTHING = 0.6  # the share of a score's variance that smooths the logistic loss
-CLASS_LINEAR_SHARE = 0.5  # of a weight's estimated precision, that is applied
-# The share of an FM's effective parameters that counts, for classes and for a regression. In FFM
-# they all count, or it overfits.
-FACTOR_EVIDENCE = 0.8, 0.9
-# Where the calibration's scale falls below these, for classes and for a regression,
-CALM_SCALES = 0.65, 0.9  # at 0.75 for classes, real pairs are pruned
-TIGHTENING = 5  # the factors' precisions are multiplied by this power of the shortfall
-LOOSENING = 0.7  # of a factor's precision outlasts an epoch, or tight and loose ones alternate
-FACTOR_PRECISIONS = 0.3, 1e4  # the least and the most, from which a factor can still come back
+FM_EVIDENCE = 0.8  # the share of an FM's effective parameters that counts. In FFM it is 1
+# The calibration slopes under which the factors have fitted noise. At 0.75, real pairs are pruned.
+LEAST_CLASS_SLOPE, LEAST_REGRESSION_SLOPE = 0.65, 0.9
+TIGHTENING = 5  # the factors' precisions are then multiplied by this power of the shortfall
+LEAST_FACTOR_PRECISION, MOST_FACTOR_PRECISION = 0.3, 1e4  # from there, a factor can still come back
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
 MAX_POOLED_VARIANCE = 1.0  # of a score in log odds, or of a standardised target
-SCALE_PRECISION = 8.0  # keeps the calibration's scale near 1 on few rows
+SCALE_PRECISION = 8.0  # keeps the calibration slope near 1 on few rows
 
-# Streams and warm starts take Newton steps: the gradient over the posterior precision.
-NEWTON_LINEAR_RATE = 0.8  # below 1, as correlated features move together
-NEWTON_FACTOR_RATE = 1.3, 4.0  # factors must first grow out of zero; but at most this / sqrt(m)
-DENSE_NEWTON_RATE = 0.3  # of that, in mini-batches, whose rows do not see each other's steps
-DENSE_STREAM_TEMPERATURE = 0.05  # one pass cannot memorise, so draws would only add noise
+# Streams, which meet each row once. So rare ids must move further, and frequent ones settle sooner.
+STREAM_FIRST_STEP = 2.0  # times Newton's
 COMING_CURVATURE = 0.25  # the share of the new rows' own curvature that is counted from the start
-SETTLED_CURVATURE = 1e4, 30  # past these, steps shrink only as its root, so they follow drift
+DENSE_STREAM_RATE = 0.3  # for factors in mini-batches, whose rows do not see each other's steps
+DENSE_STREAM_TEMPERATURE = 0.05  # one pass cannot memorise, so draws would only add noise
 SETTLED_ROWS = 2000  # after which a stream knows its columns and the units of its targets
 FALSE_START = 0.02  # of those and of the chunk: fewer rows are worth less than a fresh plan
 UNSURE_ROWS = 10_000  # priors learned from this many rows keep half their say in a long stream
@@ -157,7 +137,7 @@ ATTRIBUTE_CHANGES = 0.05  # a column that differs in more of an id's rows is con
 DENSE_RATES = {"adam": 3e-3, "adagrad": 1e-2}
 WEIGHT_DECAY = 500  # over the rows: without it the dense terms memorise a small table
 DENSE_DECAY = 0.8  # multiplies the learning rates at each stall
-BATCH_SIZES = 16, 256  # a sixteenth of the rows, within these bounds
+LEAST_BATCH, MOST_BATCH = 16, 256  # a sixteenth of the rows, within these bounds
 ROWS_PER_CHECK, MAX_CHECKS = 250_000, 8  # in an epoch, since a network can collapse within one
 NETWORK_EPOCHS = 115  # at most, with up to half for the FM. More gain under 0.001, and take long
 PRUNED_SIZE = 0.02  # the factors' mean square, over their first prior's, below which they restart

@@ -194,7 +194,7 @@ class SupervisedSpecification(Specification):
         if self.half_life is not None:
             state.forget(0.5 ** (len(log.y) / self.half_life))
         data = MemoryDataset(sample, space, state.target.loss, novelty=novelty, outlook=outlook)
-        train_loss = self.solver.update(models, data, rng)
+        train_loss = self.solver.update(models, data, state.n_epochs, rng)
         state.record_chunk(train_loss, loss.reported(before.loss))
 
     # The parts of those steps. Dask runs some of them on each worker's rows.

@@ -9,10 +9,10 @@ from .._data.dataset import FeatureCounts
 from .._kernels.losses import SOFTMAX
 from .._kernels.rows import owners_of
 from .._models.model import Model
-from .._solvers.anchor import Anchor
 from .._solvers.epochs import EpochLoop, Stage, move, run_pass
 from .._solvers.progress import Monitor, Progress
 from .._solvers.solver import Result
+from .._solvers.warm_start import WarmStartPenalty
 from .._support.threads import ThreadPool
 from .._training.steps import DenseSteps, Steps
 from .catalogue import Catalogue, KnownPairs
@@ -62,7 +62,7 @@ class RankingSolver:
             0 if goes_on or task.matched.any() else warm_up,
             decay=constants.RANKING_DECAY,
             averages=True,
-            regulariser=_Anchors(models, counts) if goes_on else None,
+            regulariser=_TowerPenalties(models, counts) if goes_on else None,
         )
         with Progress(self.max_epochs, monitor) as progress:
             loop = EpochLoop(models, trainer, progress, task.rng, evaluate, task.towers.n_threads)
@@ -143,15 +143,17 @@ class RankingSolver:
         return trainer, counts
 
 
-class _Anchors:
-    """An `Anchor` for each tower that has a table of its own."""
+class _TowerPenalties:
+    """A `WarmStartPenalty` for each tower that has a table of its own."""
 
     def __init__(self, models: list[Model], counts: list[FeatureCounts]) -> None:
-        self.anchors = [Anchor([model], own) for model, own in zip(models, counts, strict=True)]
+        self.penalties = [
+            WarmStartPenalty([model], own) for model, own in zip(models, counts, strict=True)
+        ]
 
     def samplers(self) -> tuple:
         return ()
 
     def end_epoch(self, estimates: list[Model], mean_loss: float) -> None:
-        for anchor in self.anchors:
-            anchor.end_epoch(estimates, mean_loss)
+        for penalty in self.penalties:
+            penalty.end_epoch(estimates, mean_loss)

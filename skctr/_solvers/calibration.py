@@ -96,8 +96,8 @@ def posterior_scale(
     n_draws, expected = min(6000 // len(order) + 1, 30), np.zeros_like(scores)
     for _ in range(n_draws):
         drawn = np.zeros(scores.shape, np.float32)
-        for model, sampler, own in zip(models, samplers, drawn, strict=True):
-            add_scores(model.kernel(rows.longest), rows, order, sampler and sampler(rng), own)
+        for model, sampler, into in zip(models, samplers, drawn, strict=True):
+            add_scores(model.kernel(rows.longest), rows, order, sampler and sampler(rng), into)
         expected += loss.mean(sample.with_offsets(others + drawn)) / n_draws
     return calibrate(scores, expected, sample, loss, 1.0, constants.SCALE_PRECISION / n_draws).scale
 

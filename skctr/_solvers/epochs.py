@@ -62,13 +62,14 @@ class Regulariser(Protocol):
 class Stage:
     steps: Steps
     patience: float = np.inf  # stalls in a row after which to stop
+    patient_share: float = 0.0  # of the checks so far, if that is more
     tol: float = 0.0  # a check that gains less than this share of the loss is a stall
     warm_up: float = 0  # checks before a stall counts
     # A check that is worse than the best by fewer standard errors than this is still taken in.
     accepted_errors: float = 0.0
-    # The share of the loss that doubling the epochs must gain, so the k-th check owes `price / k`.
-    # The stage ends when its checks have fallen short by `constants.SLACK` in all.
-    price: float = 0.0
+    # The share of the loss that doubling the epochs must gain. The least at check k is this over k,
+    # and the stage ends when its checks have fallen short by `constants.SLACK` in all.
+    least_gain: float = 0.0
     decay: float = 1.0  # multiplies the learning rates at a stall
     obeys_scoring: bool = False  # the user's score, if any, tells the stalls in place of the loss
     anneals: bool = False
@@ -88,9 +89,10 @@ def run_pass(
     else:
         summed, start = 0.0, 0
         with one_blas_thread(), np.errstate(all="ignore"):
-            for share, own in phases:
-                if (end := round(share * len(order))) > start:
-                    summed += trainer.run(order[start:end], own, threads)
+            for share, phase_steps in phases:
+                end = round(share * len(order))
+                if end > start:
+                    summed += trainer.run(order[start:end], phase_steps, threads)
                 start = end
     check_finite(summed)
     return summed
@@ -114,11 +116,34 @@ def _sum(array: np.ndarray) -> float:
     return sum(in_parts(lambda part: array.reshape(-1)[part].sum(dtype=float), array.size))
 
 
-def _standing(record: dict[str, float], stage: Stage) -> float:
-    """Return the figure of a check that must go on falling: the loss, or minus the user's score."""
-    if stage.obeys_scoring and "validation_score" in record:
-        return float(np.nan_to_num(-record["validation_score"], nan=1e300))
-    return record["validation_loss"]
+@dataclass
+class StoppingRule:
+    """Follows the checks of one stage."""
+
+    stage: Stage
+    to_beat: float  # the lowest loss so far, or minus the highest of the user's scores
+    n_checks: int = 0
+    n_stalls: int = 0  # in a row
+    shortfall: float = 0.0  # of the gains, against `stage.least_gain`
+
+    def observe(self, record: dict[str, float]) -> None:
+        stage, figure = self.stage, record["validation_loss"]
+        if stage.obeys_scoring and "validation_score" in record:
+            figure = float(np.nan_to_num(-record["validation_score"], nan=1e300))
+        self.n_checks += 1
+        if self.n_checks <= stage.warm_up:  # the priors still move, so a lucky check sets no record
+            self.to_beat = figure
+            return
+        gain = (self.to_beat - figure) / max(abs(figure), 1e-300)
+        self.to_beat = min(figure, self.to_beat)
+        self.n_stalls = 0 if gain > stage.tol else self.n_stalls + 1
+        least_gain = stage.least_gain / (self.n_checks + 1)
+        self.shortfall = max(self.shortfall + least_gain - max(gain, 0), 0)
+
+    @property
+    def is_met(self) -> bool:
+        patience = max(self.stage.patience, self.stage.patient_share * self.n_checks)
+        return self.n_stalls >= patience or self.shortfall > constants.SLACK
 
 
 class EpochLoop:
@@ -143,7 +168,6 @@ class EpochLoop:
         self.trainer, self.progress, self.rng, self.evaluate = trainer, progress, rng, evaluate
         self.n_threads, self.reported = n_threads, reported
         self.lowest: Evaluation | None = None
-        self.relapse = 0.0  # the share by which the latest check's loss lay above the lowest
         self.n_averaged = 0
         self.rate_scale = 1.0  # where the decay on plateaus has got to
         self.n_passes = 0
@@ -190,35 +214,28 @@ class EpochLoop:
         if self.best is self.live and (validates or stage.averages):
             self.best = [model.copy() for model in self.live]
         n_parts = min(stage.checks_per_epoch, len(units)) if validates else 1
-        n_checks = n_stalls = n_taken = 0
-        shortfall = 0.0
         to_beat = self.lowest.loss if self.lowest and self.lowest.score is None else np.inf
-        to_beat = self.reported(to_beat)
+        rule = StoppingRule(stage, self.reported(to_beat))
+        n_taken = 0
         with ThreadPool(self.n_threads) as threads:
             for _ in range(int(min(max_epochs, self.progress.epochs_left))):
                 self.progress.n_epochs += 1
                 self.n_passes += 1
                 mean_loss = 0.0
-                for part, order in enumerate(np.array_split(shuffled(units, self.rng), n_parts), 1):
+                parts = np.array_split(shuffled(units, self.rng), n_parts)
+                for n_done, order in enumerate(parts, 1):
                     loss = self.learn(stage, order, threads) / total_weight
+                    mean_loss += loss
                     taken, record = self.check(stage, validates)
-                    n_checks, n_taken, mean_loss = n_checks + 1, n_taken + taken, mean_loss + loss
-                    standing = _standing(record, stage)
-                    gain = (to_beat - standing) / max(abs(standing), 1e-300)
-                    # The priors still move in a warm-up, so a lucky check there sets no record.
-                    to_beat = min(standing, to_beat) if n_checks > stage.warm_up else standing
-                    if validates and n_checks > stage.warm_up:
-                        n_stalls = 0 if gain > stage.tol else n_stalls + 1
-                        owed = stage.price / (n_checks + 1)
-                        shortfall = max(shortfall + owed - max(gain, 0), 0)
-                    self.rate_scale *= stage.decay if n_stalls else 1
-                    epoch = self.progress.n_epochs - 1 + part / n_parts
-                    train_loss = self.reported(loss * n_parts)
-                    self.progress.report(
-                        {"epoch": epoch, "train_loss": train_loss, **record}, self.best
-                    )
-                    stalled = n_stalls >= stage.patience or shortfall > constants.SLACK
-                    if stalled or self.progress.interrupted:
+                    n_taken += taken
+                    if validates:
+                        rule.observe(record)
+                    if rule.n_stalls:
+                        self.rate_scale *= stage.decay
+                    epoch = self.progress.n_epochs - 1 + n_done / n_parts
+                    progress = {"epoch": epoch, "train_loss": self.reported(loss * n_parts)}
+                    self.progress.report(progress | record, self.best)
+                    if rule.is_met or self.progress.interrupted:
                         return n_taken
                 if stage.regulariser:  # an average that has stopped moving would mislead it
                     stage.regulariser.end_epoch(self.best if taken else self.live, mean_loss)
@@ -246,8 +263,7 @@ class EpochLoop:
         taken, record = True, {"validation_loss": np.nan}
         if validates:
             evaluation, record = self._evaluate(candidates)
-            taken, gain = self._judge(evaluation, stage)
-            self.relapse = max(-gain, 0)
+            taken = self._accepts(evaluation, stage)
             if taken:
                 self.n_best_passes = self.n_passes
                 calibrations = [(model.scale, model.shift) for model in candidates]
@@ -268,17 +284,14 @@ class EpochLoop:
             record["validation_score"] = evaluation.score
         return evaluation, record
 
-    def _judge(self, evaluation: Evaluation, stage: Stage) -> tuple[bool, float]:
+    def _accepts(self, evaluation: Evaluation, stage: Stage) -> bool:
+        """Note a check's loss, and tell whether it is the lowest or near enough."""
         lowest = self.lowest
         if lowest is None or evaluation.loss < lowest.loss:
             self.lowest = evaluation
-        if lowest is None:
-            return True, np.inf
-        gain = lowest.loss - evaluation.loss
-        taken = gain >= -(stage.accepted_errors + evaluation.doubt) * evaluation.standard_error(
-            lowest
-        )
-        return taken, gain / max(abs(evaluation.loss), 1e-300)
+            return True
+        n_errors = stage.accepted_errors + evaluation.doubt
+        return evaluation.loss <= lowest.loss + n_errors * evaluation.standard_error(lowest)
 
     def finish(self) -> list[Model]:
         """Return the best models, with the live ones' training state."""

@@ -7,6 +7,7 @@ from .._data.dataset import Dataset, FeatureCounts
 from .._kernels.factors.optimisers import DECAYS
 from .._models.model import Model
 from .._models.table import ParameterTable
+from .._training.steps import Steps
 from .epochs import EpochLoop, Stage
 from .stochastic import Fit, StochasticSolver, l2_factor_std, start_factors
 
@@ -21,22 +22,28 @@ class L2Solver(StochasticSolver):
 
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
         data = fit.data
-        stage = self.prepare_chunk(models, data, fit.counts, fit.rng)
-        stage = Stage(stage.steps, regulariser=fit.anchored(None))
+        steps = self._start(models, data, fit.counts, fit.rng)
+        stage = Stage(steps, regulariser=fit.with_warm_start(None))
         loop = fit.loop(models)
         fit.run(loop, self.stopping(stage, data.summary))
         if len(data.held) and not fit.progress.interrupted:
             fit.add_held_rows(loop)
             self._penalise(models, data, np.flatnonzero(models[0].table.counts))
-            fit.refit(loop, Stage(stage.steps))
+            fit.refit(loop, Stage(steps))
         return loop
 
-    def prepare_chunk(
+    def learn_chunk(
         self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
-    ) -> Stage:
+    ) -> float:
+        steps = self._start(models, data, counts, rng)
+        return self.one_pass(models, data, steps, self.alpha is None, rng)
+
+    def _start(
+        self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
+    ) -> Steps:
         start_factors(models, counts.features, l2_factor_std(data.summary), rng)
         self._penalise(models, data, counts.features)
-        return Stage(self.l2_steps(data), anneals=self.alpha is None)
+        return self.steps(data, *self.l2_rates(data))
 
     def _penalise(self, models: list[Model], data: Dataset, features: np.ndarray) -> None:
         norm = data.summary.squared_norm

@@ -13,7 +13,7 @@ from .._models.model import Model
 from .._support.memory import check_memory
 from .bayes import BayesianSolver, Run
 from .epochs import EpochLoop
-from .prior_learner import starting_precision
+from .priors import first_factor_precision
 from .stochastic import Fit
 
 
@@ -29,9 +29,8 @@ class NetworkSolver(BayesianSolver):
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
         loop = super().train(models, fit)
         if models[0].row_term.has_pairs and not loop.best[0].dense_terms:
-            loop.best, loop.live = (
-                list(map(_with_silent_terms, own, models)) for own in (loop.best, loop.live)
-            )
+            loop.best = list(map(_with_silent_terms, loop.best, models))
+            loop.live = list(map(_with_silent_terms, loop.live, models))
         return loop
 
     def _train_cold(self, models: list[Model], fit: Fit) -> Run:
@@ -49,8 +48,8 @@ class NetworkSolver(BayesianSolver):
 
         fm.loop.restart_from_best()
         for machine, model in zip(machines, models, strict=True):
-            _hand_over(machine, model, starting_precision(models, fit.data), fit.rng)
-        network = self.run_under(fit.loop(models), fit, fm.learner.moved_to(models))
+            _hand_over(machine, model, first_factor_precision(models, fit.data), fit.rng)
+        network = self.run_under(fit.loop(models), fit, fm.posterior.moved_to(models))
         stage = replace(network.stage, accepted_errors=0, warm_up=constants.NETWORK_WARM_UP)
         fit.run(network.loop, self.stopping(stage, fit.data.summary))
         can_fall_back = models[0].row_term.has_pairs and fit.data.validates

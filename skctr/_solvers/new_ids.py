@@ -21,7 +21,7 @@ from .._support.sampling import sample_indices
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .calibration import Calibration, match_means, mean_predictions
-from .prior_learner import mean_curvatures
+from .priors import mean_curvatures
 
 _LEAST_PRIOR_ROWS = 0.1  # so that an id whose rows all agree gets a finite weight
 _NEGLIGIBLE_VARIANCE = 0.1  # of the log odds, which moves a rate by 5% at most

@@ -51,7 +51,11 @@ class Progress:
         for name in self.history | record:
             self.history.setdefault(name, [np.nan] * n_checks).append(record.get(name, np.nan))
         if self._bar is not None:
-            shown = {name: own for name, own in record.items() if own == own and name != "epoch"}
+            shown = {
+                name: value
+                for name, value in record.items()
+                if name != "epoch" and not np.isnan(value)
+            }
             self._bar.set_postfix(shown, refresh=False)
             self._bar.update(self.n_epochs - self._bar.n)
         if self.monitor.callback and self.monitor.callback(record, best):

@@ -1,7 +1,7 @@
 """What goes into a solver, and what comes out."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -54,31 +54,34 @@ class Solver(ABC):
 
     def epoch_budget(self, summary: Summary) -> int:
         affordable = constants.ENTRY_BUDGET / max(summary.n_entries, 1)
-        return self.max_epochs or int(np.clip(affordable, *constants.AUTO_EPOCHS))
+        return self.max_epochs or int(
+            np.clip(affordable, constants.LEAST_AUTO_EPOCHS, constants.MOST_AUTO_EPOCHS)
+        )
 
-    def epoch_price(self, summary: Summary) -> float:
-        """Return the share of the loss that more epochs must gain, which grows with their cost."""
-        price = min(constants.PRICE * summary.n_entries, constants.MAX_PRICE)
-        return price if self.can_stop and not self.max_epochs else 0.0
+    def least_gain(self, summary: Summary) -> float:
+        """Return the share of the loss that doubling the epochs must gain to be worthwhile."""
+        if self.max_epochs or not self.can_stop:
+            return 0.0
+        return min(constants.GAIN_PER_ENTRY * summary.n_entries, constants.LARGE_GAIN)
 
     def steps(self, data: Dataset, linear_rate: float, factor_rate: float) -> Steps:
         """Return steps at these rates, unless the user has stated one."""
-        linear_rate, factor_rate = (
-            data.loss.rate_scale * own for own in (linear_rate, factor_rate)
-        )
+        linear_rate *= data.loss.rate_scale
+        factor_rate *= data.loss.rate_scale
         if self.learning_rate is not None:
             linear_rate = factor_rate = self.learning_rate
-        steps = Steps(linear_rate, factor_rate, self.optimiser != "sgd", self.l1)
-        if not (own := self.network):
-            return steps
-        rate = own.learning_rate or constants.DENSE_RATES[own.optimiser]
+        dense = self._dense_steps(self.network, data.summary) if self.network else None
+        return Steps(linear_rate, factor_rate, self.optimiser != "sgd", self.l1, dense)
+
+    def _dense_steps(self, network: NetworkSettings, summary: Summary) -> DenseSteps:
+        rate = network.learning_rate or constants.DENSE_RATES[network.optimiser]
         # A batch's gradients go stale with its weight, so heavy rows come in smaller batches.
-        least, most = constants.BATCH_SIZES
-        cap = max(most / max(data.summary.total_weight / data.summary.n_rows, 1), least)
-        batch_size = own.batch_size or int(np.clip(data.summary.n_rows // 16, least, cap))
+        largest = constants.MOST_BATCH / max(summary.total_weight / summary.n_rows, 1)
+        batch_size = int(max(min(summary.n_rows // 16, largest), constants.LEAST_BATCH))
         decay = constants.WEIGHT_DECAY if self.alpha is None else 0.0
-        dense = DenseSteps(batch_size, rate, own.optimiser, own.dropout, decay)
-        return replace(steps, dense=dense)
+        return DenseSteps(
+            network.batch_size or batch_size, rate, network.optimiser, network.dropout, decay
+        )
 
 
 def start_at_mean(models: list[Model], data: Dataset) -> None:

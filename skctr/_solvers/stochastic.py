@@ -1,5 +1,6 @@
 """What the stochastic solvers share: the course of a fit, and one pass over a chunk."""
 
+import math
 from abc import abstractmethod
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts, Summary
 from .._kernels.encoding.orders import shuffled
-from .._kernels.factors.optimisers import FACTOR_SUM, FIRST_SUM, SUMS
+from .._kernels.factors.optimisers import FACTOR_SUM, FIRST_SUM
 from .._models.growth import fill_unknowns, perturb_factors, untrained_unknowns
 from .._models.model import Model
 from .._support.sampling import sample_indices
@@ -16,12 +17,12 @@ from .._support.threads import ThreadPool, lending_threads
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .._training.steps import Steps
-from .anchor import Anchor
 from .calibration import Calibration, validate
 from .epochs import EpochLoop, Evaluation, Regulariser, Stage, check_finite, run_pass
 from .new_ids import NewIds, learn_from_newcomers, settle_tied_ids, settle_unknowns
 from .progress import Monitor, Progress
 from .solver import Result, Solver, add_counts, start_at_mean
+from .warm_start import WarmStartPenalty
 
 
 class Fit:
@@ -41,7 +42,7 @@ class Fit:
         self.counts = data.feature_counts(data.train)
         add_counts(models, self.counts, data.novelty)
         self.untrained = untrained_unknowns(models[0].table, data.space)
-        self.anchor = Anchor(models, self.counts) if self.n_earlier_rows else None
+        self.warm_start = WarmStartPenalty(models, self.counts) if self.n_earlier_rows else None
         self.new_ids = NewIds(models[0].table, data)
         self.scale_prior: tuple[float, float] | None = None  # see `validate`
 
@@ -50,7 +51,7 @@ class Fit:
         trainer = data.trainer(models, self.n_threads, rng)
         evaluate, reported = self._evaluate if data.validates else None, data.loss.reported
         loop = EpochLoop(models, trainer, self.progress, rng, evaluate, self.n_threads, reported)
-        if self.anchor:
+        if self.warm_start:
             loop.keep_start()
         return loop
 
@@ -64,8 +65,8 @@ class Fit:
             check_finite(evaluation.loss)
             return evaluation.scored(self.progress.monitor.scorer, models)
 
-    def anchored(self, regulariser: Regulariser | None) -> Regulariser | None:
-        return self.anchor.around(regulariser) if self.anchor else regulariser
+    def with_warm_start(self, regulariser: Regulariser | None) -> Regulariser | None:
+        return self.warm_start.around(regulariser) if self.warm_start else regulariser
 
     def run(self, loop: EpochLoop, stage: Stage, max_epochs: float = np.inf) -> int:
         return loop.run(stage, self.data.train, self.counts.total_weight, max_epochs)
@@ -79,9 +80,8 @@ class Fit:
         """Go on from the best models: once over the held rows, and then over all the rows."""
         n_epochs = min(n_epochs, self.progress.epochs_left)
         loop.restart_from_best()
-        shorter = replace(stage, steps=stage.steps.scaled(constants.HELD_RATE), anneals=False)
         with ThreadPool(self.n_threads) as threads:
-            loop.learn(shorter, shuffled(self.data.held, self.rng), threads)
+            loop.learn(stage, shuffled(self.data.held, self.rng), threads)
         loop.n_averaged = n_epochs  # or the average would not follow
         if n_epochs:
             self.run_on_all(loop, stage, n_epochs)
@@ -99,10 +99,10 @@ class StochasticSolver(Solver):
         """Run the stages of a fit, and return the loop that holds its best models."""
 
     @abstractmethod
-    def prepare_chunk(
+    def learn_chunk(
         self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
-    ) -> Stage:
-        """Set the penalties of a chunk's features, and return how to learn from it."""
+    ) -> float:
+        """Make one pass over rows that the models have counted, and return their mean loss."""
 
     def end_chunk(self, models: list[Model], data: Dataset, mean_loss: float) -> None:
         """Do the work on whole tables that a stream needs now and then."""
@@ -130,35 +130,35 @@ class StochasticSolver(Solver):
         settle_tied_ids(models, data)
         return Result(models, progress.history, progress.n_epochs)
 
-    def update(self, models: list[Model], data: Dataset, rng: np.random.Generator) -> float:
+    def update(
+        self, models: list[Model], data: Dataset, n_earlier_chunks: int, rng: np.random.Generator
+    ) -> float:
         """Learn from a chunk once, in place, and return its training loss."""
         start_at_mean(models, data)
         counts = data.feature_counts(data.train)
         add_counts(models, counts, data.novelty)
-        loss = self.learn_chunk(models, data, counts, rng)
+        mean_loss = self.learn_chunk(models, data, counts, rng)
+        # Eight features take about as long to go over as one entry takes to learn from.
+        interval = math.ceil(data.space.n_features / (8 * data.summary.n_entries + 1))
+        if n_earlier_chunks % interval == 0:
+            self.end_chunk(models, data, mean_loss)
         learn_from_newcomers(models, data.space, counts)
         settle_tied_ids(models, data)
-        return loss
-
-    def learn_chunk(
-        self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
-    ) -> float:
-        """Like `update`, for models that have counted the rows already."""
-        features = counts.features
-        earlier = [model.table.records[features, SUMS] for model in models]
-        stage = self.prepare_chunk(models, data, counts, rng)
-        started = [model.table.records[features, SUMS] for model in models]
-        trainer, order = data.trainer(models, self.n_threads, rng), shuffled(data.train, rng)
-        with ThreadPool(self.n_threads) as threads:
-            mean_loss = run_pass(trainer, order, stage.steps, stage.anneals, threads)
-        mean_loss /= counts.total_weight
-        for table, before, start in zip((m.table for m in models), earlier, started, strict=True):
-            # Only what the chunk adds is kept, and of rows that were seen before, little.
-            increments = table.records[features, SUMS] - start
-            table.records[features, SUMS] = before + max(data.novelty, 0.1) * increments
-        if 8 * data.summary.n_entries >= rng.random() * data.space.n_features:
-            self.end_chunk(models, data, mean_loss)
         return data.loss.reported(mean_loss)
+
+    def one_pass(
+        self,
+        models: list[Model],
+        data: Dataset,
+        steps: Steps,
+        anneals: bool,
+        rng: np.random.Generator,
+    ) -> float:
+        """Go over a chunk in random order, and return its mean loss."""
+        trainer = data.trainer(models, self.n_threads, rng)
+        with ThreadPool(self.n_threads) as threads:
+            summed = run_pass(trainer, shuffled(data.train, rng), steps, anneals, threads)
+        return summed / data.summary.total_weight
 
     def stopping(self, stage: Stage, summary: Summary) -> Stage:
         """Add the user's stopping rule to a stage."""
@@ -170,12 +170,12 @@ class StochasticSolver(Solver):
         n_checks = min(summary.n_rows // constants.ROWS_PER_CHECK + 1, constants.MAX_CHECKS)
         return replace(stage, decay=constants.DENSE_DECAY, checks_per_epoch=n_checks)
 
-    def l2_steps(self, data: Dataset) -> Steps:
+    def l2_rates(self, data: Dataset) -> tuple[float, float]:
+        """Return the learning rates of the weights and of the factors, under a fixed penalty."""
         norm = data.summary.squared_norm
         if self.optimiser == "sgd":
-            return self.steps(data, constants.SGD_RATE / norm, constants.SGD_RATE / norm)
-        factor_rate = min(constants.L2_FACTOR_RATE, 1 / norm)
-        return self.steps(data, constants.L2_LINEAR_RATE / norm**0.5, factor_rate)
+            return constants.SGD_RATE / norm, constants.SGD_RATE / norm
+        return constants.LINEAR_RATE / norm**0.5, min(constants.L2_FACTOR_RATE, 1 / norm)
 
 
 def l2_factor_std(summary: Summary) -> float:
@@ -196,7 +196,7 @@ def _excess_loss(sample: Sample, models: list[Model], loss: Loss, summary: Summa
     intercepts = loss.link(summary.means) - summary.mean_offset
     scores = Calibration.of(models)(sample.raw_scores(models))
     fitted, constant = (
-        sample.full_weights @ loss.row_losses(sample.with_offsets(own), sample.y)
-        for own in (scores, np.broadcast_to(intercepts[:, None], scores.shape))
+        sample.full_weights @ loss.row_losses(sample.with_offsets(whole), sample.y)
+        for whole in (scores, np.broadcast_to(intercepts[:, None], scores.shape))
     )
     return fitted / (constant + 5 * sample.full_weights.mean())

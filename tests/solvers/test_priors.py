@@ -17,13 +17,9 @@ from skctr._kernels.rows import UNWEIGHTED
 from skctr._models.fm import FM
 from skctr._models.linear import Linear
 from skctr._models.model import Model
-from skctr._solvers.priors import (
-    factor_priors,
-    gather_evidence,
-    linear_precisions,
-    sampler_of,
-    uniform_priors,
-)
+from skctr._solvers.evidence_rule import factor_priors, gather_evidence, linear_precisions
+from skctr._solvers.posterior import sampler_of
+from skctr._solvers.priors import uniform_priors
 
 
 def test_the_evidence_rule_finds_the_prior_of_greatest_marginal_likelihood():

@@ -9,7 +9,7 @@ from .._training.steps import Sampler
 from .epochs import Regulariser
 
 
-class Anchor:
+class WarmStartPenalty:
     """After each epoch, pull every parameter back by the earlier rows' share of its evidence.
 
     The earlier rows are not there to pull for themselves. A feature that they never held is free.
@@ -24,7 +24,7 @@ class Anchor:
         self.shares = (1 - counts.counts / table.counts[counts.features]).astype(np.float32)
         self.share = np.float32(1 - counts.n_rows / table.n_rows)
 
-    def around(self, inner: Regulariser | None) -> "Anchor":
+    def around(self, inner: Regulariser | None) -> "WarmStartPenalty":
         self.inner = inner
         return self
 
