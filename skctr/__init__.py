@@ -1,7 +1,7 @@
 """Click-through-rate models as scikit-learn estimators."""
 
 from . import datasets, export, inspection, io, metrics
-from ._encoding.encoder import FieldEncoder
+from ._encoding.field_encoder import FieldEncoder
 from ._estimators.ctr_boost import CTRBoostClassifier, CTRBoostRegressor
 from ._estimators.dcn import DCNClassifier, DCNRegressor
 from ._estimators.deepfm import DeepFMClassifier, DeepFMRegressor
@@ -13,8 +13,8 @@ from ._estimators.lr import LRClassifier, LRRegressor
 from ._estimators.wide_deep import WideDeepClassifier, WideDeepRegressor
 from ._features.leaves import TreeLeafEncoder
 from ._features.statistics import StatisticsEncoder
+from ._features.word_hasher import WordHasher
 from ._persistence.files import load, save
-from ._schema.words import WordHasher
 
 __all__ = [
     "CTRBoostClassifier",

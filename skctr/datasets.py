@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.utils import check_random_state
 
-from ._input.table import objects
+from ._input.arrays import objects
 
 __all__ = ["PLANTED_INTERACTIONS", "make_click_log"]
 
@@ -82,7 +82,8 @@ def _criteo_log(
     world: np.random.Generator, rng: np.random.Generator, n: int
 ) -> tuple[dict, np.ndarray]:
     columns: dict[str, Any] = {}
-    scores, ids = np.zeros(n), []
+    scores = np.zeros(n)
+    ids = []
     for index in range(13):
         size = rng.normal(size=n)
         counts = np.floor(np.exp(world.uniform(0.5, 4) + world.uniform(0.8, 1.6) * size))
@@ -148,5 +149,6 @@ def make_click_log(
     probabilities = expit(
         scores + brentq(lambda shift: expit(sample + shift).mean() - click_rate, -99, 99)
     )
-    X, y = pd.DataFrame(columns), (rng.random(n_samples) < probabilities).astype(np.int64)
+    X = pd.DataFrame(columns)
+    y = (rng.random(n_samples) < probabilities).astype(np.int64)
     return (X, y, probabilities) if return_probabilities else (X, y)

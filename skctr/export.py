@@ -11,7 +11,8 @@ from ._support.validation import import_extra
 
 __all__ = ["onnx_inputs", "to_onnx"]
 
-_ML_DOMAIN, _IR_VERSION = "ai.onnx.ml", 9
+_ML_DOMAIN = "ai.onnx.ml"
+_IR_VERSION = 9
 _MAX_BYTES = 2**31 - 2**24  # of a protobuf message, less room for the operators
 
 
@@ -109,17 +110,20 @@ def onnx_inputs(model: Any, X: Any, *, side: str | None = None) -> dict[str, np.
 
 def _needed(graph: Graph) -> tuple[list[Operation], dict[str, np.ndarray]]:
     """Return the operations and the constants that some output depends on."""
-    names, operations = {port.node.name for port in graph.outputs.values()}, []
+    names = {port.node.name for port in graph.outputs.values()}
+    operations = []
     for operation in reversed(graph.operations):
         if names.intersection(operation.outputs):
             names.update(operation.inputs)
             operations.append(operation)
-    return operations[::-1], {name: own for name, own in graph.constants.items() if name in names}
+    constants = {name: array for name, array in graph.constants.items() if name in names}
+    return operations[::-1], constants
 
 
 def _serialise(graph: Graph, title: str) -> Any:
     onnx = import_extra("onnx", "onnx")
-    helper, to_tensor = onnx.helper, onnx.numpy_helper.from_array
+    helper = onnx.helper
+    to_tensor = onnx.numpy_helper.from_array
 
     def attribute(value: Any) -> Any:
         if isinstance(value, np.dtype):
@@ -131,26 +135,26 @@ def _serialise(graph: Graph, title: str) -> Any:
         domain = _ML_DOMAIN if operation.operator == "LabelEncoder" else None
         return helper.make_node(*operation[:3], domain=domain, **attributes)
 
-    def port(name: str, own: Port) -> Any:
-        dtype, shape = attribute(own.node.dtype), ["n_rows", *own.shape]
-        return helper.make_tensor_value_info(name, dtype, shape, own.description)
+    def value_info(name: str, port: Port) -> Any:
+        dtype = attribute(port.node.dtype)
+        return helper.make_tensor_value_info(name, dtype, ["n_rows", *port.shape], port.description)
 
     if clashes := graph.inputs.keys() & {"", *graph.outputs}:
         raise ValueError(f"A column may not be named {min(clashes)!r} in ONNX. Rename it.")
     operations, constants = _needed(graph)
     operations += [
-        Operation("Identity", [own.node.name], [name], {}) for name, own in graph.outputs.items()
+        Operation("Identity", [port.node.name], [name], {}) for name, port in graph.outputs.items()
     ]
     nodes = list(map(node, operations))
-    n_bytes = sum(own.nbytes for own in constants.values()) + sum(own.ByteSize() for own in nodes)
+    n_bytes = sum(array.nbytes for array in constants.values())
+    n_bytes += sum(node.ByteSize() for node in nodes)
     if n_bytes > _MAX_BYTES:
         raise ValueError(
             f"The graph would take {n_bytes / 1e9:.1f} GB, and an ONNX file holds 2 GB. Lower "
             "n_factors, or pass encoder=FieldEncoder(max_features=...)."
         )
-    inputs, outputs = (
-        [port(*item) for item in own.items()] for own in (graph.inputs, graph.outputs)
-    )
+    inputs = [value_info(name, port) for name, port in graph.inputs.items()]
+    outputs = [value_info(name, port) for name, port in graph.outputs.items()]
     tensors = [to_tensor(array, name) for name, array in constants.items()]
     return helper.make_model(
         helper.make_graph(nodes, title, inputs, outputs, tensors),

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from ._encoding.matrices import as_matrix, stated_fields
+from ._input.matrix import as_matrix, stated_fields
 from ._kernels.encoding.parsing import COLON, NEWLINE, NO_QUERY, parse_lines
 from ._persistence.writing import replacing
 
@@ -68,7 +68,9 @@ def _narrowed(indices: np.ndarray) -> np.ndarray:
 
 
 def _parse(path: FilePath) -> Iterator[_Lines]:
-    line, n_parts, has_labels = 1, 0, None
+    line = 1
+    n_parts = 0  # of an entry: 2 for libsvm and 3 for libffm, once one has been read
+    has_labels = None
     for block in _blocks(path):
         if len(block) >= _BLOCK + LONGEST_LINE - 3 and not block.endswith(b"\n"):
             line += block.count(b"\n")
@@ -77,14 +79,19 @@ def _parse(path: FilePath) -> Iterator[_Lines]:
             )
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        block += b"\n" * (not block.endswith(b"\n"))
-        if has_labels is None and (first := re.search(rb"^[^\S\n]*([^\s#]+)", block, re.M)):
-            has_labels = b":" not in first[1]
+        if not block.endswith(b"\n"):
+            block += b"\n"
+        if has_labels is None:
+            first_token = re.search(rb"^[^\S\n]*([^\s#]+)", block, re.M)
+            has_labels = b":" not in first_token[1] if first_token else None
         text = np.frombuffer(block, np.uint8)
-        n_lines, room = np.count_nonzero(text == NEWLINE), np.count_nonzero(text == COLON)
-        labels, queries = np.full(n_lines, np.nan), np.full(n_lines, NO_QUERY, np.int64)
+        n_lines = np.count_nonzero(text == NEWLINE)
+        most_entries = np.count_nonzero(text == COLON)
+        labels = np.full(n_lines, np.nan)
+        queries = np.full(n_lines, NO_QUERY, np.int64)
         offsets = np.zeros(n_lines + 1, np.int64)
-        (fields, features), values = np.empty((2, room), np.int64), np.empty(room, np.float32)
+        fields, features = np.empty((2, most_entries), np.int64)
+        values = np.empty(most_entries, np.float32)
         n_rows, size, n_parts, bad = parse_lines(
             text, n_parts, bool(has_labels), labels, queries, offsets, fields, features, values
         )
@@ -97,24 +104,25 @@ def _parse(path: FilePath) -> Iterator[_Lines]:
                 "field:feature:value ones throughout."
             )
         line += int(n_lines)
-        fields, features = fields[: size * (n_parts == 3)], features[:size]
+        fields = fields[: size if n_parts == 3 else 0]
+        features = features[:size]
+        values = values[:size]
+        if (values == 1).all():
+            values = np.broadcast_to(np.float32(1), size)  # which takes no memory
         lengths = np.diff(offsets[: n_rows + 1])
-        values = (
-            np.broadcast_to(np.float32(1), size) if (values[:size] == 1).all() else values[:size]
-        )
         entries = _narrowed(fields), _narrowed(features), values
         yield _Lines(labels[:n_rows], queries[:n_rows], lengths, *entries)
 
 
 def _matrix(lines: _Lines, width: int) -> sparse.csr_matrix:
-    offsets, features, values = np.append(0, np.cumsum(lines.lengths)), lines.features, lines.values
+    offsets = np.append(0, np.cumsum(lines.lengths))
+    features = lines.features
+    values = lines.values
     if features.max(initial=0) >= width:
         kept = features < width
-        offsets, features, values = (
-            np.append(0, np.cumsum(kept))[offsets],
-            features[kept],
-            values[kept],
-        )
+        offsets = np.append(0, np.cumsum(kept))[offsets]
+        features = features[kept]
+        values = values[kept]
     X = sparse.csr_matrix((values, features, offsets), (len(lines.labels), width))
     X.sum_duplicates()
     return X
@@ -132,7 +140,8 @@ def _loaded(lines: _Lines, width: int, query_id: bool) -> Loaded:
         )
     fields: Any = None
     # Backwards, so that where a hash collision puts a feature in two fields, its first one wins.
-    features, owners = lines.features[::-1], lines.fields[::-1]
+    features = lines.features[::-1]
+    owners = lines.fields[::-1]
     if len(owners) and max(width, int(features.max())) <= max(2**24, 4 * len(features)):
         fields = np.full(max(width, int(features.max()) + 1), owners[-1], np.int64)
         fields[features] = owners
@@ -141,7 +150,8 @@ def _loaded(lines: _Lines, width: int, query_id: bool) -> Loaded:
         columns, first = np.unique(lines.features, return_index=True)
         fields = dict(zip(columns.tolist(), lines.fields[first].tolist(), strict=True))
     y = None if np.isnan(lines.labels[0]) else lines.labels
-    return _matrix(lines, width), y, fields, *[lines.queries] * query_id
+    X = _matrix(lines, width)
+    return (X, y, fields, lines.queries) if query_id else (X, y, fields)
 
 
 def _from_zero(path: FilePath, zero_based: bool) -> Iterator[_Lines]:
@@ -209,7 +219,8 @@ def iter_libffm(
     """
     if chunk_size < 1:
         raise ValueError(f"chunk_size must be at least 1; got {chunk_size}.")
-    parts, n_rows = [], 0
+    parts = []
+    n_rows = 0
     for part in _from_zero(path, zero_based):
         parts.append(part)
         n_rows += len(part.labels)
@@ -218,7 +229,8 @@ def iter_libffm(
             while len(rest.labels) >= chunk_size:
                 chunk, rest = rest.split(chunk_size)
                 yield _loaded(chunk, n_features, query_id)
-            parts, n_rows = [rest], len(rest.labels)
+            parts = [rest]
+            n_rows = len(rest.labels)
     if n_rows:
         yield _loaded(_joined(parts), n_features, query_id)
 
@@ -241,7 +253,8 @@ def _write_lines(file: IO[bytes], X: Any, heads: list[str], fields: Any, first: 
     pieces = np.empty((X.nnz, 2), object)
     pieces[:, 0] = np.array(starts, object)[column_codes]
     pieces[:, 1] = np.array(list(map(_plain, values)), object)[value_codes]
-    flat, ends = pieces.ravel().tolist(), (2 * X.indptr.astype(np.int64)).tolist()
+    flat = pieces.ravel().tolist()
+    ends = (2 * X.indptr.astype(np.int64)).tolist()
     rows = zip(heads, ends, ends[1:], strict=False)
     file.write(
         "".join(f"{label}{''.join(flat[start:end])}\n" for label, start, end in rows).encode()
@@ -276,15 +289,15 @@ def dump_libffm(
         Each row's query, written as `qid:`.
     """
     X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32])
-    X, y = (
-        as_matrix(sparse.csr_matrix(X)),
-        check_array(y, ensure_2d=False, dtype=float, input_name="y"),
-    )
+    X = as_matrix(sparse.csr_matrix(X))
+    y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
     check_consistent_length(X, y, qid)
     if y.ndim != 1:
         raise ValueError("y must have one label a row.")
-    if qid is not None and ((qid := column_or_1d(qid)).dtype.kind not in "iu" or qid.min() < 0):
-        raise ValueError("qid must hold integers that are not negative.")
+    if qid is not None:
+        qid = column_or_1d(qid)
+        if qid.dtype.kind not in "iu" or qid.min() < 0:
+            raise ValueError("qid must hold integers that are not negative.")
     compress = _OPENERS.get(Path(path).suffix.lower(), lambda file, mode: nullcontext(file))
     with replacing(path) as raw, compress(raw, "wb") as file:
         for start in range(0, len(y), 50_000):
@@ -292,4 +305,4 @@ def dump_libffm(
             heads = list(map(_plain, y[part].tolist()))
             if qid is not None:
                 heads = list(map("{} qid:{}".format, heads, qid[part].tolist()))
-            _write_lines(file, X[part], heads, fields, int(not zero_based))
+            _write_lines(file, X[part], heads, fields, first=0 if zero_based else 1)

@@ -40,7 +40,8 @@ def _clicks_and_chances(
     y_true: Any, y_proba: Any, sample_weight: Any
 ) -> tuple[np.ndarray, np.ndarray, float]:
     y_true = column_or_1d(y_true)
-    if len(classes := np.unique(y_true)) != 2:
+    classes = np.unique(y_true)
+    if len(classes) != 2:
         raise ValueError(f"y_true must hold two classes; it has {len(classes)}.")
     y_proba = np.asarray(y_proba)
     chances = _numbers(y_proba[:, 1] if y_proba.shape[1:] == (2,) else y_proba, "y_proba")
@@ -71,11 +72,9 @@ def calibration_ratio(y_true: Any, y_proba: Any, *, sample_weight: Any = None) -
 
 
 def _ranking(y_true: Any, y_score: Any, qid: Any) -> _ranks.Ranking:
-    gains, scores, groups = (
-        _numbers(y_true, "y_true"),
-        _numbers(y_score, "y_score"),
-        column_groups(qid),
-    )
+    gains = _numbers(y_true, "y_true")
+    scores = _numbers(y_score, "y_score")
+    groups = column_groups(qid)
     check_consistent_length(gains, scores, groups)
     return _ranks.rank(np.maximum(gains, 0), scores, groups)
 
@@ -145,7 +144,9 @@ def _scores(estimator: Any, X: Any) -> np.ndarray:
 def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
     """Return the ranker at the end of a pipeline, and its input."""
     while isinstance(estimator, Pipeline):
-        X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
+        if len(estimator) > 1:
+            X = estimator[:-1].transform(X)
+        estimator = estimator[-1]
     if not hasattr(estimator, "top_k"):
         raise ValueError(
             f"{type(estimator).__name__} is no ranker, so the scorer needs query= and y."
@@ -155,7 +156,9 @@ def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
 
 class _RankingScorer:
     def __init__(self, metric: Callable[..., float], query: Any, options: dict[str, Any]) -> None:
-        self.metric, self.query, self.options = metric, query, options
+        self.metric = metric
+        self.query = query
+        self.options = options
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         if self.query is None or y is None:
@@ -172,7 +175,8 @@ class _RankingScorer:
 
     def _in_catalogue(self, ranker: Any, X: Any, sample_weight: Any) -> float:
         """Rank all the documents in `X` for each query, some queries at a time."""
-        values, totals = [], []
+        values = []
+        totals = []
         for clicks, scores, weights in ranker.__skctr_catalogue__(X, sample_weight):
             kept = scores > -np.inf
             if self.metric in (ndcg, mean_reciprocal_rank, recall_at_k):

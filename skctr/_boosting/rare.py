@@ -31,7 +31,9 @@ class FullVocabulary:
             copy.deepcopy(first), settings=first.settings._replace(min_count=1), crosses=[]
         )
         values = [
-            own for own in full.count(X).values if not full.layout.fields[own.group].multi_valued
+            own
+            for own in full.count(X, adapt=False).values
+            if not full.layout.fields[own.group].multi_valued
         ]
         full.crosses = first.crosses
         return cls(first, full if len(full.admit(Counts(values))) else first)

@@ -89,7 +89,10 @@ def _plan(sample: Planning, spec: Specification, classes: Any) -> tuple[Target, 
 
 
 def _count(part: Part, plan: tuple[Target, Encoding]) -> Counts:
-    return plan[1].count(part.log.X)
+    encoding = plan[1]
+    if encoding.crosses:  # the plain fields have been admitted already
+        return encoding.count_crosses(encoding.encode(part.log.X, crosses=False)).picklable()
+    return encoding.count(part.log.X, adapt=False).picklable()
 
 
 def _add_counts(*counts: Counts) -> Counts:
@@ -104,7 +107,7 @@ def _admit(plan: tuple[Target, Encoding], counts: Counts) -> tuple[Target, Encod
 
 def _plan_crosses(plan: tuple[Target, Encoding], sample: Planning) -> tuple[Target, Encoding]:
     (target, encoding), log = copy.deepcopy(plan), sample[0].take(sample[1])
-    encoding.plan_crosses(log.X, log.y, target.loss.n_classes)
+    encoding.plan_crosses(encoding.encode(log.X), log.y, target.loss.n_classes)
     return target, encoding
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.stats import rankdata
 
 from .._encoding.kinds import Field
-from .._encoding.planning import Planner
-from .._input.cells import is_number, read_cells
-from .._input.table import Table, locate, take_cells
-from .._schema.settings import Settings
+from .._encoding.planning import plan_field
+from .._encoding.settings import Settings
+from .._input.columns import read_cells, take_cells
+from .._input.keys import is_number
+from .._input.table import Table, locate
 from .._schema.times import time_formats
 from .._support.sampling import sample_indices
 
@@ -50,7 +51,7 @@ class _Column:
     def field(self, chosen: np.ndarray | slice = slice(None)) -> tuple[Field, np.ndarray]:
         """Return how the column is read, and its numbers or seconds. Gaps and words are NaN."""
         cells = self.take(chosen)
-        field = Planner(self.name, 0, cells, None, self.settings).plan(self.request)
+        field = plan_field(self.name, 0, cells, None, self.settings, self.request)
         read = field.read(Table([self.name], [cells], len(cells), named=True))
         if read.offsets is not None or len(read.keys) != len(cells):
             raise TypeError(f"Column {self.name!r} has several values in a cell.")

@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 
 from .. import _constants as constants
 from .._encoding.groups import column_digests
-from .._input.cells import read_cells
+from .._input.columns import read_cells
 from .._input.table import Table
 from .._kernels.encoding.keys import distinct
 from .digests import row_digests, scrambled, uniform_numbers

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._input.cells import Cells, is_float32, is_hashed, is_number, read_cells, take_cells
+from .._input.columns import is_float32, read_cells, take_cells
+from .._input.keys import KeyedCells, is_hashed, is_number
 from .._input.table import listed
 from .._kernels.encoding.keys import NOT_FOUND
 from .._schema.notation import DIGIT
-from .._schema.numbers import beyond_float32
+from .._schema.precision import beyond_float32
 from .._support.sampling import sample_indices
 from .counts import Counts
 from .kinds import Field, Ids, List
@@ -21,8 +22,10 @@ _N_KNOWN = 2000  # the earliest features of a field, which are its most frequent
 
 
 class _Known(NamedTuple):
-    by_loose_form: dict[str, str]
-    are_names: set[bool]
+    """How training spelled a field's most frequent values."""
+
+    by_loose_form: dict[str, str]  # without case, spaces around it or leading zeros
+    are_hashed: set[bool]  # True if some were text, and False if some were numbers
 
 
 def _loose_form(text: str) -> str:
@@ -34,7 +37,8 @@ def _known(group: int, vocabulary: Vocabulary) -> _Known:
     if group not in vocabulary.spellings:
         features = np.flatnonzero(vocabulary.groups == group)
         features = features[~(vocabulary.keys[features] >= RESERVED)][:_N_KNOWN]
-        keys, texts = vocabulary.keys[features], vocabulary.spell(features)
+        keys = vocabulary.keys[features]
+        texts = vocabulary.spell(features)
         forms = {_loose_form(text): text for text in texts}
         if len(forms) < len(texts):  # training told such spellings apart, so they are other ids
             forms = {}
@@ -48,10 +52,13 @@ def are_unusual(shares: np.ndarray, unknowns: np.ndarray, vocabulary: Vocabulary
     return shares > np.minimum(1.5 * usual + 0.05, 0.9)
 
 
-def check_spelling(field: Field, cells: Cells, vocabulary: Vocabulary) -> None:
+def check_spelling(field: Field, cells: KeyedCells, vocabulary: Vocabulary) -> None:
     keys = cells.keys[:N_CHECKED]
     unseen = (vocabulary.find(field.group, keys) == NOT_FOUND) & ~np.isnan(keys)
-    if len(unseen := np.flatnonzero(unseen & is_hashed(keys) if field.curve else unseen)):
+    if field.curve:  # which takes any number
+        unseen &= is_hashed(keys)
+    unseen = np.flatnonzero(unseen)
+    if len(unseen):
         n_cells = int(np.count_nonzero(~np.isnan(keys)))
         retyped = cells.family != "text" or bool(is_hashed(keys[unseen]).any())  # digits may be new
         warn_if_respelled(field, cells.texts(unseen), keys[unseen], n_cells, vocabulary, retyped)
@@ -59,7 +66,7 @@ def check_spelling(field: Field, cells: Cells, vocabulary: Vocabulary) -> None:
 
 def _other_type(keys: np.ndarray, known: _Known) -> bool:
     """Tell whether these are all numbers and training had only text, or the other way round."""
-    return len(known.are_names) == 1 and known.are_names == set(is_number(keys))
+    return len(known.are_hashed) == 1 and known.are_hashed == set(is_number(keys))
 
 
 def _joins_known_items(text: str, known: _Known) -> bool:
@@ -79,11 +86,8 @@ def warn_if_respelled(
     if isinstance(field, Ids) and field.n_buckets:
         return
     known = _known(field.group, vocabulary)
-    twins = [
-        (text, twin)
-        for text in texts
-        if (twin := known.by_loose_form.get(_loose_form(text), text)) != text
-    ]
+    known_forms = [known.by_loose_form.get(_loose_form(text), text) for text in texts]
+    twins = [(text, twin) for text, twin in zip(texts, known_forms, strict=True) if twin != text]
     joined = [text for text in texts if isinstance(field, List) and _joins_known_items(text, known)]
     if twins and len(twins) >= 0.05 * n_cells:
         change = f"holds {twins[0][0]!r} where training had {twins[0][1]!r}"
@@ -94,7 +98,7 @@ def warn_if_respelled(
             return
         change = f"holds {texts[0]!r}, which is not a number as they were written in training"
     elif retyped and len(texts) >= max(20, 0.9 * n_cells) and _other_type(keys, known):
-        was = "text" if True in known.are_names else "numbers"
+        was = "text" if True in known.are_hashed else "numbers"
         change = f"holds values such as {texts[0]!r} where training had only {was}"
     else:
         return
@@ -120,19 +124,16 @@ def warn_of_empty_fields(fields: list[Field], counts: Counts, vocabulary: Vocabu
     """Name the columns whose values are nearly all too rare for a feature."""
     names = []
     for values in counts.values:
-        field, total = (
-            fields[values.group],
-            values.n_rare + values.counts[~np.isnan(values.keys)].sum(),
-        )
-        if (
-            isinstance(field, Ids)
-            and total >= 200
-            and vocabulary.counts[field.unknown] > 0.95 * total
-        ):
+        field = fields[values.group]
+        total = values.n_rare + values.counts[~np.isnan(values.keys)].sum()
+        if not isinstance(field, Ids) or total < 200:
+            continue
+        if vocabulary.counts[field.unknown] > 0.95 * total:
             names.append(field.name)
     if names:
+        columns = "columns" if len(names) > 1 else "column"
         warnings.warn(
-            f"Almost no value recurs in the column{'s' * (len(names) > 1)} {listed(names)}, so the "
+            f"Almost no value recurs in the {columns} {listed(names)}, so the "
             "model learns nothing there. Drop such a column or, if it holds numbers, dates, lists "
             "or text, say so with FieldEncoder(kinds=).",
             stacklevel=2,

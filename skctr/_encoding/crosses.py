@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _constants as constants
-from .._input.cells import Cells
-from .._input.keys import name_keys, tags_of
+from .._input.keys import HASH_MULTIPLIER, KeyedCells, name_keys, tags_of
 from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.encoding.pairs import pick_strongest
 from .._kernels.rows import Rows, keep_entries, keep_fields, owners_of, take
@@ -18,8 +17,11 @@ from .cross_search import MOST_FAMILIES, CrossSearch, Labels
 from .space import FeatureSpace
 from .vocabulary import Vocabulary
 
-SAMPLE = 100_000
-PAIR_ROWS, SAMPLE_CELLS = 20_000_000, 10_000_000  # rows times pairs, and times fields, searched
+SAMPLE = 100_000  # the most rows that are searched for crosses
+PAIR_ROWS = 20_000_000  # the most rows times pairs of fields
+SAMPLE_CELLS = 10_000_000  # the most rows times fields
+_MOST_AUTO_CROSSES = 12
+_MOST_AUTO_ENTRIES = 32  # in a row, on average, for a cross that "auto" picks
 MOST_ENTRIES = 100_000  # of one cross in one row
 _BYTES_PER_ENTRY = 120  # at the peak of counting a cross, with its hash table
 
@@ -41,23 +43,24 @@ def useful_crosses(
 
     `signal` is NaN in the rows that are held out.
     """
-    n_fields, visible = space.n_plain_fields, np.flatnonzero(~np.isnan(signal))
+    n_fields = space.n_plain_fields
+    visible = np.flatnonzero(~np.isnan(signal))
     if n_fields < 2 or not len(visible) or not np.ptp(signal[visible]):
         return []
-    n_rows = min(
-        SAMPLE, PAIR_ROWS // min(n_fields, MOST_FAMILIES) ** 2 * 2, SAMPLE_CELLS // n_fields
-    )
+    n_families = min(n_fields, MOST_FAMILIES)
+    n_rows = min(SAMPLE, PAIR_ROWS // n_families**2 * 2, SAMPLE_CELLS // n_fields)
     chosen = visible[sample_indices(len(visible), n_rows)]
     codes = strongest_features(space.without_lines(take(rows, chosen)), n_fields)
     for stiffness in constants.COLUMN_STIFFNESSES:
         search = CrossSearch(codes, range(n_fields), *Labels.of(signal[chosen]), ThreadPool(1))
         search.fit_columns(stiffness)
-        if found := [list(cross.members) for cross in search.run(most) if len(cross.members) > 1]:
+        found = [list(cross.members) for cross in search.run(most) if len(cross.members) > 1]
+        if found:
             break
     return found
 
 
-def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells:
+def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> KeyedCells:
     """Return every combination of one entry from each member, with the product of their values."""
     lengths = np.array([np.diff(member.offsets) for member in members])
     if lengths.prod(axis=0, dtype=float).max() > MOST_ENTRIES:
@@ -68,7 +71,9 @@ def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells
     single = (lengths == 1).all()
     owners = offsets[:-1] if single else owners_of(offsets)
     remaining = 0 if single else np.arange(len(owners)) - offsets[owners]
-    digests, weights, picks = np.zeros(len(owners), np.uint64), np.ones(len(owners)), []
+    digests = np.zeros(len(owners), np.uint64)
+    weights = np.ones(len(owners))
+    picks = []
     for member, length in zip(members, lengths, strict=True):
         entries: Any = slice(None) if single else member.offsets[owners]
         if length.max() > 1:
@@ -76,7 +81,7 @@ def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells
             entries += within
         features = member.features[entries]
         # By key, since a capped vocabulary gives a feature's place to another value.
-        digests = digests * np.uint64(0x9E3779B97F4A7C15) + tags_of(0, vocabulary.keys[features])
+        digests = digests * HASH_MULTIPLIER + tags_of(0, vocabulary.keys[features])
         if member.values is not None:
             weights *= member.values[entries]
         picks.append(features)
@@ -86,15 +91,17 @@ def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Cells
         spelled = [vocabulary.spell(features[positions]) for features in picks]
         return list(map(" & ".join, zip(*spelled, strict=True)))
 
-    return Cells("text", keys, texts, offsets, weights)
+    return KeyedCells("text", keys, texts, offsets, weights)
 
 
 def all_cross_cells(
     rows: Rows, space: FeatureSpace, vocabulary: Vocabulary
-) -> Iterator[tuple[int, Cells]]:
+) -> Iterator[tuple[int, KeyedCells]]:
     """Yield each cross's field and cells. A member brings all the items of a list, or one entry."""
-    n_plain, rows = space.n_plain_fields, space.without_lines(rows)
-    members, codes = {}, strongest_features(rows, n_plain)
+    n_plain = space.n_plain_fields
+    rows = space.without_lines(rows)
+    codes = strongest_features(rows, n_plain)
+    members = {}
     for field in {member for cross in space.crosses for member in cross}:
         if space.layout.fields[field].multi_valued:
             members[field] = keep_fields(rows, np.arange(space.n_fields + 1) == field)
@@ -106,14 +113,22 @@ def all_cross_cells(
 
 def choose_crosses(rows: Rows, space: FeatureSpace, signal: np.ndarray) -> list[list[int]]:
     """Return the crosses for `crosses="auto"`. `signal` is NaN in the rows that are held out."""
-    chosen = useful_crosses(rows, space, signal, most=12)
-    n_fields, rows = space.n_plain_fields, space.without_lines(rows)
+    chosen = useful_crosses(rows, space, signal, _MOST_AUTO_CROSSES)
+    n_fields = space.n_plain_fields
+    rows = space.without_lines(rows)
     entries = np.bincount(rows.fields[rows.features[: 10**6]], minlength=n_fields + 1)
     lengths = entries / entries.sum() * len(rows.features) / rows.n_rows
-    return [cross for cross in chosen if lengths[cross].prod() <= 32]
+    return [cross for cross in chosen if lengths[cross].prod() <= _MOST_AUTO_ENTRIES]
 
 
-def encode_cross(field: int, cells: Cells, vocabulary: Vocabulary) -> Rows:
+def cross_features(field: int, members: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    """Return a cross's feature, or `NOT_FOUND`, for each column of its members' features."""
+    offsets = np.arange(members.shape[1] + 1)
+    rows = [Rows(offsets, features, None, vocabulary.fields) for features in members]
+    return vocabulary.find(field, cross_cells("", rows, vocabulary).keys)
+
+
+def encode_cross(field: int, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:
     """Encode the combinations that have features. The members' own weights cover the others."""
     assert cells.offsets is not None and cells.weights is not None
     features = vocabulary.find(field, cells.keys)

@@ -12,7 +12,8 @@ from .._kernels.encoding.assembly import SLOPE, Plan, assemble
 from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._schema import thresholds
-from .._schema.numbers import Target, bins_differ, default_bins, place_knots
+from .._schema.numbers import default_bins, place_knots
+from .._schema.target import TargetSample, bins_differ
 from .._support.sampling import sample_indices
 from .._support.validation import require, require_array
 from .vocabulary import Reservations
@@ -60,12 +61,17 @@ def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
         tame = numbers[np.abs(numbers - (low + high) / 2) <= 10 * (high - low)]
         low, high = tame.min(), tame.max()
     held = np.clip(sample, low, high)
-    if not (std := held.std()) > 1e-14 * max(abs(low), abs(high), 1e-100):
+    std = held.std()
+    if not std > 1e-14 * max(abs(low), abs(high), 1e-100):
         return Line()
-    margin = goes_on * (high - low) * (0.25 if bounded else 3)
-    centre, reach = held.mean(), 5 * std if bounded else np.inf
-    below, above = margin * (codes > low).all(), margin * (codes < high).all()  # not toward a code
-    limits = max(low - below, centre - reach), min(high + above, centre + reach)
+    margin = 0.0
+    if goes_on:
+        margin = (high - low) * (0.25 if bounded else 3)
+    lowest = low - margin if (codes > low).all() else low  # it does not go on toward a code
+    highest = high + margin if (codes < high).all() else high
+    centre = held.mean()
+    reach = 5 * std if bounded else np.inf
+    limits = max(lowest, centre - reach), min(highest, centre + reach)
     slope = min(
         constants.LINE_STD / std,
         constants.LINE_RANGE / (min(high - centre, reach) + min(centre - low, reach)),
@@ -74,20 +80,21 @@ def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
 
 
 def _shape(
-    numbers: np.ndarray, target: Target, line: Line, knots: np.ndarray
+    numbers: np.ndarray, target: TargetSample, line: Line, knots: np.ndarray
 ) -> tuple[bool, float]:
     """Tell whether the target bends away from its best line, and how much of it that explains."""
     visible = np.flatnonzero(~np.isnan(target.values))
     visible = visible[sample_indices(len(visible), thresholds.NUMBER_ROWS)]
-    x, y = line(numbers[visible]), target.values[visible]
-    x, y = x - x.mean(), y - y.mean()
+    x = line(numbers[visible])
+    x = x - x.mean()
+    y = target.values[visible]
+    y = y - y.mean()
     straight = x * (x @ y) / max(x @ x, 1e-300)
     residuals = np.where(np.abs(y - straight) > 1e-9 * y.std(), y - straight, 0)
     nearest = np.searchsorted((knots[1:] + knots[:-1]) / 2, numbers[visible])
     bent = (np.bincount(nearest, residuals) ** 2 / np.maximum(np.bincount(nearest), 1)).sum()
-    return bins_differ(residuals, nearest), straight @ straight / (
-        straight @ straight + bent + 1e-300
-    )
+    explained = straight @ straight
+    return bins_differ(residuals, nearest), explained / (explained + bent + 1e-300)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,17 +110,17 @@ class Curve:
     waiting: np.ndarray = field(default_factory=partial(np.zeros, 0))
 
     @classmethod
-    def fit(cls, numbers: np.ndarray, target: Target | None, n_bins: int, with_ids: bool) -> Self:
+    def fit(
+        cls, numbers: np.ndarray, target: TargetSample | None, n_bins: int, with_ids: bool
+    ) -> Self:
         """Place a quantity's line and knots. They have no features yet."""
         usual, codes = _split_codes(numbers)
         knots = np.union1d(place_knots(usual, n_bins), codes)
         bounded = target is None or target.bounded
         knots_alone = cls(knots=knots, features=np.full(len(knots), NOT_FOUND))
         # Where each value has a feature of its own, a line would only serve to go on past them.
-        if bounded and (
-            with_ids
-            or np.isin(numbers[sample_indices(len(numbers), constants.SETTLED_ROWS)], knots).all()
-        ):
+        sample = numbers[sample_indices(len(numbers), constants.SETTLED_ROWS)]
+        if bounded and (with_ids or np.isin(sample, knots).all()):
             return knots_alone
         line = fit_line(numbers, bounded)
         if target is None or not line.slope or np.isnan(target.values).all():
@@ -124,7 +131,7 @@ class Curve:
         return replace(knots_alone, line=line, bend=1.0 if bends else constants.SLIGHT_BEND)
 
     @classmethod
-    def trend(cls, seconds: np.ndarray, target: Target | None, n_bins: int) -> Self:
+    def trend(cls, seconds: np.ndarray, target: TargetSample | None, n_bins: int) -> Self:
         """Place a time's line and knots, so that the future gets a level that rests on many rows.
 
         The bends are slight, and none lies in rows that are held out. A trend that has bent before
@@ -134,9 +141,9 @@ class Curve:
         trained = seconds if target is None else seconds[~np.isnan(target.values)]
         knots = place_knots(trained if len(trained) else seconds, n_bins)
         line = fit_line(seconds, bounded)
-        bends = (
-            not (target and len(trained) and line.slope) or _shape(seconds, target, line, knots)[0]
-        )
+        bends = True
+        if target and len(trained) and line.slope:
+            bends, _ = _shape(seconds, target, line, knots)
         line = fit_line(seconds, bounded, goes_on=not bends)
         bend = constants.SLIGHT_BEND * (2 if bends else 1) if line.slope else 1.0
         return cls(line, NO_FEATURE, knots, np.full(len(knots), NOT_FOUND), bend)
@@ -156,8 +163,8 @@ class Curve:
             knots = place_knots(seen, len(self.features) - 1)
             if len(seen) < constants.SETTLED_ROWS:
                 return replace(self, knots=knots, waiting=np.sort(seen))
-            line, features = fit_line(seen, bounded, goes_on), self.features[: len(knots)]
-            return type(self)(line, self.line_feature, knots, features)
+            line = fit_line(seen, bounded, goes_on)
+            return type(self)(line, self.line_feature, knots, self.features[: len(knots)])
         if not len(self.knots):
             return self
         outside = numbers[(numbers < self.knots[0]) | (numbers > self.knots[-1])]
@@ -175,7 +182,8 @@ class Curve:
         return replace(self, knots=knots, features=features, waiting=waiting)
 
     def with_features(self, group: int, reservations: Reservations, line_label: str) -> Self:
-        line_feature, features = self.line_feature, self.features.copy()
+        line_feature = self.line_feature
+        features = self.features.copy()
         if self.line.slope and line_feature == NO_FEATURE:
             line_feature = int(reservations.take(group, [line_label])[0])
         new = features == NOT_FOUND
@@ -197,15 +205,23 @@ class Curve:
     def from_document(cls, document: dict[str, Any]) -> Self:
         for name, length in (("line", 4), ("knots", None), ("waiting", None)):
             require_array(document[name], np.float64, (length,), name)
-        knots, features = document["knots"], document["knot_features"]
+        knots = document["knots"]
+        features = document["knot_features"]
         require_array(features, np.uint32, (None,), "knot features")
         require(len(knots) <= len(features) and (np.diff(knots) > 0).all(), "knots")
         require(document["moving"] or len(knots) == len(features), "knots")
-        line, feature = Line(*document["line"].tolist()), document["line_feature"]
+        line = Line(*document["line"].tolist())
+        feature = document["line_feature"]
         require(bool(line.slope) == (type(feature) is int) and feature != NO_FEATURE, "line")
-        waiting = np.sort(document["waiting"])  # earlier releases kept the order of the rows
-        rest = float(document["bend"]), bool(document["moving"]), waiting
-        return cls(line, feature if line.slope else NO_FEATURE, knots, features, *rest)
+        return cls(
+            line=line,
+            line_feature=feature if line.slope else NO_FEATURE,
+            knots=knots,
+            features=features,
+            bend=float(document["bend"]),
+            moving=bool(document["moving"]),
+            waiting=np.sort(document["waiting"]),  # earlier releases kept the order of the rows
+        )
 
 
 NO_CURVE = Curve()
@@ -238,7 +254,8 @@ def assemble_rows(plan: Plan, keys: np.ndarray, found: np.ndarray, fields: np.nd
     """Encode single-valued columns from their keys and ids' features, both (n_columns, n_rows)."""
     has_values = len(plan.knots) or plan.shapes[:, SLOPE].any()
     room = keys.size * (4 if has_values else 1)
-    offsets, features = np.zeros(keys.shape[1] + 1, np.int64), np.empty(room, np.uint32)
+    offsets = np.zeros(keys.shape[1] + 1, np.int64)
+    features = np.empty(room, np.uint32)
     values = np.empty(room if has_values else 0, np.float32)
     assemble(*plan, keys, found, offsets, features, values)
     return Rows(

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from .._input.cells import coded, error_context, read_cells
-from .._input.keys import tags_of
-from .._input.table import Table, objects, read
+from .._input.arrays import objects
+from .._input.columns import coded, error_context, read_cells
+from .._input.keys import HASH_MULTIPLIER, tags_of
+from .._input.table import Table, read
 from .._kernels.encoding.keys import distinct
 from .._kernels.rows import owners_of
 from .._schema.rules import RULES
 from .._support.threads import ThreadPool
-from .blocks import spread
+from .stacking import spread
 
 
 def _row_digests(offsets: np.ndarray, keys: np.ndarray, values: np.ndarray | None) -> np.ndarray:
@@ -57,7 +58,7 @@ def table_digests(X: Table, positions: list[int]) -> np.ndarray:
     """Return a hash of each row's cells at `positions`. Rankers' files hold these."""
     digests = np.zeros(X.n_rows, np.uint64)
     for position in positions:
-        digests *= np.uint64(0x9E3779B97F4A7C15)
+        digests *= HASH_MULTIPLIER
         digests += column_digests(X, position)
     return digests
 

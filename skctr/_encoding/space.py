@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._input.cells import is_number
+from .._input.keys import is_number
 from .._kernels.rows import Rows
 from .._schema.times import CYCLES
 from .vocabulary import RESERVED, Vocabulary
@@ -23,7 +23,8 @@ class Description:
 
     def __init__(self, vocabulary: Vocabulary, features: np.ndarray) -> None:
         """`features` must rise."""
-        self.features, self.groups = features, vocabulary.groups[features]
+        self.features = features
+        self.groups = vocabulary.groups[features]
         self.keys = vocabulary.keys[features]
         self.parts = np.zeros(len(features), np.uint8)
         self.numbers = np.where(is_number(self.keys), self.keys, np.nan)
@@ -33,7 +34,8 @@ class Description:
         features, numbers = np.broadcast_arrays(np.atleast_1d(features), numbers)
         places = np.searchsorted(self.features, features)
         wanted = np.searchsorted(self.features, features, "right") > places
-        self.parts[places[wanted]], self.numbers[places[wanted]] = part, numbers[wanted]
+        self.parts[places[wanted]] = part
+        self.numbers[places[wanted]] = numbers[wanted]
 
     def numbered(self, group: int) -> np.ndarray:
         """Return the places of a group's features whose keys are numbers."""
@@ -147,6 +149,9 @@ class FeatureSpace:
         """What each feature's value is multiplied by for training, unless all are 1."""
         return self.layout.scales(self.vocabulary)
 
+    def spell(self, features: np.ndarray) -> list[str]:
+        return self.vocabulary.spell(features)
+
     def parents(self, new: np.ndarray) -> np.ndarray:
         """Return the feature that stood for each new one until now, or -1 for none."""
         parents = self.unknowns[self.fields[new]]
@@ -154,7 +159,8 @@ class FeatureSpace:
         parents[reserved] = -1
         for field in np.unique(self.fields[new[reserved]]).tolist():
             knots = self.layout.fields[field].curve.features
-            if len(old := np.flatnonzero(~np.isin(knots, new))):  # past them, the effect was flat
+            old = np.flatnonzero(~np.isin(knots, new))
+            if len(old):  # past them, the effect was flat
                 nearest = knots[np.arange(len(knots)).clip(old[0], old[-1])]
                 for knot, parent in zip(knots, nearest, strict=True):
                     parents[new == knot] = parent
@@ -162,11 +168,12 @@ class FeatureSpace:
 
     def quantile_inputs(self, field: int) -> tuple[np.ndarray, np.ndarray]:
         """Return features and levels such that the sum of value * level is a quantile less 0.5."""
-        own = self.layout.fields[field] if field < self.n_plain_fields else None
-        if own is None or own.kind not in ("bins", "both", "raw"):
+        kind = self.kinds[field]
+        if kind not in ("bins", "both", "raw"):
             return np.zeros(0, np.intp), np.zeros(0)
-        features = [own.curve.line_feature] if own.kind == "raw" else own.curve.features
-        levels = np.linspace(0.5, -0.5, len(features))[::-1] / own.curve.bend
+        curve = self.layout.fields[field].curve
+        features = [curve.line_feature] if kind == "raw" else curve.features
+        levels = np.linspace(0.5, -0.5, len(features))[::-1] / curve.bend
         return np.array(features, np.intp), levels
 
     @cached_property

@@ -1,5 +1,6 @@
 """Which value is which feature."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -24,7 +25,9 @@ WAITING_SLOTS = 2**12, 2**22  # the least and the most
 def _spell_key(key: float) -> str:
     if key >= RESERVED:
         return "<other>" if key == UNKNOWN else f"<spare {key / RESERVED - 1:.0f}>"
-    return "<missing>" if key != key else str(int(key)) if key == int(key) else repr(key)
+    if math.isnan(key):
+        return "<missing>"
+    return str(int(key)) if key.is_integer() else repr(key)
 
 
 @dataclass
@@ -109,7 +112,8 @@ class Vocabulary:
 
     def reserve(self, groups: list[int], keys: list[float], labels: list[str]) -> np.ndarray:
         """Append features that need no evidence, and return them."""
-        owners, spelled = np.array(groups, np.uint32), np.array(labels, StringDType())
+        owners = np.array(groups, np.uint32)
+        spelled = np.array(labels, StringDType())
         added = Vocabulary(np.array(keys, float), owners, owners, np.zeros(len(keys)), spelled)
         return self._place([added], np.arange(len(keys)), np.zeros(0, np.intp))
 
@@ -127,7 +131,8 @@ class Vocabulary:
         """
         parts = [self._newcomers(values, remember) for values in counted]
         counts = np.concatenate([np.zeros(0), *(part.counts for part in parts)])
-        chosen, evicted = np.arange(len(counts)), np.zeros(0, np.intp)
+        chosen = np.arange(len(counts))
+        evicted = np.zeros(0, np.intp)
         if len(self) + len(counts) > most:
             standing = np.concatenate(
                 [np.where(self.keys >= RESERVED, np.inf, self.counts), counts]
@@ -152,7 +157,8 @@ class Vocabulary:
             )
         frequent = np.flatnonzero(counts >= values.min_count)
         n_rare = values.n_rare + values.counts[chosen].sum() - values.counts[chosen[frequent]].sum()
-        if n_rare and (unknown := self.find(values.group, np.array([UNKNOWN]))[0]) != NOT_FOUND:
+        unknown = self.find(values.group, np.array([UNKNOWN]))[0] if n_rare else NOT_FOUND
+        if unknown != NOT_FOUND:
             self.counts[unknown] += n_rare
         if values.min_count > 1:  # frequent features side by side share cache lines and pages
             frequent = frequent[np.argsort(-counts[frequent], kind="stable")]
@@ -186,7 +192,8 @@ class Vocabulary:
         features = np.concatenate([evicted, len(self) + np.arange(len(chosen) - n_reused)])
         if not len(features):
             return features
-        n_old, n_now = len(self), len(self) + len(chosen) - n_reused
+        n_old = len(self)
+        n_now = n_old + len(chosen) - n_reused
         for name in _BY_FEATURE:
             added = np.concatenate([getattr(part, name) for part in parts])
             added = added if len(chosen) == len(added) else added[chosen]
@@ -194,7 +201,8 @@ class Vocabulary:
             if len(buffer) < n_now or n_reused:  # an earlier copy must keep its features
                 buffer = self._buffers[name] = np.zeros(n_now + n_old // 2, added.dtype)
                 buffer[:n_old] = getattr(self, name)
-            buffer[n_old:n_now], buffer[evicted] = added[n_reused:], added[:n_reused]
+            buffer[evicted] = added[:n_reused]
+            buffer[n_old:n_now] = added[n_reused:]
             setattr(self, name, buffer[:n_now])
         if "_table" in vars(self) and not n_reused and 2 * len(self) < len(self._table):
             tags = tags_of(self.groups[features], self.keys[features])

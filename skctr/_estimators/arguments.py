@@ -8,7 +8,8 @@ from sklearn.utils import check_array, column_or_1d
 
 from .._data.digests import row_digests
 from .._encoding.groups import id_table
-from .._input.cells import is_number, read_cells
+from .._input.columns import read_cells
+from .._input.keys import is_number
 from .._input.table import Table, locate
 
 

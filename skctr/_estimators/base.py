@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
-from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding, FeatureSpace
+from .._encoding.field_encoder import FieldEncoder
+from .._encoding.outputs import by_output
 from .._models.model import Model
 from .._models.pooling import Pooling
 from .._models.term import Term
@@ -238,7 +239,7 @@ class Estimator(Storable, BaseEstimator):
         arrays = [array[: encoding.space.n_features] for array in arrays]
         if (scales := encoding.space.scales) is not None:
             arrays = [(array.T * scales.astype(np.float32)).T for array in arrays]
-        return np.array([encoding.by_output(array) for array in arrays])
+        return np.array([by_output(encoding, array) for array in arrays])
 
     @property
     def _score_unit(self) -> float:

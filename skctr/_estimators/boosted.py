@@ -21,6 +21,7 @@ from .._data.dataset import IdTie, MemoryDataset, Outlook
 from .._data.evidence import Evidence
 from .._data.log import Log
 from .._data.split import Split
+from .._encoding.export import encode_in_graph
 from .._kernels.rows import join_to_each, take
 from .._onnx.graph import Graph, concatenate
 from .._solvers.bayes import WeakPenaltySolver
@@ -189,7 +190,7 @@ class Boosted(Estimator):
 
     def __skctr_graph__(self, graph: Graph) -> None:
         first, later = self._state.first, self._state.later
-        rows, state = first.state_.encoding.to_graph(graph), first.state_
+        rows, state = encode_in_graph(first.state_.encoding, graph), first.state_
         scores = [model.to_graph(rows) for model in state.models]
         scores = correct(later, scores, later.vocabulary.full.to_graph(graph))
         first._outputs_to_graph(

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from .._encoding.encoder import FieldEncoder
+from .._encoding.field_encoder import FieldEncoder
 from .boosted import Boosted
 from .classifier import Classifier, ClassPredictions
 from .docstrings import documented

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder
 from .._models.fm import FM
 from .._models.linear import Linear
 from .._models.pooling import Pooling

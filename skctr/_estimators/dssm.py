@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder
 from .._models.linear import Linear
 from .._models.mlp import MLP
 from .._models.model import Model

@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding, FeatureSpace
+from .._encoding.field_encoder import FieldEncoder
 from .._models.ffm import FFM
 from .._models.linear import Linear
 from .._models.term import Term

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder
 from .._kernels.losses import HINGE, LOGISTIC, SOFTMAX
 from .._ranking.feedback import Feedback
 from .._ranking.pairs import Pairs

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._encoding.encoding import WIDEST_OUTPUT, Encoding
+from .._encoding.encoding import Encoding
+from .._encoding.outputs import WIDEST_OUTPUT
 from .._models.model import Model
 from .score import Score, field_effects
 

@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder
 from .._models.linear import Linear
 from .._models.term import Term
 from .._support.validation import Rule, one_of

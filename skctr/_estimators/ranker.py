@@ -9,8 +9,8 @@ from sklearn.utils import Tags
 from .. import _constants as constants
 from .._data.log import Log
 from .._data.splitter import Splitter
-from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder, fitted_encoder
 from .._input.table import Table, locate, read, warn_of_new_columns
 from .._models.growth import grow
 from .._ranking.catalogue import Catalogue, KnownPairs
@@ -200,10 +200,10 @@ class Ranker(Retriever):
                 "To learn from clicked pairs alone, name the query's columns with query=."
             )
         encoding = state.encoding if state else self._plan(X, log, sides, columns, streaming)
-        options: Any = {"streaming": streaming, "fields": self.fields, "n_threads": self._n_threads}
         with encoding.transaction():  # the vocabulary must never outgrow the tables
             log = log._replace(X=encoding.conform(log.X))
-            admitted = encoding.learn(log.X, log.y, **options)
+            counts = encoding.count(log.X, log.y, fields=self.fields, n_threads=self._n_threads)
+            admitted = encoding.admit(counts, streaming)
             pairs = encode_pairs(encoding, sides, log).as_evidence()
             for model in state.models if state else ():
                 grow(model, encoding.space, admitted)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
 from .._data.log import Log
+from .._encoding.export import encode_in_graph, graph_inputs
 from .._encoding.groups import column_groups, table_groups
 from .._models.model import Model
 from .._onnx.graph import Graph
@@ -130,7 +131,7 @@ class Retriever(Estimator):
             if side == name and not state.sides[at]:
                 raise ValueError("This ranker was fitted with qid alone, so it has no query.")
             if side in (None, name) and state.sides[at]:
-                rows = state.encoding.to_graph(graph, state.sides[at])
+                rows = encode_in_graph(state.encoding, graph, state.sides[at])
                 vectors.append(state.towers().to_graph(state.models, at, rows))
                 graph.output(
                     f"{name}_embeddings", vectors[-1], ("width",), f"Each {name}'s vector."
@@ -143,9 +144,9 @@ class Retriever(Estimator):
     def __skctr_feed__(self, X: Any, side: str | None = None) -> dict[str, np.ndarray]:
         state, owner = self._state, type(self).__name__
         if side is None:
-            return state.encoding.feed(state.conform(X, owner))
+            return graph_inputs(state.encoding, state.conform(X, owner))
         at = _SIDES.index(side)
-        return state.encoding.feed(state.side_input(at, X, owner), state.sides[at])
+        return graph_inputs(state.encoding, state.side_input(at, X, owner), state.sides[at])
 
     def __skctr_tower__(self, feature: int) -> Model | None:
         """For inspection: return the tower with a feature's vector, where the score is a cosine."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._encoding.encoder import FieldEncoder
+from .._encoding.field_encoder import FieldEncoder
 from .._models.table import MAX_FACTORS
 from .._support.validation import (
     AUTO,

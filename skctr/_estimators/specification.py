@@ -13,8 +13,8 @@ from .._data.evidence import Evidence, examine
 from .._data.log import Log
 from .._data.splitter import Splitter
 from .._data.weighting import Weighting, rates_as_counts
-from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder, fitted_encoder
 from .._input.table import Table, locate, read, warn_of_new_columns
 from .._kernels.encoding.keys import distinct
 from .._kernels.rows import Rows

@@ -8,8 +8,8 @@ import numpy as np
 
 from .._data.background import Background
 from .._data.novelty import RowSketch
-from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder
 from .._models.model import Model
 from .._solvers.progress import History, new_history
 from .._support.documents import Document

@@ -13,6 +13,7 @@ from .._data.dataset import MemoryDataset
 from .._data.log import Log
 from .._data.repeats import count_trials
 from .._data.splitter import Splitter
+from .._encoding.export import encode_in_graph, graph_inputs
 from .._input.table import read
 from .._kernels.rows import Rows, join_to_each
 from .._models.model import Model
@@ -236,14 +237,16 @@ class Supervised(Estimator):
 
     def __skctr_graph__(self, graph: Graph) -> None:
         state = self._state
-        rows = state.encoding.to_graph(graph)
+        rows = encode_in_graph(state.encoding, graph)
         scores = concatenate([model.to_graph(rows) for model in state.models], 1)
         self._outputs_to_graph(state.target.scores_to_graph(scores, state.offset_name))
 
     def __skctr_feed__(self, X: Any) -> dict[str, np.ndarray]:
         state = self._state
         X, offsets = split_offsets(X, state, type(self).__name__)
-        return state.encoding.feed(X) | ({} if offsets is None else {state.offset_name: offsets})
+        return graph_inputs(state.encoding, X) | (
+            {} if offsets is None else {state.offset_name: offsets}
+        )
 
     def score_candidates(self, context: Any, candidates: Any) -> np.ndarray:
         """Score one request against many candidates, working out the shared columns once.

@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._data.log import Log
 from .._data.weighting import Weighting
-from .._input.keys import spell
+from .._input.arrays import spell
 from .._input.table import listed
 from .._kernels.factors.sweep import NO_OFFSETS
 from .._kernels.rows import Rows

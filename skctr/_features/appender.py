@@ -11,8 +11,9 @@ from sklearn.utils import Tags, assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
-from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder, fitted_encoder
+from .._encoding.outputs import input_names
 from .._input.table import Table, listed, read
 from .._kernels.rows import Rows
 from .._schema.numbers import are_counts
@@ -32,9 +33,8 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        y = column_or_1d(
-            y.astype(object) if (y := np.asarray(y)).dtype.kind == "T" else y, warn=True
-        )
+        y = np.asarray(y)
+        y = column_or_1d(y.astype(object) if y.dtype.kind == "T" else y, warn=True)
         if pd.isna(y).any():
             raise ValueError("Input y contains NaN, or another missing value.")
         if y.dtype.kind in "fc":
@@ -71,10 +71,8 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
 
     def _append(self, X: Any, columns: list[Any]) -> Any:
         """Return a frame of the same library, or for an array a pandas one, with more columns."""
-        names, new = (
-            self.encoder_.encoding_.column_names,
-            dict(zip(self._new_names(), columns, strict=True)),
-        )
+        names = self.encoder_.encoding_.column_names
+        new = dict(zip(self._new_names(), columns, strict=True))
         if clashes := [name for name in names if name in new]:
             raise ValueError(f"X already has columns named {listed(clashes)}.")
         table = read(X, allow_empty=True)
@@ -98,7 +96,7 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
         """Return the names of the input's columns, and then those of the new ones."""
         check_is_fitted(self)
         return np.array(
-            [*self.encoder_.encoding_.input_names(input_features), *self._new_names()], object
+            [*input_names(self.encoder_.encoding_, input_features), *self._new_names()], object
         )
 
     def __sklearn_tags__(self) -> Tags:
@@ -110,10 +108,10 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
 
 def _as_pandas(table: Table) -> pd.DataFrame:
     """Keep Arrow's columns as they are, since pandas would make floats of ids with gaps."""
-    columns = (
-        pd.arrays.ArrowExtensionArray(own) if type(own).__module__.startswith("pyarrow") else own
-        for own in table.columns
-    )
+    columns = []
+    for column in table.columns:
+        is_arrow = type(column).__module__.startswith("pyarrow")
+        columns.append(pd.arrays.ArrowExtensionArray(column) if is_arrow else column)
     return pd.DataFrame(dict(enumerate(columns)))
 
 

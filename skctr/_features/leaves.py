@@ -11,10 +11,10 @@ from sklearn.utils import Tags, check_random_state
 
 from .._boosting.trees import Booster, TreeInputs, Trees, TreeSettings
 from .._encoding.cross_search import Labels
-from .._encoding.encoder import FieldEncoder
+from .._encoding.field_encoder import FieldEncoder
 from .._encoding.space import KNOT, LINE
 from .._kernels.rows import Rows, owners_of, tally
-from .._schema.numbers import read_target
+from .._schema.target import read_target
 from .._support.documents import Document
 from .._support.validation import check_parameters, integer, number, require, require_array
 from .appender import Appender
@@ -25,7 +25,8 @@ _RULES = {
 }
 _LEAST_ROWS_FOR_MEAN = 50  # the mean target of a rarer id would give its rows' targets away
 _HUGE = 1e30  # scikit-learn's trees work in float32, and not all of them take NaN
-_N_TREES, _LEARNING_RATE = 20, 0.2
+_N_TREES = 20
+_LEARNING_RATE = 0.2
 _MOST_SPARSE_COLUMNS = 256  # the fullest ones, which the default trees read
 
 
@@ -52,8 +53,8 @@ def _leaves(trees: Any, matrix: Any) -> np.ndarray:
     if isinstance(trees, Trees):
         return np.transpose(
             [
-                trees.leaves(_dense_columns(matrix, own), tree)
-                for tree, own in enumerate(trees.features)
+                trees.leaves(_dense_columns(matrix, columns), tree)
+                for tree, columns in enumerate(trees.features)
             ]
         )
     if hasattr(trees, "calc_leaf_indexes"):  # CatBoost
@@ -122,11 +123,9 @@ class TreeLeafEncoder(Appender):
 
     def transform(self, X: Any) -> Any:
         """Return `X` with a column for each tree."""
-        return self._with_leaves(
-            X,
-            self._matrix(table := self._conform(X), self.encoder_.encoding_.encode(table)),
-            np.arange(0),
-        )
+        table = self._conform(X)
+        matrix = self._matrix(table, self.encoder_.encoding_.encode(table))
+        return self._with_leaves(X, matrix, hidden=np.arange(0))
 
     def _fit(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         """Return what the trees see of `X`, and the rows that they were fitted on."""
@@ -134,7 +133,8 @@ class TreeLeafEncoder(Appender):
         y, n_classes = self._read_y(y)
         rows = self._learn_columns(X, y, n_classes, FieldEncoder())
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        order, target = rng.permutation(len(y)), read_target(y, len(y), n_classes)
+        order = rng.permutation(len(y))
+        target = read_target(y, len(y), n_classes)
         assert target
         signal = target.signal
         chosen = order[: min(int(np.ceil(self.subsample * len(y))), self.max_samples)]
@@ -142,57 +142,56 @@ class TreeLeafEncoder(Appender):
             chosen = np.union1d(chosen, order[np.unique(y[order], return_index=True)[1]])
         counts = tally(rows, chosen)
         sums = tally(rows, chosen, (signal - signal[chosen].mean()).astype(np.float32))
-        self._means = sums / (counts + _LEAST_ROWS_FOR_MEAN) * (counts >= _LEAST_ROWS_FOR_MEAN)
+        self._means = np.where(
+            counts >= _LEAST_ROWS_FOR_MEAN, sums / (counts + _LEAST_ROWS_FOR_MEAN), 0
+        )
         self._counts = tally(rows, order)
         matrix = self._matrix(self._conform(X), rows)
         if self.estimator is None:
             self.estimator_ = _default_trees(matrix[chosen], signal[chosen], rng)
         else:
             self.estimator_ = clone(self.estimator).fit(matrix[chosen], y[chosen])
-        self._leaves = [np.unique(own) for own in _leaves(self.estimator_, matrix[chosen]).T]
+        self._leaves = list(map(np.unique, _leaves(self.estimator_, matrix[chosen]).T))
         return matrix, chosen
 
     def _matrix(self, X: Any, rows: Rows) -> Any:
         """Return what the trees see of conformed input."""
         if sparse.issparse(X):
             return X.astype(np.float32)
-        encoding, space = self.encoder_.encoding_, self.encoder_.encoding_.space
+        space = self.encoder_.encoding_.space
         cells = rows.fields[rows.features].astype(np.intp) * rows.n_rows + owners_of(rows.offsets)
-        of_ids = ~np.isin(space.parts, (KNOT, LINE))[rows.features] * rows.full_values
+        is_curve = np.isin(space.parts, (KNOT, LINE))
+        of_ids = np.where(is_curve[rows.features], 0, rows.full_values)
         counts, means = (
             np.bincount(cells, table[rows.features] * of_ids, space.n_fields * rows.n_rows)
             for table in (self._counts, self._means)
         )
         columns = []
-        for field, kind in enumerate(space.kinds):
-            if (numbers := encoding.numbers(X, field)) is not None:
-                columns += list(
-                    np.atleast_2d(np.nan_to_num(numbers.T, nan=-_HUGE).clip(-_HUGE, _HUGE))
-                )
-            if kind not in ("bins", "vector"):
-                own = slice(field * rows.n_rows, (field + 1) * rows.n_rows)
-                columns += [counts[own], means[own]]
+        for at, field in enumerate(space.layout.fields):
+            numbers = field.numbers(field.read(X))
+            if numbers is not None:
+                finite = np.nan_to_num(numbers.T, nan=-_HUGE).clip(-_HUGE, _HUGE)
+                columns += list(np.atleast_2d(finite))
+            if field.kind not in ("bins", "vector"):
+                span = slice(at * rows.n_rows, (at + 1) * rows.n_rows)
+                columns += [counts[span], means[span]]
         return np.array(columns, np.float32).T
 
     def _with_leaves(self, X: Any, matrix: Any, hidden: np.ndarray) -> Any:
         pairs = zip(self._leaves, _leaves(self.estimator_, matrix).T, strict=True)
         # -1 for a leaf that no fitted row reached, which CatBoost's full trees can have.
         codes = [pd.Index(known).get_indexer(column) for known, column in pairs]
-        for own in codes:
-            own[hidden] = -1
+        for tree_codes in codes:
+            tree_codes[hidden] = -1
+        by_tree = zip(self._leaves, codes, strict=True)
         if sparse.issparse(matrix):
             blocks = [
-                sparse.eye(len(known) + 1, len(known), format="csr")[own]
-                for known, own in zip(self._leaves, codes, strict=True)
+                sparse.eye(len(known) + 1, len(known), format="csr")[tree_codes]
+                for known, tree_codes in by_tree
             ]
             return sparse.hstack([self._conform(X), *blocks], "csr")
-        return self._append(
-            X,
-            [
-                pd.Categorical.from_codes(own, known)
-                for known, own in zip(self._leaves, codes, strict=True)
-            ],
-        )
+        columns = [pd.Categorical.from_codes(tree_codes, known) for known, tree_codes in by_tree]
+        return self._append(X, columns)
 
     def _new_names(self) -> list[str]:
         if self.encoder_.encoding_.column_names:
@@ -212,13 +211,16 @@ class TreeLeafEncoder(Appender):
         }
 
     def __skctr_load__(self, state: Document) -> None:
-        self.encoder_, self._counts, self._means = state["encoder"], state["counts"], state["means"]
+        self.encoder_ = state["encoder"]
+        self._counts = state["counts"]
+        self._means = state["means"]
         for by_feature in self._counts, self._means:
             require_array(
                 by_feature, np.float64, (self.encoder_.encoding_.space.n_features,), "means"
             )
         # Only numpy indexes with the trees' inputs, and it checks them.
-        self.estimator_, self._leaves = Trees.from_document(state["trees"], 2**62), state["leaves"]
+        self.estimator_ = Trees.from_document(state["trees"], 2**62)
+        self._leaves = state["leaves"]
         require(len(self._leaves) == len(self.estimator_), "leaves")
         for known in self._leaves:
             require(isinstance(known, np.ndarray) and known.ndim == 1, "leaves")

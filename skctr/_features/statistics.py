@@ -14,11 +14,11 @@ from .._data.evidence import FREE
 from .._data.log import Log
 from .._data.splitter import Splitter
 from .._encoding.crosses import strongest_features, useful_crosses
-from .._encoding.encoder import FieldEncoder
+from .._encoding.field_encoder import FieldEncoder
 from .._encoding.space import FeatureSpace
 from .._estimators.arguments import read_groups, read_sample_weight
 from .._kernels.rows import Rows
-from .._schema.numbers import read_target
+from .._schema.target import read_target
 from .._support.documents import Document
 from .._support.validation import (
     AUTO,
@@ -47,8 +47,10 @@ class _Tally(NamedTuple):
     statistics: np.ndarray  # float32 (1 + n_targets, n_keys + 1): the last are for unseen keys
 
 
-def _magnitudes(counts: np.ndarray) -> np.ndarray:
-    return np.rint(2 ** (np.rint(2 * np.log2(np.maximum(counts, 0.1))) / 2))
+def _rounded(counts: np.ndarray, means: np.ndarray, priors: np.ndarray, step: Any) -> np.ndarray:
+    """Round counts to powers of the root of 2, and means, given less their priors, to a step."""
+    magnitudes = np.rint(2 ** (np.rint(2 * np.log2(np.maximum(counts, 0.1))) / 2))
+    return np.array([magnitudes, *(priors + np.rint(means / step) * step)], np.float32)
 
 
 def _levels(rows: Rows, space: FeatureSpace) -> np.ndarray:
@@ -145,12 +147,13 @@ class StatisticsEncoder(Appender):
     def transform(self, X: Any) -> Any:
         """Return `X` with the statistics of all the training rows."""
         refuse_sparse(X, type(self).__name__)
-        table, encoding, columns = self._conform(X), self.encoder_.encoding_, []
+        table = self._conform(X)
+        encoding = self.encoder_.encoding_
         levels = _levels(encoding.encode(table), encoding.space)
+        columns = []
         for fields, keys, statistics in self._tallies:
-            columns += list(
-                statistics[:, np.asarray(keys.get_indexer(cross_keys(levels[fields])), np.intp)]
-            )
+            places = np.asarray(keys.get_indexer(cross_keys(levels[fields])), np.intp)
+            columns += list(statistics[:, places])
         return self._append(X, columns)
 
     def _fit(self, X: Any, given_y: Any, sample_weight: Any, groups: Any) -> list[np.ndarray]:
@@ -162,11 +165,10 @@ class StatisticsEncoder(Appender):
         weights = Log(X, y, read_sample_weight(sample_weight, len(y))).full_weights
         targets = y == np.arange(n_classes)[:, None] if n_classes > 2 else y[None]
         priors = np.average(targets, axis=1, weights=weights)[:, None]
-        levels, folds = (
-            _levels(rows, self.encoder_.encoding_.space),
-            self._folds(X, y, n_classes, groups),
-        )
-        self._tallies, columns = [], []
+        levels = _levels(rows, self.encoder_.encoding_.space)
+        folds = self._folds(X, y, n_classes, groups)
+        self._tallies = []
+        columns = []
         for fields in self._choose_crosses(rows, y, n_classes):
             cells = Cells.of(levels[fields])
             counts = folds.counts(cells)
@@ -175,27 +177,26 @@ class StatisticsEncoder(Appender):
                 for target, prior in zip(targets, priors[:, 0], strict=True)
             ]
             by_cell, by_row = map(np.array, zip(*means, strict=True))
-            by_cell, step = np.pad(by_cell, ((0, 0), (0, 1))), mean_step(by_cell[:, cells.codes])
-            by_cell, by_row = (
-                np.array([_magnitudes(count), *(priors + np.rint(mean / step) * step)], np.float32)
-                for count, mean in (
-                    (np.append(counts.by_cell, 0), by_cell),
-                    (counts.by_row, by_row),
-                )
-            )
-            self._tallies.append(_Tally(fields, pd.Index(cells.keys), by_cell))
-            columns += list(by_row)
+            step = mean_step(by_cell[:, cells.codes])
+            # One more cell stands for the unseen keys.
+            cell_counts = np.append(counts.by_cell, 0)
+            cell_means = np.pad(by_cell, ((0, 0), (0, 1)))
+            statistics = _rounded(cell_counts, cell_means, priors, step)
+            self._tallies.append(_Tally(fields, pd.Index(cells.keys), statistics))
+            columns += list(_rounded(counts.by_row, by_row, priors, step))
         return columns
 
     def _folds(self, X: Any, y: np.ndarray, n_classes: int, groups: Any) -> Folds:
-        log, n_folds = Log(self._conform(X), y, groups=read_groups(groups, len(y))), self.cv
+        log = Log(self._conform(X), y, groups=read_groups(groups, len(y)))
+        n_folds = self.cv
         if SPLITTER.accepts(self.cv):
             log = log._replace(times=stated_folds(self.cv, X, y, groups, bool(n_classes)))
             n_folds = None
         evidence = Splitter(self.encoder_.get_params()).examine(log, bool(n_classes))
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         # Every given row needs statistics of its own, so the rows are not merged.
-        merged, patterns = evidence.log, evidence.patterns
+        merged = evidence.log
+        patterns = evidence.patterns
         by_pattern = (merged.groups == FREE) | (merged.groups == patterns)
         only_copies = np.where(evidence.are_copies, patterns, FREE)
         groups = np.where(by_pattern, only_copies, np.asarray(merged.groups))
@@ -240,10 +241,11 @@ class StatisticsEncoder(Appender):
         return {"encoder": self.encoder_, "crosses": crosses}
 
     def __skctr_load__(self, state: Document) -> None:
-        self.encoder_, self._tallies = state["encoder"], []
+        self.encoder_ = state["encoder"]
+        self._tallies = []
         n_fields = self.encoder_.encoding_.space.n_fields
-        for own in state["crosses"]:
-            tally = _Tally(list(own["fields"]), pd.Index(own["keys"]), own["statistics"])
+        for stored in state["crosses"]:
+            tally = _Tally(list(stored["fields"]), pd.Index(stored["keys"]), stored["statistics"])
             require(tally.fields and set(tally.fields) <= set(range(n_fields)), "crosses")
             require(tally.statistics.shape[1:] == (len(tally.keys) + 1,), "statistics")
             require(tally.keys.is_unique, "keys of the statistics")

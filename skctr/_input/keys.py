@@ -1,39 +1,29 @@
-"""Read numpy arrays and Python objects as keys. `_kernels/encoding/keys.py` says what a key is."""
+"""A column as keys. `_kernels/encoding/keys.py` says what a key is."""
 
-import datetime
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cache
-from importlib.util import find_spec
-from itertools import accumulate, chain
-from numbers import Integral, Real
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._kernels.encoding.keys import (
-    LARGEST_EXACT,
     NAMES,
     distinct,
     find_tags,
-    integer_keys,
     text_keys,
 )
 from .._kernels.jit import read_only
-from .pandas_lock import PANDAS_LOCK
-from .zones import on_clock, zone_name
+from .zones import on_clock
 
-CONTAINERS = (list, tuple, set, frozenset, np.ndarray, Mapping)
-NUMBERS = (Real, Decimal, np.bool_)
-_NANOSECOND, _SECOND = np.timedelta64(1, "ns"), np.timedelta64(1, "s")
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, to combine hashes
 
 Speller = Callable[[np.ndarray], list[str]]
 
 
 @dataclass(slots=True)
-class Cells:
+class KeyedCells:
     """One column, with a key for each cell or, where the cells are lists, for each item."""
 
     family: str  # "number", "boolean", "text", "binary", "date", or "parts" for made-up keys
@@ -45,24 +35,28 @@ class Cells:
     nanoseconds: np.ndarray | None = None  # for dates: the part below a second
     rounded: np.ndarray | None = None  # the numbers as floats, where some are too long for that
     categorical: bool = False
+    is_duration: bool = False  # the numbers are the seconds of timedeltas
     seconds: np.ndarray | None = None  # for times of day: the part below a minute
     unrounded: np.ndarray | None = None  # the numbers as given, where the keys are their float32s
     zone: str | None = None  # for dates that all carry one zone: its name
     instants: Callable[[], np.ndarray] | None = None  # their seconds in UTC, or NaN without a zone
 
-    def take(self, chosen: np.ndarray) -> "Cells":
+    def take(self, chosen: np.ndarray) -> "KeyedCells":
         """Return the chosen keys as plain cells."""
-        finer = {
-            name: array[chosen]
-            for name in ("nanoseconds", "rounded", "seconds", "unrounded")
-            if (array := getattr(self, name)) is not None
-        }
-        taken = Cells(self.family, self.keys[chosen], lambda at: self.texts(chosen[at]), **finer)
-        if instants := self.instants:
-            taken.zone, taken.instants = self.zone, lambda: instants()[chosen]
+        details = {}
+        for name in ("nanoseconds", "rounded", "seconds", "unrounded"):
+            array = getattr(self, name)
+            if array is not None:
+                details[name] = array[chosen]
+        keys = self.keys[chosen]
+        taken = KeyedCells(self.family, keys, lambda at: self.texts(chosen[at]), **details)
+        instants = self.instants
+        if instants:
+            taken.zone = self.zone
+            taken.instants = lambda: instants()[chosen]
         return taken
 
-    def in_zone(self, zone: str) -> "Cells":
+    def in_zone(self, zone: str) -> "KeyedCells":
         """Put the times that carry another zone on this one's clock."""
         if self.instants is None or self.zone == zone:
             return self
@@ -98,72 +92,9 @@ def infinity_keys() -> tuple[float, float]:
     return low, high
 
 
-def objects(cells: Any) -> np.ndarray:
-    """Return an object array with one item a cell, even where the cells are lists."""
-    return np.fromiter(cells, object, len(cells))
-
-
-@cache
-def has_arrow() -> bool:
-    return find_spec("pyarrow") is not None
-
-
-def spell(cell: Any) -> str:
-    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
-
-
-def _speller(values: np.ndarray) -> Speller:
-    return lambda positions: list(map(spell, values[positions].tolist()))
-
-
-def without(cells: Cells, missing: np.ndarray) -> Cells:
+def without(cells: KeyedCells, missing: np.ndarray) -> KeyedCells:
     rounded = None if cells.rounded is None else np.where(missing, np.nan, cells.rounded)
     return replace(cells, keys=np.where(missing, np.nan, cells.keys), rounded=rounded)
-
-
-def from_numpy(values: np.ndarray) -> Cells:
-    kind = values.dtype.kind
-    if kind == "f":
-        keys = values.astype(np.float64, copy=False)
-        if (infinite := is_hashed(keys)).any():  # from 1e154 on, a number's square is infinite
-            values = np.where(infinite, np.copysign(np.inf, keys), keys)
-            keys = np.where(infinite, np.where(keys < 0, *infinity_keys()), keys)
-        return Cells("number", keys, _speller(values))
-    if kind in "iub":
-        cells = Cells(
-            "boolean" if kind == "b" else "number", values.astype(float), _speller(values)
-        )
-        if values.itemsize == 8 and (np.abs(cells.keys) >= LARGEST_EXACT).any():
-            bits = values.astype(np.int64 if kind == "i" else np.uint64, copy=False).view(np.uint64)
-            cells.rounded = cells.keys.copy()
-            integer_keys(read_only(bits), kind == "i", cells.keys)
-        return cells
-    if kind == "m":
-        return Cells("number", values / _SECOND, _speller(values))
-    if kind == "M":
-        whole = values.astype("M8[s]")
-        seconds, rest = (whole - np.datetime64(0, "s")) / _SECOND, (values - whole) / _NANOSECOND
-        return Cells("date", seconds, lambda at: values[at].astype(str).tolist(), nanoseconds=rest)
-    if kind in "OUST":
-        return from_objects(values.astype(object, copy=False))
-    raise TypeError(f"Complex data not supported: its dtype is {values.dtype}")
-
-
-def from_arrow_text(array: Any) -> Cells:
-    """Read an Arrow array of the type `large_string` or `large_binary`."""
-    keys, is_text = np.empty(len(array)), array.type == "large_string"
-    if len(array):
-        _, offsets, text = array.buffers()
-        offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-        text_keys(read_only(np.frombuffer(text or b"", np.uint8)), read_only(offsets), 0, keys)
-        if array.null_count:  # Arrow lets a null cell cover bytes
-            keys[np.asarray(array.is_null())] = np.nan
-
-    def texts(positions: np.ndarray) -> list[str]:
-        cells = array.take(positions).to_numpy(zero_copy_only=False).tolist()
-        return cells if is_text else list(map(spell, cells))
-
-    return Cells("text" if is_text else "binary", keys, texts)
 
 
 def byte_keys(strings: list[bytes]) -> np.ndarray:
@@ -174,138 +105,11 @@ def byte_keys(strings: list[bytes]) -> np.ndarray:
     return keys
 
 
-def from_strings(strings: np.ndarray) -> Cells:
-    if len(strings) > 200 and has_arrow():  # which gathers them three times as fast
-        import pyarrow as pa
-
-        keys = from_arrow_text(pa.array(strings, pa.large_string())).keys
-    else:
-        keys = byte_keys(list(map(str.encode, strings.tolist())))
-    return Cells("text", keys, lambda positions: strings[positions].tolist())
-
-
-def from_objects(cells: np.ndarray) -> Cells:
-    """Read Python objects, each by its own type."""
-    inferred = pd.api.types.infer_dtype(cells, skipna=False)
-    if inferred == "string":
-        return from_strings(cells)
-    if inferred == "floating":
-        return from_numpy(cells.astype(float))
-    missing = pd.isna(cells)
-    kinds = set(map(type, cells[~missing].tolist()))
-
-    def only(*accepted: Any) -> bool:
-        return all(issubclass(kind, accepted) for kind in kinds)
-
-    if any(issubclass(kind, CONTAINERS) for kind in kinds):
-        return _from_containers(cells, missing, kinds)
-    if kinds and only(str):
-        return from_strings(np.where(missing, "", cells))
-    if only(bool, np.bool_):
-        keys = np.where(missing, np.nan, cells).astype(float)
-        return Cells("boolean" if kinds else "number", keys, _speller(cells))
-    if only(datetime.date, np.datetime64):
-        return _from_dates(cells, missing)
-    if only(datetime.timedelta, np.timedelta64):
-        return from_numpy(pd.to_timedelta(cells).to_numpy())
-    if only(datetime.time):
-        hours, seconds = np.full(len(cells), np.nan), np.zeros(len(cells))
-        hours[~missing] = [time.hour + time.minute / 60 for time in cells[~missing]]
-        seconds[~missing] = [time.second + time.microsecond / 1e6 for time in cells[~missing]]
-        return replace(from_numpy(hours), seconds=seconds)
-    if any(issubclass(kind, complex) for kind in kinds):
-        raise TypeError("Complex data not supported")
-    family = "number" if only(*NUMBERS) else "binary" if only(bytes) else "text"
-    return _from_mixture(cells, missing, family)
-
-
-def _from_dates(cells: np.ndarray, missing: np.ndarray) -> Cells:
-    zones = [getattr(cell, "tzinfo", None) for cell in cells]
-    pairs = zip(cells, zones, strict=True)
-    naive = objects([cell.replace(tzinfo=None) if zone else cell for cell, zone in pairs])
-    try:
-        with PANDAS_LOCK:
-            times = pd.to_datetime(naive).to_numpy()
-    except pd.errors.OutOfBoundsDatetime:  # pandas 2 wants nanoseconds, which end in 2262
-        naive[missing] = None
-        times = naive.astype("M8[us]")
-    dates = from_numpy(times)
-    if not any(zones):
-        return dates
-
-    def instants() -> np.ndarray:
-        pairs = zip(cells, zones, strict=True)
-        offsets = [cell.utcoffset().total_seconds() if zone else np.nan for cell, zone in pairs]
-        return dates.keys - offsets
-
-    examples = {id(zone): zone for zone in zones if zone}  # dateutil's zones have no hash
-    names = set(map(zone_name, examples.values()))
-    return replace(dates, zone=names.pop() if len(names) == 1 else None, instants=instants)
-
-
-def _from_mixture(cells: np.ndarray, missing: np.ndarray, family: str) -> Cells:
-    kinds = list(map(type, cells.tolist()))
-    numeric = {kind: issubclass(kind, NUMBERS) for kind in set(kinds)}
-    numbers = np.fromiter(map(numeric.__getitem__, kinds), bool, len(cells)) & ~missing
-    keys = np.full(len(cells), np.nan)
-    keys[numbers] = from_numpy(cells[numbers].astype(np.float64)).keys
-    long = np.flatnonzero(np.abs(keys) >= LARGEST_EXACT)
-    rounded = keys.copy() if len(long) and family == "number" else None
-    finite = [at for at in long if abs(cells[at]) != np.inf]
-    whole = [at for at in finite if isinstance(cells[at], Integral | Decimal)]
-    keys[whole] = byte_keys([b"%d" % int(cell) for cell in cells[whole]])  # digits keep it exact
-    others = ~numbers & ~missing
-    keys[others] = byte_keys(
-        [c if isinstance(c, bytes) else str(c).encode() for c in cells[others]]
-    )
-    return Cells(family, keys, _speller(cells), rounded=rounded)
-
-
-def as_lists(items: Cells, lengths: Any, weights: np.ndarray | None = None) -> Cells:
+def as_lists(items: KeyedCells, lengths: Any, weights: np.ndarray | None = None) -> KeyedCells:
     if items.offsets is not None:
         raise TypeError("it holds lists inside lists")
     offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
     return replace(items, offsets=offsets, weights=weights)
-
-
-def _weighted_item(item: Any) -> tuple[Any, float]:
-    """Read `item` or `(item, weight)`. A pair such as `("os", "ios")` is the item "os=ios"."""
-    if isinstance(item, Mapping) and len(item) == 2:  # an Arrow struct
-        item = tuple(item.values())
-    if not isinstance(item, CONTAINERS):
-        return item, 1.0
-    if isinstance(item, set | frozenset | Mapping) or len(item) != 2:
-        raise TypeError("a list cell must hold plain values or (value, weight) pairs")
-    name, weight = item
-    if weight is None or isinstance(weight, Real | Decimal):
-        return name, float(weight or 0)
-    return f"{name}={weight}", 1.0
-
-
-def _items(cell: Any) -> Any:
-    if isinstance(cell, np.ndarray):
-        return list(cell) if cell.dtype.kind in "mM" else np.atleast_1d(cell).tolist()
-    if isinstance(cell, Mapping):
-        return cell.items()
-    return cell if isinstance(cell, CONTAINERS) else (cell,)
-
-
-def _from_containers(cells: np.ndarray, missing: np.ndarray, kinds: set[type]) -> Cells:
-    lists, lengths = cells[~missing].tolist(), np.zeros(len(cells), np.int64)
-    if kinds == {np.ndarray} and len(forms := {(own.ndim, own.dtype) for own in lists}) == 1:
-        n_axes, dtype = forms.pop()
-        if n_axes == 1 and dtype.kind in "fiu":
-            lengths[~missing] = list(map(len, lists))
-            return as_lists(from_numpy(np.concatenate(lists)), lengths)
-    if kinds != {list}:
-        lists = list(map(_items, lists))
-    lengths[~missing], items = list(map(len, lists)), list(chain.from_iterable(lists))
-    if not any(issubclass(kind, CONTAINERS) for kind in set(map(type, items))):
-        return as_lists(from_objects(objects(items)), lengths)
-    names, weights = zip(*map(_weighted_item, items), strict=True)
-    if not is_number(np.array(weights)).all():
-        raise ValueError("a list item's weight is infinite or NaN")
-    return as_lists(from_objects(objects(names)), lengths, np.array(weights))
 
 
 def tags_of(groups: Any, keys: np.ndarray) -> np.ndarray:

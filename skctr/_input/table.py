@@ -14,10 +14,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .cells import first_cell, take_cells
-from .keys import objects
-
-__all__ = ["Table", "align", "first_row", "listed", "locate", "objects", "read", "take_cells"]
+from .columns import first_cell, take_cells
 
 _CSR = sparse.csr_matrix, sparse.csr_array
 _RENAMED = re.compile(r"_\d+")  # a named tuple's field, where its name was no identifier
@@ -48,7 +45,8 @@ class Table:
 
     def select(self, positions: Iterable[int]) -> "Table":
         positions = list(positions)
-        names, columns = [self.names[p] for p in positions], [self.columns[p] for p in positions]
+        names = [self.names[position] for position in positions]
+        columns = [self.columns[position] for position in positions]
         return Table(names, columns, self.n_rows, self.named, self.from_dict)
 
 
@@ -72,7 +70,10 @@ def _as_record(row: Any) -> Mapping[Any, Any] | None:
         return None if sparse.issparse(row) else row
     if isinstance(row, pd.Series):
         return dict(row.items()) if row.index.is_unique else None
-    if isinstance(names := getattr(row, "_fields", None), tuple):
+    if isinstance(row, np.void) and row.dtype.names:
+        return {name: row[name] for name in row.dtype.names}
+    names = getattr(row, "_fields", None)
+    if isinstance(names, tuple):
         return None if any(map(_RENAMED.fullmatch, names)) else dict(zip(names, row, strict=True))
     return None
 
@@ -93,18 +94,24 @@ def read(X: Any, *, allow_empty: bool = False) -> Any:
     """
     if isinstance(X, Table):
         return X
-    if isinstance(X, _CSR) and len(shape := X.shape) == 2 and all(shape):
+    if isinstance(X, _CSR) and X.ndim == 2 and all(X.shape):
         return X  # the general check would take longer than scoring a row
     if type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X)):
         return Table(list(map(str, X)), [[cell] for cell in X.values()], 1, True, from_dict=True)
     if isinstance(X, nw.DataFrame | nw.LazyFrame):
         X = nw.to_native(X, pass_through=True)
     if isinstance(X, pd.DataFrame):
-        names, columns = np.asarray(X.columns).tolist(), _pandas_columns(X)
+        names = np.asarray(X.columns).tolist()
+        columns = _pandas_columns(X)
     elif nw.dependencies.is_polars_dataframe(X):
-        names, columns = X.columns, X.get_columns()
+        names = X.columns
+        columns = X.get_columns()
     elif nw.dependencies.is_pyarrow_table(X) or type(X).__name__ == "RecordBatch":
-        names, columns = X.schema.names, X.columns
+        names = X.schema.names
+        columns = X.columns
+    elif isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:  # a record array
+        names = X.dtype.names
+        columns = [np.asarray(X[name]) if X[name].ndim == 1 else list(X[name]) for name in names]
     elif isinstance(X, pd.Series) and X.index.inferred_type != "string":
         return _read_array(X, allow_empty)  # a column, which gets scikit-learn's advice
     elif (record := _as_record(X)) is not None:
@@ -145,7 +152,8 @@ def locate(names: Sequence[str], columns: Any, parameter: str) -> list[int]:
     """Return the positions of one column or several, each given by name or by position."""
     if isinstance(columns, str) or not isinstance(columns, Iterable):
         columns = [columns]
-    positions, by_name = [], {name: position for position, name in enumerate(names)}
+    by_name = {name: position for position, name in enumerate(names)}
+    positions = []
     for column in columns:
         if str(column) in by_name:
             positions.append(by_name[str(column)])
@@ -162,12 +170,14 @@ def align(table: Table, names: list[str], *, allow_extra: bool = False) -> Table
         return table
     present = {name: position for position, name in enumerate(table.names)}
     missing = [name for name in names if name not in present]
-    extra = [] if allow_extra else sorted(present.keys() - set(names))
-    if missing or extra:
-        extra = sorted(present.keys() - set(names))  # one may be the missing column, misspelled
-        problems = [f"Missing: {listed(missing)}."] * bool(missing)
-        problems += [f"Not seen in fit: {listed(extra)}."] * bool(extra)
-        raise ValueError(f"The columns differ from those in fit. {' '.join(problems)}")
+    extra = present.keys() - set(names)
+    if missing or (extra and not allow_extra):
+        message = "The columns differ from those in fit."
+        if missing:
+            message += f" Missing: {listed(missing)}."
+        if extra:  # even if they are allowed, since one may be the missing column, misspelled
+            message += f" Not seen in fit: {listed(sorted(extra))}."
+        raise ValueError(message)
     return table.select(present[name] for name in names)
 
 
@@ -198,9 +208,11 @@ def read_candidates(candidates: Any) -> Table:
         columns: list[Any] = [
             list(c) if isinstance(c, tuple) else getattr(c, "array", c) for c in candidates.values()
         ]
-        if len(lengths := set(map(len, columns))) != 1:
+        lengths = set(map(len, columns))
+        if len(lengths) != 1:
             raise ValueError("The columns of candidates must have the same length.")
         return Table(list(map(str, candidates)), columns, lengths.pop(), named=True)
-    if not isinstance(table := read(candidates, allow_empty=True), Table) or not table.named:
+    table = read(candidates, allow_empty=True)
+    if not isinstance(table, Table) or not table.named:
         raise ValueError("candidates must be a frame, or a dict of columns.")
     return table

@@ -49,7 +49,8 @@ def find_zone(name: str) -> datetime.tzinfo:
 
 def on_clock(seconds: np.ndarray, instants: np.ndarray, zone: str) -> np.ndarray:
     """Return what a zone's clock shows at each instant, and `seconds` where that is NaN."""
-    known, seconds = np.abs(instants) < POSSIBLE_SECONDS, seconds.copy()
+    known = np.abs(instants) < POSSIBLE_SECONDS
+    seconds = seconds.copy()
     if (offset := find_zone(zone).utcoffset(None)) is not None:
         seconds[known] = instants[known] + offset.total_seconds()
     else:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-OPSET, ML_OPSET = 19, 4
+OPSET = 19
+ML_OPSET = 4
 
 
 class Operation(NamedTuple):
@@ -48,13 +49,21 @@ class Node:
     __array_ufunc__ = None  # so that `array * node` comes here
     __add__ = __radd__ = _binary("Add")
     __mul__ = __rmul__ = _binary("Mul")
-    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swap=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swap=True)  # integers truncate
-    __matmul__, __mod__ = _binary("MatMul"), _binary("Mod")
-    __and__, __or__ = _binary("And"), _binary("Or")
-    __lt__, __le__ = _binary("Less", bool), _binary("LessOrEqual", bool)
-    __gt__, __ge__ = _binary("Greater", bool), _binary("GreaterOrEqual", bool)
-    equals, maximum, minimum = _binary("Equal", bool), _binary("Max"), _binary("Min")
+    __sub__ = _binary("Sub")
+    __rsub__ = _binary("Sub", swap=True)
+    __truediv__ = _binary("Div")  # integers truncate
+    __rtruediv__ = _binary("Div", swap=True)
+    __matmul__ = _binary("MatMul")
+    __mod__ = _binary("Mod")
+    __and__ = _binary("And")
+    __or__ = _binary("Or")
+    __lt__ = _binary("Less", bool)
+    __le__ = _binary("LessOrEqual", bool)
+    __gt__ = _binary("Greater", bool)
+    __ge__ = _binary("GreaterOrEqual", bool)
+    equals = _binary("Equal", bool)
+    maximum = _binary("Max")
+    minimum = _binary("Min")
 
     def apply(self, operator: str, *others: Any, dtype: Any = None, **attributes: Any) -> "Node":
         """Apply any operator with this node as its first input. The dtype stays, unless given."""
@@ -106,7 +115,7 @@ class Node:
     def where(self, if_true: Any, if_false: Any, dtype: Any = None) -> "Node":
         """Choose by this condition. `dtype` is needed where neither choice is a node."""
         dtype = dtype or (if_true if isinstance(if_true, Node) else if_false).dtype
-        choices = [self.graph.constant(own, dtype) for own in (if_true, if_false)]
+        choices = [self.graph.constant(choice, dtype) for choice in (if_true, if_false)]
         return self.apply("Where", *choices, dtype=dtype)
 
     def look_up(self, keys: np.ndarray, values: np.ndarray, default: int) -> "Node":
@@ -143,7 +152,8 @@ class Graph:
         if isinstance(value, Node):
             return value
         array = np.asarray(value, dtype, order="C")
-        if (key := _identity(array)) not in self._known:
+        key = _identity(array)
+        if key not in self._known:
             (node,) = self._known[key] = self._new_nodes([array.dtype])
             self.constants[node.name] = array
         return self._known[key][0]
@@ -152,8 +162,8 @@ class Graph:
         self, operator: str, inputs: Sequence[Any], dtypes: list[Any], **attributes: Any
     ) -> list[Node]:
         """Add an operation, whose outputs have these dtypes."""
-        names = [self.constant(own).name for own in inputs]
-        key = operator, *names, *((name, _identity(own)) for name, own in attributes.items())
+        names = [self.constant(value).name for value in inputs]
+        key = operator, *names, *((name, _identity(value)) for name, value in attributes.items())
         if key not in self._known:
             nodes = self._known[key] = self._new_nodes(dtypes)
             outputs = [node.name for node in nodes]
@@ -162,7 +172,7 @@ class Graph:
 
     def _new_nodes(self, dtypes: list[Any]) -> list[Node]:
         prefix = f"skctr/{len(self._known)}"
-        return [Node(self, f"{prefix}.{at}", np.dtype(own)) for at, own in enumerate(dtypes)]
+        return [Node(self, f"{prefix}.{at}", np.dtype(dtype)) for at, dtype in enumerate(dtypes)]
 
 
 def _identity(value: Any) -> Any:
@@ -181,7 +191,7 @@ def add_all(nodes: Sequence[Node]) -> Node:
     return sum(nodes[1:], nodes[0])
 
 
-class Entries(NamedTuple):
+class GraphEntries(NamedTuple):
     """Some of one field's entries in each row. An entry that a row lacks has the value 0."""
 
     field: int
@@ -195,25 +205,26 @@ class GraphRows:
     """What `Rows` is to the kernels. No feature has two entries with values in one row."""
 
     graph: Graph
-    entries: list[Entries]
+    entries: list[GraphEntries]
     fields: np.ndarray  # of each feature
 
     def of_fields(self, fields: Sequence[int]) -> "GraphRows":
-        return replace(self, entries=[own for own in self.entries if own.field in fields])
+        return replace(self, entries=[part for part in self.entries if part.field in fields])
 
-    def joined(self, field: int) -> Entries:
+    def joined(self, field: int) -> GraphEntries:
         """Return a field's entries side by side, without a line that goes with knots."""
-        parts = [own for own in self.entries if own.field == field and not own.line]
+        parts = [part for part in self.entries if part.field == field and not part.line]
         if len(parts) == 1 and isinstance(parts[0].features, Node):
             return parts[0]
-        features, values = [], []
-        for _, own, weights, _ in parts:
-            if isinstance(own, np.ndarray):
-                assert weights
-                own = weights.full_like(0, np.int64) + own
-            features.append(own)
-            values.append(weights or own.full_like(1, np.float32))
-        return Entries(field, concatenate(features, 1), concatenate(values, 1))
+        features = []
+        values = []
+        for _, part_features, part_values, _ in parts:
+            if isinstance(part_features, np.ndarray):  # the same in every row
+                assert part_values
+                part_features = part_values.full_like(0, np.int64) + part_features
+            features.append(part_features)
+            values.append(part_values or part_features.full_like(1, np.float32))
+        return GraphEntries(field, concatenate(features, 1), concatenate(values, 1))
 
     def strongest(self, field: int) -> Node:
         """Return, as (n_rows, 1), the last feature of the largest size among `joined(field)`."""
@@ -226,9 +237,9 @@ class GraphRows:
 
     def squared(self) -> "GraphRows":
         """Return the rows with `x_i^2` for values."""
-        squares = [own.values and own.values * own.values for own in self.entries]
+        squares = [part.values and part.values * part.values for part in self.entries]
         pairs = zip(self.entries, squares, strict=True)
-        return replace(self, entries=[own._replace(values=square) for own, square in pairs])
+        return replace(self, entries=[part._replace(values=square) for part, square in pairs])
 
     def dot(self, table: np.ndarray) -> Node:
         """Return `sum_i x_i table[i]` as (n_rows, length), for a table (n_features, length)."""
@@ -237,10 +248,8 @@ class GraphRows:
     def by_field(self, table: np.ndarray, fields: Sequence[Any]) -> Node:
         """Return `dot` for each field or list of fields, as (n_rows, len(fields), length)."""
         stored = self.graph.constant(table[: len(self.fields)], np.float32)
-        parts, zeros = (
-            [self.of_fields(np.ravel(own).tolist()) for own in fields],
-            self._zeros(table),
-        )
+        parts = [self.of_fields(np.ravel(members).tolist()) for members in fields]
+        zeros = self._zeros(table)
         sums = [part._dot(stored) if part.entries else zeros for part in parts]
         return concatenate(sums, 1).reshape(0, len(fields), table.shape[1])
 
@@ -251,15 +260,16 @@ class GraphRows:
 
     def _dot(self, table: Node) -> Node:
         sums = []
-        fixed: list[Any] = [own for own in self.entries if isinstance(own.features, np.ndarray)]
+        fixed: list[Any] = [part for part in self.entries if isinstance(part.features, np.ndarray)]
         if fixed:
-            rows = table.take(np.concatenate([own.features for own in fixed]).astype(np.int64))
-            sums.append(concatenate([own.values for own in fixed], 1) @ rows)
-        varying: list[Any] = [own for own in self.entries if isinstance(own.features, Node)]
+            rows = table.take(np.concatenate([part.features for part in fixed]).astype(np.int64))
+            sums.append(concatenate([part.values for part in fixed], 1) @ rows)
+        varying: list[Any] = [part for part in self.entries if isinstance(part.features, Node)]
         for weighted in (False, True):
-            if alike := [own for own in varying if (own.values is not None) == weighted]:
-                found = table.take(concatenate([own.features for own in alike], 1))
+            alike = [part for part in varying if (part.values is not None) == weighted]
+            if alike:
+                found = table.take(concatenate([part.features for part in alike], 1))
                 if weighted:
-                    found = found * concatenate([own.values for own in alike], 1).unsqueeze(2)
+                    found = found * concatenate([part.values for part in alike], 1).unsqueeze(2)
                 sums.append(found.sum(1))
         return add_all(sums)

@@ -16,9 +16,12 @@ from .._support.validation import require
 
 DTYPE_KINDS = "biufUSMm"
 _DOCUMENT = "model.json"
-_ALIGNMENT, _PADDING_TAG, _ZIP64_BYTES = 64, 0xD935, 20
+_ALIGNMENT = 64  # bytes, at which every array starts
+_PADDING_TAG = 0xD935  # of the zip "extra field" that fills the gap before an array
+_ZIP64_BYTES = 20
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of a member's name and extra field
-_BLOCK, _SMALLEST_MAPPED = 2**20, 2**16  # bytes
+_BLOCK = 2**20  # bytes
+_SMALLEST_MAPPED = 2**16  # bytes
 
 
 def _json(value: Any) -> bytes:
@@ -48,7 +51,9 @@ class ArchiveReader:
     """Hands out each member once, so that a file cannot ask for more memory than its size."""
 
     def __init__(self, archive: zipfile.ZipFile, file: IO[bytes], mmap: bool) -> None:
-        self.archive, self.file, self.mmap = archive, file, mmap
+        self.archive = archive
+        self.file = file
+        self.mmap = mmap
         members = archive.infolist()
         n_bytes = os.fstat(file.fileno()).st_size
         for member in members:
@@ -76,7 +81,8 @@ class ArchiveReader:
         with self.archive.open(member) as source:
             require(npy.read_magic(source) == (1, 0), "array header")
             shape, fortran, dtype = npy.read_array_header_1_0(source)
-            start, size = source.tell(), math.prod(shape) * dtype.itemsize
+            start = source.tell()
+            size = math.prod(shape) * dtype.itemsize
             require(dtype.kind in DTYPE_KINDS and not fortran, "array header")
             require(start + size == member.file_size, "array header")
             if size == 0:

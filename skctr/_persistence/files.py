@@ -15,6 +15,7 @@ from .values import Packer, is_storable, unpack
 from .writing import replacing
 
 FORMAT = 2
+_UNPACKERS = {1: format1.unpack, FORMAT: unpack}
 
 
 def save(
@@ -53,7 +54,8 @@ def save(
     >>> from skctr import FMClassifier, load
     >>> model = FMClassifier().fit([["a"], ["b"]] * 10, [0, 1] * 10)
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     save(model, path := pathlib.Path(folder, "model.skctr"))
+    ...     path = pathlib.Path(folder, "model.skctr")
+    ...     save(model, path)
     ...     load(path).predict([["b"]])
     array([1])
     """
@@ -98,10 +100,9 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
             with zipfile.ZipFile(file) as archive:
                 reader = ArchiveReader(archive, file, mmap)
                 document = reader.document()
-                if (version := document["skctr_format"]) <= FORMAT:
-                    model = {1: format1.unpack, FORMAT: unpack}[version](
-                        document["model"], reader.array
-                    )
+                version = document["skctr_format"]
+                if version <= FORMAT:
+                    model = _UNPACKERS[version](document["model"], reader.array)
                     require(is_storable(model), "kind of model")
                     check_is_fitted(model)
                     return model

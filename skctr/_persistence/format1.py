@@ -92,8 +92,8 @@ def _estimator(name: str, parameters: Document, state: Document) -> Stored:
             # Each model copies the list, so each must have an array of that size in the file.
             require(len(model["pooling"]["places"]) >= len(excluded), "pooling")
             model["terms"][0]["excluded_fields"] = excluded
-    own = {"target": _target(parameters, state), "offset": None, "seen_rows": None}
-    return Stored(name, parameters, document | own)
+    document |= {"target": _target(parameters, state), "offset": None, "seen_rows": None}
+    return Stored(name, parameters, document)
 
 
 def _encoder(parameters: Document, state: Document) -> Document:
@@ -120,7 +120,7 @@ def _target(parameters: Document, state: Document) -> Document:
             "type": "one_vs_rest" if loss == "logistic" and len(state["_heads"]) > 1 else loss,
             "center": state.get("target_mean_", 0.0),
             "scale": state.get("target_scale_", 1.0),
-            "dispersion_ratio": float(classes is None),
+            "dispersion_ratio": 1.0 if classes is None else 0.0,
         },
         "classes": classes,
         "weight_unit": state.get("_weight_unit", 1.0),
@@ -130,8 +130,10 @@ def _target(parameters: Document, state: Document) -> Document:
 
 def _model(weights: Document) -> Document:
     terms: list[Document] = [{"type": "linear", "excluded_fields": []}]
-    terms += [] if weights["block"] == "linear" else [{"type": weights["block"]}]
-    terms += [_network(weights["network"])] if weights["network"] else []
+    if weights["block"] != "linear":
+        terms.append({"type": weights["block"]})
+    if weights["network"]:
+        terms.append(_network(weights["network"]))
     table = {key: weights[key] for key in ("n_factors", "bias", "records", "factors")}
     table["counts"] = weights["visits"]
     table["n_rows"] = table["total_weight"] = weights["n_seen"]
@@ -141,7 +143,9 @@ def _model(weights: Document) -> Document:
 
 
 def _pooling(wiring: Document, weights: Document) -> Document:
-    places, level_places, network = wiring["places"], wiring["level_places"], weights["network"]
+    places = wiring["places"]
+    level_places = wiring["level_places"]
+    network = weights["network"]
     live = np.zeros(network["sizes"][0] if network else weights["factors"].shape[1], bool)
     for place in places[places >= 0]:
         live[place : place + weights["n_factors"]] = True
@@ -167,8 +171,8 @@ def _network(network: Document) -> Document:
 
     layers = layers_of(network["parameters"])
     statistics = np.split(network["statistics"], np.cumsum(widths[1:-1], dtype=int), axis=1)
-    for layer, own in zip(layers, statistics, strict=True):
-        layer["mean"], layer["variance"] = own[:, : len(layer["bias"])]
+    for layer, padded in zip(layers, statistics, strict=True):
+        layer["mean"], layer["variance"] = padded[:, : len(layer["bias"])]
     moments = [layers_of(flat) for flat in network["moments"] if len(flat)]
     settings = {key: network[key] for key in ("activation", "batch_norm", "n_steps")}
     return {"type": "mlp", "layers": layers, "moments": moments} | settings

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._encoding.settings import Settings
 from .._input.keys import byte_keys
 from .._kernels.encoding.keys import LARGEST_EXACT, NAMES
-from .._schema.settings import Settings
 from .._schema.times import CYCLES, ISO
 from .._support.validation import require
 
@@ -18,10 +18,12 @@ _CALENDAR_PART = re.compile(r"(month|day|weekday|hour) \d+")
 
 def upgrade(params: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
     """Take a stored `FieldEncoder`, with each of its parts as a plain dict of its attributes."""
-    old, vocabulary = state["_layout"], dict(state["_vocabulary"])
-    vocabulary |= {name: float(old.get(name, name == "n_rows")) for name in ("n_rows", "n_texts")}
+    old = state["_layout"]
+    vocabulary = dict(state["_vocabulary"])
+    vocabulary["n_rows"] = float(old.get("n_rows", 1))
+    vocabulary["n_texts"] = float(old.get("n_texts", 0))
     if "fields" in old:
-        fields = [_field(own, old["n_buckets"], vocabulary) for own in old["fields"]]
+        fields = [_field(field, old["n_buckets"], vocabulary) for field in old["fields"]]
         layout: dict[str, Any] = {"input": "frame", "fields": fields}
     else:
         stated = params["fields"]
@@ -51,14 +53,17 @@ def upgrade(params: dict[str, Any], state: dict[str, Any]) -> dict[str, Any]:
 def _field(
     old: dict[str, Any], n_buckets: int | None, vocabulary: dict[str, Any]
 ) -> dict[str, Any]:
-    kind, first, own = old["kind"], old["unknown"] + 1, vocabulary["groups"] == old["group"]
-    keys, labels = vocabulary["keys"][own], vocabulary["labels"][own]
-    require(0 <= old["n_reserved"] < len(own), "reserved features")
+    kind = old["kind"]
+    first = old["unknown"] + 1  # of its other reserved features
+    in_group = vocabulary["groups"] == old["group"]
+    keys = vocabulary["keys"][in_group]
+    labels = vocabulary["labels"][in_group]
+    require(0 <= old["n_reserved"] < len(in_group), "reserved features")
     if kind in ("bins", "both") and not len(old["knots"]):
         # It had no numbers when it was planned, and was read as whatever came later.
         if any(map(_CALENDAR_PART.fullmatch, labels[:2000].tolist())):
             kind = "date"
-        elif (keys == keys).sum() > 1 + old["n_reserved"]:
+        elif np.count_nonzero(~np.isnan(keys)) > 1 + old["n_reserved"]:
             kind = "ids"
     field = {
         "name": old["name"],
@@ -94,10 +99,11 @@ def _field(
         return field | {"n_spares": old["n_reserved"], "first_spare": first, "whole": False}
     if kind == "one-hot":
         return field
-    raw, moving = kind == "raw", old["early_numbers"] is not None
+    raw = kind == "raw"
+    moving = old["early_numbers"] is not None
     n_features = 0 if raw else old["n_reserved"] if moving else len(old["knots"])
     curve = {
-        "line": np.array([0, old["scale"] * raw, -np.inf, np.inf], float),
+        "line": np.array([0, old["scale"] if raw else 0, -np.inf, np.inf], float),
         "line_feature": first if raw else None,
         "knots": old["knots"][:n_features],
         "knot_features": np.arange(first, first + n_features, dtype=np.uint32),
@@ -117,4 +123,4 @@ def _rules(keys: np.ndarray, labels: np.ndarray) -> list[str]:
     rounded = ((np.abs(keys) > LARGEST_EXACT) & (np.abs(keys) < NAMES)).any()
     some = np.flatnonzero(np.strings.find(labels, "\\x") >= 0)[:100]
     escaped = (byte_keys([label.encode() for label in labels[some].tolist()]) == keys[some]).any()
-    return ["round"] * bool(rounded) + ["escape_bytes"] * bool(escaped)
+    return [rule for rule, applies in (("round", rounded), ("escape_bytes", escaped)) if applies]

@@ -26,7 +26,8 @@ class Packer:
     """Collects the arrays, which stay unchanged until `locks` is closed."""
 
     def __init__(self, training_state: bool, locks: ExitStack) -> None:
-        self.training_state, self.locks = training_state, locks
+        self.training_state = training_state
+        self.locks = locks
         self.arrays: dict[str, np.ndarray] = {}
 
     def pack(self, value: Any, place: str) -> Any:
@@ -64,7 +65,8 @@ class Packer:
         )
 
     def _array(self, array: np.ndarray, place: str) -> Document:
-        if array.dtype.kind not in DTYPE_KINDS + "T" * (array.ndim == 1):
+        is_text = array.dtype.kind == "T" and array.ndim == 1
+        if array.dtype.kind not in DTYPE_KINDS and not is_text:
             items = self.pack(array.ravel().tolist(), place)
             return {"$objects": {"shape": list(array.shape), "items": items}}
         name = member_name(len(self.arrays), array)
@@ -72,7 +74,9 @@ class Packer:
         return {"$array": name}
 
     def _estimator(self, estimator: Any) -> Document:
-        name, parameters, state = type(estimator).__name__, estimator.get_params(deep=False), None
+        name = type(estimator).__name__
+        parameters = estimator.get_params(deep=False)
+        state = None
         if isinstance(estimator, Pipeline):
             parameters.pop("memory")  # a cache is a folder of pickles
         else:
@@ -119,9 +123,14 @@ def random_state(state: Document) -> np.random.RandomState:
 
 
 def _objects(contents: Document) -> np.ndarray:
-    items, shape = contents["items"], contents["shape"]
+    items = contents["items"]
+    shape = contents["shape"]
     require(all(length <= len(items) for length in shape), "shape of an array")  # as (N, 0) is not
     return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def _estimator(contents: Document) -> Any:
+    return Stored(contents["class"], contents["parameters"], contents["state"]).build()
 
 
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
@@ -131,7 +140,7 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "$objects": _objects,
     "$random_state": random_state,
     "$splitter": splitter_from_document,
-    "$estimator": lambda own: Stored(own["class"], own["parameters"], own["state"]).build(),
+    "$estimator": _estimator,
 }
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from .._data.log import Log
 from .._encoding.encoding import Encoding
 from .._encoding.groups import column_digests
-from .._input.cells import is_number, read_cells, take_cells
+from .._input.columns import read_cells, take_cells
+from .._input.keys import is_number
 from .._input.table import Table
 from .._support.sampling import sample_indices
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._input.table import Table, align, locate, objects, read
+from .._input.arrays import objects
+from .._input.table import Table, align, locate, read
 
 
 def choose_sides(X: Any, query: Any, document: Any, has_qid: bool) -> tuple[list[int], list[int]]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._input.cells import Cells, is_hashed, is_number
+from .._input.keys import KeyedCells, is_hashed, is_number
 from .._support.validation import require
 from . import thresholds
 
@@ -44,25 +44,28 @@ class Notation(NamedTuple):
         shapes = join_texts(texts).encode().translate(_AS_ZEROS).split(b"\0")
         fits = {shape: bool(_pattern(self).fullmatch(shape.decode())) for shape in set(shapes)}
         valid = list(map(fits.__getitem__, shapes))[: len(texts)]
-        kept, numbers = "\0".join(compress(texts, valid)), np.full(len(texts), np.nan)
+        kept = "\0".join(compress(texts, valid))
         if self.grouped:
             for mark in (self.prefix, self.suffix, self.thousands, *"'\u2019)", *_BLANKS):
                 kept = kept.replace(mark, "")
             kept = kept.replace("(", "-").replace("\u2212", "-").replace(",", ".")
-        for letter, power in _POWERS.items() if self.abbreviated else ():
-            kept = kept.replace(letter, power)
+        if self.abbreviated:
+            for letter, power in _POWERS.items():
+                kept = kept.replace(letter, power)
+        numbers = np.full(len(texts), np.nan)
         if kept:
             numbers[np.array(valid)] = list(map(float, kept.split("\0")))
         return np.where(is_number(numbers), numbers, np.nan)
 
-    def read(self, cells: Cells) -> Cells:
+    def read(self, cells: KeyedCells) -> KeyedCells:
         """Give the cells that spell numbers the keys of those numbers."""
         # With a decimal comma, even the key of "1.234" is not yet the number that it stands for.
         unread = cells.present if self.decimal == "," else np.flatnonzero(is_hashed(cells.keys))
         if cells.family != "text" or not len(unread):
             return cells
         texts, codes = cells.take(unread).distinct_texts()
-        numbers, keys = self.parse(texts)[codes], cells.keys.copy()
+        numbers = self.parse(texts)[codes]
+        keys = cells.keys.copy()
         keys[unread] = np.where(np.isnan(numbers), keys[unread], numbers)
         return replace(cells, keys=keys)
 
@@ -93,7 +96,8 @@ def join_texts(texts: list[str]) -> str:
 def _pattern(notation: Notation) -> re.Pattern[str]:
     if not notation.grouped:
         return re.compile(f"{_GAP}[+-]?{_PLAIN}{_GAP}", re.ASCII)
-    point, mark = re.escape(notation.decimal), f"[{notation.thousands}'\u2019 \u00a0\u202f]"
+    point = re.escape(notation.decimal)
+    mark = f"[{notation.thousands}'\u2019 \u00a0\u202f]"
     # The second form is the Indian one: 12,34,567.
     whole = rf"(\d+|\d{{1,3}}({mark}\d{{3}}){{1,4}}|\d\d?(,\d\d){{1,3}},\d{{3}}(?!,))"
     power = r"[eE][+-]?\d+" + (f"|{_GAP}[kKMB]" if notation.abbreviated else "")

@@ -1,70 +1,13 @@
 """Decide whether a number column holds ids or quantities, and place a quantity's knots."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.special import chdtri, ndtr
 
-from .._input.cells import is_number
-from .._kernels.encoding.keys import LARGEST_EXACT, distinct
+from .._kernels.encoding.keys import distinct
 from .._support.sampling import sample_indices
 from . import thresholds
-
-_FLOAT32_WHOLE = 2**24  # up to which float32 holds every whole number
-
-
-class Target(NamedTuple):
-    """What planning may know of `y`. Both arrays are NaN in the rows that it may not look at."""
-
-    values: np.ndarray
-    signal: np.ndarray  # without its extremes, which would decide any test
-    bounded: bool  # it holds classes, grades or rates, so no effect can go on without end
-    n_classes: int = 0  # if there are more than two. Each then has a value of its own, from 0 to 1
-
-    def contrasts(self) -> list[np.ndarray]:
-        """Return the signals to test a column against: with several classes, one for each."""
-        if not self.n_classes:
-            return [self.signal]
-        values = _class_values(np.arange(min(self.n_classes, thresholds.TESTED_CLASSES)))
-        return [np.where(np.isnan(self.values), np.nan, self.values == own) for own in values]
-
-    def take(self, rows: np.ndarray | slice) -> "Target":
-        return Target(self.values[rows], self.signal[rows], self.bounded, self.n_classes)
-
-    def hidden(self, n_rows: int) -> "Target":
-        return Target(np.full(n_rows, np.nan), np.full(n_rows, np.nan), self.bounded)
-
-
-def _class_values(ranks: np.ndarray) -> np.ndarray:
-    """Spread classes, from the largest down, so that any two of the large ones are far apart."""
-    return ranks * (5**0.5 - 1) / 2 % 1
-
-
-def read_target(y: Any, n_rows: int, n_classes: int = 0, rows: Any = None) -> Target | None:
-    """Reduce any target to one number a row, for tests of what a column explains."""
-    if y is None:
-        return None
-    if len(y := np.asarray(y)) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but y has {len(y)}.")
-    rows = slice(None) if rows is None else rows
-    y = y.reshape(n_rows, -1)[rows, 0]
-    values = np.full(n_rows, np.nan)
-    if n_classes > 2 or y.dtype.kind not in "biuf":
-        classes = pd.factorize(y, use_na_sentinel=False)[0]
-        ranks = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
-        if len(ranks) > 2:
-            values[rows] = _class_values(ranks)[classes]
-            return Target(values, values, True, len(ranks))
-        y = ranks[classes] == 0
-    values[rows] = y = np.nan_to_num(y.astype(float))
-    sample = y[sample_indices(len(y), thresholds.TARGET_ROWS)]
-    low, high = np.quantile(sample, thresholds.TARGET_QUANTILES)
-    n_levels = len(np.unique(sample))
-    most_grades = min(thresholds.MOST_GRADES, max(len(y) / thresholds.ROWS_PER_GRADE, 2))
-    bounded = n_levels <= most_grades or 0 <= sample.min() <= sample.max() <= 1
-    clipped = np.clip(values, low, high) if n_levels > 2 and low < high else values
-    return Target(values, clipped, bool(bounded))
+from .target import TargetSample, bins_differ, chance_limit
 
 
 def default_bins(n_rows: int) -> int:
@@ -104,19 +47,6 @@ def _agreement(
     return float(agreement / (noise + 1e-9))
 
 
-def _chance_limit(n_terms: int) -> float:
-    """Return the sum of so many squared standard errors that chance does not reach."""
-    return float(chdtri(n_terms, ndtr(-thresholds.SIGNIFICANT)))
-
-
-def bins_differ(votes: np.ndarray, bins: np.ndarray) -> bool:
-    """Tell whether centred votes lean one way within bins: a chi-squared test of their means."""
-    squares = np.bincount(bins, votes**2)
-    filled = squares > 0
-    statistic = (np.bincount(bins, votes)[filled] ** 2 / squares[filled]).sum()
-    return bool(statistic > _chance_limit(filled.sum()))
-
-
 def _neighbours_agree(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> bool:
     """Tell whether the target follows the order of the values, each value having one vote."""
     means = sums / counts
@@ -136,8 +66,8 @@ def _recur_soon(codes: np.ndarray) -> np.ndarray:
     return recur
 
 
-def choose_kind(numbers: np.ndarray, target: Target | None, n_bins: int) -> tuple[str, str]:
-    """Return "ids", "bins" or "both", and why: the richest reading that any contrast asks for."""
+def choose_kind(numbers: np.ndarray, target: TargetSample | None, n_bins: int) -> tuple[str, str]:
+    """Return "ids", "bins" or "both", and why: the richest kind that any class's signal needs."""
     signals: list[Any] = target.contrasts() if target else [None]
     readings = [_kind_for(numbers, signal, n_bins) for signal in signals]
     return max(readings, key=lambda reading: ("bins", "ids", "both").index(reading[0]))
@@ -149,7 +79,8 @@ def are_counts(values: np.ndarray, counts: np.ndarray) -> bool:
     Only the usual values are asked, so that the answer holds from one week's rows to the next.
     """
     usual = counts >= thresholds.USUAL_COUNT
-    values, counts = values[usual], counts[usual]
+    values = values[usual]
+    counts = counts[usual]
     if not 2 < len(values) <= thresholds.MOST_COUNTS or np.median(np.diff(values)) > 1:
         return False
     second, peak = np.sort(counts)[-2:]
@@ -172,7 +103,7 @@ def _are_few_labels(counts: np.ndarray, n_bins: int) -> bool:
 def _are_smooth(counts: np.ndarray) -> bool:
     """Tell whether each value is about as frequent as its neighbours, as in a quantity."""
     unevenness = np.sum((counts - counts.mean()) ** 2) / counts.mean()
-    if counts.min() >= thresholds.USUAL_COUNT and unevenness < _chance_limit(len(counts) - 1):
+    if counts.min() >= thresholds.USUAL_COUNT and unevenness < chance_limit(len(counts) - 1):
         return False  # all are equally frequent, so any likeness of neighbours is luck
     heights = np.log(counts) - np.log(counts).mean()
     if heights[1:] @ heights[:-1] <= thresholds.SMOOTH_CORRELATION * (heights @ heights):
@@ -200,14 +131,17 @@ def _kind_for(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tu
     if signal is None or np.isnan(signal).all():
         return "both" if whole else "bins", "numbers that repeat, and no y to judge them by"
     bins = (_tempered_ranks(counts) * (2 * n_bins - 1e-6)).astype(int)
-    visible, signal = ~np.isnan(signal), np.nan_to_num(signal)
+    visible = ~np.isnan(signal)
+    signal = np.nan_to_num(signal)
     if not whole:  # rows of one query or visit share a measurement, and agree for other reasons
         visible &= ~_recur_soon(codes)
-        signal = signal * visible
+        signal = np.where(visible, signal, 0)
         if not visible.any():
             return "bins", "numbers that seldom repeat"
-    totals = np.array([np.bincount(codes, own)[order] for own in (visible, signal, signal**2)])
-    (counts, sums, squares), bins = totals[:, totals[0] > 0], bins[totals[0] > 0]
+    totals = np.array([np.bincount(codes, terms)[order] for terms in (visible, signal, signal**2)])
+    has_rows = totals[0] > 0
+    counts, sums, squares = totals[:, has_rows]
+    bins = bins[has_rows]
     agreement = np.inf if like_ids else _agreement(counts, sums, squares, bins)
     if agreement < (thresholds.SUGGESTIVE if whole else thresholds.SIGNIFICANT):
         return "bins", "numbers whose exact values tell no more than their size"
@@ -215,33 +149,3 @@ def _kind_for(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tu
     if not only_values_matter or _neighbours_agree(counts, sums, bins // 2):
         return "both", "numbers whose size and exact values both matter"
     return "ids", "whole numbers whose order tells nothing"
-
-
-def beyond_float32(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct whole numbers too large to be safe in a float32, and which it holds."""
-    sizes = np.abs(keys)
-    large = np.unique(keys[(sizes > _FLOAT32_WHOLE) & (sizes <= LARGEST_EXACT)])
-    large = large[large == np.rint(large)]
-    return large, large.astype(np.float32) == large
-
-
-def needs_float64(keys: np.ndarray) -> bool:
-    """Tell whether float32 would change many of these ids."""
-    large, exact = beyond_float32(keys)
-    return bool(len(large) and np.mean(~exact) >= thresholds.INEXACT_SHARE)
-
-
-def fractions_fit_float32(keys: np.ndarray) -> bool:
-    """Tell whether there are fractions, and float32 would keep what tells them apart."""
-    numbers = keys[is_number(keys)]
-    fractions = numbers[numbers != np.rint(numbers)]
-    if not len(fractions):
-        return False
-    error = np.abs(fractions.astype(np.float32) - fractions).max()
-    return bool(error <= thresholds.FLOAT32_ERROR * np.ptp(numbers))
-
-
-def raw_scales(mean_squares: np.ndarray) -> np.ndarray:
-    """Return factors that bring values of an awkward size near 1: powers of two, so exact."""
-    exponents = np.rint(np.log2(np.where(mean_squares > 0, mean_squares, 1)) / 2)
-    return np.where((exponents > 0) | (exponents < -6), 2.0**-exponents, 1.0)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _constants as constants
-from .._input.cells import error_context, read_cells, take_cells
+from .._input.columns import error_context, read_cells, take_cells
 from .._input.table import Table
 from . import thresholds
 from .rules import RULES
@@ -14,13 +14,12 @@ from .rules import RULES
 def _indicator(column: Any) -> np.ndarray | None:
     """Return where a 0/1 column is on, and None for any other column."""
     for part in (take_cells(column, slice(8)), take_cells(column, slice(256)), column):
-        if (cells := read_cells(part)).offsets is not None or cells.categorical:
+        cells = read_cells(part)
+        if cells.offsets is not None or cells.categorical:
             return None
         cells = RULES["truths"](cells)
-        if (
-            cells.family not in ("number", "boolean")
-            or not ((cells.keys == 0) | (cells.keys == 1)).all()
-        ):
+        are_flags = ((cells.keys == 0) | (cells.keys == 1)).all()
+        if cells.family not in ("number", "boolean") or not are_flags:
             return None
     return cells.keys == 1
 
@@ -37,10 +36,11 @@ def one_hot_runs(table: Table, stated: dict[int, str], streaming: bool) -> list[
     """Split the columns into runs of 0/1 columns that exclude each other, and single columns."""
     runs: list[list[int]] = []
     counts: dict[int, int] = {}
-    taken, judge = None, not streaming or table.n_rows >= constants.SETTLED_ROWS
+    taken = None  # the rows in which some column of the last run is on
+    has_enough_rows = not streaming or table.n_rows >= constants.SETTLED_ROWS
     for position, column in enumerate(table.columns):
         with error_context(table.names[position]):
-            on = _indicator(column) if judge and position not in stated else None
+            on = _indicator(column) if has_enough_rows and position not in stated else None
         if streaming and on is not None and not on.any():  # it may be a quantity that starts at 0
             on = None
         if on is not None:

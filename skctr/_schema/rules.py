@@ -6,10 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from .._input.cells import Cells, is_hashed, is_number
-from .._input.keys import byte_keys, name_keys, tags_of
+from .._input.keys import KeyedCells, byte_keys, is_hashed, is_number, name_keys, tags_of
 from .._kernels.encoding.keys import LARGEST_EXACT
 
 TRUTHS = {
@@ -17,13 +15,14 @@ TRUTHS = {
     for word in ("true", "false")
     for form in (word, word.title(), word.upper())
 }
-DURATION = re.compile(r"-?\d{1,5} days?( \+?\d\d:\d\d:\d\d(\.\d+)?)")  # as pandas writes one
+# As pandas or Python writes one. Both leave out a part that is zero in every cell.
+DURATION = re.compile(r"(-?\d{1,6}) days?(?:,? \+?(\d\d?:\d\d:\d\d(?:\.\d+)?))?")
 CLOCK = re.compile(r"\s*(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*([AP]M)?\s*", re.IGNORECASE)
 STOPWATCH = re.compile(r"\s*(?:(\d{1,3}):)?(\d{1,3}):([0-5]\d(?:\.\d+)?)\s*")
 _FLOAT32 = struct.Struct("f")
 
 
-def _respelled(cells: Cells, number_of: Callable[[str], float]) -> Cells:
+def _respelled(cells: KeyedCells, number_of: Callable[[str], float]) -> KeyedCells:
     """Give each text the key of its number, unless that is NaN."""
     if cells.family != "text":
         return cells
@@ -32,7 +31,7 @@ def _respelled(cells: Cells, number_of: Callable[[str], float]) -> Cells:
     return replace(cells, keys=np.where(np.isnan(numbers), cells.keys, numbers))
 
 
-def _truths(cells: Cells) -> Cells:
+def _truths(cells: KeyedCells) -> KeyedCells:
     read = _respelled(cells, lambda text: TRUTHS.get(text.strip(), np.nan))
     changed = read is not cells and is_hashed(cells.keys).any() and not is_hashed(read.keys).any()
     return replace(read, family="boolean") if changed else read
@@ -43,12 +42,17 @@ def _hours(text: str) -> float:
         return np.nan
     hours, minutes, seconds = (float(part or 0) for part in match.groups()[:3])
     if match[4]:
-        hours = hours % 12 + 12 * (match[4].upper() == "PM")
+        hours %= 12
+        if match[4].upper() == "PM":
+            hours += 12
     return hours + minutes / 60 + seconds / 3600
 
 
 def _seconds(text: str) -> float:
-    return pd.Timedelta(text).total_seconds() if DURATION.fullmatch(text) else np.nan
+    match = DURATION.fullmatch(text)
+    if match:
+        return 86_400 * int(match[1]) + _stopwatch_seconds(match[2] or "0:00")
+    return _stopwatch_seconds(text) if text.count(":") == 2 else np.nan
 
 
 def _stopwatch_seconds(text: str) -> float:
@@ -58,7 +62,7 @@ def _stopwatch_seconds(text: str) -> float:
     return 3600 * hours + 60 * minutes + seconds
 
 
-def _with_seconds(cells: Cells) -> Cells:
+def _with_seconds(cells: KeyedCells) -> KeyedCells:
     if cells.seconds is None:
         return cells
     return replace(cells, keys=cells.keys + cells.seconds / 3600, seconds=None)
@@ -69,15 +73,18 @@ def as_float32(number: float) -> float:
     return _FLOAT32.unpack(_FLOAT32.pack(number))[0]
 
 
-def _fractions_as_float32(cells: Cells) -> Cells:
+def _fractions_as_float32(cells: KeyedCells) -> KeyedCells:
     keys = cells.keys
     are_whole = keys == np.rint(keys)  # as are the keys of text
     rounded = np.where(are_whole, 0, keys).astype(np.float32)
     return replace(cells, keys=np.where(are_whole, keys, rounded), unrounded=keys)
 
 
-def _subseconds(cells: Cells) -> Cells:
-    if cells.nanoseconds is None or not (finer := cells.nanoseconds > 0).any():
+def _subseconds(cells: KeyedCells) -> KeyedCells:
+    if cells.nanoseconds is None:
+        return cells
+    finer = cells.nanoseconds > 0
+    if not finer.any():
         return cells
     digests = tags_of(0, cells.keys) + tags_of(1, cells.nanoseconds)
     return replace(
@@ -85,20 +92,20 @@ def _subseconds(cells: Cells) -> Cells:
     )
 
 
-def _refuse_rounded(cells: Cells) -> Cells:
+def _refuse_rounded(cells: KeyedCells) -> KeyedCells:
     if (np.abs(cells.keys[is_number(cells.keys)]) > LARGEST_EXACT).any():
         raise ValueError("its long ids were rounded to floats; read it as Int64, UInt64 or text")
     return cells
 
 
-def _escape_bytes(cells: Cells) -> Cells:
+def _escape_bytes(cells: KeyedCells) -> KeyedCells:
     if cells.family != "binary":
         return cells
     texts, codes = cells.distinct_texts()
     return replace(cells, keys=byte_keys(list(map(str.encode, texts)))[codes])
 
 
-RULES: dict[str, Callable[[Cells], Cells]] = {
+RULES: dict[str, Callable[[KeyedCells], KeyedCells]] = {
     "truths": _truths,  # "True" is True
     "clock": lambda cells: _respelled(cells, _hours),  # "13:30" is 13.5
     "duration": lambda cells: _respelled(cells, _seconds),  # "0 days 00:01:30" is 90

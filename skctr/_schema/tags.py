@@ -6,8 +6,9 @@ from itertools import chain
 
 import numpy as np
 
-from .._input.cells import Cells, read_cells
-from .._input.keys import as_lists, objects
+from .._input.arrays import objects
+from .._input.columns import read_cells
+from .._input.keys import KeyedCells, as_lists
 from .._kernels.encoding.keys import text_keys
 from .._kernels.jit import read_only
 from . import thresholds
@@ -19,6 +20,7 @@ _NUMPY_SCALAR = re.compile(r"""\bnp\.\w+\(('[^'\0]*'|"[^"\0]*"|[^()\0]*)\)""")
 _ARRAY = re.compile(r"(?:array|tensor)\((\[[^\0]*\])[^\]\0]*\)")
 _WEIGHTED = re.compile(r"([^:]*[^:\s])\s*:\s*(-?\d*\.?\d+(?:[eE]-\d+)?)")
 BRACKETS = {"[": "]", "(": ")", "{": "}"}
+OPENERS = "".join(BRACKETS)
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
 _QUOTED = r"""'([^']*)'|"([^"]*)"|"""
 _PAIR = re.compile(rf"(?:{_QUOTED}([^\s,:(\[{{]+))\s*[:,]\s*(?:{_QUOTED}(-?\d+\.?\d*(?:e-?\d+)?))")
@@ -36,23 +38,33 @@ def without_types(text: str) -> str:
     return _ARRAY.sub(r"\1", text) if "([" in text else text
 
 
-def split_at(texts: list[str], separator: str) -> Cells:
+def is_printed_list(text: str) -> bool:
+    """Tell a list or a tuple from a number in brackets, or a remark such as "(not set)"."""
+    text = without_types(text.strip())
+    return is_bracketed(text, OPENERS) and (text[0] != "(" or "," in text or text == "()")
+
+
+def split_at(texts: list[str], separator: str) -> KeyedCells:
     """Return the items of each text, without the spaces around them and without empty ones."""
     joined = join_texts(texts)
     if not separator.isascii():  # the search below is for one byte
-        joined, separator = joined.replace(separator, "\x1f"), "\x1f"
+        joined = joined.replace(separator, "\x1f")
+        separator = "\x1f"
     data = f"\0{joined}\0".encode()
     text = np.frombuffer(data, np.uint8)
     marks = np.flatnonzero((text == 0) | (text == ord(separator)))
-    starts, ends = marks[:-1] + 1, marks[1:].copy()
-    for edges, look, step in ((starts, 0, 1), (ends, -1, -1)):
+    starts = marks[:-1] + 1
+    ends = marks[1:].copy()
+    for edges, look, step in ((starts, 0, 1), (ends, -1, -1)):  # strip spaces from either end
         padded = np.flatnonzero(text[edges + look] == ord(" "))
-        while len(padded := padded[starts[padded] < ends[padded]]):
+        while len(padded):
+            padded = padded[starts[padded] < ends[padded]]
             edges[padded] += step
             padded = padded[text[edges[padded] + look] == ord(" ")]
     filled = starts < ends
     owners = np.cumsum(text[marks[:-1]] == 0)[filled] - 1
-    starts, ends = starts[filled], ends[filled]
+    starts = starts[filled]
+    ends = ends[filled]
     # Every other stretch between these offsets is an item.
     offsets = np.append(np.column_stack([starts, ends]), len(data))
     keys = np.empty(len(offsets) - 1)
@@ -62,7 +74,7 @@ def split_at(texts: list[str], separator: str) -> Cells:
         spans = zip(starts[positions].tolist(), ends[positions].tolist(), strict=True)
         return [data[start:end].decode() for start, end in spans]
 
-    items = Cells("text", keys[::2].copy(), spell)
+    items = KeyedCells("text", keys[::2].copy(), spell)
     return as_lists(items, np.bincount(owners, minlength=len(texts)))
 
 
@@ -73,18 +85,24 @@ def _bracketed_items(text: str, openers: str) -> list:
     has_pairs = inside.startswith("(") or (
         "{" in text and re.match(r"""(['"]).*?\1:|\d+:""", inside)
     )
-    if has_pairs and "{" in openers and (pairs := _PAIR.findall(inside)):
-        return [("".join(own[:3]), float(own[5]) if own[5] else own[3] + own[4]) for own in pairs]
+    pairs = _PAIR.findall(inside) if has_pairs and "{" in openers else []
+    if pairs:
+        return [
+            ("".join(name_forms), float(weight) if weight else single_quoted + double_quoted)
+            for *name_forms, single_quoted, double_quoted, weight in pairs
+        ]
     return list(map("".join, _ITEM.findall(inside)))
 
 
-def split_lists(texts: list[str], separator: str, openers: str) -> Cells:
+def split_lists(texts: list[str], separator: str, openers: str) -> KeyedCells:
     """Split text at the separator or, without one, as Python prints a list, tuple, set or dict."""
     if separator:
         return split_at(texts, separator)
     joined = join_texts(texts)
-    if openers and (plain := without_types(joined)) != joined:
-        joined, texts = plain, plain.split("\0")
+    plain = without_types(joined) if openers else joined
+    if plain != joined:
+        joined = plain
+        texts = plain.split("\0")
     if openers and re.fullmatch(r"(?:(?:\[[^][\0'\"(]*+\])?(?:\0|\Z))*+", joined):  # nothing quoted
         bare = joined.translate(str.maketrans("[],\n\t\r", " " * 6))
         return split_at(bare.split("\0"), " ")
@@ -92,14 +110,14 @@ def split_lists(texts: list[str], separator: str, openers: str) -> Cells:
 
 
 def _pairs(text: str, separator: str) -> list[tuple[str, float]]:
-    items = filter(None, map(str.strip, text.split(separator)))
-    return [
-        (match[1], float(match[2])) if (match := _WEIGHTED.fullmatch(item)) else (item, 1.0)
-        for item in items
-    ]
+    pairs = []
+    for item in filter(None, map(str.strip, text.split(separator))):
+        match = _WEIGHTED.fullmatch(item)
+        pairs.append((match[1], float(match[2])) if match else (item, 1.0))
+    return pairs
 
 
-def split_weighted(texts: list[str], separator: str) -> Cells:
+def split_weighted(texts: list[str], separator: str) -> KeyedCells:
     """Read the likes of "cats:0.7|dogs:0.3"."""
     return read_cells(objects([_pairs(text, separator) for text in texts]))
 
@@ -147,7 +165,8 @@ def find_separator(texts: list[str], repeated: bool) -> str | None:
         if not repeated:
             return separator
         # "Austin, TX" and "JFK|LAX" are not lists: a list's items come in any place and number.
-        firsts, later = {own[0] for own in lists}, [item for own in lists for item in own[1:]]
+        firsts = {parts[0] for parts in lists}
+        later = [item for parts in lists for item in parts[1:]]
         moved = np.mean([item in firsts for item in later]) > thresholds.MOVED_SHARE
         if len(set(map(len, lists))) > 1 and (moved or (are_codes and separator != " ")):
             return separator

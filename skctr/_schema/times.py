@@ -8,21 +8,25 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from .._input.cells import Cells, is_hashed, read_cells
-from .._input.keys import objects
+from .._input.arrays import objects
+from .._input.columns import read_cells
+from .._input.keys import KeyedCells, is_hashed
 from .._input.pandas_lock import PANDAS_LOCK
 from .._input.zones import POSSIBLE_SECONDS, offset_name, offset_of, on_clock
 from . import thresholds
 from .notation import DIGIT, join_texts
 
 ISO = "ISO8601"
-HOUR, DAY = 3600, 86_400
+HOUR = 3600
+DAY = 24 * HOUR
+_CENTURY = 36_525 * DAY
 CYCLES = ("month", "day", "weekday", "hour")
 UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 SERIAL = "serial"  # a spreadsheet's days since the end of 1899
 _SERIAL_OF_1970 = 25_569
 _LAST_SHORT_YEAR = 2.5e9  # 2049, in seconds
 _PACKED = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_PACKED_ON_REQUEST = {4: "%Y", 6: "%Y%m"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?|\d{8}T\d{4}.*")
 _LIKE_A_DATE = re.compile(
     r"(\d{1,4}[-/]\d\d?[-/]\d{1,4}|\d\d?\.\d\d?\.\d{4}|(\d\d){1,2}\.\d\d\.\d\d)([ T,].*)?"
@@ -80,7 +84,7 @@ def _utc_offsets(texts: list[str]) -> np.ndarray:
     return np.array([offsets[zone] for zone in zones], float)
 
 
-def common_zone(sample: Cells, formats: list[str]) -> str | None:
+def common_zone(sample: KeyedCells, formats: list[str]) -> str | None:
     """Return the zone that a column's times share. With several, each keeps its own clock."""
     if formats[0] in UNITS:
         return "UTC"
@@ -103,17 +107,20 @@ def has_daily_rhythm(seconds: np.ndarray) -> bool:
 
 def parse_texts(texts: list[str], formats: list[str]) -> np.ndarray:
     """Return the seconds since 1970 of each text, by the first format that fits it, or NaN."""
-    local, seconds = objects(_local(texts)), np.full(len(texts), np.nan)
+    local = objects(_local(texts))
+    seconds = np.full(len(texts), np.nan)
     dated = (local != "now") & (local != "today")  # which pandas would take for times
     for form in formats:
-        if (unread := np.isnan(seconds) & dated).any():
+        unread = np.isnan(seconds) & dated
+        if unread.any():
             with PANDAS_LOCK:
                 times = pd.to_datetime(
                     local[unread], format=form, errors="coerce", utc=True, cache=False
                 )
             read = read_cells(times.array).keys
-            # Python puts the years 50 to 68 in the future, where no data lies.
-            seconds[unread] = read - 36_525 * DAY * ("%y" in form) * (read > _LAST_SHORT_YEAR)
+            if "%y" in form:  # Python puts the years 50 to 68 in the future, where no data lies
+                read = np.where(read > _LAST_SHORT_YEAR, read - _CENTURY, read)
+            seconds[unread] = read
     return seconds
 
 
@@ -122,7 +129,7 @@ def is_possible(seconds: np.ndarray) -> np.ndarray:
     return np.abs(seconds) < POSSIBLE_SECONDS
 
 
-def read_seconds(cells: Cells, formats: list[str], zone: str | None = None) -> np.ndarray:
+def read_seconds(cells: KeyedCells, formats: list[str], zone: str | None = None) -> np.ndarray:
     """Return each cell's seconds since 1970. Words such as "unknown", 0 and -1 are missing.
 
     Text that states its offset from UTC is put on the clock of `zone`, or else stays on its own.
@@ -151,7 +158,9 @@ def read_seconds(cells: Cells, formats: list[str], zone: str | None = None) -> n
         seconds = parse_texts(np.where(digits, "", texts).tolist(), [ISO])
         seconds[digits] = read_seconds(read_cells(np.array(texts)[digits].astype(float)), formats)
     else:
-        seconds = parse_texts(texts, list(dict.fromkeys([*formats, ISO][formats == [SERIAL] :])))
+        text_formats = [form for form in formats if form not in (SERIAL, ISO)]
+        text_formats.insert(formats.index(ISO) if ISO in formats else len(text_formats), ISO)
+        seconds = parse_texts(texts, text_formats)
     if zone:
         seconds = on_clock(seconds, seconds - _utc_offsets(texts), zone)
     unread = np.flatnonzero(np.isnan(seconds))
@@ -184,34 +193,35 @@ def _formats(dates: list[str], dayfirst: bool) -> list[str]:
     for _ in range(thresholds.MOST_FORMATS):
         unread = np.flatnonzero(np.isnan(parse_texts(dates, formats)))
         guesses = (_guess(dates[at], dayfirst) for at in unread[: thresholds.FORMAT_GUESSES])
-        if not (guess := next((form for form in guesses if form and form not in formats), None)):
+        guess = next((form for form in guesses if form and form not in formats), None)
+        if not guess:
             break
         formats.append(guess)
     return formats
 
 
 def _text_formats(
-    texts: list[str], column: Callable[[], Cells], name: str, sure: bool
+    texts: list[str], column: Callable[[], KeyedCells], name: str, stated: bool
 ) -> list[str] | None:
     """Return the formats of a column from some of its distinct texts, or None if not dates."""
     dates = list(filter(DIGIT.search, texts))
     if not dates or (
-        len(texts) - len(dates) > min(thresholds.MOST_MARKERS, len(dates)) and not sure
+        len(texts) - len(dates) > min(thresholds.MOST_MARKERS, len(dates)) and not stated
     ):
         return None
     alike = [
         bool(_LIKE_A_DATE.fullmatch(text) or _KNOWN.fullmatch(text))
         for text in _local(dates[: thresholds.GLANCE])
     ]
-    if not sure and np.mean(alike) < thresholds.NEARLY_ALL:
+    if not stated and np.mean(alike) < thresholds.NEARLY_ALL:
         return None
     dates = _local([date for date in dates if not _NEVER.search(date)] or dates)
     readings = [_formats(dates, dayfirst) for dayfirst in (False, True)]
-    needed = thresholds.STATED_DATES_SHARE if sure else thresholds.DATES_SHARE
+    needed = thresholds.STATED_DATES_SHARE if stated else thresholds.DATES_SHARE
     for every in (False, True):  # one date in the whole column may settle the order
         dates = column().distinct_texts()[0] if every else dates
         times = [parse_texts(dates, formats) for formats in readings]
-        shares = [np.mean(~np.isnan(own)) for own in times]
+        shares = [np.mean(~np.isnan(seconds)) for seconds in times]
         # Past 6e10 seconds lie the likes of the year 4000, which stand for no date.
         usual = max(np.mean(is_possible(seconds) | (np.abs(seconds) > 6e10)) for seconds in times)
         if not every and usual < needed:
@@ -219,28 +229,29 @@ def _text_formats(
         if readings[0] == readings[1] or shares[0] != shares[1]:
             return readings[int(np.argmax(shares))]
     example = dates[int(np.argmax(np.nan_to_num(np.abs(times[0] - times[1]))))]
-    by_month, by_day = (
-        next(form for form in own if form not in other) for own, other in (readings, readings[::-1])
-    )
+    month_first, day_first = readings
+    by_month = next(form for form in month_first if form not in day_first)
+    by_day = next(form for form in day_first if form not in month_first)
     raise ValueError(
         f"{example!r} could have the month or the day first. Pass "
         f"kinds={{{name!r}: 'date:{by_month}'}} for the month, or 'date:{by_day}' for the day"
     )
 
 
-def _number_formats(numbers: np.ndarray, sure: bool) -> list[str] | None:
+def _number_formats(numbers: np.ndarray, stated: bool) -> list[str] | None:
     """Return how some distinct numbers spell times, such as 20240131 or Unix seconds, or None."""
     numbers = numbers[(numbers != 0) & (numbers != -1) & ~is_hashed(numbers)]
     if not len(numbers):
         return None
-    if (numbers == np.rint(numbers)).all() and (sure or len(numbers) >= thresholds.PACKED_DAYS):
+    if (numbers == np.rint(numbers)).all() and (stated or len(numbers) >= thresholds.PACKED_DAYS):
         n_digits = len(f"{numbers.max():.0f}")
         forms = [_PACKED[n_digits]] if n_digits in _PACKED else []
-        forms += ["%y%m%d%H"] * (
-            n_digits == 8 and (sure or len(numbers) >= thresholds.PACKED_HOURS)
-        )
-        forms += ["%Y%m"] * (n_digits == 6 and sure) + ["%Y"] * (n_digits == 4 and sure)
-        for form in forms if numbers.min() >= 10 ** (n_digits - 1) else ():
+        if n_digits == 8 and (stated or len(numbers) >= thresholds.PACKED_HOURS):
+            forms.append("%y%m%d%H")
+        if stated and n_digits in _PACKED_ON_REQUEST:
+            forms.append(_PACKED_ON_REQUEST[n_digits])
+        have_one_length = numbers.min() >= 10 ** (n_digits - 1)
+        for form in forms if have_one_length else ():
             seconds = parse_texts([f"{number:.0f}" for number in numbers], [form])
             earliest, latest = thresholds.PACKED_SECONDS
             if ((seconds > earliest) & (seconds < latest)).all():
@@ -248,31 +259,32 @@ def _number_formats(numbers: np.ndarray, sure: bool) -> list[str] | None:
     size = np.median(np.abs(numbers))
     earliest, latest = thresholds.LIKELY_SECONDS
     for unit, per_second in UNITS.items():
-        low, high = numbers.min() / per_second, numbers.max() / per_second
+        low = numbers.min() / per_second
+        high = numbers.max() / per_second
         likely = earliest < low and low + DAY < high < latest
         possible = thresholds.LEAST_STATED_SECONDS < size / per_second < POSSIBLE_SECONDS
-        if likely or (sure and possible):
+        if likely or (stated and possible):
             return [unit]
     return None
 
 
 def time_formats(
-    sample: Cells, column: Callable[[], Cells], name: str, sure: bool
+    sample: KeyedCells, column: Callable[[], KeyedCells], name: str, stated: bool
 ) -> list[str] | None:
-    """Return how a column spells times, or None. With `sure`, the user has called them times."""
+    """Return how a column spells times, or None. With `stated`, the user has called them times."""
     if sample.family == "date":
         return [ISO]
     keys = sample.keys if sample.rounded is None else sample.rounded
     if sample.family == "text":
         glance = "\n".join(sample.texts(sample.present[: thresholds.GLANCE]))
-        if not sure and not re.search(
+        if not stated and not re.search(
             r"(?m)\d[-/., 年]|\dth|:\d\d:|\d{8}T|[- ](\d\d)+$|^\d{8}\d*$", glance
         ):
             return None
         texts = list(filter(None, sample.distinct_texts()[0]))
         numerals = list(filter(DIGIT.search, texts))
         if not all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in numerals):
-            return _text_formats(texts, column, name, sure)
+            return _text_formats(texts, column, name, stated)
         keys = np.array(numerals, float)
     numbers = np.unique(keys[~np.isnan(keys)])
     first_day, last_day = thresholds.SERIAL_DAYS
@@ -281,8 +293,8 @@ def time_formats(
         # Nothing but its name tells days from any other numbers of this size.
         recent = numbers[0] > thresholds.RECENT_SERIAL_DAY and numbers[-1] > numbers[0] + 1
         is_named = name.lower() in thresholds.DATE_NAMES
-        return [SERIAL] if sure or (recent and is_named) else None
-    return _number_formats(numbers, sure)
+        return [SERIAL] if stated or (recent and is_named) else None
+    return _number_formats(numbers, stated)
 
 
 def calendar_parts(hours: np.ndarray) -> np.ndarray:

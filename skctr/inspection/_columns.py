@@ -35,9 +35,10 @@ def column_summary(model: Any) -> pd.DataFrame:
     space = encoder_of(model).encoding_.space
     levels, totals, rare = (
         np.bincount(space.fields, values, space.n_fields)
-        for values in (space.is_level, space.counts, space.counts * ~space.is_level)
+        for values in (space.is_level, space.counts, np.where(space.is_level, 0, space.counts))
     )
-    fields, n_crosses = space.layout.fields, len(space.crosses)
+    fields = space.layout.fields
+    n_crosses = len(space.crosses)
     totals[np.isin(space.kinds, ("bins", "raw"))] = space.vocabulary.n_rows
     columns = {
         "kind": space.kinds,
@@ -68,7 +69,8 @@ def unseen_shares(model: Any, X: Any) -> pd.Series:
     space = encoder_of(model).encoding_.space
     if "sparse" in space.kinds:
         raise TypeError("unseen_shares needs a model that was fitted on a frame.")
-    rows, n_fields = plain_rows(model, X), space.n_plain_fields
+    rows = plain_rows(model, X)
+    n_fields = space.n_plain_fields
     stands_in = (space.parts == NGRAM) & ~space.is_level  # the spare features of unseen n-grams
     stands_in[space.unknowns[:n_fields]] = True
     entries = np.flatnonzero(stands_in[rows.features])

@@ -24,7 +24,8 @@ class _Display:
     def _axes(self, ax: Any) -> Any:
         if ax is None:
             _, ax = import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         return ax
 
 
@@ -52,7 +53,8 @@ class HistoryDisplay(_Display):
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or on a new figure."""
-        ax, self.lines_ = self._axes(ax), []
+        ax = self._axes(ax)
+        self.lines_ = []
         for name, label in (("train_loss", "training"), ("validation_loss", "validation")):
             if not np.isnan(self.history[name]).all():
                 self.lines_ += ax.plot(self.history["epoch"], self.history[name], ".-", label=label)
@@ -89,7 +91,8 @@ class InteractionDisplay(_Display):
 
     def plot(self, ax: Any = None, *, max_fields: int = 20) -> Self:
         """Draw the `max_fields` fields with the strongest interactions."""
-        ax, strengths = self._axes(ax), self.strengths.to_numpy()
+        ax = self._axes(ax)
+        strengths = self.strengths.to_numpy()
         shown = np.sort(np.argsort(-strengths.max(axis=0), kind="stable")[:max_fields])
         labels = [_label(name) for name in self.strengths.index[shown]]
         self.im_ = ax.imshow(
@@ -123,7 +126,9 @@ class ExplanationDisplay(_Display):
     def __init__(
         self, explanation: Explanation, row: int = 0, values: dict[str, Any] | None = None
     ) -> None:
-        self.explanation, self.row, self.values = explanation, row, values
+        self.explanation = explanation
+        self.row = row
+        self.values = values
 
     @classmethod
     def from_estimator(
@@ -143,27 +148,20 @@ class ExplanationDisplay(_Display):
         return cls(explain(estimator, X, target=target), 0, values).plot(ax, max_parts=max_parts)
 
     def _named(self, field: str) -> str:
-        return _label(f"{field} = {self.values[field]}" if field in (self.values or {}) else field)  # type: ignore[index]
+        values = self.values or {}
+        return _label(f"{field} = {values[field]}" if field in values else field)
 
     def plot(self, ax: Any = None, *, max_parts: int = 12) -> Self:
         """Draw the `max_parts` largest parts, and the sum of the others."""
-        ax, explanation = self._axes(ax), self.explanation
-        linear, pairs, network, trees = (
-            part.iloc[self.row]
-            for part in (
-                explanation.linear,
-                explanation.pairs,
-                explanation.network,
-                explanation.trees,
-            )
-        )
-        parts = {
-            (field,): size
-            + network.get(field, 0)
-            + trees.get(field, 0)
-            + pairs.get((field, field), 0)
-            for field, size in linear.items()
-        }
+        ax = self._axes(ax)
+        explanation = self.explanation
+        pairs = explanation.pairs.iloc[self.row]
+        network = explanation.network.iloc[self.row]
+        trees = explanation.trees.iloc[self.row]
+        parts = {}
+        for field, linear in explanation.linear.iloc[self.row].items():
+            with_itself = pairs.get((field, field), 0)
+            parts[field,] = linear + network.get(field, 0) + trees.get(field, 0) + with_itself
         parts |= {fields: size for fields, size in pairs.items() if fields[0] != fields[1]}
         ranked = sorted(parts, key=lambda fields: -abs(parts[fields]))
         labels = [" × ".join(map(self._named, fields)) for fields in ranked[:max_parts]]

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from .._encoding.space import FeatureSpace
-from .._input.table import Table, locate, objects
+from .._input.arrays import objects
+from .._input.table import Table, locate
 from .._models.model import Model
 from .._models.pairs import PairTerm
 from ._subject import encoder_of, reading, score_of
@@ -14,13 +15,12 @@ from ._subject import encoder_of, reading, score_of
 
 def _feature(model: Any, column: Any, value: Any) -> int:
     encoding = encoder_of(model).encoding_
-    space, names = encoding.space, encoding.column_names
+    space = encoding.space
+    names = encoding.column_names
     if "sparse" in space.kinds:
         raise TypeError("For a model of a sparse matrix, read the rows of factors_.")
-    (field,), positions = (
-        encoding.locate_fields([column], "column"),
-        locate(names, [column], "column"),
-    )
+    (field,) = encoding.locate_fields([column], "column")
+    positions = locate(names, [column], "column")
     if space.kinds[field] not in ("ids", "both", "list", "boolean"):
         raise ValueError(f"Column {column!r} is not read as ids.")
     table = Table(names, [objects([value])] * len(names), 1, named=True)
@@ -35,7 +35,8 @@ def _feature(model: Any, column: Any, value: Any) -> int:
 
 def _holder(model: Any, feature: int, target: Any) -> tuple[Model, float]:
     """Return the model with this feature's vector, and what gives it the user's units."""
-    if hasattr(model, "__skctr_tower__") and (tower := model.__skctr_tower__(feature)):
+    tower = model.__skctr_tower__(feature) if hasattr(model, "__skctr_tower__") else None
+    if tower:
         return tower, 1.0
     score = score_of(model, target)
     if not score.model.table.n_factors:
@@ -48,7 +49,9 @@ def _effects(
     term: PairTerm, vectors: np.ndarray, space: FeatureSpace, peers: np.ndarray
 ) -> np.ndarray:
     """Stretch one field's vectors by its partners', so that unused directions vanish."""
-    field, slots, stretched = space.fields[peers[:1]], term.slots(space.fields), []
+    field = space.fields[peers[:1]]
+    slots = term.slots(space.fields)
+    stretched = []
     for slot in range(vectors.shape[1]):
         partners = np.flatnonzero((slots == slot) & (space.fields != field))
         theirs = vectors[partners, term.slots(field)]
@@ -102,14 +105,16 @@ def nearest_neighbors(
     Series
         The cosine of each, largest first.
     """
-    feature, encoding = _feature(model, column, value), encoder_of(model).encoding_
-    space, (holder, _) = encoding.space, _holder(model, feature, target)
+    feature = _feature(model, column, value)
+    space = encoder_of(model).encoding_.space
+    holder, _ = _holder(model, feature, target)
     peers = np.flatnonzero((space.fields == space.fields[feature]) & space.is_level)
-    term, table = holder.row_term, holder.table.vectors
+    term = holder.row_term
+    table = holder.table.vectors
     vectors = _effects(term, table, space, peers) if isinstance(term, PairTerm) else table[peers, 0]
     vectors -= vectors.mean(axis=0)  # what they all share says nothing about likeness
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-30
     cosines = (vectors @ vectors[np.searchsorted(peers, feature)])[peers != feature]
     best = np.argsort(-cosines, kind="stable")[:n]
-    index = pd.Index(encoding.spell(peers[peers != feature][best]), name=column)
+    index = pd.Index(space.spell(peers[peers != feature][best]), name=column)
     return pd.Series(cosines[best], index, name="cosine")

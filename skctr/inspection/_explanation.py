@@ -52,7 +52,8 @@ class Explanation:
     @property
     def by_field(self) -> pd.DataFrame:
         """All of a field's parts, with half of each pair that it is in."""
-        names, summed = self.linear.columns, self.linear.to_numpy(copy=True)
+        names = self.linear.columns
+        summed = self.linear.to_numpy(copy=True)
         halves = np.zeros((self.pairs.shape[1], len(names)), np.float32)
         for fields in np.triu_indices(math.isqrt(2 * len(halves))):  # n fields make n (n + 1) / 2
             halves[np.arange(len(halves)), fields] += 0.5
@@ -165,25 +166,27 @@ def explain(model: Any, X: Any, *, target: Any = None, background: Any = None) -
     >>> np.allclose(explain(model, X).score, model.decision_function(X), atol=1e-5)
     True
     """
-    score, index = (
-        score_of(model, target, cosine=True),
-        X.index if isinstance(X, pd.DataFrame) else None,
-    )
-    encoding, (X, offsets), centre = score.encoding, score.read(X), score.background
+    score = score_of(model, target, cosine=True)
+    encoding = score.encoding
+    space = encoding.space
+    index = X.index if isinstance(X, pd.DataFrame) else None
+    X, offsets = score.read(X)
+    centre = score.background
     if background is not None:
         background, its_offsets = score.read(background)
         centre = Background.of(score.encode(background), its_offsets)
-    space, rows, names = encoding.space, score.encode(X), pd.Index(encoding.space.names)
-    left, right = np.triu_indices(len(names) * score.has_pairs)
+    rows = score.encode(X)
+    names = pd.Index(space.names)
+    left, right = np.triu_indices(len(names) if score.has_pairs else 0)
     n_bytes = 4 * rows.n_rows * (len(left) + 2 * len(names))
     check_memory(n_bytes, "Explain fewer rows at a time.", "This explanation")
 
-    (reference, means), unit = _centre(score, centre), score.sign * score.unit
+    reference, means = _centre(score, centre)
+    unit = score.sign * score.unit
     labels = {"pairs": pd.MultiIndex.from_arrays([names[left], names[right]])}
-    labels |= {
-        kind: names[: len(names) * (kind in means)] for kind in ("linear", "network", "trees")
-    }
-    arrays = {kind: np.empty((rows.n_rows, len(own)), np.float32) for kind, own in labels.items()}
+    for kind in ("linear", "network", "trees"):
+        labels[kind] = names if kind in means else names[:0]
+    arrays = {kind: np.empty((rows.n_rows, len(labels[kind])), np.float32) for kind in labels}
     for place, block in score.blocks(rows):
         for kind, parts in score.parts(block, reference).items():
             parts = unit * (parts - means[kind])
@@ -193,7 +196,8 @@ def explain(model: Any, X: Any, *, target: Any = None, background: Any = None) -
     bias = score.sign * score.origin + unit * means["score"].item()
     cells = dict(zip(encoding.column_names, X.columns, strict=True)) if isinstance(X, Table) else {}
     if offsets is not None:
-        mean_offset, cells[score.offset_name] = centre.shares @ centre.offsets, offsets
+        mean_offset = centre.shares @ centre.offsets
+        cells[score.offset_name] = offsets
         frames["linear"][score.offset_name] = score.sign * (offsets - mean_offset)
         bias += score.sign * mean_offset
     crosses = dict(enumerate(space.crosses, space.n_plain_fields))

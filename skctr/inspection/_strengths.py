@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .._encoding.crosses import cross_features
 from .._encoding.space import FeatureSpace
 from .._estimators.score import Score
 from .._kernels.encoding.keys import NOT_FOUND
@@ -67,10 +68,11 @@ def field_importances(model: Any, X: Any, *, target: Any = None) -> pd.Series:
     --------
     sklearn.inspection.permutation_importance : The effect on a loss, which needs `y`.
     """
-    score, names = score_of(model, target), field_names(model)
+    score = score_of(model, target)
+    names = field_names(model)
     scores = _borrowing(score, *_sample(model, X, len(names)))
-    own = scores()
-    deviations = [np.sqrt(np.mean((scores(at) - own) ** 2) / 2) for at in range(len(names))]
+    unchanged = scores()
+    deviations = [np.sqrt(np.mean((scores(at) - unchanged) ** 2) / 2) for at in range(len(names))]
     return pd.Series(deviations, names, name="importance").sort_values(ascending=False)
 
 
@@ -90,14 +92,18 @@ def interaction_strengths(model: Any, X: Any, *, target: Any = None) -> pd.DataF
     DataFrame of shape (n_fields, n_fields)
         Standard deviations of the score. It is symmetric.
     """
-    score, names = score_of(model, target), field_names(model)
-    squares, table, term = np.zeros((len(names),) * 2), score.model.table, score.model.row_term
+    score = score_of(model, target)
+    names = field_names(model)
+    table = score.model.table
+    term = score.model.row_term
+    squares = np.zeros((len(names), len(names)))
     rows, lenders = _sample(model, X, len(names) ** (1 if score.only_row_terms else 2))
     if not score.only_row_terms:
         scores = _borrowing(score, rows, lenders)
-        own, singly = scores(), [scores(field) for field in range(len(names))]
+        unchanged = scores()
+        singly = [scores(field) for field in range(len(names))]
         for left, right in combinations(range(len(names)), 2):
-            together = scores(left, right) - singly[left] - singly[right] + own
+            together = scores(left, right) - singly[left] - singly[right] + unchanged
             squares[left, right] = squares[right, left] = together @ together
     elif isinstance(term, PairTerm):
         for place, block in score.blocks(rows):
@@ -112,26 +118,31 @@ def _as_values(space: FeatureSpace, rows: Rows) -> tuple[Any, Any]:
 
     A value is a feature, except that a knot stands for its number, which also sets the line.
     """
-    shares, entries = np.ones(space.n_features), sparse.eye(space.n_features, format="csr")
+    shares = np.ones(space.n_features)
+    entries = sparse.eye(space.n_features, format="csr")
     for curve in (field.curve for field in space.layout.fields if len(field.curve.knots)):
         knots = curve.features[: len(curve.knots)]
-        shares[knots], own = 1 / curve.bend, np.full(len(knots), curve.bend - 1)
-        entries += sparse.csr_matrix((own, (knots, knots)), entries.shape)
+        shares[knots] = 1 / curve.bend
+        to_bend = np.full(len(knots), curve.bend - 1)  # from the 1 that is there already
+        entries += sparse.csr_matrix((to_bend, (knots, knots)), entries.shape)
         if curve.line.slope:
-            shares[curve.line_feature], line = 0, np.full(len(knots), curve.line_feature)
+            shares[curve.line_feature] = 0
+            line = np.full(len(knots), curve.line_feature)
             entries += sparse.csr_matrix((curve.line(curve.knots), (knots, line)), entries.shape)
     values = rows.full_values * shares[rows.features]
-    return sparse.csr_matrix(
-        (values, rows.features, rows.offsets), (rows.n_rows, len(shares))
-    ), entries
+    held = sparse.csr_matrix((values, rows.features, rows.offsets), (rows.n_rows, len(shares)))
+    return held, entries
 
 
 def _pair_effects(score: Score, held: Any, entries: Any, pair: np.ndarray) -> np.ndarray:
     """Return the inner product of two values' vectors, each less its field's mean."""
-    table, term, fields = score.model.table, score.model.row_term, score.encoding.space.fields
+    table = score.model.table
+    term = score.model.row_term
+    fields = score.encoding.space.fields
     if not isinstance(term, PairTerm):
         return np.zeros(pair.shape[1])
-    factors, totals = table.factors[: len(fields)], np.asarray(held.sum(axis=0))[0]
+    factors = table.factors[: len(fields)]
+    totals = np.asarray(held.sum(axis=0))[0]
     shares = totals / np.maximum(np.bincount(fields, np.abs(totals))[fields], 1e-9)
     members = sparse.csr_matrix((shares, (fields, np.arange(len(fields)))))
     means = table.by_vector((members @ entries).astype(np.float32) @ factors)
@@ -142,11 +153,13 @@ def _pair_effects(score: Score, held: Any, entries: Any, pair: np.ndarray) -> np
 
 
 def _cross_effects(score: Score, pair: np.ndarray) -> np.ndarray:
-    effects, space = np.zeros(pair.shape[1]), score.encoding.space
+    effects = np.zeros(pair.shape[1])
+    space = score.encoding.space
     for field, cross in enumerate(space.crosses, space.n_plain_fields):
         for members in (pair, pair[::-1]) if len(cross) == 2 else ():
-            if len(chosen := np.flatnonzero((cross == space.fields[members].T).all(axis=1))):
-                features = score.encoding.cross_features(field, members[:, chosen])
+            chosen = np.flatnonzero((cross == space.fields[members].T).all(axis=1))
+            if len(chosen):
+                features = cross_features(field, members[:, chosen], space.vocabulary)
                 found = features != NOT_FOUND
                 effects[chosen[found]] += score.model.table.weights[features[found]]
     return effects
@@ -174,18 +187,20 @@ def strongest_pairs(
     DataFrame
         The two fields and values of each pair, its `effect`, and the `rows` that hold it.
     """
-    score, names = score_of(model, target), field_names(model)
+    score = score_of(model, target)
+    names = field_names(model)
     rows, _ = _sample(model, X, 1 + len(names) // 2)
     held, entries = _as_values(score.encoding.space, rows)
     present = (abs(held) >= _PRESENT).astype(np.int32)
     together = (present.T @ present).tocoo()
     kept = (rows.fields[together.row] < rows.fields[together.col]) & (together.data >= min_count)
-    pair, counts = np.array([together.row[kept], together.col[kept]]), together.data[kept]
+    pair = np.array([together.row[kept], together.col[kept]])
+    counts = together.data[kept]
     effects = _pair_effects(score, held, entries, pair) + _cross_effects(score, pair)
     effects *= score.sign * score.unit * score.model.scale
     best = np.argsort(-np.abs(effects), kind="stable")[: min(n, np.count_nonzero(effects))]
     columns = {}
     for side, features in enumerate(pair[:, best], 1):
         columns[f"field_{side}"] = names[rows.fields[features]]
-        columns[f"value_{side}"] = score.encoding.spell(features)
+        columns[f"value_{side}"] = score.encoding.space.spell(features)
     return pd.DataFrame({**columns, "effect": effects[best], "rows": counts[best]})

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._encoding.encoder import FieldEncoder
+from .._encoding.field_encoder import FieldEncoder
 from .._estimators.score import CosineScore, Score
 from .._input.table import listed
 from .._kernels.rows import Rows
@@ -45,7 +45,8 @@ def _scores_of(model: Any) -> list[Score]:
 
 def score_of(model: Any, target: Any, cosine: bool = False) -> Score:
     """Return the model's score, or for a classifier that of the class `target`."""
-    if not (scores := _scores_of(model)) or (isinstance(scores[0], CosineScore) and not cosine):
+    scores = _scores_of(model)
+    if not scores or (isinstance(scores[0], CosineScore) and not cosine):
         raise TypeError(f"The score of a {type(model).__name__} is no sum over its fields.")
     if not hasattr(model, "classes_"):
         return scores[0]
@@ -58,7 +59,8 @@ def score_of(model: Any, target: Any, cosine: bool = False) -> Score:
 
 def plain_rows(model: Any, X: Any, most: int | None = None) -> Rows:
     """Encode `X`, or up to `most` rows spread over it, without the crosses."""
-    encoding, scores = encoder_of(model).encoding_, _scores_of(model)
+    encoding = encoder_of(model).encoding_
+    scores = _scores_of(model)
     X = scores[0].read(X)[0] if scores else encoding.conform(X, type(model).__name__)
     X = X[sample_indices(X.shape[0], most)] if most and X.shape[0] > most else X
     return encoding.encode(X, crosses=False)

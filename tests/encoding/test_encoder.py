@@ -12,7 +12,7 @@ from sklearn.preprocessing import OneHotEncoder
 from support import LIBRARIES
 
 from skctr import FieldEncoder
-from skctr._encoding import blocks
+from skctr._encoding import row_encoder
 from skctr._encoding.encoding import Encoding
 from skctr._encoding.groups import column_groups
 from skctr._input.table import _pandas_columns
@@ -220,8 +220,8 @@ def test_blocks_threads_and_single_rows_encode_alike(log, monkeypatch):
         return encoding.update(X, n_threads=n_threads)[0], encoding.encode(X, n_threads=n_threads)
 
     whole, _ = encoded(1)
-    monkeypatch.setattr(blocks, "_BLOCK_CELLS", 1)
-    monkeypatch.setattr(blocks, "_LEAST_ROWS", len(X) // 15)
+    monkeypatch.setattr(row_encoder, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(row_encoder, "_LEAST_ROWS", len(X) // 15)
     for rows in *encoded(1), *encoded(3):
         for ours, expected in zip(rows, whole, strict=True):
             assert_array_equal(ours, expected)

@@ -34,7 +34,8 @@ def kind_of(cells, y=NOISE, name="c"):
 def numbers_of(cells, kind=None):
     """Return the numbers that a column is read as, by an encoder that has been stored."""
     encoding = FieldEncoder(kinds=kind and {"c": kind}).fit(frame(cells)).encoding_
-    return Encoding.from_document(encoding.to_document()).numbers(read(frame(cells)), 0)
+    (field,) = Encoding.from_document(encoding.to_document()).layout.fields
+    return field.numbers(field.read(read(frame(cells))))
 
 
 @pytest.mark.parametrize("name", ["candidate_id", "lifetime_value", "response_time", "date_id"])

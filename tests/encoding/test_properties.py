@@ -60,14 +60,26 @@ def frames(cells, dtype=None):
 
 
 @given(frames(WILD, object), frames(WILD, object), st.sampled_from(CLASSIFIERS))
-def test_any_frame_gives_finite_scores_or_names_a_column(X, other, kind):
-    try:
-        model = quick(kind).fit(X, LABELS)
-        assert np.isfinite(scores(model, X)).all()
-        assert np.isfinite(scores(model, other)).all()
-        assert np.isfinite(scores(model.partial_fit(other, LABELS), X)).all()
-    except (ValueError, TypeError) as error:
-        assert "column '" in str(error)
+def test_any_frame_gives_finite_scores_once_the_named_columns_are_dropped(X, other, kind):
+    def fit_and_stream(names):
+        model = quick(kind).fit(X[names], LABELS)
+        return [
+            scores(model, X[names]),
+            scores(model, other[names]),
+            scores(model.partial_fit(other[names], LABELS), X[names]),
+        ]
+
+    X, other = X.assign(plain=LABELS), other.assign(plain=LABELS)
+    names = list(X)
+    while True:
+        try:
+            assert np.isfinite(fit_and_stream(names)).all()
+            return
+        except (ValueError, TypeError) as error:
+            (name,) = re.findall("^Cannot read column '([abc])'", str(error))
+        with pytest.raises((ValueError, TypeError), match=f"column '{name}'"):
+            fit_and_stream([name, "plain"])  # so the message did not blame a sound column
+        names.remove(name)
 
 
 @given(frames(CLEAN), st.sampled_from(list(LIBRARIES)), st.permutations(list("abc")))

@@ -69,6 +69,26 @@ def test_a_price_keeps_its_feature_through_float32_and_json(kind):
     assert "c=0.99" in fitted(X, EFFECTS, kind).get_feature_names_out()
 
 
+@pytest.mark.parametrize("kind", [None, "ids"])
+@pytest.mark.parametrize("unit", ["h", "D"])
+def test_a_duration_keeps_its_features_through_csv(kind, unit):
+    X = frame(pd.to_timedelta(STEPS - 5, unit))
+    written = pd.read_csv(io.StringIO(X.to_csv(index=False)))
+    encoder = fitted(X, EFFECTS, kind)
+    for later in written, frame([str(cell.to_pytimedelta()) for cell in X["c"]]):
+        assert_alike(encoder, later, X)
+    assert "its seconds" in encoder.encoding_.layout.fields[0].units  # as ONNX describes it
+    assert_alike(fitted(written, EFFECTS), X, written)
+
+
+def test_a_record_array_is_a_frame():
+    X, y = every_kind(300, seed=0)
+    encoder = fitted(X.to_records(index=False), y)
+    assert encoder.kinds_ == fitted(X, y).kinds_
+    assert_alike(encoder, X[X.columns[::-1]].to_records(index=False), X)
+    assert (encoder.transform(X.to_records(index=False)[3]) != encoder.transform(X[3:4])).nnz == 0
+
+
 def test_fractions_that_float32_would_merge_stay_apart():
     matrix = FieldEncoder(numeric="ids").fit_transform(frame(1e6 + STEPS / 1000))
     assert len(set(matrix.indices)) == 50
@@ -190,7 +210,7 @@ def test_threads_leave_the_users_warning_filters_alone(monkeypatch):
             return list(pool.map(function, items))
 
     locked, plain_enter = [], warnings.catch_warnings.__enter__
-    monkeypatch.setattr("skctr._encoding.frames.spread", spread_on_one_thread)
+    monkeypatch.setattr("skctr._encoding.table_layout.spread", spread_on_one_thread)
     X, y = every_kind(300, seed=0)
     times = INSTANTS[:300].dt.tz_convert("Europe/Berlin")
     forms = "%d/%m/%Y %H:%M", "%m/%d/%y", "%a %d.%m.%Y", "%Y/%d/%m", "%d %b %Y", "%Y-%m-%d %H:%M%z"

@@ -5,7 +5,7 @@ from .ids import Ids, List, OneHot
 from .quantity import Quantity
 from .text import Text
 from .time import Time
-from .vector import Vector
+from .vector import VectorField
 
 CLASSES: dict[str, type[Field]] = {
     "ids": Ids,
@@ -17,7 +17,7 @@ CLASSES: dict[str, type[Field]] = {
     "raw": Quantity,
     "date": Time,
     "text": Text,
-    "vector": Vector,
+    "vector": VectorField,
 }
 
-__all__ = ["CLASSES", "Field", "Ids", "List", "OneHot", "Quantity", "Text", "Time", "Vector"]
+__all__ = ["CLASSES", "Field", "Ids", "List", "OneHot", "Quantity", "Text", "Time", "VectorField"]

@@ -2,28 +2,32 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._input.cells import Cells, error_context, is_float32, read_cells
+from ..._input.columns import error_context, is_float32, read_cells
+from ..._input.keys import KeyedCells
 from ..._input.table import Table
 from ..._input.zones import find_zone
 from ..._kernels.encoding.keys import NOT_FOUND
 from ..._kernels.rows import Rows, owners_of, take
-from ..._onnx.graph import Entries, Graph
+from ..._onnx.graph import Graph, GraphEntries
 from ..._schema import thresholds
-from ..._schema.numbers import beyond_float32
+from ..._schema.precision import beyond_float32
 from ..._schema.rules import RULES
-from ..._schema.words import sum_repeats
 from ..._support.validation import require
 from ..counts import ValueCounts
 from ..curve import NO_CURVE, NO_FEATURE, Curve
-from ..graphs import Feed
+from ..graph_steps import Feed
+from ..lists import sum_repeats
 from ..space import KNOT, LINE, Description
 from ..vocabulary import Reservations, Vocabulary
 
 LARGEST_VALUE = 1e18  # of an entry, so that its square fits a float32
+
+Columns = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,7 +48,12 @@ class Field:
 
     multi_valued: ClassVar[bool] = True
 
-    def read(self, table: Table) -> Cells:
+    @cached_property
+    def columns(self) -> Columns:
+        """Its sources, as a key that tells it from the other fields and survives its changes."""
+        return tuple(self.sources)
+
+    def read(self, table: Table) -> KeyedCells:
         with error_context(self.name):
             column = table.columns[self.sources[0]]
             cells = self.typed(read_cells(column))
@@ -54,7 +63,7 @@ class Field:
                 cells = RULES[rule](cells)
             return self.parse(cells)
 
-    def typed(self, cells: Cells) -> Cells:
+    def typed(self, cells: KeyedCells) -> KeyedCells:
         """Give the cells the keys that the rules start from."""
         return cells.in_zone(self.zone) if self.zone else cells
 
@@ -69,24 +78,24 @@ class Field:
                 stacklevel=2,
             )
 
-    def parse(self, cells: Cells) -> Cells:
+    def parse(self, cells: KeyedCells) -> KeyedCells:
         """Turn a column's cells into what the field counts and encodes."""
         return cells
 
-    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+    def count(self, cells: KeyedCells, min_count: int) -> list[ValueCounts]:
         """Count the values that can earn a feature."""
         return []
 
-    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+    def encode(self, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:
         """Encode the field alone. Single values of a single-valued field go through `Plan`."""
         raise NotImplementedError
 
-    def adapted(self, cells: Cells, bounded: bool) -> Self:
+    def adapted(self, cells: KeyedCells, bounded: bool) -> Self:
         """Return the field as it should be after a further chunk of a stream."""
         return self
 
     def with_features(self, reservations: Reservations) -> Self:
-        """Return the field with any of its own features that it still lacks."""
+        """Return the field with the reserved features that it still lacks."""
         unknown = self.unknown
         if unknown == NO_FEATURE:
             unknown = int(reservations.take(self.group, [""], unknown=True)[0])
@@ -104,7 +113,8 @@ class Field:
 
     def describe(self, described: Description) -> None:
         """Fill in the parts and numbers of the features that are not plain ids."""
-        if curve := self.curve:
+        curve = self.curve
+        if curve:
             spares = np.full(len(curve.features) - len(curve.knots), np.nan)
             described.mark(curve.features, KNOT, np.append(curve.knots, spares))
         if curve.line.slope:
@@ -113,7 +123,7 @@ class Field:
     def fill_scales(self, vocabulary: Vocabulary, scales: np.ndarray) -> None:
         """Fill in what the user's values are multiplied by, for the features that carry them."""
 
-    def numbers(self, cells: Cells) -> np.ndarray | None:
+    def numbers(self, cells: KeyedCells) -> np.ndarray | None:
         """Return the numbers that the cells stand for, with NaN for none, if they are numbers."""
         return None
 
@@ -141,16 +151,20 @@ class Field:
         """Return what two fields of a two-tower model must agree on to share features, or None."""
         return None
 
-    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+    def to_graph(
+        self, graph: Graph, vocabulary: Vocabulary, names: list[str]
+    ) -> list[GraphEntries]:
         """Declare the field's inputs in an ONNX graph, and encode them. `names` are X's."""
         raise ValueError(f"it is read as {self.kind}, which ONNX has no operators for")
 
     @property
     def units(self) -> str:
         """Say, for the description of a graph's input, what number a written time stands for."""
-        hours = " A time of day is its hours, so 13:30 is 13.5." * ("clock" in self.rules)
-        is_duration = "duration" in self.rules or "stopwatch" in self.rules
-        return hours + " A duration is its seconds." * is_duration
+        if "clock" in self.rules:
+            return " A time of day is its hours, so 13:30 is 13.5."
+        if "duration" in self.rules or "stopwatch" in self.rules:
+            return " A duration is its seconds."
+        return ""
 
     def feed(self, table: Table) -> Feed:
         """Return the inputs that `to_graph` declares."""
@@ -172,8 +186,10 @@ class Field:
         }
 
     @classmethod
-    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
-        sources, curve = list(document["columns"]), document["curve"]
+    def from_document(cls, document: dict[str, Any], **attributes: Any) -> Self:
+        """Build a field. A subclass passes its further attributes by name."""
+        sources = list(document["columns"])
+        curve = document["curve"]
         require(
             set(map(type, [*sources, document["group"], document["unknown"]])) == {int}, "field"
         )
@@ -192,11 +208,13 @@ class Field:
             undecided=bool(document["undecided"]),
             zone=zone,
             needs_float64=bool(document.get("needs_float64")),
-            **own,
+            **attributes,
         )
 
 
-def encode_lists(field: Field, cells: Cells, vocabulary: Vocabulary, scale: float = 1.0) -> Rows:
+def encode_lists(
+    field: Field, cells: KeyedCells, vocabulary: Vocabulary, scale: float = 1.0
+) -> Rows:
     """Sum repeated items, and scale each list so that without weights it has length 1."""
     assert cells.offsets is not None
     features = vocabulary.find(field.group, cells.keys)

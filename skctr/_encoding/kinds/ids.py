@@ -1,21 +1,21 @@
 """Values that name things: one in a cell, a list of them, or a run of 0/1 columns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from types import NoneType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._input.cells import Cells, error_context, is_hashed, read_cells
-from ..._input.keys import tags_of
+from ..._input.columns import error_context, read_cells
+from ..._input.keys import KeyedCells, is_hashed, tags_of
 from ..._input.table import Table
 from ..._kernels.rows import Rows
-from ..._onnx.graph import Entries, Graph, Node, concatenate
+from ..._onnx.graph import Graph, GraphEntries, Node, concatenate
 from ..._schema.rules import RULES, TRUTHS
-from ..._schema.tags import BRACKETS, split_lists, split_weighted
+from ..._schema.tags import BRACKETS, OPENERS, split_lists, split_weighted
 from ..._support.validation import require
 from ..counts import ValueCounts, count_values
-from ..graphs import (
+from ..graph_steps import (
     Feed,
     find_keys,
     fraction_spellings,
@@ -25,6 +25,7 @@ from ..graphs import (
     spell_cells,
     spellings,
 )
+from ..lists import with_missing
 from ..vocabulary import Vocabulary
 from .field import LARGEST_VALUE, Field, encode_lists
 
@@ -41,26 +42,26 @@ class Ids(Field):
 
     multi_valued: ClassVar[bool] = False
 
-    def parse(self, cells: Cells) -> Cells:
+    def parse(self, cells: KeyedCells) -> KeyedCells:
         if self.n_buckets:
             buckets = (tags_of(0, cells.keys) >> 1) % self.n_buckets
             cells = replace(cells, family="number", keys=buckets.astype(float), unrounded=None)
-        return cells if cells.offsets is None else _with_missing(cells)
+        return cells if cells.offsets is None else with_missing(cells)
 
-    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+    def count(self, cells: KeyedCells, min_count: int) -> list[ValueCounts]:
         return [count_values(self.group, cells, min_count)]
 
-    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+    def encode(self, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:
         return encode_lists(self, cells, vocabulary, self.scale)
 
-    def adapted(self, cells: Cells, bounded: bool) -> Any:
+    def adapted(self, cells: KeyedCells, bounded: bool) -> Any:
         field = self if cells.offsets is None or self.multi_valued else self.as_list()
         return field if field.weighted or cells.weights is None else replace(field, weighted=True)
 
     def as_list(self) -> "List":
         """Return the field that takes lists, and reads a single value as this one does."""
-        attributes: dict[str, Any] = vars(self) | {"kind": "list", "openers": ""}
-        return List(**attributes)
+        attributes = {attribute.name: getattr(self, attribute.name) for attribute in fields(Ids)}
+        return replace(List(**attributes), kind="list", openers="")
 
     def fill_scales(self, vocabulary: Vocabulary, scales: np.ndarray) -> None:
         scales[vocabulary.fields == self.group] = self.scale
@@ -73,9 +74,9 @@ class Ids(Field):
     def plain_types(self) -> tuple[type, ...]:
         if self.n_buckets or self.multi_valued:
             return ()
-        return (int, float, bool, NoneType) + (str,) * set(self.rules).isdisjoint(
-            ("truths", "clock")
-        )
+        numbers = (int, float, bool, NoneType)
+        parses_text = not {"truths", "clock", "duration"}.isdisjoint(self.rules)
+        return numbers if parses_text else (*numbers, str)
 
     def find_texts(self, texts: Node, vocabulary: Vocabulary, missing: str) -> Node:
         """Return the feature of each id in a graph."""
@@ -91,23 +92,29 @@ class Ids(Field):
             np.array(list(known), object), np.array(list(known.values())), self.unknown
         )
 
-    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+    def to_graph(
+        self, graph: Graph, vocabulary: Vocabulary, names: list[str]
+    ) -> list[GraphEntries]:
         texts = graph.input(
             self.name, object, (), f'An id as text, or "" if it is missing.{self.units}'
         )
-        return [Entries(self.group, self.find_texts(texts, vocabulary, "").unsqueeze(1), None)]
+        return [GraphEntries(self.group, self.find_texts(texts, vocabulary, "").unsqueeze(1), None)]
 
     def feed(self, table: Table) -> Feed:
-        if (cells := self.read(table)).offsets is not None:
+        cells = self.read(table)
+        if cells.offsets is not None:
             raise TypeError(f"Column {self.name!r} holds lists, but the graph takes one id a row.")
         return {self.name: spell_cells(cells, "")}
 
     def to_document(self) -> dict[str, Any]:
-        own = {"n_buckets": self.n_buckets, "scale": self.scale, "weighted": self.weighted}
-        return {**super().to_document(), **own}
+        return super().to_document() | {
+            "n_buckets": self.n_buckets,
+            "scale": self.scale,
+            "weighted": self.weighted,
+        }
 
     @classmethod
-    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
+    def from_document(cls, document: dict[str, Any], **attributes: Any) -> Self:
         n_buckets = document["n_buckets"]
         require(
             n_buckets is None or (type(n_buckets) is int and 0 < n_buckets < 2**31), "n_buckets"
@@ -117,7 +124,7 @@ class Ids(Field):
             n_buckets=n_buckets,
             scale=float(document["scale"]),
             weighted=bool(document["weighted"]),
-            **own,
+            **attributes,
         )
 
 
@@ -126,11 +133,11 @@ class List(Ids):
     """A feature for each item. Text is split at `separator`, or else read inside its brackets."""
 
     separator: str = ""
-    openers: str = "".join(BRACKETS)
+    openers: str = OPENERS
 
     multi_valued: ClassVar[bool] = True
 
-    def parse(self, cells: Cells) -> Cells:
+    def parse(self, cells: KeyedCells) -> KeyedCells:
         if cells.offsets is None and cells.family == "text":
             texts, picks = cells.distinct_texts()
             if self.weighted and self.separator:
@@ -141,8 +148,10 @@ class List(Ids):
             cells = replace(cells, offsets=np.arange(len(cells.keys) + 1))
         return super().parse(cells)
 
-    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
-        shape, weights = (f"{self.name}:length",), None
+    def to_graph(
+        self, graph: Graph, vocabulary: Vocabulary, names: list[str]
+    ) -> list[GraphEntries]:
+        shape = (f"{self.name}:length",)
         texts = graph.input(
             self.name, object, shape, 'Ids as text, with "" to fill up short lists.'
         )
@@ -152,6 +161,7 @@ class List(Ids):
         missing = np.int64(missing_feature(self.group, self.unknown, vocabulary))
         features = self.find_texts(texts, vocabulary, _MISSING_ITEM)
         features = concatenate([features, empty.full_like(missing, np.int64)], 1)
+        weights = None
         if self.weighted:
             description = "The weight of each id, or NaN where a list has no weights."
             given = graph.input(f"{self.name}:weights", float, shape, description)
@@ -173,8 +183,9 @@ class List(Ids):
         return {**super().to_document(), "separator": self.separator, "brackets": self.openers}
 
     @classmethod
-    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
-        separator, openers = str(document["separator"]), str(document["brackets"])
+    def from_document(cls, document: dict[str, Any], **attributes: Any) -> Self:
+        separator = str(document["separator"])
+        openers = str(document["brackets"])
         require(len(separator) <= 1 and set(openers) <= BRACKETS.keys(), "separator")
         return super().from_document(document, separator=separator, openers=openers)
 
@@ -183,8 +194,9 @@ class List(Ids):
 class OneHot(Field):
     """The columns that are on in a row, as a list that is keyed by their positions."""
 
-    def read(self, table: Table) -> Cells:
-        rows, weights = [], []
+    def read(self, table: Table) -> KeyedCells:
+        rows = []
+        weights = []
         for source in self.sources:
             with error_context(table.names[source]):
                 cells = RULES["truths"](read_cells(table.columns[source]))
@@ -200,15 +212,17 @@ class OneHot(Field):
         def texts(positions: np.ndarray) -> list[str]:
             return [table.names[int(key)] for key in keys[positions]]
 
-        return Cells("parts", keys, texts, offsets, np.concatenate(weights)[order])
+        return KeyedCells("parts", keys, texts, offsets, np.concatenate(weights)[order])
 
-    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+    def count(self, cells: KeyedCells, min_count: int) -> list[ValueCounts]:
         return [count_values(self.group, cells, 1)]
 
-    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+    def encode(self, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:
         return encode_lists(self, cells, vocabulary)
 
-    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+    def to_graph(
+        self, graph: Graph, vocabulary: Vocabulary, names: list[str]
+    ) -> list[GraphEntries]:
         columns = [graph.input(names[at], float, (), "1 or 0.").unsqueeze(1) for at in self.sources]
         weights = concatenate(columns, 1)
         keys = weights.full_like(0, float) + np.array(self.sources)
@@ -221,21 +235,3 @@ class OneHot(Field):
             table.names[at]: RULES["truths"](read_cells(table.columns[at])).keys
             for at in self.sources
         }
-
-
-def _with_missing(cells: Cells) -> Cells:
-    """Put a missing value in each empty list."""
-    assert cells.offsets is not None
-    empty = np.diff(cells.offsets) == 0
-    if not empty.any():
-        return cells
-    at = cells.offsets[:-1][empty]
-    origins = np.insert(np.arange(len(cells.keys)), at, 0)
-    return Cells(
-        cells.family,
-        np.insert(cells.keys, at, np.nan),
-        lambda positions: cells.texts(origins[positions]),
-        cells.offsets + np.concatenate([[0], np.cumsum(empty)]),
-        None if cells.weights is None else np.insert(cells.weights, at, np.nan),
-        cells.picks,
-    )

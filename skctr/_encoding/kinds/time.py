@@ -6,19 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..._input.cells import Cells
+from ..._input.keys import KeyedCells
 from ..._input.zones import POSSIBLE_SECONDS
 from ..._kernels.encoding.assembly import Plan
 from ..._kernels.encoding.keys import NOT_FOUND, distinct
 from ..._kernels.rows import Rows, join
-from ..._onnx.graph import Entries, Graph, concatenate
+from ..._onnx.graph import Graph, GraphEntries, concatenate
 from ..._schema import thresholds
 from ..._schema.times import CYCLES, DAY, HOUR, UNITS, calendar_parts, is_possible, read_seconds
 from ..._support.sampling import sample_indices
 from ..._support.validation import require, require_array
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE, assemble_rows, make_plan
-from ..graphs import calendar_keys, curve_entries, find_keys, list_entries
+from ..graph_steps import calendar_keys, curve_entries, find_keys, list_entries
 from ..space import FIRST_CYCLE, Description
 from ..vocabulary import Vocabulary
 from .field import Field, encode_lists
@@ -32,11 +32,11 @@ class Time(Field):
     cycles: tuple[str, ...] = ()
     span: tuple[float, float] = (np.inf, -np.inf)  # the times that the rows have covered
 
-    def parse(self, cells: Cells) -> Cells:
+    def parse(self, cells: KeyedCells) -> KeyedCells:
         seconds = read_seconds(cells, self.formats, self.zone)
         if self.curve:
             seconds = np.where(is_possible(seconds), seconds, np.nan)
-        return Cells("date", seconds, cells.texts)
+        return KeyedCells("date", seconds, cells.texts)
 
     def covering(self, seconds: np.ndarray) -> Self:
         """Return the field with the cycles that it covers once it has seen these times too."""
@@ -47,7 +47,8 @@ class Time(Field):
         span = min(low, self.span[0]), max(high, self.span[1])
         n_days = (span[1] - span[0]) / DAY
         covered = {name for name, needed in thresholds.CYCLE_DAYS.items() if n_days >= needed}
-        covered -= set() if (seconds % DAY).any() else {"hour"}
+        if not (seconds % DAY).any():  # dates without a time of day
+            covered.discard("hour")
         cycles = tuple(name for name in CYCLES if name in covered or name in self.cycles)
         return replace(self, cycles=cycles, span=span)
 
@@ -60,38 +61,41 @@ class Time(Field):
         n_days = (self.span[1] - self.span[0]) / DAY
         return "hour" in self.cycles and n_days < 2 * thresholds.CYCLE_DAYS["hour"]
 
-    def adapted(self, cells: Cells, bounded: bool) -> Self:
+    def adapted(self, cells: KeyedCells, bounded: bool) -> Self:
         seconds = cells.keys[cells.present]
         return replace(
             self.covering(seconds), curve=self.curve.adapted(seconds, bounded, goes_on=False)
         )
 
-    def _parts(self, seconds: np.ndarray) -> Cells:
+    def _parts(self, seconds: np.ndarray) -> KeyedCells:
         """Return each time as a list of its parts, keyed `100 * cycle + value`."""
         hours = np.floor(seconds / HOUR)
         picks, examples = distinct(hours)
-        gaps, used = np.isnan(hours[examples]), [CYCLES.index(name) for name in self.cycles]
+        gaps = np.isnan(hours[examples])
+        used = [CYCLES.index(name) for name in self.cycles]
         parts = calendar_parts(np.where(gaps, 0, hours[examples])) + 100.0 * np.arange(len(CYCLES))
         parts = np.column_stack([parts[:, used], np.full(len(gaps), np.nan)])
         kept = gaps[:, None] == np.isnan(parts)
-        keys, offsets = parts[kept], np.append(0, np.cumsum(kept.sum(axis=1)))
+        keys = parts[kept]
+        offsets = np.append(0, np.cumsum(kept.sum(axis=1)))
 
         def texts(positions: np.ndarray) -> list[str]:
             return [f"{CYCLES[key // 100]} {key % 100}" for key in keys[positions].astype(int)]
 
-        return Cells("parts", keys, texts, offsets, picks=picks)
+        return KeyedCells("parts", keys, texts, offsets, picks=picks)
 
-    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
+    def count(self, cells: KeyedCells, min_count: int) -> list[ValueCounts]:
         return [count_values(self.group, self._parts(cells.keys), min_count)]
 
     @cached_property
     def _plan(self) -> Plan:
         return make_plan([(self.curve, NO_FEATURE, False)])
 
-    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
+    def encode(self, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:
         parts = self._parts(cells.keys)
         cycles = encode_lists(self, replace(parts, picks=None), vocabulary)
-        keys, no_ids = cells.keys[None].copy(), np.full((1, len(cells.keys)), NOT_FOUND)
+        keys = cells.keys[None].copy()
+        no_ids = np.full(keys.shape, NOT_FOUND)
         trend = assemble_rows(self._plan, keys, no_ids, vocabulary.fields)
         return join([trend, cycles], [np.arange(trend.n_rows), np.asarray(parts.picks)])
 
@@ -100,14 +104,17 @@ class Time(Field):
 
     def describe(self, described: Description) -> None:
         super().describe(described)
-        own = described.numbered(self.group)
-        cycles, described.numbers[own] = np.divmod(described.keys[own], 100)
-        described.parts[own] = FIRST_CYCLE + cycles.clip(0, len(CYCLES) - 1)
+        places = described.numbered(self.group)
+        cycles, values = np.divmod(described.keys[places], 100)
+        described.parts[places] = FIRST_CYCLE + cycles.clip(0, len(CYCLES) - 1)
+        described.numbers[places] = values
 
-    def numbers(self, cells: Cells) -> np.ndarray:
+    def numbers(self, cells: KeyedCells) -> np.ndarray:
         return cells.keys
 
-    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+    def to_graph(
+        self, graph: Graph, vocabulary: Vocabulary, names: list[str]
+    ) -> list[GraphEntries]:
         clock = f"the wall-clock time of {self.zone}" if self.zone else "local wall-clock time"
         description = f"Seconds since 1970 in {clock}, or NaN if it is missing."
         seconds = graph.input(self.name, float, (), description).unsqueeze(1).apply("Floor")
@@ -116,7 +123,8 @@ class Time(Field):
         if self.formats[0] in UNITS:
             seconds = (seconds.equals(0) | seconds.equals(-1)).where(np.nan, seconds)
         entries, known = curve_entries(self.group, self.curve, seconds)
-        keys, present = [seconds.full_like(np.nan, float)], [~known]
+        keys = [seconds.full_like(np.nan, float)]
+        present = [~known]
         if self.cycles:
             keys.append(calendar_keys(known.where(seconds, 0), self.cycles))
             present += [known] * len(self.cycles)
@@ -124,12 +132,16 @@ class Time(Field):
         return [*entries, list_entries(self.group, features, concatenate(present, 1))]
 
     def to_document(self) -> dict[str, Any]:
-        own = {"formats": self.formats, "cycles": list(self.cycles), "span": np.array(self.span)}
-        return {**super().to_document(), **own}
+        return super().to_document() | {
+            "formats": self.formats,
+            "cycles": list(self.cycles),
+            "span": np.array(self.span),
+        }
 
     @classmethod
-    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
-        formats, cycles = list(map(str, document["formats"])), tuple(document["cycles"])
+    def from_document(cls, document: dict[str, Any], **attributes: Any) -> Self:
+        formats = list(map(str, document["formats"]))
+        cycles = tuple(document["cycles"])
         require(formats and set(cycles) <= set(CYCLES), "date formats")
         require_array(document["span"], np.float64, (2,), "span of times")
         span = tuple(document["span"].tolist())

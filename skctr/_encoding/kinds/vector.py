@@ -6,83 +6,22 @@ from typing import Any, Self
 import numpy as np
 
 from ... import _constants as constants
-from ..._input.cells import Cells, is_hashed
+from ..._input.keys import KeyedCells
 from ..._input.table import Table
 from ..._kernels.encoding.keys import NOT_FOUND
 from ..._kernels.rows import Rows, join, keep_entries
-from ..._onnx.graph import Entries, Graph, Node
+from ..._onnx.graph import Graph, GraphEntries, Node
 from ..._schema import thresholds
-from ..._schema.notation import DIGIT, Notation
-from ..._schema.numbers import are_counts
-from ..._schema.tags import BRACKETS, split_lists
-from ..._support.sampling import sample_indices
+from ..._schema.vectors import read_vectors, vector_matrix
 from ..._support.validation import require, require_array
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE
-from ..graphs import Feed, levels_of
+from ..graph_steps import Feed, levels_of
 from ..space import LINE, Description
 from ..vocabulary import Reservations, Vocabulary
 from .field import LARGEST_VALUE, Field
 
 _PLACES = 4096  # along each side of a grid, which has its centre in the middle
-_WORDS = dict.fromkeys(("nan", "NaN", "None", "null"), np.nan) | {"inf": np.inf, "-inf": -np.inf}
-
-
-def read_vectors(cells: Cells, separator: str) -> Cells:
-    """Return lists of numbers, from lists or from text."""
-    if cells.offsets is None and not len(cells.present):
-        return Cells("number", np.zeros(0), cells.texts, np.zeros(len(cells.keys) + 1, np.int64))
-    if cells.offsets is None and cells.family == "text":
-        written, picks = cells.distinct_texts()
-        # A word such as "unknown" in place of a vector is a missing one.
-        written = [text if "[" in text or DIGIT.search(text) else "" for text in written]
-        cells = replace(split_lists(written, separator, "".join(BRACKETS)), picks=picks)
-    cells = Notation().read(cells)
-    if cells.offsets is None or cells.weights is not None:
-        raise TypeError("it should hold a list of numbers in each cell")
-    if (words := np.flatnonzero(is_hashed(cells.keys))).size:
-        texts, codes = cells.take(words).distinct_texts()
-        if strays := set(texts) - _WORDS.keys():
-            raise ValueError(f"a vector holds {min(strays)!r}, which is not a number")
-        cells.keys[words] = np.array([_WORDS[text] for text in texts])[codes]
-    return cells
-
-
-def as_matrix(cells: Cells, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the vectors that are there as rows, and which cells hold one."""
-    assert cells.offsets is not None
-    lengths = np.diff(cells.offsets)
-    present = lengths > 0
-    if (wrong := lengths[present & (lengths != width)]).size:
-        raise ValueError(f"its vectors should have {width} numbers, and one has {wrong[0]}")
-    matrix = cells.keys.reshape(-1, width)
-    if cells.picks is None:
-        return matrix, present
-    return matrix[(np.cumsum(present) - 1)[cells.picks[present[cells.picks]]]], present[cells.picks]
-
-
-def are_components(matrix: np.ndarray) -> bool:
-    """Tell vectors from lists of ids that happen to be of one length."""
-    width = matrix.shape[1]
-    numbers = matrix[np.isfinite(matrix)]
-    if (numbers != np.rint(numbers)).any():
-        return width > 1
-    values = np.unique(numbers)
-    n_negative = np.count_nonzero(values < -1)  # one such value may only fill up short lists
-    needed = 1 if width >= thresholds.EMBEDDING_WIDTH else thresholds.NEGATIVE_BYTES
-    quantised = n_negative >= needed and np.abs(values).max() <= thresholds.LARGEST_BYTE
-    return width > 2 and bool(quantised or values.tolist() == [0, 1])
-
-
-def could_be_counts(matrix: np.ndarray) -> bool:
-    """Tell whether the numbers at most places of some lists are spread as counts are."""
-    if matrix.shape[1] < 2:
-        return False
-    places = matrix.T[sample_indices(matrix.shape[1], thresholds.GLANCE)]
-    answers = [
-        are_counts(*np.unique(place[np.isfinite(place)], return_counts=True)) for place in places
-    ]
-    return 2 * sum(answers) > len(answers)
 
 
 def _without_wild(matrix: np.ndarray) -> np.ma.MaskedArray:
@@ -94,7 +33,7 @@ def _without_wild(matrix: np.ndarray) -> np.ma.MaskedArray:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Vector(Field):
+class VectorField(Field):
     """A feature for each component, with the value `clip((x - centre) * scale, -limit, limit)`.
 
     A missing component is at its centre, and a missing vector has the unknown feature.
@@ -112,26 +51,29 @@ class Vector(Field):
     @classmethod
     def fit(cls, matrix: np.ndarray, keep_angles: bool, **common: Any) -> Self:
         """Standardise each component, or with `keep_angles` scale them all alike."""
-        matrix, width = _without_wild(matrix), matrix.shape[1]
+        matrix = _without_wild(matrix)
+        width = matrix.shape[1]
         if keep_angles or len(matrix) < 20:
-            centres, squares = np.zeros(width), np.full(width, np.mean(matrix.filled(0) ** 2))
+            centres = np.zeros(width)
+            squares = np.full(width, np.mean(matrix.filled(0) ** 2))
         else:
-            centres, squares = matrix.mean(axis=0).filled(0), matrix.var(axis=0).filled(0)
+            centres = matrix.mean(axis=0).filled(0)
+            squares = matrix.var(axis=0).filled(0)
         size = (constants.VECTOR_SQUARED_NORM / width) ** 0.5
-        scales = size / np.sqrt(
-            np.where(squares > 1e-12 * squares.max(), squares, squares.max() or 1)
-        )
-        limit = size * (
-            max(constants.WILD_COMPONENT, width**0.5) if keep_angles else constants.WILD_COMPONENT
-        )
+        varies = squares > 1e-12 * squares.max()
+        scales = size / np.sqrt(np.where(varies, squares, squares.max() or 1))
+        n_deviations = constants.WILD_COMPONENT
+        if keep_angles:  # one component may hold the whole length
+            n_deviations = max(n_deviations, width**0.5)
+        limit = size * n_deviations
         sides = thresholds.SQUARE_SIDES if width == 2 and not keep_angles else ()
         sides = tuple(size * side for side in sides)
         return cls(centres=centres, scales=scales, limit=limit, sides=sides, **common)
 
-    def parse(self, cells: Cells) -> Cells:
-        matrix, present = as_matrix(read_vectors(cells, self.separator), len(self.scales))
+    def parse(self, cells: KeyedCells) -> KeyedCells:
+        matrix, present = vector_matrix(read_vectors(cells, self.separator), len(self.scales))
         offsets = np.append(0, np.cumsum(present)) * len(self.scales)
-        return Cells("number", matrix.ravel(), cells.texts, offsets)
+        return KeyedCells("number", matrix.ravel(), cells.texts, offsets)
 
     def _scaled(self, matrix: np.ndarray) -> np.ndarray:
         scaled = matrix - self.centres
@@ -151,19 +93,21 @@ class Vector(Field):
         reaches = side / 2 / self.scales
         return f"({middles[0]:.7g}±{reaches[0]:.2g}, {middles[1]:.7g}±{reaches[1]:.2g})"
 
-    def count(self, cells: Cells, min_count: int) -> list[ValueCounts]:
-        keys = self._squares(self._scaled(as_matrix(cells, 2)[0])).ravel()
-        squares = Cells("parts", keys, lambda at: list(map(self._square_label, keys[at])))
+    def count(self, cells: KeyedCells, min_count: int) -> list[ValueCounts]:
+        keys = self._squares(self._scaled(vector_matrix(cells, 2)[0])).ravel()
+        squares = KeyedCells("parts", keys, lambda at: list(map(self._square_label, keys[at])))
         return [count_values(self.group, squares, max(min_count, thresholds.SQUARE_ROWS))]
 
-    def encode(self, cells: Cells, vocabulary: Vocabulary) -> Rows:
-        matrix, present = as_matrix(cells, width := len(self.scales))
+    def encode(self, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:
+        width = len(self.scales)
+        matrix, present = vector_matrix(cells, width)
         scaled = self._scaled(matrix)
         values = scaled.astype(np.float32).ravel()
         features = np.tile(np.arange(self.first, self.first + width, dtype=np.uint32), len(matrix))
         if not present.all():
             gaps = np.cumsum(present)[~present] * width
-            features, values = np.insert(features, gaps, self.unknown), np.insert(values, gaps, 1)
+            features = np.insert(features, gaps, self.unknown)
+            values = np.insert(values, gaps, 1)
         offsets = np.append(0, np.cumsum(np.where(present, width, 1)))
         rows = Rows(offsets, features, values, vocabulary.fields)
         if not self.sides:
@@ -189,8 +133,8 @@ class Vector(Field):
         if self.sides:
             described.numbers[described.numbered(self.group)] = np.nan
 
-    def numbers(self, cells: Cells) -> np.ndarray:
-        matrix, present = as_matrix(cells, len(self.scales))
+    def numbers(self, cells: KeyedCells) -> np.ndarray:
+        matrix, present = vector_matrix(cells, len(self.scales))
         numbers = np.full((len(present), len(self.scales)), np.nan)
         numbers[present] = np.where(np.isinf(matrix), np.nan, matrix)
         return numbers
@@ -203,23 +147,25 @@ class Vector(Field):
     def shared_as(self) -> Any:
         return len(self.scales)
 
-    def to_graph(self, graph: Graph, vocabulary: Vocabulary, names: list[str]) -> list[Entries]:
+    def to_graph(
+        self, graph: Graph, vocabulary: Vocabulary, names: list[str]
+    ) -> list[GraphEntries]:
         width = len(self.scales)
         vectors = graph.input(self.name, float, (width,), "A vector, or all NaN if it is missing.")
         gaps = vectors.isnan()
         values = ((vectors - self.centres) * self.scales).clip(-self.limit, self.limit)
         missing = gaps.astype(np.float32).sum(1, keepdims=True) >= width
         entries = [
-            Entries(
+            GraphEntries(
                 self.group, self.first + np.arange(width), gaps.where(0, values.astype(np.float32))
             ),
-            Entries(self.group, np.array([self.unknown]), missing.astype(np.float32)),
+            GraphEntries(self.group, np.array([self.unknown]), missing.astype(np.float32)),
         ]
         if self.sides:
             entries.append(self._squares_to_graph(gaps.where(0, values), ~missing, vocabulary))
         return entries
 
-    def _squares_to_graph(self, pairs: Node, present: Node, vocabulary: Vocabulary) -> Entries:
+    def _squares_to_graph(self, pairs: Node, present: Node, vocabulary: Vocabulary) -> GraphEntries:
         first, second = (
             (pairs.slice(at, at + 1, axis=1) / np.array(self.sides)).apply("Floor") + _PLACES // 2
             for at in (0, 1)
@@ -228,25 +174,31 @@ class Vector(Field):
         squares = levels_of(self.group, vocabulary)
         features = keys.look_up(vocabulary.keys[squares], squares, -1)
         values = (present & (features >= 0)).where(len(self.sides) ** -0.5, 0, np.float32)
-        return Entries(self.group, features.maximum(self.unknown), values)
+        return GraphEntries(self.group, features.maximum(self.unknown), values)
 
     def feed(self, table: Table) -> Feed:
-        matrix, present = as_matrix(self.read(table), len(self.scales))
+        matrix, present = vector_matrix(self.read(table), len(self.scales))
         vectors = np.full((len(present), len(self.scales)), np.nan)
         vectors[present] = np.where(np.isnan(matrix), self.centres, matrix)
         return {self.name: vectors}
 
     def to_document(self) -> dict[str, Any]:
-        own = {"centres": self.centres, "scales": self.scales, "limit": self.limit}
-        own["sides"] = list(self.sides)
-        return {**super().to_document(), **own, "separator": self.separator, "first": self.first}
+        return super().to_document() | {
+            "centres": self.centres,
+            "scales": self.scales,
+            "limit": self.limit,
+            "sides": list(self.sides),
+            "separator": self.separator,
+            "first": self.first,
+        }
 
     @classmethod
-    def from_document(cls, document: dict[str, Any], **own: Any) -> Self:
+    def from_document(cls, document: dict[str, Any], **attributes: Any) -> Self:
         arrays = {name: document[name] for name in ("centres", "scales")}
         for name, array in arrays.items():
             require_array(array, np.float64, (len(arrays["scales"]),), name)
-        first, separator = document["first"], str(document["separator"])
+        first = document["first"]
+        separator = str(document["separator"])
         require(
             type(first) is int and len(arrays["scales"]) and len(separator.encode()) < 2, "vector"
         )

@@ -1,4 +1,4 @@
-"""Encode a sparse matrix: one feature a column, for the columns that occur."""
+"""The fields of a sparse matrix, which has a feature for each column that occurs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,75 +6,23 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
-from .._input.cells import error_context, is_number, read_cells
-from .._input.table import Table, locate
+from .._input.matrix import as_matrix, stated_fields
+from .._input.table import locate
 from .._kernels.encoding.assembly import gather, mark_runs, survey_columns
 from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.jit import read_only
 from .._kernels.rows import Rows, keep_entries
-from .._schema.numbers import Target, raw_scales
-from .._schema.settings import Settings
+from .._schema.precision import raw_scales
+from .._schema.target import TargetSample
 from .._support.threads import ThreadPool
 from .._support.validation import require, require_array
 from .counts import Counts, ValueCounts, no_labels
 from .kinds import Field
+from .settings import Settings
 from .vocabulary import Vocabulary
 
 _SHARED_FROM = 2**18  # entries; fewer are not worth a second thread
-
-
-class _Checked(sparse.csr_matrix):
-    """The arrays of a matrix that `as_matrix` has passed, so that it need not read them again."""
-
-    binary: bool | None = None  # every value is 1. A slice, which has None, is checked afresh
-
-
-def _extremes(values: np.ndarray) -> tuple[Any, Any]:
-    """On one row, `min` and `max` would take several times as long."""
-    return (values[values.argmin()], values[values.argmax()]) if len(values) else (1, 1)
-
-
-def as_matrix(X: Any) -> Any:
-    """Return finite CSR with sorted indices and no repeats or stored zeros. `X` is unchanged."""
-    if isinstance(X, _Checked) and X.binary is not None:
-        return X
-    if isinstance(X, Table):
-        X = sparse.csr_matrix(np.column_stack([_numbers(X, j) for j in range(X.shape[1])]))
-    if X.dtype.kind not in "biuf":
-        raise TypeError(f"A sparse matrix must hold real numbers, not {X.dtype}.")
-    ends, columns = X.indptr, X.indices
-    fits = len(ends) == X.shape[0] + 1 and ends[-1] <= min(len(columns), len(X.data))
-    if not fits or ends[0] or np.count_nonzero(ends[1:] < ends[:-1]):
-        raise ValueError("The sparse matrix has a damaged indptr.")
-    # As an unsigned number, a negative index is too large.
-    unsigned = columns.view(f"u{columns.itemsize}")
-    if len(columns) and unsigned[unsigned.argmax()] >= X.shape[1]:
-        raise ValueError("The sparse matrix has column indices outside its shape.")
-    least, most = _extremes(X.data)
-    if not X.has_canonical_format or len(columns) > ends[-1] or not (least > 0 or X.data.all()):
-        X = X.astype(np.float64, copy=True)
-        X.sum_duplicates()
-        X.eliminate_zeros()
-        least, most = _extremes(X.data)
-    binary = bool(least == most == 1)
-    if not binary and not is_number(np.array([least, most], float)).all():
-        column = X.indices[~is_number(X.data.astype(float))][0]
-        raise ValueError(f"Column {column} of the sparse matrix holds NaN or infinity.")
-    checked = _Checked.__new__(_Checked)  # scipy's constructor would check the arrays once more
-    checked.__dict__.update(vars(X), binary=binary)
-    return checked
-
-
-def _numbers(table: Table, position: int) -> np.ndarray:
-    with error_context(table.names[position]):
-        cells = read_cells(table.columns[position])
-        if cells.offsets is not None or not is_number(cells.keys).all():
-            raise ValueError(
-                "with fields= or after a sparse fit, every cell must be a finite number"
-            )
-    return cells.keys
 
 
 def _compact(X: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -87,18 +35,6 @@ def _compact(X: Any) -> tuple[np.ndarray, np.ndarray]:
     return columns.astype(np.int64), slots.astype(np.int32)
 
 
-def stated_fields(fields: Any, columns: np.ndarray, width: int) -> np.ndarray:
-    if isinstance(fields, Mapping):
-        stated = np.array([fields.get(column, -1) for column in columns.tolist()])
-    elif np.shape(fields) == (width,):
-        stated = np.asarray(fields)[columns]
-    else:
-        raise ValueError(f"fields needs one item for each of the {width} columns of X.")
-    if len(stated) and (stated.dtype.kind not in "iu" or stated.min() < 0):
-        raise ValueError("fields must give an integer of at least 0 for every column that is used.")
-    return stated.astype(np.int64)
-
-
 def _spans(length: int, n_entries: int, threads: ThreadPool) -> list[slice]:
     n_parts = threads.size if n_entries > _SHARED_FROM else 1
     return [slice(length * at // n_parts, length * (at + 1) // n_parts) for at in range(n_parts)]
@@ -108,18 +44,17 @@ def _survey(
     X: Any, slots: np.ndarray, width: int, threads: ThreadPool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Count each slot, and find the nearest earlier one that shares a row with it."""
-    spans, offsets = (
-        _spans(X.shape[0], X.nnz * (8 * width < X.nnz), threads),
-        X.indptr.astype(np.int64),
-    )
-    counts, previous = np.zeros((len(spans), width)), np.full((len(spans), width), -1)
-    parts = [offsets[span.start : span.stop + 1] for span in spans]
-    threads.run(
-        [
-            partial(survey_columns, own, read_only(slots), *out)
-            for own, *out in zip(parts, counts, previous, strict=True)
-        ]
-    )
+    # Each thread has arrays as wide as the matrix, which pay only if there are many more entries.
+    spans = _spans(X.shape[0], X.nnz if 8 * width < X.nnz else 0, threads)
+    offsets = X.indptr.astype(np.int64)
+    counts = np.zeros((len(spans), width))
+    previous = np.full((len(spans), width), -1)
+
+    def survey(part: int) -> None:
+        part_offsets = offsets[spans[part].start : spans[part].stop + 1]
+        survey_columns(part_offsets, read_only(slots), counts[part], previous[part])
+
+    threads.run([partial(survey, part) for part in range(len(spans))])
     return counts.sum(axis=0), previous.max(axis=0)
 
 
@@ -135,11 +70,8 @@ class MatrixLayout:
 
     @cached_property
     def fields(self) -> list[Field]:
-        form, reason = (
-            ("x{}..", "columns that never share a row")
-            if self.inferred
-            else ("field {}", "given in fields=")
-        )
+        form = "x{}.." if self.inferred else "field {}"
+        reason = "columns that never share a row" if self.inferred else "given in fields="
         return [
             Field(
                 name=form.format(name),
@@ -158,17 +90,21 @@ class MatrixLayout:
     def with_stated_fields(self, fields: Any) -> Self:
         return replace(self, stated=fields)
 
-    def count(self, X: Any, vocabulary: Vocabulary, settings: Settings) -> Counts:
-        raise TypeError("A sparse matrix cannot be counted in parts. Pass a raw frame.")
+    def with_features(self, earlier: Any, vocabulary: Vocabulary) -> Self:
+        """A matrix's fields have no features but its columns."""
+        return self
 
-    def learn(
+    def count(
         self,
         X: Any,
-        target: Target | None,
+        target: TargetSample | None,
         vocabulary: Vocabulary,
         settings: Settings,
         threads: ThreadPool,
-    ) -> tuple[Self, Counts, dict[int, Any]]:
+        adapt: bool,
+    ) -> Counts:
+        if not adapt:
+            raise TypeError("A sparse matrix cannot be counted in parts. Pass a raw frame.")
         columns, slots = _compact(X)
         counts, previous = _survey(X, slots, len(columns), threads)
         layout = self if len(self.names) else self._named(X.shape[1], columns, previous)
@@ -177,13 +113,13 @@ class MatrixLayout:
             factors = raw_scales(squares / np.maximum(counts, 1))
             new = (factors != 1) & (vocabulary.find(0, columns.astype(float)) == NOT_FOUND)
             scaled, first = np.unique(np.append(columns[new], self.scaled), return_index=True)
-            layout = replace(
-                layout, scaled=scaled, factors=np.append(factors[new], self.factors)[first]
-            )
-        columns, counts = columns[counts > 0], counts[counts > 0]
+            factors = np.append(factors[new], self.factors)[first]
+            layout = replace(layout, scaled=scaled, factors=factors)
+        columns = columns[counts > 0]
+        counts = counts[counts > 0]
         owners = layout._owners(columns, X.shape[1]).astype(np.uint32)
         values = ValueCounts(0, columns.astype(float), counts, owners, no_labels, 1)
-        return layout, Counts([values], X.shape[0]), {}
+        return Counts([values], X.shape[0], layout=layout)
 
     def _named(self, width: int, columns: np.ndarray, previous: np.ndarray) -> Self:
         if self.stated is None:
@@ -210,13 +146,15 @@ class MatrixLayout:
             np.append(self.scaled, -1)[at] == columns, np.append(self.factors, 1)[at], 1
         )
 
-    def encode(self, X: Any, vocabulary: Vocabulary, threads: ThreadPool, kept: Any = None) -> Rows:
+    def encode(
+        self, X: Any, vocabulary: Vocabulary, threads: ThreadPool, counted: Any = None
+    ) -> Rows:
         columns, slots = _compact(X)
-        found, features = vocabulary.find(0, columns.astype(float)), np.empty(len(slots), np.uint32)
+        by_slot = vocabulary.find(0, columns.astype(float))
+        features = np.empty(len(slots), np.uint32)
         spans = _spans(len(slots), len(slots), threads)
-        n_absent = threads.run(
-            [partial(gather, found, read_only(slots[own]), features[own]) for own in spans]
-        )
+        tasks = [partial(gather, by_slot, read_only(slots[span]), features[span]) for span in spans]
+        n_absent = threads.run(tasks)
         values = None if X.binary else X.data.astype(np.float32)
         if len(self.scaled):
             values = (X.data * self._factors_of(columns)[slots]).astype(np.float32)
@@ -237,7 +175,7 @@ class MatrixLayout:
         return np.unique(vocabulary.fields[np.isin(vocabulary.keys, columns)])
 
     def locate_fields(self, names: list[str], columns: Any, parameter: str) -> list[int]:
-        return locate([own.name for own in self.fields], columns, parameter)
+        return locate([field.name for field in self.fields], columns, parameter)
 
     def scales(self, vocabulary: Vocabulary) -> np.ndarray | None:
         return self._factors_of(vocabulary.keys) if len(self.scaled) else None
@@ -272,9 +210,9 @@ class MatrixLayout:
 
     @classmethod
     def from_document(cls, document: dict[str, Any], n_columns: int, n_features: int) -> Self:
-        names, scaled, stated = (
-            document[key] for key in ("field_names", "scaled_columns", "stated_fields")
-        )
+        names = document["field_names"]
+        scaled = document["scaled_columns"]
+        stated = document["stated_fields"]
         require_array(names, np.int64, (None,), "field names")
         require_array(scaled, np.int64, (None,), "scaled columns")
         require_array(document["scales"], np.float64, scaled.shape, "scales")

@@ -10,10 +10,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._input.table import warn_of_new_columns
-from .._kernels.rows import Rows
-from .._schema.settings import Settings
 from .._support.documents import Document, Storable
 from .encoding import Encoding
+from .outputs import output_fields, output_matrix, output_names
+from .settings import Settings
 
 
 class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
@@ -93,7 +93,10 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Decide how to read each column, and learn its values. `y` is optional but helps."""
         encoding = Encoding.plan(self.get_params(), X, y)
-        (encoding.update if self.crosses else encoding.learn)(X, y)  # crosses are counted in rows
+        if self.crosses:  # which are counted in encoded rows
+            encoding.update(X, y)
+        else:
+            encoding.admit(encoding.count(X, y))
         self.encoding_ = encoding
         return self
 
@@ -102,7 +105,7 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
         encoding = Encoding.plan(self.get_params(), X, y)
         rows, _ = encoding.update(X, y)
         self.encoding_ = encoding
-        return self._as_matrix(rows)
+        return output_matrix(encoding, rows)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Admit the new values of one more chunk. Earlier features keep their columns."""
@@ -119,20 +122,12 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> sparse.csr_matrix:
         """Return a float32 matrix with a column for each feature."""
         check_is_fitted(self)
-        return self._as_matrix(self.encoding_.encode(X))
-
-    def _as_matrix(self, rows: Rows) -> sparse.csr_matrix:
-        columns, width = self.encoding_.output_columns()
-        values = rows.full_values
-        if (scales := self.encoding_.space.scales) is not None:
-            values = (values / scales[rows.features]).astype(np.float32)
-        indices = rows.features.view(np.int32) if columns is None else columns[rows.features]
-        return sparse.csr_matrix((values, indices, rows.offsets), (rows.n_rows, width))
+        return output_matrix(self.encoding_, self.encoding_.encode(X))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return `column=value` for each output column."""
         check_is_fitted(self)
-        return self.encoding_.output_names(input_features)
+        return output_names(self.encoding_, input_features)
 
     @property
     def n_features_in_(self) -> int:
@@ -159,7 +154,7 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
 
     @property
     def fields_(self) -> np.ndarray:
-        return self.encoding_.output_fields()
+        return output_fields(self.encoding_)
 
     def __skctr_save__(self, training_state: bool) -> Document | None:
         return self.encoding_.to_document(training_state) if "encoding_" in vars(self) else None

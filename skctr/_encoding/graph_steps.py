@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from .._input.cells import Cells, is_hashed, is_number
-from .._input.keys import byte_keys, tags_of
+from .._input.keys import HASH_MULTIPLIER, KeyedCells, byte_keys, is_hashed, is_number, tags_of
 from .._kernels.encoding.keys import LARGEST_EXACT, NAMES, NOT_FOUND
-from .._onnx.graph import Entries, GraphRows, Node, concatenate
+from .._onnx.graph import GraphEntries, GraphRows, Node, concatenate
 from .._schema.times import CYCLES, HOUR
 from .counts import LONGEST_LABEL
 from .curve import Curve
@@ -36,11 +35,13 @@ def _spell_number(number: float) -> str:
     return str(int(number)) if is_whole else repr(number)
 
 
-def spell_cells(cells: Cells, missing: str) -> np.ndarray:
+def spell_cells(cells: KeyedCells, missing: str) -> np.ndarray:
     """Return each key as the text under which `spellings` lists it."""
     keys, first, codes = np.unique(cells.keys, return_index=True, return_inverse=True)
-    texts, names, numbers = np.full(len(keys), missing, object), is_hashed(keys), is_number(keys)
-    texts[names] = cells.texts(first[names])
+    hashed = is_hashed(keys)
+    numbers = is_number(keys)
+    texts = np.full(len(keys), missing, object)
+    texts[hashed] = cells.texts(first[hashed])
     texts[numbers] = list(map(_spell_number, keys[numbers].tolist()))
     return texts[codes]
 
@@ -48,7 +49,8 @@ def spell_cells(cells: Cells, missing: str) -> np.ndarray:
 def spellings(group: int, vocabulary: Vocabulary) -> dict[str, int]:
     """Map each way of writing an id to its feature. A graph cannot hash, so it needs the texts."""
     levels = levels_of(group, vocabulary)
-    names, numbers = (levels[test(vocabulary.keys[levels])] for test in (is_hashed, is_number))
+    names = levels[is_hashed(vocabulary.keys[levels])]
+    numbers = levels[is_number(vocabulary.keys[levels])]
     labels = vocabulary.labels[names].tolist()
     if (byte_keys(list(map(str.encode, labels))) != vocabulary.keys[names]).any():
         raise ValueError(
@@ -70,7 +72,7 @@ def fraction_spellings(group: int, vocabulary: Vocabulary) -> dict[str, int]:
     return dict(zip(texts, 2 * fractions.tolist(), strict=True))
 
 
-def pad_lists(cells: Cells, items: np.ndarray, padding: object) -> np.ndarray:
+def pad_lists(cells: KeyedCells, items: np.ndarray, padding: object) -> np.ndarray:
     """Lay out one value for each item of the lists as (n_rows, the longest list)."""
     assert cells.offsets is not None
     lengths = np.diff(cells.offsets)
@@ -80,9 +82,12 @@ def pad_lists(cells: Cells, items: np.ndarray, padding: object) -> np.ndarray:
     return padded if cells.picks is None else padded[cells.picks]
 
 
-def list_entries(field: int, features: Node, present: Node, weights: Node | None = None) -> Entries:
+def list_entries(
+    field: int, features: Node, present: Node, weights: Node | None = None
+) -> GraphEntries:
     """Do what `encode_lists` does with the present items, by sorting each row."""
-    graph, counts = features.graph, present.astype(np.float32)
+    graph = features.graph
+    counts = present.astype(np.float32)
     width = features.apply("Shape", dtype=np.int64, start=1)
     # Before 1.30, onnxruntime's TopK kills the process if it has no rows. So it gets a spare one.
     padded = features.apply("Pad", [0, 0, 1, 0])
@@ -92,34 +97,37 @@ def list_entries(field: int, features: Node, present: Node, weights: Node | None
     runs = (~ordered.equals(previous)).astype(np.int64).apply("CumSum", np.int64(1)) - 1
 
     def by_run(values: Node, reduction: str = "add") -> Node:
-        zeros, values = (
-            values.full_like(0, values.dtype),
-            values.apply("GatherElements", order, axis=1),
-        )
+        zeros = values.full_like(0, values.dtype)
+        values = values.apply("GatherElements", order, axis=1)
         return zeros.apply("ScatterElements", runs, values, axis=1, reduction=reduction)
 
     totals = by_run(counts)
     sums = totals if weights is None else by_run(present.where(weights.astype(np.float32), 0))
     norms = (totals * totals).sum(1, keepdims=True).maximum(1).apply("Sqrt")
-    return Entries(field, by_run(features, "max"), sums / norms)
+    return GraphEntries(field, by_run(features, "max"), sums / norms)
 
 
-def curve_entries(field: int, curve: Curve, keys: Node) -> tuple[list[Entries], Node]:
+def curve_entries(field: int, curve: Curve, keys: Node) -> tuple[list[GraphEntries], Node]:
     """Do what the kernel `assemble` does with keys (n_rows, 1). Also tell which are numbers."""
-    are_numbers, entries = keys.apply("Abs") < NAMES, []
-    if (line := curve.line).slope:
+    are_numbers = keys.apply("Abs") < NAMES
+    line = curve.line
+    knots = curve.knots
+    n_knots = len(knots)
+    entries = []
+    if line.slope:
         values = (keys.clip(line.low, line.high) - line.centre) * line.slope
         values = are_numbers.where(values.astype(np.float32), 0)
         entries.append(
-            Entries(field, np.array([curve.line_feature]), values, line=len(curve.knots) > 0)
+            GraphEntries(field, np.array([curve.line_feature]), values, line=n_knots > 0)
         )
-    if n_knots := len(knots := curve.knots):
+    if n_knots:
         # `passed[j]` is how much of the way from knot j - 1 to knot j lies below the number.
-        starts, widths = np.r_[-np.inf, knots[:-1], np.inf], np.r_[1, np.diff(knots), 1]
+        starts = np.r_[-np.inf, knots[:-1], np.inf]
+        widths = np.r_[1, np.diff(knots), 1]
         passed = ((keys - starts) / widths).clip(0, 1)
         values = (passed.slice(0, -1, axis=1) - passed.slice(1, n_knots + 1, axis=1)) * curve.bend
         values = are_numbers.where(values.astype(np.float32), 0)
-        entries.append(Entries(field, curve.features[:n_knots], values))
+        entries.append(GraphEntries(field, curve.features[:n_knots], values))
     return entries, are_numbers
 
 
@@ -143,17 +151,16 @@ def calendar_keys(seconds: Node, cycles: tuple[str, ...]) -> Node:
 
 
 def cross_entries(
-    field: int, members: list[Entries], rows: GraphRows, vocabulary: Vocabulary
-) -> Entries:
+    field: int, members: list[GraphEntries], rows: GraphRows, vocabulary: Vocabulary
+) -> GraphEntries:
     """Do what `cross_cells` and `encode_cross` do, in int64 arithmetic that wraps around."""
     tags = rows.graph.constant(tags_of(0, vocabulary.keys).view(np.int64))
-    multiplier = np.uint64(0x9E3779B97F4A7C15).view(np.int64)
-    digests, values = tags.take(members[0].features), members[0].values
+    multiplier = HASH_MULTIPLIER.view(np.int64)
+    digests = tags.take(members[0].features)
+    values = members[0].values
     for member in members[1:]:
-        earlier, later = (
-            (digests * multiplier).unsqueeze(2),
-            tags.take(member.features).unsqueeze(1),
-        )
+        earlier = (digests * multiplier).unsqueeze(2)
+        later = tags.take(member.features).unsqueeze(1)
         if values or member.values:
             left = values or digests.full_like(1, np.float32)
             right = member.values or tags.take(member.features).full_like(1, np.float32)
@@ -163,4 +170,6 @@ def cross_entries(
     kept_bits = digests.apply("BitwiseAnd", np.int64(-16))  # a key drops the lowest four
     known = (vocabulary.keys[levels].view(np.uint64) << 4).view(np.int64)
     features = kept_bits.look_up(known, levels, -1)
-    return Entries(field, features.maximum(0), (features >= 0).where(values or 1, 0, np.float32))
+    return GraphEntries(
+        field, features.maximum(0), (features >= 0).where(values or 1, 0, np.float32)
+    )

@@ -51,6 +51,14 @@ _RULES = {
 }
 
 
+def _read_crosses(crosses: Any) -> Any:
+    if not crosses or crosses == "auto":
+        return crosses or None
+    if not all(hasattr(cross, "__len__") and not isinstance(cross, str) for cross in crosses):
+        raise ValueError("Each item of crosses must be a tuple of two or more columns.")
+    return [[int(at) if isinstance(at, Integral) else str(at) for at in cross] for cross in crosses]
+
+
 class Settings(NamedTuple):
     """The parameters that a stream still needs after its first chunk."""
 
@@ -64,23 +72,23 @@ class Settings(NamedTuple):
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
         for name, rule in _RULES.items():
-            if not rule.accepts(value := params.get(name)):
+            value = params.get(name)
+            if not rule.accepts(value):
                 raise ValueError(
                     f"{name} of FieldEncoder must be {rule.description}; got {value!r}."
                 )
-        sizes = (params[name] for name in ("min_count", "n_bins", "n_buckets", "max_features"))
-        min_count, *others = (int(size) if isinstance(size, Integral) else None for size in sizes)
-        crosses = params["crosses"] or None
-        if crosses and crosses != "auto":
-            if not all(
-                hasattr(cross, "__len__") and not isinstance(cross, str) for cross in crosses
-            ):
-                raise ValueError("Each item of crosses must be a tuple of two or more columns.")
-            crosses = [
-                [int(at) if isinstance(at, Integral) else str(at) for at in cross]
-                for cross in crosses
-            ]
-        return cls(params["numeric"], min_count or 1, others[0], others[1], others[2], crosses)
+
+        def size(name: str) -> int | None:
+            return int(params[name]) if isinstance(params[name], Integral) else None
+
+        return cls(
+            numeric=params["numeric"],
+            min_count=int(params["min_count"]),
+            n_bins=size("n_bins"),
+            n_buckets=size("n_buckets"),
+            max_features=size("max_features"),
+            crosses=_read_crosses(params["crosses"]),
+        )
 
     def to_params(self) -> dict[str, Any]:
         return self._asdict() | {"n_bins": self.n_bins or "auto"}

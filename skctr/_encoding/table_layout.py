@@ -1,4 +1,4 @@
-"""Encode a table: one field a column."""
+"""The fields of a table: one for each column, or for each run of one-hot columns."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -7,28 +7,29 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._input.cells import Cells
+from .._input.keys import KeyedCells
 from .._input.table import Table, align, locate, read, read_candidates, read_context
 from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._schema import thresholds
-from .._schema.numbers import Target
 from .._schema.one_hot import one_hot_runs
-from .._schema.settings import Settings
+from .._schema.target import TargetSample
 from .._support.threads import ThreadPool
 from .._support.validation import require
-from .blocks import BlockEncoder, Singles, spread, without_entries
 from .checks import check_spelling, warn_of_float32_ids
 from .counts import Counts, ValueCounts, merge_values
 from .kinds import CLASSES, Field, Ids, OneHot, Text
-from .planning import Planner
+from .planning import STATED, plan_field
+from .row_encoder import CountedColumn, RowEncoder, without_entries
+from .settings import Settings
+from .stacking import spread
 from .vocabulary import Reservations, Vocabulary
 
 _MOST_ENCODERS = 32  # that are kept, one for each set of fields that has been asked for
 
 
 @dataclass(frozen=True, eq=False)
-class FrameLayout:
+class TableLayout:
     fields: list[Field]
     inferred = False
 
@@ -36,7 +37,7 @@ class FrameLayout:
     def plan(
         cls,
         table: Table,
-        target: Target | None,
+        target: TargetSample | None,
         vocabulary: Vocabulary,
         settings: Settings,
         kinds: Mapping[Any, str],
@@ -49,23 +50,27 @@ class FrameLayout:
         stated = dict(zip(locate(table.names, list(kinds), "kinds"), kinds.values(), strict=True))
 
         def plan_run(run: list[int]) -> Field:
-            name, request = table.names[run[0]], stated.get(run[0], "")
+            first = run[0]
+            name = table.names[first]
+            request = stated.get(first, "")
+            if len(run) > 1:
+                name = f"{name}..{table.names[run[-1]]}"
             if len(run) > 1 or request == "one-hot":
-                name = f"{name}..{table.names[run[-1]]}" if len(run) > 1 else name
-                reason = "asked for in kinds=" if request else "0/1 columns that exclude each other"
+                reason = STATED if request else "0/1 columns that exclude each other"
                 return OneHot(name=name, kind="one-hot", sources=run, reason=reason)
-            column = table.columns[run[0]]
-            planner = Planner(name, run[0], column, target, settings, streaming, share_text)
-            field = planner.plan(request)
+            column = table.columns[first]
+            options = {"streaming": streaming, "share_text": share_text}
+            field = plan_field(name, first, column, target, settings, request, **options)
             warn_of_float32_ids(field, column)
             return field
 
-        fields, reservations = [], Reservations(vocabulary)
-        owners: dict[Any, Field] = {}
-        for at, field in enumerate(
-            spread(threads, plan_run, one_hot_runs(table, stated, streaming))
-        ):
-            if share_text and (owner := owners.get(field.shared_as)):
+        planned = spread(threads, plan_run, one_hot_runs(table, stated, streaming))
+        fields = []
+        reservations = Reservations(vocabulary)
+        owners: dict[Any, Field] = {}  # the first field of each sort whose features can be shared
+        for at, field in enumerate(planned):
+            owner = owners.get(field.shared_as)
+            if share_text and owner:
                 field = replace(owner, name=field.name, sources=field.sources, reason=field.reason)
             else:
                 field = replace(field, group=at).with_features(reservations)
@@ -85,75 +90,71 @@ class FrameLayout:
     def with_stated_fields(self, fields: Any) -> Self:
         return self
 
-    def count(self, table: Table, vocabulary: Vocabulary, settings: Settings) -> Counts:
-        fields = [field for field in self.fields if field.counted]
-        return _total([_count(f, f.read(table), settings) for f in fields], table.n_rows)
-
-    def learn(
+    def count(
         self,
         table: Table,
-        target: Target | None,
+        target: TargetSample | None,
         vocabulary: Vocabulary,
         settings: Settings,
         threads: ThreadPool,
-    ) -> tuple[Self, Counts, dict[int, Any]]:
-        """Return the layout that suits the rows so far, their counts, and the columns as read."""
-        later, kept = vocabulary.n_rows > 0, {}
+        adapt: bool,
+    ) -> Counts:
+        is_later_chunk = adapt and vocabulary.n_rows > 0
+        is_bounded = target is None or target.bounded
+        columns = {}
 
-        def learn_field(field: Field) -> tuple[Field, Counts]:
-            if (
-                field.undecided
-                and later
-                and not field.curve
-                and _has_outgrown(field, table, vocabulary)
-            ):
-                column = table.columns[field.sources[0]]
-                fresh = Planner(field.name, field.sources[0], column, target, settings, True).plan()
-                if fresh.kind == "bins" and vocabulary.n_levels(field.group) > 1:
-                    fresh = replace(fresh, kind="both")  # so that the ids keep what they learned
-                field = replace(fresh, group=field.group, unknown=field.unknown)
+        def count_field(field: Field) -> tuple[Field, Counts]:
+            if is_later_chunk and _has_outgrown(field, table, vocabulary):
+                field = _planned_again(field, table, target, vocabulary, settings)
             if not field.counted:
                 return field, Counts([])
             cells = field.read(table)
-            if later and isinstance(field, Ids) and table.n_rows >= thresholds.FEW_VALUES:
+            if is_later_chunk and isinstance(field, Ids) and table.n_rows >= thresholds.FEW_VALUES:
                 check_spelling(field, cells, vocabulary)
-            if later or field.curve.moving or cells.offsets is not None:
-                field = field.adapted(cells, target is None or target.bounded)
-            counts = _count(field, cells, settings)
-            kept[field.sources[0]] = (
-                cells if field.multi_valued else _singles(field, cells, counts.values[0])
+            if adapt and (is_later_chunk or field.curve.moving or cells.offsets is not None):
+                field = field.adapted(cells, is_bounded)
+            values = field.count(cells, settings.min_count)
+            columns[field.columns] = (
+                cells if field.multi_valued else _counted(field, cells, *values)
             )
-            return field, counts
+            n_texts = len(np.unique(cells.keys)) if isinstance(field, Text) else 0
+            return field, Counts(values, n_texts=n_texts)
 
-        fields, counts = map(list, zip(*spread(threads, learn_field, self.fields), strict=True))
-        changed, reservations = (
-            [at for at, f in enumerate(fields) if f is not self.fields[at]],
-            Reservations(vocabulary),
-        )
+        results = spread(threads, count_field, self.fields)
+        fields = [field for field, _ in results]
+        layout = self if fields == self.fields else replace(self, fields=fields)
+        total = _total([counts for _, counts in results], table.n_rows)
+        return total._replace(layout=layout, columns=columns)
+
+    def with_features(self, earlier: Any, vocabulary: Vocabulary) -> Self:
+        """Reserve what the fields lack that have changed since the layout `earlier`."""
+        changed = [at for at, field in enumerate(self.fields) if field is not earlier.fields[at]]
+        if not changed:
+            return self
+        fields = list(self.fields)
+        reservations = Reservations(vocabulary)
         for at in changed:
             fields[at] = fields[at].with_features(reservations)
-        if changed:
-            reservations.commit()
-            _label_knots([fields[at] for at in changed], vocabulary)
-        return type(self)(fields) if changed else self, _total(counts, table.n_rows), kept
+        reservations.commit()
+        _label_knots([fields[at] for at in changed], vocabulary)
+        return replace(self, fields=fields)
 
     @cached_property
-    def _encoders(self) -> dict[Any, BlockEncoder]:
+    def _encoders(self) -> dict[Any, RowEncoder]:
         return {}
 
-    def _encoder(self, chosen: tuple[int, ...] | None) -> BlockEncoder:
-        if (encoder := self._encoders.get(chosen)) is None:
-            encoder = BlockEncoder(
-                self.fields if chosen is None else [self.fields[at] for at in chosen]
-            )
-            if len(self._encoders) < _MOST_ENCODERS:
-                self._encoders[chosen] = encoder
+    def _encoder(self, chosen: tuple[int, ...] | None) -> RowEncoder:
+        if chosen in self._encoders:
+            return self._encoders[chosen]
+        encoder = RowEncoder(self.fields if chosen is None else [self.fields[at] for at in chosen])
+        if len(self._encoders) < _MOST_ENCODERS:
+            self._encoders[chosen] = encoder
         return encoder
 
     def encode(
-        self, table: Table, vocabulary: Vocabulary, threads: ThreadPool, kept: Any = None
+        self, table: Table, vocabulary: Vocabulary, threads: ThreadPool, counted: Any = None
     ) -> Rows:
-        return self._encoder(None).encode(table, vocabulary, threads, kept or {})
+        return self._encoder(None).encode(table, vocabulary, threads, counted)
 
     def map(
         self,
@@ -167,7 +168,7 @@ class FrameLayout:
     def _encode_fields(self, table: Table, chosen: list[int], vocabulary: Vocabulary) -> Rows:
         if not chosen:
             return without_entries(table.n_rows, vocabulary)
-        return self._encoder(tuple(chosen)).encode(table, vocabulary, ThreadPool(1), {})
+        return self._encoder(tuple(chosen)).encode(table, vocabulary, ThreadPool(1))
 
     def encode_columns(
         self, table: Table, columns: list[int], chosen: Any, vocabulary: Vocabulary
@@ -179,22 +180,27 @@ class FrameLayout:
     def encode_request(
         self, context: Any, candidates: Any, names: list[str], vocabulary: Vocabulary
     ) -> tuple[Rows, Rows]:
-        record, table = read_context(context), read_candidates(candidates)
+        record = read_context(context)
+        table = read_candidates(candidates)
         if both := sorted(record.keys() & set(table.names)):
             raise ValueError(f"The context and the candidates both have {both}.")
         columns = [*([cell] for cell in record.values()), *table.columns]
-        columns = align(
-            Table([*record, *table.names], columns, 1, True), names, allow_extra=True
-        ).columns
-        sides: tuple[list[int], list[int]] = [], []
+        together = Table([*record, *table.names], columns, 1, named=True)
+        columns = align(together, names, allow_extra=True).columns
+        shared_fields = []
+        candidate_fields = []
         for at, field in enumerate(self.fields):
-            if len(field.sources) > 1 and len({names[at] in record for at in field.sources}) > 1:
+            in_context = [names[source] in record for source in field.sources]
+            if all(in_context):
+                shared_fields.append(at)
+            elif not any(in_context):
+                candidate_fields.append(at)
+            else:
                 raise ValueError(f"The one-hot columns {field.name} must all be on one side.")
-            sides[names[field.sources[0]] not in record].append(at)
-        shared = self._encode_fields(Table(names, columns, 1, True), sides[0], vocabulary)
-        return shared, self._encode_fields(
-            Table(names, columns, table.n_rows, True), sides[1], vocabulary
-        )
+        one_row = Table(names, columns, 1, named=True)
+        all_rows = Table(names, columns, table.n_rows, named=True)
+        shared = self._encode_fields(one_row, shared_fields, vocabulary)
+        return shared, self._encode_fields(all_rows, candidate_fields, vocabulary)
 
     def fields_of(self, columns: list[int], vocabulary: Vocabulary) -> np.ndarray:
         wanted = set(columns)
@@ -205,7 +211,8 @@ class FrameLayout:
         return list(dict.fromkeys(owners[at] for at in locate(names, columns, parameter)))
 
     def scales(self, vocabulary: Vocabulary) -> np.ndarray | None:
-        if not (scaled := [field for field in self.fields if field.scaled]):
+        scaled = [field for field in self.fields if field.scaled]
+        if not scaled:
             return None
         scales = np.ones(len(vocabulary))
         for field in scaled:
@@ -223,20 +230,14 @@ class FrameLayout:
 
     @classmethod
     def from_document(cls, document: dict[str, Any], n_columns: int, n_features: int) -> Self:
-        fields = [CLASSES[own["kind"]].from_document(own) for own in document["fields"]]
+        fields = [CLASSES[stored["kind"]].from_document(stored) for stored in document["fields"]]
         sources = [source for field in fields for source in field.sources]
         require(sorted(sources) == list(range(n_columns)) and fields, "columns of the fields")
         for at, field in enumerate(fields):
-            require(
-                all(0 <= own < n_features for own in field.reserved_features()), "reserved features"
-            )
+            reserved = field.reserved_features()
+            require(all(0 <= feature < n_features for feature in reserved), "reserved features")
             require(field.group == at or (field.shared_as and 0 <= field.group < at), "groups")
         return cls(fields)
-
-
-def _count(field: Field, cells: Cells, settings: Settings) -> Counts:
-    n_texts = len(np.unique(cells.keys)) if isinstance(field, Text) else 0
-    return Counts(field.count(cells, settings.min_count), n_texts=n_texts)
 
 
 def _total(by_field: list[Counts], n_rows: int) -> Counts:
@@ -249,10 +250,10 @@ def _total(by_field: list[Counts], n_rows: int) -> Counts:
     return Counts(merged, n_rows, sum(counts.n_texts for counts in by_field))
 
 
-def _singles(field: Field, cells: Cells, counts: ValueCounts) -> Singles:
-    return Singles(
-        cells.keys if field.curve else None, counts.keys if field.keeps_ids else None, counts.codes
-    )
+def _counted(field: Field, cells: KeyedCells, counts: ValueCounts) -> CountedColumn:
+    keys = cells.keys if field.curve else None
+    levels = counts.keys if field.keeps_ids else None
+    return CountedColumn(keys, levels, counts.codes)
 
 
 def _label_knots(fields: list[Field], vocabulary: Vocabulary) -> None:
@@ -262,9 +263,24 @@ def _label_knots(fields: list[Field], vocabulary: Vocabulary) -> None:
 
 def _has_outgrown(field: Field, table: Table, vocabulary: Vocabulary) -> bool:
     """Tell whether a column that had few values, or none, now brings a new sort."""
+    if not field.undecided or field.curve:
+        return False
     cells = field.read(table)
     keys = cells.keys[cells.present]
     n_unseen = len(np.unique(keys[vocabulary.find(field.group, keys) == NOT_FOUND]))
-    return n_unseen > thresholds.OUTGROWN_VALUES or (
-        n_unseen > 0 and vocabulary.n_levels(field.group) <= 1
-    )
+    was_constant = n_unseen > 0 and vocabulary.n_levels(field.group) <= 1
+    return was_constant or n_unseen > thresholds.OUTGROWN_VALUES
+
+
+def _planned_again(
+    field: Field,
+    table: Table,
+    target: TargetSample | None,
+    vocabulary: Vocabulary,
+    settings: Settings,
+) -> Field:
+    source = field.sources[0]
+    fresh = plan_field(field.name, source, table.columns[source], target, settings, streaming=True)
+    if fresh.kind == "bins" and vocabulary.n_levels(field.group) > 1:
+        fresh = replace(fresh, kind="both")  # so that the ids keep what they learned
+    return replace(fresh, group=field.group, unknown=field.unknown)

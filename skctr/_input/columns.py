@@ -8,22 +8,10 @@ import numpy as np
 import pandas as pd
 
 from .._kernels.encoding.keys import distinct
-from .keys import (
-    Cells,
-    as_lists,
-    from_arrow_text,
-    from_numpy,
-    from_objects,
-    has_arrow,
-    is_hashed,
-    is_number,
-    objects,
-    without,
-)
+from .arrays import from_arrow_text, from_numpy, from_objects, has_arrow, objects
+from .keys import KeyedCells, as_lists, without
 from .pandas_lock import PANDAS_LOCK
 from .zones import zone_name
-
-__all__ = ["Cells", "error_context", "is_hashed", "is_number", "read_cells", "take_cells"]
 
 
 class error_context:  # a class, since a generator would take longer than reading one row
@@ -45,7 +33,7 @@ class error_context:  # a class, since a generator would take longer than readin
 class CodedText:
     """A column of text that has been read, so that taking or reading it again costs little."""
 
-    levels: Cells  # its distinct cells
+    levels: KeyedCells  # its distinct cells
     codes: np.ndarray  # each row's place among them
 
     dtype = object
@@ -56,7 +44,7 @@ class CodedText:
     def __getitem__(self, rows: slice | np.ndarray) -> "CodedText":
         return CodedText(self.levels, self.codes[rows])
 
-    def cells(self) -> Cells:
+    def cells(self) -> KeyedCells:
         return replace(self.levels.take(self.codes), categorical=self.levels.categorical)
 
 
@@ -74,7 +62,7 @@ def coded(column: Any) -> Any:
     return CodedText(levels, codes.astype(np.min_scalar_type(len(examples))))
 
 
-def read_cells(column: Any) -> Cells:
+def read_cells(column: Any) -> KeyedCells:
     if isinstance(column, CodedText):
         return column.cells()
     if isinstance(column, np.ndarray):
@@ -129,21 +117,23 @@ def first_cell(column: Any) -> Any:
     return cell.to_list() if hasattr(cell, "to_list") else cell
 
 
-def _from_codes(levels: Any, codes: np.ndarray) -> Cells:
+def _from_codes(levels: Any, codes: np.ndarray) -> KeyedCells:
     """Read a categorical column, whose code for a missing value is -1."""
     if len(levels) > len(codes):
         used, codes = np.unique(np.append(codes, -1), return_inverse=True)
-        levels, codes = take_cells(levels, used[1:]), codes[:-1] - 1
+        levels = take_cells(levels, used[1:])
+        codes = codes[:-1] - 1
     named = read_cells(levels)
     if named.offsets is not None:
         raise TypeError("its categories are containers; use list cells or text instead")
     if not len(named.keys):
-        return Cells(named.family, np.full(len(codes), np.nan), lambda _: [], categorical=True)
-    cells, gaps = replace(named.take(codes), categorical=True), codes < 0
+        return KeyedCells(named.family, np.full(len(codes), np.nan), lambda _: [], categorical=True)
+    cells = replace(named.take(codes), categorical=True)
+    gaps = codes < 0
     return without(cells, gaps) if gaps.any() else cells
 
 
-def _from_pandas(array: Any) -> Cells:
+def _from_pandas(array: Any) -> KeyedCells:
     dtype = array.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return _from_codes(array.categories.array, array.codes)
@@ -165,7 +155,7 @@ def _from_pandas(array: Any) -> Cells:
     return from_numpy(np.asarray(array))
 
 
-def _from_polars(series: Any) -> Cells:
+def _from_polars(series: Any) -> KeyedCells:
     dtype = series.dtype
     if zone := getattr(dtype, "time_zone", None):
         cells = from_numpy(series.dt.replace_time_zone(None).to_numpy())
@@ -197,8 +187,8 @@ def _plain_type(kind: Any) -> Any:
     if is_a.is_dictionary(kind):  # the chunks together can have more values than int8 counts
         return pa.dictionary(pa.int64(), _plain_type(kind.value_type))
     is_list = is_a.is_list(kind) or is_a.is_large_list(kind) or is_a.is_fixed_size_list(kind)
-    if is_list and (items := _plain_type(kind.value_type)) != kind.value_type:
-        return pa.large_list(items)
+    if is_list and _plain_type(kind.value_type) != kind.value_type:
+        return pa.large_list(_plain_type(kind.value_type))
     return kind
 
 
@@ -212,7 +202,7 @@ def _plain_arrow(array: Any) -> Any:
     return array if kind == array.type else array.cast(kind)
 
 
-def _from_arrow(array: Any) -> Cells:
+def _from_arrow(array: Any) -> KeyedCells:
     import pyarrow as pa
     import pyarrow.compute
 
