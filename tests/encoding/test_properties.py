@@ -76,6 +76,15 @@ def test_any_frame_gives_finite_scores_once_the_named_columns_are_dropped(X, oth
             assert np.isfinite(fit_and_stream(names)).all()
             return
         except (ValueError, TypeError) as error:
+            if "A score overflowed" in str(error):  # only a list's weights can be of any size
+                cells = [
+                    cell for cell in (*X.values.flat, *other.values.flat) if type(cell) is dict
+                ]
+                weights = [
+                    value for cell in cells for value in cell.values() if type(value) is float
+                ]
+                assert np.nanmax(np.abs(weights)) > 1e6
+                return
             (name,) = re.findall("^Cannot read column '([abc])'", str(error))
         with pytest.raises((ValueError, TypeError), match=f"column '{name}'"):
             fit_and_stream([name, "plain"])  # so the message did not blame a sound column

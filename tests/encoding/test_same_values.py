@@ -83,6 +83,7 @@ def test_a_duration_keeps_its_features_through_csv(kind, unit):
 
 def test_a_record_array_is_a_frame():
     X, y = every_kind(300, seed=0)
+    X = X.drop(columns="ad")  # whose long ids pandas would round
     encoder = fitted(X.to_records(index=False), y)
     assert encoder.kinds_ == fitted(X, y).kinds_
     assert_alike(encoder, X[X.columns[::-1]].to_records(index=False), X)

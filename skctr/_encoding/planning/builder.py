@@ -44,7 +44,7 @@ class FieldBuilder:
         name = self.profile.name
         return {"name": name, "kind": kind, "sources": [self.position], "reason": reason}
 
-    def ids(self, reason: str) -> Ids:
+    def ids(self, reason: str, are_durations: bool = False) -> Ids:
         sample = self.profile.sample
         kind = "ids"
         rules = ["subseconds"]
@@ -62,7 +62,7 @@ class FieldBuilder:
             reason = "true and false"
         if sample.seconds is not None:
             rules += _TIME_OF_DAY
-        if sample.is_duration:
+        if are_durations or sample.is_duration:
             rules.append("duration")
         field = Ids(
             **self._common(kind, reason),
@@ -162,7 +162,7 @@ class FieldBuilder:
 
         if kind == "ids":
             undecided = profile.has_few_values and self.settings.numeric == "auto"
-            return replace(self.ids(reason), undecided=undecided)
+            return replace(self.ids(reason, "duration" in rules), undecided=undecided)
         if kind == "raw":
             mean_square = np.sum(numbers**2) / max(np.count_nonzero(numbers), 1)
             curve = Curve(Line(slope=float(raw_scales(mean_square))))
