@@ -200,7 +200,7 @@ class StatisticsEncoder(Appender):
         by_pattern = (merged.groups == FREE) | (merged.groups == patterns)
         only_copies = np.where(evidence.are_copies, patterns, FREE)
         groups = np.where(by_pattern, only_copies, np.asarray(merged.groups))
-        rows = merged._replace(groups=groups, trials=None).take(evidence.of_rows)
+        rows = merged._replace(groups=groups, weights=None, trials=None).take(evidence.of_rows)
         split = partition(evidence._replace(log=rows), n_folds, False, rng)
         return Folds(split.log, split.folds, split.in_blocks)
 
