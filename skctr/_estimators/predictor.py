@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._encoding.export import graph_inputs
 from .._support.memory import check_memory
 from .base import Estimator
 
@@ -47,4 +48,6 @@ class Predictor(Estimator):
     def __skctr_feed__(self, X: Any) -> dict[str, np.ndarray]:
         state = self._state
         X, offsets = state.split_offsets(X, type(self).__name__)
-        return state.encoding.feed(X) | ({} if offsets is None else {state.offset_name: offsets})
+        return graph_inputs(state.encoding, X) | (
+            {} if offsets is None else {state.offset_name: offsets}
+        )

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from .._encoding.encoder import FieldEncoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder
 from .._fitting.arguments import Given
 from .._fitting.ranker_state import RankerState
 from .._fitting.ranking import RankingSpecification

@@ -14,8 +14,8 @@ from .._data.log import Log
 from .._data.repeats import count_trials
 from .._data.splitter import Splitter
 from .._data.weighting import Weighting, rates_as_counts
-from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder, fitted_encoder
 from .._input.table import Table, read, warn_of_new_columns
 from .._kernels.encoding.keys import distinct
 from .._kernels.rows import Rows
