@@ -155,7 +155,7 @@ def from_arrow_text(array: Any) -> Cells:
     if len(array):
         _, offsets, text = array.buffers()
         offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-        text_keys(read_only(np.frombuffer(text or b"", np.uint8)), read_only(offsets), 0, keys)
+        text_keys(read_only(np.frombuffer(text or b"", np.uint8)), read_only(offsets), keys)
         if array.null_count:  # Arrow lets a null cell cover bytes
             keys[np.asarray(array.is_null())] = np.nan
 
@@ -170,7 +170,7 @@ def byte_keys(strings: list[bytes]) -> np.ndarray:
     keys = np.empty(len(strings))
     offsets = np.fromiter(accumulate(map(len, strings), initial=0), np.int64, len(strings) + 1)
     offsets.flags.writeable = False  # like Arrow's, so that one compilation serves both
-    text_keys(np.frombuffer(b"".join(strings), np.uint8), offsets, 0, keys)
+    text_keys(np.frombuffer(b"".join(strings), np.uint8), offsets, keys)
     return keys
 
 

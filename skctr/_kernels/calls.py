@@ -15,23 +15,32 @@ from numba.extending import intrinsic
 def address_of(kernel: Any, *examples: Any) -> int:
     """Compile a kernel for arguments like these. The address holds only in this process."""
     signature = tuple(map(numba.typeof, examples))
-    kernel.compile(signature)
+    if signature not in kernel.overloads:
+        kernel.compile(signature)
     compiled = kernel.overloads[signature]
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
-@intrinsic
-def call(_: Any, address: Any, arguments: Any) -> Any:
-    """Call a kernel that returns nothing. The arguments' types must be those of its examples."""
+def _caller(result: types.Type) -> Any:
+    """Make `call(address, arguments)`, whose arguments must have the types of the examples."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        convention, kinds = context.call_conv, tuple(arguments)
-        kind = convention.get_function_type(types.none, kinds)
-        callee = builder.inttoptr(args[0], kind.as_pointer())
-        values = cgutils.unpack_tuple(builder, args[1])
-        status, _ = convention.call_function(builder, callee, types.none, kinds, values)
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-        return context.get_dummy_value()
+    @intrinsic
+    def call(_: Any, address: Any, arguments: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            convention = context.call_conv
+            kinds = tuple(arguments)
+            pointer = convention.get_function_type(result, kinds).as_pointer()
+            callee = builder.inttoptr(args[0], pointer)
+            values = cgutils.unpack_tuple(builder, args[1])
+            status, returned = convention.call_function(builder, callee, result, kinds, values)
+            with cgutils.if_unlikely(builder, status.is_error):
+                convention.return_status_propagate(builder, status)
+            return returned
 
-    return types.void(types.intp, arguments), emit
+        return result(types.intp, arguments), emit
+
+    return call
+
+
+call = _caller(types.none)
+call_for_float = _caller(types.float64)

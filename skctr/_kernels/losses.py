@@ -22,20 +22,23 @@ def is_unbounded(loss: int) -> bool:
 def evaluate(loss: int, score: float, target: float) -> tuple[float, float, float]:
     """Return the loss and its first and second derivatives by the score."""
     if loss == LOGISTIC:
-        tail = math.exp(-abs(score))
-        likelier = 1 / (1 + tail)
-        probability = likelier if score > 0 else tail * likelier
+        odds_against = math.exp(-abs(score))  # of the likelier label, so it cannot overflow
+        likelier = 1 / (1 + odds_against)
+        probability = likelier if score > 0 else odds_against * likelier
         cost = (score if score > 0 else 0.0) - score * target - math.log(likelier)
         if 0 < target < 1:  # less the entropy, so that a perfect rate costs nothing
             cost += target * math.log(target) + (1 - target) * math.log(1 - target)
-        return cost, probability - target, tail * likelier * likelier
+        return cost, probability - target, odds_against * likelier * likelier
     if loss == HINGE:
         sign = 2 * target - 1
-        return (0.0, 0.0, 0.0) if sign * score >= 1 else (1 - sign * score, -sign, 0.0)
+        if sign * score >= 1:
+            return 0.0, 0.0, 0.0
+        return 1 - sign * score, -sign, 0.0
     if loss == POISSON:
         mean = math.exp(score if score < 30 else 30.0)
         saturated = target * math.log(target) - target if target > 0 else 0.0
-        bounded = min(mean, 4 * (target + 2))  # or one overshoot would throw every later step off
+        # Without this bound on the derivatives, one overshoot would throw every later step off.
+        bounded = min(mean, 4 * (target + 2))
         return mean - target * score + saturated, bounded - target, bounded
     error = score - target
     return error * error / 2, error, 1.0
@@ -48,7 +51,9 @@ def _apply(
     for row in range(len(scores)):
         weight = weights[row] if len(weights) else 1.0
         cost, gradient, curvature = evaluate(loss, scores[row], np.float64(targets[row]))
-        out[0, row], out[1, row], out[2, row] = weight * cost, weight * gradient, weight * curvature
+        out[0, row] = weight * cost
+        out[1, row] = weight * gradient
+        out[2, row] = weight * curvature
 
 
 def apply_loss(

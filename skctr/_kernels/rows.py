@@ -52,6 +52,7 @@ def value(rows: Rows, entry: int) -> float32:
 
 @inline
 def coming_feature(rows: Rows, entry: int, lead: int) -> Any:
+    """Return the feature `lead` entries on, whose parameters are worth prefetching."""
     return np.intp(rows.features[uint64(np.intp(entry) + lead)])
 
 
@@ -63,7 +64,9 @@ def next_feature(rows: Rows, entry: int) -> int:
     many cloud machines, a store to a freshly loaded address holds up every later load.
     """
     following = uint64(np.intp(entry) + 1)
-    return rows.features[following if following < uint64(len(rows.features)) else uint64(0)]
+    if following >= uint64(len(rows.features)):
+        following = uint64(0)
+    return rows.features[following]
 
 
 @inline
@@ -144,7 +147,7 @@ def take(rows: Rows, chosen: np.ndarray) -> Rows:
 
 def keep_entries(rows: Rows, kept: np.ndarray) -> Rows:
     """Return the rows with only the entries where `kept` is true."""
-    if 2 * np.count_nonzero(kept) > len(kept):
+    if 2 * np.count_nonzero(kept) > len(kept):  # search whichever list is shorter
         offsets = rows.offsets - np.searchsorted(np.flatnonzero(~kept), rows.offsets)
     else:
         offsets = np.searchsorted(np.flatnonzero(kept), rows.offsets)

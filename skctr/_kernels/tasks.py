@@ -4,10 +4,12 @@ Every thread runs the same loop. In each stage it takes the tasks of its own que
 in its cache, then any that are left in the other queues, and waits until all are finished:
 
     stage = next_stage(stage, tasks_per_queue)
-    task, n_done = claim(queues, thread, stage), 0
+    n_done = 0
+    task = claim(queues, thread, stage)
     while task >= 0:
         ...
-        task, n_done = claim(queues, thread, stage), n_done + 1
+        n_done += 1
+        task = claim(queues, thread, stage)
     if not wait(queues, stage, n_done):
         return
 
@@ -31,7 +33,10 @@ from .vectors import pointer
 Stage = tuple[int, int]  # how many tasks each queue has handed out before and after it
 
 _SPACING = 16  # counters are two cache lines apart, as processors fetch lines in pairs
-_FINISHED, _ABANDONED, _TAKEN = _SPACING, _SPACING + 1, 2 * _SPACING
+# The places of the counters in `queues`.
+_FINISHED = _SPACING  # the tasks of all the stages so far
+_ABANDONED = _SPACING + 1  # 1 once a thread has failed
+_TAKEN = 2 * _SPACING  # the tasks that the first queue has handed out; the other queues follow
 _SPINS = 2000  # a few microseconds, after which a waiting thread offers its core to others
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
@@ -113,7 +118,8 @@ def next_stage(stage: Stage, tasks_per_queue: int) -> Stage:
 @inline
 def claim(queues: np.ndarray, thread: int, stage: Stage) -> int:
     """Return a task's number, below `n_threads * tasks_per_queue`, or -1 if none is left."""
-    (start, stop), n_queues = stage, count_queues(queues)
+    start, stop = stage
+    n_queues = count_queues(queues)
     for turn in range(thread, thread + n_queues):
         queue = turn if turn < n_queues else turn - n_queues
         counter = _TAKEN + queue * _SPACING

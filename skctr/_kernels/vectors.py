@@ -15,9 +15,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Lanes = tuple[int, ...]
-PAIR, FOUR = (0,), (0, 0)
+Vector = Any  # a value of a `VectorType`, which exists only inside kernels
+PAIR = (0,)
+FOUR = (0, 0)
 LINE = 16  # floats in a cache line
-_ROOT_BITS = 0x5F37642F
+_ROOT_BITS = 0x5F37642F  # Lomont (2003), *Fast Inverse Square Root*
 _I32 = ir.IntType(32)
 
 
@@ -47,7 +49,7 @@ def aligned_empty(*shape: int) -> np.ndarray:
     return _aligned(np.empty, shape)
 
 
-class Vector(types.Type):
+class VectorType(types.Type):
     def __init__(self, width: int) -> None:
         self.width = width
         super().__init__(f"float32x{width}")
@@ -57,12 +59,12 @@ class Vector(types.Type):
         return ir.VectorType(ir.FloatType(), self.width)
 
     def __reduce__(self) -> tuple:  # numba pickles types into its disk cache
-        return Vector, (self.width,)
+        return VectorType, (self.width,)
 
 
-@register_model(Vector)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: Any, vector: VectorType) -> None:
         super().__init__(manager, vector, vector.llvm)
 
 
@@ -89,7 +91,7 @@ def address(_: Any, array: Any, offset: Any, extent: Any) -> Any:
 
 @intrinsic
 def load(_: Any, source: Any, offset: Any, lanes: Any) -> Any:
-    vector = Vector(2 * len(lanes))
+    vector = VectorType(2 * len(lanes))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start = pointer(context, builder, source, args[0], args[1], cgutils.intp_t(vector.width))
@@ -108,14 +110,14 @@ def store(_: Any, target: Any, offset: Any, vector: Any) -> Any:
     return types.void(target, types.intp, vector), emit
 
 
-def splat(builder: Any, value: Any, vector: Vector) -> Any:
+def splat(builder: Any, value: Any, vector: VectorType) -> Any:
     first = builder.insert_element(ir.Constant(vector.llvm, None), value, _I32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_I32, vector.width)(None))
 
 
 @intrinsic
 def zeros(_: Any, lanes: Any) -> Any:
-    vector = Vector(2 * len(lanes))
+    vector = VectorType(2 * len(lanes))
     return vector(lanes), lambda *_: ir.Constant(vector.llvm, None)
 
 
@@ -127,22 +129,24 @@ def width_of(_: Any, lanes: Any) -> Any:
 @intrinsic
 def pair(_: Any, first: Any, second: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.insert_element(splat(builder, args[0], Vector(2)), args[1], _I32(1))
+        return builder.insert_element(splat(builder, args[0], VectorType(2)), args[1], _I32(1))
 
-    return Vector(2)(types.float32, types.float32), emit
+    return VectorType(2)(types.float32, types.float32), emit
 
 
 @intrinsic
 def item(_: Any, vector: Any, index: Any) -> Any:
-    return types.float32(vector, types.intp), lambda _, builder, __, args: builder.extract_element(
-        *args
-    )
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(*args)
+
+    return types.float32(vector, types.intp), emit
 
 
 @intrinsic
 def load_across(_: Any, addresses: Any, offset: Any, lanes: Any) -> Any:
     """Load a vector from the same offset past each of 1, 2 or 4 addresses, and join them."""
-    part, whole = Vector(2 * len(lanes)), Vector(2 * len(lanes) * len(addresses))
+    part = VectorType(2 * len(lanes))
+    whole = VectorType(part.width * len(addresses))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts = []
@@ -194,7 +198,8 @@ def square_with_rough_inverse_root(wanted: float) -> np.float32:
 @intrinsic
 def root(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, name = ir.FunctionType(vector.llvm, [vector.llvm]), f"llvm.sqrt.v{vector.width}f32"
+        kind = ir.FunctionType(vector.llvm, [vector.llvm])
+        name = f"llvm.sqrt.v{vector.width}f32"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
     return vector(vector), emit
@@ -209,6 +214,24 @@ def where_below(_: Any, vector: Any, limit: Any, chosen: Any, otherwise: Any) ->
         return builder.select(below, args[2], args[3])
 
     return vector(vector, types.float32, vector, vector), emit
+
+
+def _bound(beyond: str) -> Any:
+    """Make a function that replaces the items `beyond` a limit by that limit. NaN stays."""
+
+    @intrinsic
+    def bound(_: Any, vector: Any, limit: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            limits = splat(builder, args[1], vector)
+            return builder.select(builder.fcmp_ordered(beyond, args[0], limits), limits, args[0])
+
+        return vector(vector, types.float32), emit
+
+    return bound
+
+
+at_least = _bound("<")
+at_most = _bound(">")
 
 
 @intrinsic
@@ -231,10 +254,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
             return context.get_dummy_value()
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        start = builder.bitcast(
-            pointer(context, builder, array, args[0], args[1], None), cgutils.voidptr_t
-        )
-        builder.call(hint, [start, _I32(0), _I32(3), _I32(1)])
+        start = pointer(context, builder, array, args[0], args[1], None)
+        # The three flags ask for a read, into every level of the cache, of data and not code.
+        builder.call(hint, [builder.bitcast(start, cgutils.voidptr_t), _I32(0), _I32(3), _I32(1)])
         return context.get_dummy_value()
 
     return types.void(array, types.intp), emit
@@ -246,12 +268,14 @@ def _define(python_operator: Any, instruction: str) -> None:
     @type_callable(python_operator)
     def result_type(_: Any) -> Any:
         def typer(left: Any, right: Any) -> Any:
-            return right if isinstance(right, Vector) and left in (right, types.float32) else None
+            if isinstance(right, VectorType) and left in (right, types.float32):
+                return right
+            return None
 
         return typer
 
-    @lower_builtin(python_operator, Vector, Vector)
-    @lower_builtin(python_operator, types.float32, Vector)
+    @lower_builtin(python_operator, VectorType, VectorType)
+    @lower_builtin(python_operator, types.float32, VectorType)
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, right = args
         if signature.args[0] == types.float32:

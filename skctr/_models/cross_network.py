@@ -19,15 +19,16 @@ from .._onnx.graph import Node
 from .._support.documents import Document
 from .._support.memory import check_memory
 from .._support.validation import require, require_array
-from .layers import Layout
+from .layers import DenseLayout
 from .term import DenseTerm
 
 Affine = tuple[np.ndarray, np.ndarray]  # weights and biases
 
 
 @lru_cache
-def _layout(n_inputs: int, n_layers: int, rank: int | None) -> Layout:
-    layout, x = Layout(), POOLED
+def _layout(n_inputs: int, n_layers: int, rank: int | None) -> DenseLayout:
+    layout = DenseLayout()
+    x = POOLED
     for _ in range(n_layers):
         projected = layout.add_layer(x, n_inputs, rank) if rank else x
         layout.add_layer(projected, rank or n_inputs, n_inputs)
@@ -68,7 +69,7 @@ class CrossNetwork(DenseTerm):
         return network
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> DenseLayout:
         return _layout(self.width, self.n_layers, self.rank)
 
     @property
@@ -92,16 +93,19 @@ class CrossNetwork(DenseTerm):
             mapped = _apply(maps, x)
             halfway.append((mapped[1:] + mapped[0]) / 2)
             x = first * mapped + x
-        by_x, by_first = last[:, 0], 0
+        by_x = last[:, 0]
+        by_first = 0
         for maps, mapped in zip(reversed(crosses), reversed(halfway), strict=True):
-            by_first, by_mapped = by_first + by_x * mapped, by_x * (first[1:] + first[0]) / 2
+            by_first = by_first + by_x * mapped
+            by_mapped = by_x * (first[1:] + first[0]) / 2
             for weights, _ in reversed(maps):
                 by_mapped = by_mapped @ weights.T
             by_x = by_x + by_mapped
         return (by_x + by_first) * (first[1:] - first[0])
 
     def to_graph(self, inputs: Node) -> Node:
-        (crosses, last), x = self._affine_maps(), inputs
+        crosses, last = self._affine_maps()
+        x = inputs
         for maps in crosses:
             x = inputs * _apply(maps, x) + x
         return _apply([last], x)
@@ -112,7 +116,8 @@ class CrossNetwork(DenseTerm):
     @classmethod
     def from_document(cls, document: Document) -> Self:
         *layers, last = document["layers"]
-        width, rank = len(last["weights"]), len(layers[0]["bias"]) if document["low_rank"] else None
+        width = len(last["weights"])
+        rank = len(layers[0]["bias"]) if document["low_rank"] else None
         shapes = [(width, rank), (rank, width)] if rank else [(width, width)]
         require(width and layers and len(layers) % len(shapes) == 0, "cross layers")
         for layer, shape in zip(layers, cycle(shapes)):

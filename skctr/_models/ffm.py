@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._kernels.factors import ffm
 from .._kernels.factors.candidates import add_ffm_candidates
+from .._kernels.factors.ffm import FFMView, strip_length
 from .._kernels.rows import Rows
 from .._onnx.graph import GraphRows, Node
-from .linear import Linear
 from .pairs import PairTerm
 from .table import ParameterTable
 
@@ -22,20 +21,21 @@ class FFM(PairTerm):
         return n_fields
 
     def row_length(self, n_fields: int, n_factors: int) -> int:
-        return ffm.FFM.row_length(n_fields, n_factors)
+        return strip_length(n_fields, n_factors)
 
     def work(self, table: ParameterTable, n_entries: float) -> float:
         return (n_entries + table.n_fields) * table.factors.shape[1]
 
-    def kernel(self, table: ParameterTable, longest: int = 0) -> ffm.FFM:
-        linear = Linear().kernel(table)
-        return ffm.FFM.build(linear, table.factors, table.n_factors, table.n_fields, longest)
+    def kernel(self, table: ParameterTable, longest: int = 0) -> FFMView:
+        arrays = table.bias, table.records, table.factors
+        return FFMView.build(*arrays, table.n_factors, table.n_fields)
 
     def candidate_scores(
         self, table: ParameterTable, context: Rows, candidates: Rows
     ) -> np.ndarray:
         in_field = np.arange(table.n_fields)[:, None] == context.fields[context.features]
-        by_field = (in_field * context.full_values) @ table.factors[context.features]
+        values = np.where(in_field, context.full_values, np.float32(0))
+        by_field = values @ table.factors[context.features]
         partners = np.zeros_like(by_field)
         table.by_vector(partners)[:] = table.by_vector(by_field).transpose(1, 0, 2)
         scores = np.full(candidates.n_rows, self.scores(table, context)[0])
@@ -58,7 +58,8 @@ class FFM(PairTerm):
         return summed
 
     def products_to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
-        n_fields, flat = table.n_fields, table.vectors.reshape(len(table.factors), -1)
+        n_fields = table.n_fields
+        flat = table.vectors.reshape(len(table.factors), -1)
         shape = n_fields, n_fields, flat.shape[1] // n_fields  # with no rows, -1 would be unknown
         vectors = rows.by_field(flat, range(n_fields)).reshape(0, *shape)
         return (vectors * vectors.transpose(0, 2, 1, 3)).sum(1, 2, 3).unsqueeze(1)

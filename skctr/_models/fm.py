@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._kernels.factors import fm
+from .._kernels.factors.fm import FMView
 from .._kernels.factors.optimisers import WEIGHT
 from .._kernels.rows import Rows
 from .._onnx.graph import GraphRows, Node
-from .linear import Linear
 from .pairs import PairTerm
 from .table import ParameterTable
 
@@ -20,9 +19,8 @@ class FM(PairTerm):
     def work(self, table: ParameterTable, n_entries: float) -> float:
         return n_entries * table.factors.shape[1]
 
-    def kernel(self, table: ParameterTable, longest: int = 0) -> fm.FM:
-        linear = Linear().kernel(table)
-        return fm.FM.build(linear, table.factors, table.n_factors, table.n_fields, longest)
+    def kernel(self, table: ParameterTable, longest: int = 0) -> FMView:
+        return FMView.build(table.bias, table.records, table.factors, table.n_factors, longest)
 
     def candidate_scores(
         self, table: ParameterTable, context: Rows, candidates: Rows
@@ -30,8 +28,9 @@ class FM(PairTerm):
         context_sum = context.full_values @ table.factors[context.features]
         by_entry = table.factors.take(candidates.features, axis=0) @ context_sum
         running = np.append(0, np.cumsum(by_entry * candidates.full_values, dtype=float))
-        shared = self.scores(table, context) - table.bias[0, WEIGHT]
-        return self.scores(table, candidates) + shared + np.diff(running[candidates.offsets])
+        with_context = np.diff(running[candidates.offsets])
+        from_context = self.scores(table, context) - table.bias[0, WEIGHT]
+        return self.scores(table, candidates) + from_context + with_context
 
     def slots(self, fields: np.ndarray) -> np.ndarray:
         return np.zeros_like(fields)

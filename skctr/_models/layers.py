@@ -27,15 +27,16 @@ class Layer(NamedTuple):
     gain: np.ndarray  # for batch normalisation
 
 
-class Layout:
+class DenseLayout:
     def __init__(self) -> None:
         self.plan = np.empty((0, 8), np.int64)  # see `_kernels/networks/layers.py`
         self.n_parameters = self.n_transposed = self.n_columns = 0
 
     def add_columns(self, count: int) -> int:
         """Make room on the tape, and return its first column."""
+        first = self.n_columns
         self.n_columns += padded(count, PANEL)
-        return self.n_columns - padded(count, PANEL)
+        return first
 
     def add_layer(self, source: int, n_in: int, n_out: int, normalised: bool = False) -> int:
         """Add a layer that reads from the column `source`, and return that of its output."""
@@ -63,19 +64,18 @@ class Layout:
     def unpadded(self, flat: np.ndarray) -> list[dict[str, np.ndarray]]:
         """Return views of each layer without the dead units, under the names that files use."""
         widths = dict(self.plan[:, [OUTPUT, N_OUT]].tolist())
-        return [
-            {
-                "weights": weights[: widths.get(source), :n_out],
-                "bias": bias[:n_out],
-                "gain": gain[:n_out],
-            }
-            for (weights, bias, gain), (source, n_out) in zip(
-                self.layers(flat), self.plan[:, [SOURCE, N_OUT]].tolist(), strict=True
+        sizes = self.plan[:, [SOURCE, N_OUT]].tolist()
+        views = []
+        for layer, (source, n_out) in zip(self.layers(flat), sizes, strict=True):
+            weights = layer.weights[: widths.get(source), :n_out]
+            views.append(
+                {"weights": weights, "bias": layer.bias[:n_out], "gain": layer.gain[:n_out]}
             )
-        ]
+        return views
 
     def transposed(self, parameters: np.ndarray) -> np.ndarray:
-        flat, places = aligned_zeros(self.n_transposed), self.plan[:, [N_IN, N_OUT, TRANSPOSED]]
+        flat = aligned_zeros(self.n_transposed)
+        places = self.plan[:, [N_IN, N_OUT, TRANSPOSED]]
         for layer, (n_in, n_out, start) in zip(self.layers(parameters), places, strict=True):
             block = flat[start : start + n_out * padded(n_in, PANEL)].reshape(n_out, -1)
             block[:, :n_in] = layer.weights[:, :n_out].T

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from .._kernels.factors import linear
+from .._kernels.factors.linear import LinearView
 from .._kernels.factors.optimisers import FROZEN, LINEAR_SUM, WEIGHT
 from .._kernels.rows import Rows
 from .._onnx.graph import GraphRows, Node
@@ -26,15 +26,14 @@ class Linear(RowTerm):
     def work(self, table: ParameterTable, n_entries: float) -> float:
         return 16 * (n_entries + 1)
 
-    def kernel(self, table: ParameterTable, longest: int = 0) -> linear.Linear:
-        return linear.Linear(table.bias, table.records)
+    def kernel(self, table: ParameterTable, longest: int = 0) -> LinearView:
+        return LinearView(table.bias, table.records)
 
     def candidate_scores(
         self, table: ParameterTable, context: Rows, candidates: Rows
     ) -> np.ndarray:
-        return self.scores(table, candidates) + (
-            self.scores(table, context) - table.bias[0, WEIGHT]
-        )
+        from_context = self.scores(table, context) - table.bias[0, WEIGHT]
+        return self.scores(table, candidates) + from_context
 
     def explain(self, table: ParameterTable, rows: Rows, reference: Rows) -> np.ndarray:
         return field_sums(rows, table.n_fields, table.weights[rows.features] * rows.full_values)

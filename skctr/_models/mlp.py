@@ -15,17 +15,25 @@ from .._kernels.vectors import aligned_zeros, padded
 from .._onnx.graph import Node
 from .._support.documents import Document
 from .._support.validation import require, require_array
-from .layers import Layout
+from .layers import DenseLayout
 from .term import DenseTerm
 
 
 @lru_cache
-def _layout(sizes: tuple[int, ...], batch_norm: bool) -> Layout:
-    layout, source, n_in = Layout(), POOLED, sizes[0]
-    for depth, n_out in enumerate(sizes[1:], 2):
-        source = layout.add_layer(source, n_in, n_out, batch_norm and depth < len(sizes))
+def _layout(sizes: tuple[int, ...], batch_norm: bool) -> DenseLayout:
+    n_in, *hidden, n_outputs = sizes
+    layout = DenseLayout()
+    source = POOLED
+    for n_out in hidden:
+        source = layout.add_layer(source, n_in, n_out, batch_norm)
         n_in = padded(n_out, PANEL)
+    layout.add_layer(source, n_in, n_outputs)
     return layout
+
+
+def _zero_statistics(sizes: list[int]) -> np.ndarray:
+    n_units = sum(padded(size, PANEL) for size in sizes[1:])
+    return np.zeros((2, n_units), np.float32)
 
 
 @dataclass
@@ -54,9 +62,10 @@ class MLP(DenseTerm):
         rng: np.random.Generator,
     ) -> "MLP":
         """Draw the first weights. `live` marks the inputs that are not padding."""
-        statistics = np.zeros((2, sum(padded(size, PANEL) for size in sizes[1:])), np.float32)
+        statistics = _zero_statistics(sizes)
         statistics[1] = 1
-        parameters, moments = aligned_zeros(cls.count(sizes)), aligned_zeros(2, cls.count(sizes))
+        parameters = aligned_zeros(cls.count(sizes))
+        moments = aligned_zeros(2, len(parameters))
         network = cls(sizes, activation, batch_norm, parameters, statistics, moments)
         inputs = np.flatnonzero(live)
         for layer, size in zip(network.layers(parameters), sizes[1:], strict=True):
@@ -67,7 +76,7 @@ class MLP(DenseTerm):
         return network
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> DenseLayout:
         return _layout(tuple(self.sizes), self.batch_norm)
 
     @property
@@ -79,11 +88,12 @@ class MLP(DenseTerm):
 
     def folded_layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return each layer's matrix and bias for scoring, with batch normalisation folded in."""
-        folded = [(layer.weights, layer.bias) for layer in self.layers(self.parameters)]
-        hidden = zip(
-            self.layers(self.parameters)[:-1], self.by_layer(self.statistics), strict=False
-        )
-        for depth, (layer, (mean, variance)) in enumerate(hidden if self.batch_norm else ()):
+        layers = self.layers(self.parameters)
+        folded = [(layer.weights, layer.bias) for layer in layers]
+        if not self.batch_norm:
+            return folded
+        hidden = zip(layers[:-1], self.by_layer(self.statistics), strict=False)
+        for depth, (layer, (mean, variance)) in enumerate(hidden):
             scale = layer.gain / np.sqrt(variance + EPSILON)
             folded[depth] = layer.weights * scale, layer.bias - mean * scale
         return folded
@@ -94,12 +104,14 @@ class MLP(DenseTerm):
         It is the chain rule, with each activation's slope taken between the reference and the row.
         """
         *hidden, (last, _) = self.folded_layers()
-        values, steps = np.vstack([reference, inputs], dtype=float), []
+        values = np.vstack([reference, inputs], dtype=float)
+        steps = []
         for matrix, bias in hidden:
             before = values @ matrix + bias
             values = np.tanh(before) if self.activation == "tanh" else np.maximum(before, 0)
+            rise = values[1:] - values[0]
             run = before[1:] - before[0]
-            steps.append((matrix, (values[1:] - values[0]) / np.where(run == 0, 1, run)))
+            steps.append((matrix, rise / np.where(run == 0, 1, run)))
         slopes = last[:, 0]
         for matrix, ratios in reversed(steps):
             slopes = (slopes * ratios) @ matrix.T
@@ -118,20 +130,20 @@ class MLP(DenseTerm):
         return layers
 
     def to_document(self, training_state: bool) -> Document:
-        own = {"activation": self.activation, "batch_norm": self.batch_norm}
-        return own | super().to_document(training_state)
+        settings = {"activation": self.activation, "batch_norm": self.batch_norm}
+        return settings | super().to_document(training_state)
 
     @classmethod
     def from_document(cls, document: Document) -> Self:
-        layers, activation = document["layers"], document["activation"]
+        layers = document["layers"]
+        activation = document["activation"]
         sizes = [len(layers[0]["weights"]), *(len(layer["bias"]) for layer in layers)]
         for layer, shape in zip(layers, pairwise(sizes), strict=True):
             require_array(layer["weights"], np.float32, shape, "network layers")
         require(min(sizes) > 0 and activation in ACTIVATIONS, "network")
-        statistics = np.zeros((2, sum(padded(size, PANEL) for size in sizes[1:])), np.float32)
-        parameters, moments = aligned_zeros(cls.count(sizes)), aligned_zeros(2, 0)
-        network = cls(
-            sizes, activation, bool(document["batch_norm"]), parameters, statistics, moments
-        )
+        statistics = _zero_statistics(sizes)
+        parameters = aligned_zeros(cls.count(sizes))
+        batch_norm = bool(document["batch_norm"])
+        network = cls(sizes, activation, batch_norm, parameters, statistics, aligned_zeros(2, 0))
         network.fill(document)
         return network

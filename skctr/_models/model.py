@@ -23,6 +23,10 @@ from .term import DenseTerm, RowTerm, Term
 WORK_PER_CALL = 3e7  # multiplications between chances for Ctrl-C
 
 
+def _last_row_term(terms: list[Term]) -> RowTerm:
+    return [term for term in terms if isinstance(term, RowTerm)][-1]
+
+
 @dataclass
 class Model:
     table: ParameterTable
@@ -43,8 +47,9 @@ class Model:
         n_alike: int = 1,
     ) -> "Model":
         """Return a model of features with these fields, if `n_alike` would fit in memory."""
-        layout = [term for term in terms if isinstance(term, RowTerm)][-1]
-        length, n_vectors = layout.row_length(n_fields, n_factors), layout.n_vectors(n_fields)
+        row_term = _last_row_term(terms)
+        length = row_term.row_length(n_fields, n_factors)
+        n_vectors = row_term.n_vectors(n_fields)
         n_dense = sum(len(term.parameters) for term in terms if isinstance(term, DenseTerm))
         check_memory(
             8 * n_alike * (len(fields) * (length + RECORD) + 3 * n_dense),  # live and best copies
@@ -59,7 +64,7 @@ class Model:
     @property
     def row_term(self) -> RowTerm:
         """The term that lays out the factors, and whose kernel covers all the row terms."""
-        return [term for term in self.terms if isinstance(term, RowTerm)][-1]
+        return _last_row_term(self.terms)
 
     @property
     def dense_terms(self) -> list[DenseTerm]:
@@ -76,8 +81,10 @@ class Model:
 
     def arrays(self) -> list[np.ndarray]:
         """Return the arrays that training changes, and that an average of models averages."""
-        dense = [own for term in self.dense_terms for own in (term.parameters, term.statistics)]
-        return [self.table.bias, self.table.records, self.table.factors, *dense]
+        arrays = [self.table.bias, self.table.records, self.table.factors]
+        for term in self.dense_terms:
+            arrays += [term.parameters, term.statistics]
+        return arrays
 
     def copy(self) -> "Model":
         terms, pooling, priors = copy.deepcopy((self.terms, self.pooling, self.priors))
@@ -98,7 +105,8 @@ class Model:
 
     def rows_per_call(self, rows: Rows) -> int:
         n_entries = len(rows.features) / max(rows.n_rows, 1)
-        return int(WORK_PER_CALL / sum(term.work(self.table, n_entries) for term in self.terms)) + 1
+        work_per_row = sum(term.work(self.table, n_entries) for term in self.terms)
+        return int(WORK_PER_CALL / work_per_row) + 1
 
     def scores(self, rows: Rows, n_threads: int = 1) -> np.ndarray:
         return self.calibrated(self.raw_scores(rows, n_threads))
@@ -127,21 +135,23 @@ class Model:
 
     def _add_scores(self, rows: Rows, order: np.ndarray, scores: np.ndarray) -> None:
         add_scores(self.kernel(), rows, order, None, scores)
-        if self.pooling and (terms := self.dense_terms):
+        terms = self.dense_terms
+        if self.pooling and terms:
             self.pooling.add_scores(self.table, terms, rows, order, scores)
 
     def explain(self, rows: Rows, reference: Rows) -> dict[str, np.ndarray]:
         """Split `scores` by kind of term and by field, up to a constant. `reference` is one row."""
-        table, parts = self.table, []
+        table = self.table
+        parts = []
         for term in self.terms:
             if isinstance(term, RowTerm):
                 parts.append((term.part, term.explain(table, rows, reference)))
         if self.pooling:
-            inputs = [
-                self.pooling.inputs(table, own, np.arange(own.n_rows)) for own in (rows, reference)
-            ]
+            inputs = self.pooling.inputs(table, rows, np.arange(rows.n_rows))
+            reference_inputs = self.pooling.inputs(table, reference, np.arange(reference.n_rows))
             owners = self.pooling.owners(table, rows.fields)
-            parts += [(term.part, term.attribute(*inputs) @ owners) for term in self.dense_terms]
+            for term in self.dense_terms:
+                parts.append((term.part, term.attribute(inputs, reference_inputs) @ owners))
         summed: dict[str, np.ndarray] = {}
         for kind, part in parts:
             summed[kind] = summed.get(kind, 0) + self.scale * part
@@ -175,11 +185,11 @@ class Model:
     @classmethod
     def from_document(cls, document: Document, n_features: int, n_fields: int) -> Self:
         terms = [Term.by_name[term["type"]].from_document(term) for term in document["terms"]]
-        layout = [term for term in terms if isinstance(term, RowTerm)][-1]
-        length = layout.row_length(n_fields, document["table"]["n_factors"])
-        shape = n_features, n_fields, layout.n_vectors(n_fields), length
+        row_term = _last_row_term(terms)
+        length = row_term.row_length(n_fields, document["table"]["n_factors"])
+        shape = n_features, n_fields, row_term.n_vectors(n_fields), length
         table = ParameterTable.from_document(document["table"], *shape)
-        require(table.n_factors or not layout.has_pairs, "n_factors")
+        require(table.n_factors or not row_term.has_pairs, "n_factors")
         model = cls(table, terms, scale=float(document["scale"]), shift=float(document["shift"]))
         if document["pooling"] is not None:
             model.pooling = Pooling.from_document(document["pooling"], table)

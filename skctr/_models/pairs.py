@@ -39,18 +39,21 @@ class PairTerm(RowTerm):
         """Return (n_rows, n_fields, n_fields), of which the upper triangle sums to the term.
 
         With fields' vectors `a` and `b` whose means are `m` and `n`, `<a, b>` is a constant plus
-        `<a - m, b - n> + <a - m, n> + <m, b - n>`. The last two are each one field's own effect,
+        `<a - m, b - n> + <a - m, n> + <m, b - n>`. The last two each depend on one field,
         so they go on the diagonal, as in SHAP's interaction values (Lundberg et al., 2018).
         """
-        vectors, means = table.field_vectors(rows), table.field_vectors(reference)
-        changes, inside = vectors - means, np.arange(table.n_fields)
-        parts, with_means = self.products(changes, changes), self.products(changes, means)
-        own = vectors[:, inside, self.slots(inside)]
+        vectors = table.field_vectors(rows)
+        means = table.field_vectors(reference)
+        changes = vectors - means
+        parts = self.products(changes, changes)
+        with_means = self.products(changes, means)
+
+        fields = np.arange(table.n_fields)
+        diagonal = vectors[:, fields, self.slots(fields)]  # what each field shows to itself
+        all_products = np.einsum("nfk,nfk->nf", diagonal, diagonal)
         squares = self._squares(table, rows.fields, rows.features) * rows.full_values**2
-        within = (
-            np.einsum("nfk,nfk->nf", own, own) - field_sums(rows, table.n_fields, squares)
-        ) / 2
-        parts[:, inside, inside] = within + with_means.sum(axis=2) - with_means[:, inside, inside]
+        within = (all_products - field_sums(rows, table.n_fields, squares)) / 2
+        parts[:, fields, fields] = within + with_means.sum(axis=2) - with_means[:, fields, fields]
         return parts
 
     def to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:

@@ -34,12 +34,14 @@ class Pooling:
         quantiles: list[tuple[np.ndarray, np.ndarray]],
     ) -> "Pooling":
         """Lay out these fields' embeddings, then an input for each `(features, levels)`."""
-        width, places = padded(n_factors), np.full(n_fields, -1)
+        width = padded(n_factors)
+        places = np.full(n_fields, -1)
         places[embedded] = width * np.arange(len(embedded))
         n_levels = max((features.max() + 1 for features, _ in quantiles), default=0)
         wiring = Wiring(places, np.full(n_levels, -1), np.zeros(n_levels, np.float32))
         for place, (features, levels) in enumerate(quantiles, width * len(embedded)):
-            wiring.level_places[features], wiring.levels[features] = place, levels
+            wiring.level_places[features] = place
+            wiring.levels[features] = levels
         live = np.tile(np.arange(width) < n_factors, len(embedded))
         return cls(wiring, np.append(live, np.ones(len(quantiles), bool)))
 
@@ -53,7 +55,7 @@ class Pooling:
 
     def inputs(self, table: ParameterTable, rows: Rows, order: np.ndarray) -> np.ndarray:
         inputs = np.zeros((len(order), len(self.live)), np.float32)
-        pool(FM().kernel(table), self.wiring, rows, order, None, inputs)
+        pool(FM().kernel(table), self.wiring, rows, order, inputs)
         return inputs
 
     def add_scores(
@@ -74,9 +76,10 @@ class Pooling:
         """Return the pooling for a table of these features, numbered from 0."""
         places, level_places, levels = self.wiring
         n_wired = np.flatnonzero(features < len(levels)).max(initial=-1) + 1
-        own = np.minimum(features[:n_wired], len(levels))
-        wired = np.append(level_places, -1)[own], np.append(levels, np.float32(0))[own]
-        return replace(self, wiring=Wiring(places, *wired))
+        sources = np.minimum(features[:n_wired], len(levels))  # the last stands for no input
+        level_places = np.append(level_places, -1)[sources]
+        levels = np.append(levels, np.float32(0))[sources]
+        return replace(self, wiring=Wiring(places, level_places, levels))
 
     def add_fields(self, n_fields: int) -> None:
         """Leave later fields, which are crosses, out of the input."""
@@ -125,8 +128,7 @@ class Pooling:
         require_array(level_places, np.int64, levels.shape, "pooling")
         require_array(live, bool, (None,), "pooling")
         width = padded(table.n_factors)
-        require(
-            0 < width == table.factors.shape[1] and len(levels) <= len(table.factors), "pooling"
-        )
+        require(0 < width == table.factors.shape[1], "pooling")
+        require(len(levels) <= len(table.factors), "pooling")
         require((places <= len(live) - width).all() and (level_places < len(live)).all(), "pooling")
         return cls(Wiring(places, level_places, levels), live)

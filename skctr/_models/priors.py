@@ -49,10 +49,12 @@ class Priors:
     @classmethod
     def from_document(cls, document: Document, n_fields: int, row_length: int) -> Self:
         keys = "factors", "curvature_shares", "partner_squares", "partner_variances"
-        linear, by_factor = document["linear"], [document[key] for key in keys]
+        by_factor = [document[key] for key in keys]
+        linear = document["linear"]
         require_array(linear, np.float64, (n_fields, N_PRIOR_GROUPS), "priors")
         for array in by_factor:
             require_array(array, np.float32, (n_fields, row_length), "priors")
         factors, shares, squares, variances = by_factor
-        dispersion, temperature = float(document["dispersion"]), float(document["temperature"])
+        dispersion = float(document["dispersion"])
+        temperature = float(document["temperature"])
         return cls(linear.ravel(), factors, shares, squares, variances, dispersion, temperature)

@@ -52,9 +52,11 @@ class ParameterTable:
     def zeros(
         cls, capacity: int, n_fields: int, n_vectors: int, n_factors: int, row_length: int
     ) -> "ParameterTable":
-        bias, records = aligned_zeros(1, RECORD), aligned_zeros(capacity, RECORD)
+        bias = aligned_zeros(1, RECORD)
+        records = aligned_zeros(capacity, RECORD)
         bias[:, SUMS] = records[:, SUMS] = FIRST_SUM
-        factors, counts = aligned_zeros(capacity, row_length), aligned_zeros(capacity)
+        factors = aligned_zeros(capacity, row_length)
+        counts = aligned_zeros(capacity)
         return cls(n_fields, n_vectors, n_factors, bias, records, factors, counts)
 
     @property
@@ -91,7 +93,8 @@ class ParameterTable:
 
     def take(self, features: np.ndarray) -> "ParameterTable":
         """Return a copy with only these features, numbered from 0."""
-        records, factors = self.records[features], self.factors[features]
+        records = self.records[features]
+        factors = self.factors[features]
         return replace(self, records=records, factors=factors, counts=self.counts[:0])
 
     def reserve(self, capacity: int) -> None:
@@ -118,9 +121,8 @@ class ParameterTable:
         """Return each field's `sum_i x_i v_i`, as (n_rows, n_fields, n_vectors, width)."""
         shape = rows.n_rows * self.n_fields, len(self.factors)
         places = _cells(rows, self.n_fields), rows.features
-        vectors = self.by_padded_vector(
-            sparse.csr_matrix((rows.full_values, places), shape) @ self.factors
-        )
+        matrix = sparse.csr_matrix((rows.full_values, places), shape)
+        vectors = self.by_padded_vector(matrix @ self.factors)
         return vectors.reshape(rows.n_rows, self.n_fields, *vectors.shape[1:])
 
     def discount_accumulators(self, kept: float) -> None:
@@ -132,7 +134,8 @@ class ParameterTable:
         """Let the rows so far count for this share of themselves."""
         self.discount_accumulators(kept)
         self.counts *= np.float32(kept)
-        self.n_rows, self.total_weight = kept * self.n_rows, kept * self.total_weight
+        self.n_rows *= kept
+        self.total_weight *= kept
 
     def to_document(self, n_features: int, training_state: bool) -> Document:
         trainable = training_state and self.trainable
@@ -141,7 +144,7 @@ class ParameterTable:
             "bias": self.bias,
             "records": self.records[:n_features, : RECORD if trainable else 1],
             "factors": self.factors[:n_features],
-            "counts": self.counts[: n_features * trainable],
+            "counts": self.counts[: n_features if trainable else 0],
             "n_rows": self.n_rows,
             "total_weight": self.total_weight,
         }
@@ -160,8 +163,9 @@ class ParameterTable:
         require(type(table.n_factors) is int and 0 <= table.n_factors <= MAX_FACTORS, "n_factors")
         require(all(0 <= size < np.inf for size in sizes), "count of rows")
         width = RECORD if table.trainable else 1
+        n_counts = n_features if table.trainable else 0
         require_array(table.bias, np.float32, (1, RECORD), "bias")
         require_array(table.records, np.float32, (n_features, width), "weights")
         require_array(table.factors, np.float32, (n_features, row_length), "factors")
-        require_array(table.counts, np.float32, (n_features * table.trainable,), "counts")
+        require_array(table.counts, np.float32, (n_counts,), "counts")
         return table

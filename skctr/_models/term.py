@@ -12,7 +12,7 @@ from .._kernels.vectors import aligned_zeros, padded
 from .._onnx.graph import GraphRows, Node
 from .._support.documents import Document
 from .._support.validation import fill_arrays, require
-from .layers import Layer, Layout, scoring_tape, training_tape
+from .layers import DenseLayout, Layer, scoring_tape, training_tape
 from .table import ParameterTable
 
 
@@ -63,7 +63,7 @@ class RowTerm(Term):
 
     @abstractmethod
     def kernel(self, table: ParameterTable, longest: int = 0) -> Any:
-        """Return the kernels' view, with scratch of its own for training on rows this long."""
+        """Return the kernels' view, with new scratch for training on rows this long."""
 
     def scores(self, table: ParameterTable, rows: Rows) -> np.ndarray:
         scores = np.zeros(rows.n_rows, np.float32)
@@ -100,7 +100,8 @@ class RowTerm(Term):
 class DenseTerm(Term):
     """A function of a row's pooled embeddings, trained in mini-batches."""
 
-    works_by_field, part = True, "network"
+    part = "network"
+    works_by_field = True
     kernels: ClassVar[tuple[Any, Any]]  # forward and backward, as `Layers` describes them
     parameters: np.ndarray  # float32, flat
     statistics: np.ndarray  # float32 (2, any number): running values that no gradient trains
@@ -113,20 +114,21 @@ class DenseTerm(Term):
 
     @property
     @abstractmethod
-    def layout(self) -> Layout:
+    def layout(self) -> DenseLayout:
         """The term's layers. The last one's outputs are the term's."""
 
     @property
     def variant(self) -> int:
-        """A setting for the term's own kernels."""
+        """A setting for the term's kernels."""
         return 0
 
     def layers(self, flat: np.ndarray) -> list[Layer]:
         return self.layout.layers(flat)
 
     def scoring_kernel(self, capacity: int) -> Layers:
-        """Return the kernels' view, with a tape of its own for this many rows."""
-        layout, forward = self.layout, forward_address(self.kernels[0])
+        """Return the kernels' view, with a new tape for this many rows."""
+        layout = self.layout
+        forward = forward_address(self.kernels[0])
         tape = scoring_tape(capacity, layout.n_columns)
         return Layers(layout.plan, self.parameters, self.statistics, self.variant, tape, forward)
 
@@ -143,7 +145,8 @@ class DenseTerm(Term):
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         """Return (n_rows, n_outputs), each row's the same whatever the others hold."""
-        layers, tape = self.scoring_kernel(len(inputs)), scoring_tape(*inputs.shape)
+        layers = self.scoring_kernel(len(inputs))
+        tape = scoring_tape(*inputs.shape)
         tape.values[:, : inputs.shape[1]] = inputs
         if len(inputs):
             self.kernels[0](layers, tape, (0, len(inputs)), 0)
@@ -180,6 +183,6 @@ class DenseTerm(Term):
         """Copy what `to_document` wrote into a term of the same sizes whose arrays are zeros."""
         self.n_steps = int(document["n_steps"])
         require(0 <= self.n_steps < 2**62, "network steps")
-        self.moments = aligned_zeros(2, len(self.parameters) * bool(document["moments"]))
+        self.moments = aligned_zeros(2, len(self.parameters) if document["moments"] else 0)
         fill_arrays(self.stored_layers(), document["layers"], "network layers")
         fill_arrays(self._stored_moments(), document["moments"], "network moments")

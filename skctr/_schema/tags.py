@@ -56,7 +56,7 @@ def split_at(texts: list[str], separator: str) -> Cells:
     # Every other stretch between these offsets is an item.
     offsets = np.append(np.column_stack([starts, ends]), len(data))
     keys = np.empty(len(offsets) - 1)
-    text_keys(text, read_only(offsets), 0, keys)
+    text_keys(text, read_only(offsets), keys)
 
     def spell(positions: np.ndarray) -> list[str]:
         spans = zip(starts[positions].tolist(), ends[positions].tolist(), strict=True)

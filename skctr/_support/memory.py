@@ -10,7 +10,10 @@ ALWAYS_FITS = 2**24  # bytes; asking the system would take longer than such work
 
 
 def check_memory(n_bytes: float, advice: str, subject: str = "Training") -> None:
-    if n_bytes > ALWAYS_FITS and n_bytes > (limit := memory_limit()):
+    if n_bytes <= ALWAYS_FITS:
+        return
+    limit = memory_limit()
+    if n_bytes > limit:
         raise ValueError(
             f"{subject} would need {n_bytes / 1e9:,.1f} GB, and {limit / 1e9:,.1f} GB is all "
             f"there is. {advice}"

@@ -1,16 +1,17 @@
 """Run GIL-free work on threads, share a model between threads, and keep BLAS to one thread."""
 
+import operator
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
-import numpy as np
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
@@ -49,16 +50,45 @@ class ThreadPool:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
 
-    def run(self, tasks: Sequence[Task]) -> list[Any]:
-        """Return the results in order. Tasks start in waves of `size`, so Ctrl-C gets through."""
-        if self._pool is None:
-            return [task() for task in tasks]
-        results = []
-        for start in range(0, len(tasks), self.size):
-            others = tasks[start + 1 : start + self.size]
-            futures = [self._pool.submit(_with_one_blas_thread, task) for task in others]
-            results += [tasks[start](), *(future.result() for future in futures)]
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """Return `function(item)` for each item, in order.
+
+        Each thread starts on an item, and takes the next one that is waiting whenever it is free.
+        """
+        items = list(items)
+        n_threads = min(self.size, len(items))
+        if self._pool is None or n_threads < 2:
+            return [function(item) for item in items]
+        results: list[Any] = [None] * len(items)
+        waiting = deque(range(n_threads, len(items)))
+
+        def work(position: int) -> None:
+            while True:
+                results[position] = function(items[position])
+                try:
+                    position = waiting.popleft()
+                except IndexError:
+                    return
+
+        def help_out(position: int) -> None:
+            try:
+                with one_blas_thread():  # under MKL, the caller's limit stops at its thread
+                    work(position)
+            finally:
+                waiting.clear()
+
+        try:
+            helpers = [self._pool.submit(help_out, first) for first in range(1, n_threads)]
+            work(0)
+        finally:
+            waiting.clear()  # after an error or Ctrl-C, the other threads stop too
+        for helper in helpers:
+            helper.result()
         return results
+
+    def run(self, tasks: Sequence[Task]) -> list[Any]:
+        """Call each task, and return the results in order."""
+        return self.map(operator.call, tasks)
 
 
 _LENT: ContextVar[ThreadPool | None] = ContextVar("lent threads", default=None)
@@ -77,7 +107,8 @@ def lending_threads(n_threads: int) -> Iterator[None]:
 
 
 def n_lent_threads() -> int:
-    return threads.size if (threads := _LENT.get()) else 1
+    threads = _LENT.get()
+    return threads.size if threads else 1
 
 
 def in_parts(function: Callable[[slice], Any], n_items: int, item_size: float = 1) -> list[Any]:
@@ -87,28 +118,8 @@ def in_parts(function: Callable[[slice], Any], n_items: int, item_size: float = 
     """
     step = int(_PART_SIZE / max(item_size, 1)) + 1
     parts = [slice(start, min(start + step, n_items)) for start in range(0, n_items, step)]
-    if len(parts) < 2 or not (threads := _LENT.get()):
-        return list(map(function, parts))
-    size = -(-len(parts) // threads.size)
-    runs = [map(function, parts[start : start + size]) for start in range(0, len(parts), size)]
-    return [own for run in threads.run([partial(list, run) for run in runs]) for own in run]
-
-
-def _with_one_blas_thread(task: Task) -> Any:
-    with one_blas_thread():  # under MKL, the caller's limit does not reach other threads
-        return task()
-
-
-@cache
-def warm_blas(n_threads: int) -> None:
-    """Touch BLAS's packing buffers with one large product on each thread.
-
-    OpenBLAS prefetches past the part in use. On a virtual machine, a prefetch of a page that was
-    never touched is so slow that small products run at a third of their speed.
-    """
-    square = np.ones((640, 640), np.float32)
-    with ThreadPool(n_threads) as threads:
-        threads.run([lambda: square @ square] * n_threads)
+    threads = _LENT.get() or ThreadPool(1)
+    return threads.map(function, parts)
 
 
 @cache
@@ -149,7 +160,7 @@ class _Turn:
 class ReadWriteLock:
     """Admit many readers at once, or one writer, in the order of their arrival.
 
-    Each caller joins a queue, holds a lock of its own until it is done, and waits for the locks of
+    Each caller joins a queue, holds a new lock until it is done, and waits for the locks of
     the earlier callers that it conflicts with. There is no count for Ctrl-C to leave wrong.
     A copy, pickled or deep, is a new lock.
     """

@@ -40,7 +40,8 @@ def instance(description: str, *kinds: type) -> Rule:
     return Rule(description, lambda value: isinstance(value, kinds))
 
 
-NONE, AUTO = one_of(None), one_of("auto")
+NONE = one_of(None)
+AUTO = one_of("auto")
 BOOLEAN = instance("True or False", bool, np.bool_)
 POSITIVE = number("a positive number", lambda value: 0 < value < math.inf)
 NON_NEGATIVE = number("a number of at least 0", lambda value: 0 <= value < math.inf)
@@ -50,7 +51,10 @@ FRACTION = number("a number above 0 and below 1", lambda value: 0 < value < 1)
 def check_parameters(estimator: Any, rules: dict[str, Rule]) -> None:
     """Apply each rule to the estimator's parameter of that name, if it has one."""
     for name, rule in rules.items():
-        if name in vars(estimator) and not rule.accepts(value := getattr(estimator, name)):
+        if name not in vars(estimator):
+            continue
+        value = getattr(estimator, name)
+        if not rule.accepts(value):
             owner = type(estimator).__name__
             raise ValueError(f"{name} of {owner} must be {rule.description}; got {value!r}.")
 
@@ -75,7 +79,8 @@ def fill_arrays(views: Any, stored: Any, what: str) -> None:
         views[...] = stored
         return
     require(len(views) == len(stored), what)
-    for key in views if isinstance(views, dict) else range(len(views)):
+    keys = views if isinstance(views, dict) else range(len(views))
+    for key in keys:
         fill_arrays(views[key], stored[key], what)
 
 

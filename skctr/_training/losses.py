@@ -58,7 +58,8 @@ class Loss:
     def targets(self, y: np.ndarray, index: int) -> np.ndarray:
         """Return one model's targets, as float32."""
         if self.n_classes:
-            return (y == (index if self.n_classes > 2 else 1)).astype(np.float32)
+            positive = index if self.n_classes > 2 else 1
+            return (y == positive).astype(np.float32)
         return ((y - self.center) / self.scale).astype(np.float32)
 
     def all_targets(self, y: np.ndarray) -> np.ndarray:
@@ -82,8 +83,8 @@ class Loss:
 
     def row_losses(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         by_model = [
-            apply_loss(self.kernel, own, self.targets(y, index), UNWEIGHTED)[0]
-            for index, own in enumerate(scores)
+            apply_loss(self.kernel, scores[index], self.targets(y, index), UNWEIGHTED)[0]
+            for index in range(len(scores))
         ]
         return np.mean(by_model, axis=0)
 
@@ -120,7 +121,8 @@ class Loss:
 class Logistic(Loss):
     """For two classes, or for rates."""
 
-    name, kernel = "logistic", LOGISTIC
+    name = "logistic"
+    kernel = LOGISTIC
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
         return expit(scores)
@@ -155,7 +157,8 @@ class Multinomial(Logistic):
     exp(s_j)`. So the models take turns on the logistic kernel, which is block coordinate descent.
     """
 
-    name, joint = "multinomial", True
+    name = "multinomial"
+    joint = True
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
         return softmax(scores, axis=0)
@@ -171,7 +174,9 @@ class Multinomial(Logistic):
 
 
 class Hinge(Loss):
-    name, kernel, smooth = "hinge", HINGE, False
+    name = "hinge"
+    kernel = HINGE
+    smooth = False
 
     def link(self, means: np.ndarray) -> np.ndarray:
         return np.zeros_like(means)
@@ -180,7 +185,8 @@ class Hinge(Loss):
 class SquaredError(Loss):
     """For numbers, or for classes as -1 and 1."""
 
-    name, kernel = "squared_error", SQUARED
+    name = "squared_error"
+    kernel = SQUARED
 
     def targets(self, y: np.ndarray, index: int) -> np.ndarray:
         targets = super().targets(y, index)
@@ -194,7 +200,8 @@ class SquaredError(Loss):
 
 
 class Poisson(Loss):
-    name, kernel = "poisson", POISSON
+    name = "poisson"
+    kernel = POISSON
     rate_scale = constants.POISSON_RATE
 
     @property

@@ -1,5 +1,7 @@
 """Train a model on the calling thread."""
 
+import math
+
 import numpy as np
 
 from .._kernels.factors.sweep import Targets
@@ -15,15 +17,20 @@ class RowTrainer:
     def __init__(
         self, model: Model, rows: Rows, targets: Targets, rng: np.random.Generator
     ) -> None:
-        self.model, self.rows, self.targets, self.rng = model, rows, targets, rng
+        self.model = model
+        self.rows = rows
+        self.targets = targets
+        self.rng = rng
         self.longest = rows.longest
 
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        learner, summed = new_learner(self.model, self.longest, steps), 0.0
-        size = padded(self.model.rows_per_call(self.rows), learner.batch_size)
+        learner = new_learner(self.model, self.longest, steps)
         optimiser = steps.optimiser()
-        for part in np.array_split(order, -(-len(order) // size) or 1):
-            task = self.rows, part, steps.noise(self.rng), optimiser, self.targets
-            summed += learner.learn(learner.view, *task)
+        rows_per_call = padded(self.model.rows_per_call(self.rows), learner.batch_size)
+        n_calls = max(math.ceil(len(order) / rows_per_call), 1)
+        summed = 0.0
+        for part in np.array_split(order, n_calls):
+            noise = steps.noise(self.rng)
+            summed += learner.learn(learner.view, self.rows, part, noise, optimiser, self.targets)
         learner.finish()
         return summed

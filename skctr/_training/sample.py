@@ -17,7 +17,7 @@ class Sample(NamedTuple):
     offsets: np.ndarray = NO_OFFSETS  # float32, in the units of training; empty if all are 0
 
     def take(self, chosen: np.ndarray) -> "Sample":
-        columns = (own[chosen] if len(own) else own for own in self[1:])
+        columns = (column[chosen] if len(column) else column for column in self[1:])
         return Sample(take(self.rows, chosen), *columns)
 
     def compact(self) -> tuple[np.ndarray, "Sample"]:

@@ -34,9 +34,16 @@ class Sampler(NamedTuple):
         draws[:, :n_factors] = (normal - normal.mean(axis=0)) * self.temperature**0.5
         penalty = np.float32(self.temperature)
         smoothing = np.float32(self.temperature * constants.LOSS_SMOOTHING)
-        priors = self.precisions, self.slopes
-        partners = self.curvature_shares, penalty * self.partner_variances
-        return Noise(draws, noise_seed(rng), *priors, *partners, penalty, smoothing)
+        return Noise(
+            draws,
+            noise_seed(rng),
+            self.precisions,
+            self.slopes,
+            self.curvature_shares,
+            penalty * self.partner_variances,
+            penalty,
+            smoothing,
+        )
 
 
 @dataclass(frozen=True)
@@ -61,9 +68,12 @@ class Steps:
 
     def scaled(self, tables: float, dense: float = 1.0) -> "Steps":
         """Multiply the learning rates of the table's parameters, and those of the dense terms."""
-        own = self.dense and replace(self.dense, rate=dense * self.dense.rate)
-        linear, factor = tables * self.linear_rate, tables * self.factor_rate
-        return replace(self, linear_rate=linear, factor_rate=factor, dense=own)
+        return replace(
+            self,
+            linear_rate=tables * self.linear_rate,
+            factor_rate=tables * self.factor_rate,
+            dense=self.dense and replace(self.dense, rate=dense * self.dense.rate),
+        )
 
     def of_model(self, index: int) -> "Steps":
         return replace(self, samplers=self.samplers[index : index + 1])
@@ -73,7 +83,8 @@ class Steps:
 
     def noise(self, rng: np.random.Generator) -> Noise | None:
         """Return fresh noise for the first model."""
-        return sampler(rng) if self.samplers and (sampler := self.samplers[0]) else None
+        sampler = self.samplers[0] if self.samplers else None
+        return sampler(rng) if sampler else None
 
 
 class Trainer(Protocol):

@@ -25,37 +25,46 @@ class ClassTrainer:
     """
 
     def __init__(self, trainers: list[RowTrainer], sample: Sample, loss: Loss) -> None:
-        self.trainers, self.sample, self.loss = trainers, sample, loss
+        self.trainers = trainers
+        self.sample = sample
+        self.loss = loss
 
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
         # The others' scores are fixed during a turn, so turns are short beside an epoch.
         size = min(_SCORES_AT_ONCE // len(self.trainers), max(len(self.sample.y) // 16, 256))
         batches = np.array_split(order, -(-len(order) // size))
-        return sum(self._take_turns(batch, steps, threads) for batch in batches)
+        take_turns = self._joint_turns if self.loss.joint else self._separate_turns
+        return sum(take_turns(batch, steps, threads) for batch in batches)
 
-    def _take_turns(self, batch: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        y, loss, targets = self.sample.y[batch], self.loss, self.trainers[0].targets
-        losses = np.zeros(len(self.trainers))
+    def _train_class(
+        self, index: int, batch: np.ndarray, steps: Steps, threads: ThreadPool
+    ) -> float:
+        trainer = self.trainers[index]
+        trainer.targets.values[batch] = self.loss.targets(self.sample.y[batch], index)
+        return trainer.run(batch, steps.of_model(index), threads)
+
+    def _separate_turns(self, batch: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
+        classes = range(len(self.trainers))
+        return float(np.mean([self._train_class(at, batch, steps, threads) for at in classes]))
+
+    def _joint_turns(self, batch: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
+        """Train class k on the logistic loss, with the offset `-log sum_{j != k} exp(s_j)`."""
 
         def scores_of(trainer: RowTrainer) -> np.ndarray:
             return trainer.model.raw_scores(self.sample.rows, threads.size, batch)
 
-        if loss.joint:
-            scores = np.array(list(map(scores_of, self.trainers)), float)
-            weights = self.sample.weights[batch] if len(self.sample.weights) else 1
-            joint_loss = (weights * loss.row_losses(scores, y)).sum()
-            top = scores.max(axis=0)
-            odds = np.exp(scores - top)
-            total = odds.sum(axis=0)
+        scores = np.array([scores_of(trainer) for trainer in self.trainers], float)
+        weights = self.sample.weights[batch] if len(self.sample.weights) else 1
+        summed = (weights * self.loss.row_losses(scores, self.sample.y[batch])).sum()
+        top = scores.max(axis=0)
+        odds = np.exp(scores - top)
+        total = odds.sum(axis=0)
         for index, trainer in enumerate(self.trainers):
-            targets.values[batch] = loss.targets(y, index)
-            if loss.joint:
-                others = np.maximum(total - odds[index], 1e-13 * total)
-                targets.offsets[batch] = -top - np.log(others)
-            losses[index] = trainer.run(batch, steps.of_model(index), threads)
-            if loss.joint:
-                total = others + np.exp(np.minimum(scores_of(trainer) - top, 80))
-        return float(joint_loss if loss.joint else losses.mean())
+            others = np.maximum(total - odds[index], 1e-13 * total)
+            trainer.targets.offsets[batch] = -top - np.log(others)
+            self._train_class(index, batch, steps, threads)
+            total = others + np.exp(np.minimum(scores_of(trainer) - top, 80))
+        return float(summed)
 
 
 def sample_trainer(
@@ -63,9 +72,12 @@ def sample_trainer(
 ) -> Trainer:
     rows = sample.rows
     kind: Any = RowTrainer
-    # Each thread's steps on a network miss a batch of every other's, so they need to be many more.
-    affordable = (rows.n_rows / constants.MIN_THREAD_ROWS) ** (0.5 if models[0].dense_terms else 1)
-    if (n_threads := min(n_threads, int(affordable))) > 1:
+    affordable = rows.n_rows / constants.MIN_THREAD_ROWS
+    if models[0].dense_terms:
+        # Each thread's steps miss a batch of every other's, so each thread needs many more rows.
+        affordable **= 0.5
+    n_threads = min(n_threads, int(affordable))
+    if n_threads > 1:
         rows, frequent = with_copies(rows, n_threads)
         kind = partial(ParallelTrainer, frequent=frequent, n_threads=n_threads)
     for model in models:

@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy import float32, int32, int64, uint8, uint64
 
+from ..elementary import rough_exp
 from ..encoding.keys import mix
 from ..jit import exact_kernel, inline, kernel
 from ..losses import LOGISTIC, SQUARED
@@ -28,16 +29,6 @@ def find_bins(numbers: np.ndarray, edges: np.ndarray, bins: np.ndarray) -> None:
         bins[row] = count
 
 
-@inline
-def _exp(x: float32) -> float32:
-    """Return `exp(x / 256)^256` to about four digits. Unlike `math.exp`, it vectorises."""
-    y = min(max(x, float32(-30)), float32(30)) * float32(1 / 256)
-    power = float32(1) + y * (float32(1) + y * (float32(1 / 2) + float32(1 / 6) * y))
-    for _ in range(8):
-        power *= power
-    return power
-
-
 @kernel
 def differentiate(
     loss: int, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray, out: np.ndarray
@@ -46,7 +37,7 @@ def differentiate(
     sizes = curvatures = 0.0
     for row in range(len(scores)):
         score = float32(scores[row])
-        power = _exp(score)
+        power = rough_exp(min(max(score, float32(-30)), float32(30)))
         miss = float32(1) / (float32(1) + power) if loss == LOGISTIC else float32(1)
         mean = score if loss == SQUARED else power * miss
         g = weights[row] * (targets[row] - mean)

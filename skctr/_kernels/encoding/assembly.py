@@ -43,31 +43,37 @@ def assemble(
     between the knots on either side of it, which makes its effect piecewise linear.
     `values` may be empty where no column has a line or knots.
     """
-    at, one = uint64(0), uint64(1)
+    at = uint64(0)
+    one = uint64(1)
     for row in range(keys.shape[1]):
         for column in range(keys.shape[0]):
-            low, end = knot_offsets[column], knot_offsets[column + 1]
+            low = knot_offsets[column]
+            end = knot_offsets[column + 1]
             line = roles[column, LINE_FEATURE]
             if (end > low or line != NOT_FOUND) and abs(keys[column, row]) < NAMES:
-                number, span, bend = keys[column, row], end - low, shapes[column, BEND]
+                number = keys[column, row]
                 if line != NOT_FOUND:
-                    held = shapes[column, LOW] if number < shapes[column, LOW] else number
-                    held = shapes[column, HIGH] if held > shapes[column, HIGH] else held
+                    clipped = shapes[column, LOW] if number < shapes[column, LOW] else number
+                    clipped = shapes[column, HIGH] if clipped > shapes[column, HIGH] else clipped
                     features[at] = line
-                    values[at] = (held - shapes[column, CENTRE]) * shapes[column, SLOPE]
+                    values[at] = (clipped - shapes[column, CENTRE]) * shapes[column, SLOPE]
                     at += one
-                while span > 1:
+                span = end - low
+                while span > 1:  # a binary search for the last knot that is not above the number
                     half = span >> 1
                     low += half if knots[uint64(low + half)] <= number else 0
                     span -= half
                 if span:
                     knot = knots[uint64(low)]
-                    features[at], values[at] = knot_features[uint64(low)], bend
+                    bend = shapes[column, BEND]
+                    features[at] = knot_features[uint64(low)]
+                    values[at] = bend
                     if number > knot and low + 1 < end:
                         upper = bend * (number - knot) / (knots[uint64(low + 1)] - knot)
-                        values[at], values[at + one] = bend - upper, upper
-                        features[at + one] = knot_features[uint64(low + 1)]
+                        values[at] = bend - upper
                         at += one
+                        features[at] = knot_features[uint64(low + 1)]
+                        values[at] = upper
                     at += one
                 if not roles[column, KEEPS_IDS]:
                     continue
@@ -88,7 +94,7 @@ def gather(table: np.ndarray, slots: np.ndarray, found: np.ndarray) -> int:
     for at in range(len(slots)):
         feature = table[uint64(slots[at])]
         found[at] = feature
-        n_absent += feature == NOT_FOUND
+        n_absent += 1 if feature == NOT_FOUND else 0
     return n_absent
 
 

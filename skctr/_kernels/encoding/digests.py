@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint64
 
 from ..jit import exact_kernel
-from .keys import mix
+from .keys import bits_of, mix
 
 
 @exact_kernel
@@ -15,7 +15,7 @@ def hash_rows(
     for row in range(len(digests)):
         digest = uint64(0)
         for entry in range(uint64(offsets[row]), uint64(offsets[row + 1])):
-            bits = np.float64(values[entry]).view(np.uint64)
+            bits = bits_of(np.float64(values[entry]))
             digest += mix(bits ^ (uint64(columns[entry]) * uint64(0x9E3779B97F4A7C15)))
         digests[row] = digest
 
@@ -40,5 +40,5 @@ def pair_up(codes: np.ndarray, latest: np.ndarray, pairs: np.ndarray) -> int:
         latest[codes[row]] = row
         pairs[0, n_pairs] = earlier
         pairs[1, n_pairs] = row
-        n_pairs += earlier >= 0
+        n_pairs += 1 if earlier >= 0 else 0
     return n_pairs

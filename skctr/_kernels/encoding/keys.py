@@ -57,6 +57,7 @@ def mix(bits: uint64) -> uint64:
 
 @exact_inline
 def name_key(digest: uint64) -> float:
+    """Set the top bits of the exponent to 110, which makes a finite float beyond `NAMES`."""
     return float_with_bits(digest & uint64(0x8FFF_FFFF_FFFF_FFFF) | uint64(6 << 60))
 
 
@@ -71,22 +72,25 @@ def _integer_key(magnitude: uint64, negative: bool) -> float:
 def integer_keys(bits: np.ndarray, signed: bool, keys: np.ndarray) -> None:
     for at in range(len(bits)):
         negative = signed and np.int64(bits[at]) < 0
-        keys[at] = _integer_key(~bits[at] + uint64(1) if negative else bits[at], negative)
+        magnitude = ~bits[at] + uint64(1) if negative else bits[at]
+        keys[at] = _integer_key(magnitude, negative)
 
 
 @exact_inline
 def _spelled_number(text: np.ndarray, start: int, end: int) -> float:
     """Return the key of "-12", "12.0" or "0.25", and NaN for the likes of "012" and "1.10"."""
     negative = text[start] == MINUS
-    start += negative
+    if negative:
+        start += 1
     if end - start > 2 and text[end - 2] == POINT and text[end - 1] == ZERO:
         end -= 2
-    digits, point = uint64(0), -1
+    digits = uint64(0)
+    point = -1
     for at in range(start, end):
         digit = uint64(text[at]) - uint64(ZERO)
         if text[at] == POINT and point < 0 and start < at < end - 1 and text[end - 1] != ZERO:
             point = at
-        elif digit <= uint64(9) and digits <= (~digit) // uint64(10):
+        elif digit <= uint64(9) and digits <= (~digit) // uint64(10):  # does not overflow
             digits = digits * uint64(10) + digit
         else:
             return np.nan
@@ -100,21 +104,23 @@ def _spelled_number(text: np.ndarray, start: int, end: int) -> float:
 
 
 @exact_kernel
-def text_keys(text: np.ndarray, offsets: np.ndarray, gap: int, keys: np.ndarray) -> None:
-    """Key the UTF-8 strings that start at `offsets`, each followed by `gap` other bytes."""
+def text_keys(text: np.ndarray, offsets: np.ndarray, keys: np.ndarray) -> None:
+    """Key the UTF-8 strings that start at `offsets`."""
     for cell in range(len(keys)):
-        start, end = offsets[cell], offsets[cell + 1] - gap
-        digest, seen = uint64(end - start), uint64(0)
+        start = offsets[cell]
+        end = offsets[cell + 1]
+        digest = uint64(end - start)
+        seen = uint64(0)  # the bits that are set in any word
         for at in range(start, end, 8):
             word = uint64(0)
             if at + 8 <= len(text):
-                word = eight_bytes(text, at) & (
-                    ~uint64(0) >> uint64(8 * (at + 8 - end if at + 8 > end else 0))
-                )
+                n_beyond = at + 8 - end if at + 8 > end else 0  # bytes of the next string
+                word = eight_bytes(text, at) & (~uint64(0) >> uint64(8 * n_beyond))
             else:
                 for byte in range(end - at):
                     word |= uint64(text[at + byte]) << uint64(8 * byte)
-            digest, seen = mix(digest ^ word), seen | word
+            digest = mix(digest ^ word)
+            seen |= word
         key = np.nan
         if end > start:
             if not seen & uint64(0xC0C0_C0C0_C0C0_C0C0):  # no letters
@@ -155,7 +161,8 @@ def look_up(table: np.ndarray, tags: np.ndarray, features: np.ndarray, insert: b
         while table[slot, 0] != wanted and table[slot, 0] != uint64(0):
             slot = (slot + uint64(1)) & mask
         if insert:
-            table[slot, 0], table[slot, 1] = wanted, features[at]
+            table[slot, 0] = wanted
+            table[slot, 1] = features[at]
         else:
             features[at] = np.uint32(table[slot, 1])
 
@@ -168,7 +175,8 @@ def number_distinct(
 
     `table` is zeros of shape (a power of two above `len(examples)`, 2): a value and its code + 1.
     """
-    mask, count = uint64(len(table) - 1), 0
+    mask = uint64(len(table) - 1)
+    count = 0
     for at in range(len(bits)):
         if at + 8 < len(bits):
             prefetch(table, 2 * np.intp(mix(bits[at + 8]) & mask))
@@ -184,7 +192,8 @@ def number_distinct(
                 return -1
             examples[count] = at
             count += 1
-            table[slot, 0], table[slot, 1] = wanted, count
+            table[slot, 0] = wanted
+            table[slot, 1] = count
         codes[at] = np.intp(table[slot, 1]) - 1
     return count
 
@@ -192,9 +201,12 @@ def number_distinct(
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a code for each number, and the position of the first one with each code."""
     bits = read_only(keys if keys.itemsize == 8 else keys.astype(np.int64)).view(np.uint64)
-    codes, room, count = np.empty(len(keys), np.intp), 64, -1
+    codes = np.empty(len(keys), np.intp)
+    room = 64
+    count = -1
     while count < 0:  # a small table stays in cache, and a try that fails mostly fails early
         room = min(32 * room, 1 << len(keys).bit_length())
-        table, examples = np.zeros((2 * room, 2), np.uint64), np.empty(room, np.intp)
+        table = np.zeros((2 * room, 2), np.uint64)
+        examples = np.empty(room, np.intp)
         count = number_distinct(bits, keys.dtype == np.float64, table, codes, examples)
     return codes, examples[:count]

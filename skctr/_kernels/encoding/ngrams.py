@@ -24,9 +24,9 @@ def hash_ngrams(
         symbol = symbols[end]
         if BOUNDARY < symbol < UNSPACED:
             continue
-        length = end - start + 2
-        for size in range(shortest, longest + 1 if end > start else 0):
-            if size > length and size > shortest:
+        length = end - start + 2  # with the two boundaries
+        for size in range(shortest, longest + 1):
+            if end == start or (size > length and size > shortest):
                 break
             taken = size if size < length else length  # a short word counts whole
             for first in range(start - 1, end + 2 - taken):

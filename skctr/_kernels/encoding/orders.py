@@ -10,7 +10,8 @@ from .keys import mix
 @exact_kernel
 def _shuffle(items: np.ndarray, seed: int) -> None:
     for at in range(1, len(items)):
-        other = uint64((mix(uint64(seed + at)) >> uint64(11)) * 2.0**-53 * (at + 1))
+        uniform = (mix(uint64(seed + at)) >> uint64(11)) * 2.0**-53
+        other = uint64(uniform * (at + 1))
         items[at], items[other] = items[other], items[at]
 
 

@@ -13,7 +13,9 @@ def pick_strongest(rows: Rows, sizes: np.ndarray, codes: np.ndarray) -> None:
         for field in range(len(sizes)):
             sizes[field] = 0
         for entry in entries(rows, row):
-            feature, size = rows.features[entry], abs(value(rows, entry))
+            feature = rows.features[entry]
+            size = abs(value(rows, entry))
             field = rows.fields[feature]
             if field < len(sizes) and size >= sizes[field]:  # a forged file can lead to a cross
-                sizes[field], codes[field, row] = size, feature
+                sizes[field] = size
+                codes[field, row] = feature

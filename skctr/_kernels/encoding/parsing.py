@@ -3,15 +3,24 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba import types
+from numba.extending import intrinsic
 from numpy import uint64
 
 from ..jit import exact_inline, exact_kernel
 from .keys import MINUS, PLUS, POINT, POWERS_OF_TEN, ZERO, eight_bytes
 
-NEWLINE, BLANK, HASH, COLON, LOWER_E, LOWER_Q = b"\n #:eq"
+NEWLINE, BLANK, HASH, COLON, LOWER_D, LOWER_E, LOWER_I, LOWER_Q = b"\n #:deiq"
 NO_QUERY = _BAD = -1
 _TOO_LONG = 10**17
+
+
+@intrinsic
+def _trailing_zeros(_: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], context.get_constant(types.boolean, False))
+
+    return types.uint64(types.uint64), emit
 
 
 @exact_inline
@@ -33,10 +42,11 @@ def _index(text: np.ndarray, at: int) -> tuple[Any, Any, int]:
     if at + 8 > len(text):
         return _digits(text, at, 0)
     digits = eight_bytes(text, at) ^ uint64(0x3030303030303030)
+    # Set the top bit of each byte that is no digit.
     others = (digits | (digits + uint64(0x7676767676767676))) & uint64(0x8080808080808080)
     if not others:
         return _digits(text, at, 0)
-    length = trailing_zeros(others) >> uint64(3)
+    length = _trailing_zeros(others) >> uint64(3)
     digits = (digits << (uint64(56) - uint64(8) * length)) << uint64(8)
     # Join neighbours into numbers of two digits, then of four, and then of eight.
     digits = (digits * uint64(10) + (digits >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
@@ -49,7 +59,7 @@ def _index(text: np.ndarray, at: int) -> tuple[Any, Any, int]:
 def _number(text: np.ndarray, at: int) -> tuple[int, float]:
     """Return the position after a finite decimal number, or `_BAD`, and the number."""
     negative = text[at] == MINUS
-    start = at + (negative or text[at] == PLUS)
+    start = at + 1 if negative or text[at] == PLUS else at
     at, digits, exponent = _digits(text, start, 0)
     n_digits = at - start
     if text[at] == POINT:
@@ -57,18 +67,21 @@ def _number(text: np.ndarray, at: int) -> tuple[int, float]:
         at, digits, dropped = _digits(text, start, digits)
         exponent -= at - start - dropped
         n_digits += at - start
-    if text[at] | 32 == LOWER_E:
+    if text[at] | 32 == LOWER_E:  # in either case
         sign = -1 if text[at + 1] == MINUS else 1
-        start = at + 1 + (sign < 0 or text[at + 1] == PLUS)
+        start = at + 2 if sign < 0 or text[at + 1] == PLUS else at + 1
         at, power, _ = _digits(text, start, 0)
         exponent += sign * power
-        n_digits *= at > start
+        if at == start:
+            return _BAD, 0.0
     number = np.float64(digits)
     if exponent and digits:
         size = abs(exponent)
         scale = POWERS_OF_TEN[size] if size < len(POWERS_OF_TEN) else 10.0 ** np.float64(size)
         number = number * scale if exponent > 0 else number / scale
-    return at if n_digits and number < 3.4e38 else _BAD, -number if negative else number
+    if not (n_digits and number < 3.4e38):  # the largest float32
+        return _BAD, 0.0
+    return at, -number if negative else number
 
 
 @exact_inline
@@ -96,7 +109,8 @@ def parse_lines(
     at = n_rows = n_entries = 0
     in_row = False
     while at < len(text):
-        symbol, token = text[np.uint64(at)], at
+        symbol = text[np.uint64(at)]
+        token = at
         if symbol == HASH:
             while text[at] != NEWLINE:
                 at += 1
@@ -104,12 +118,14 @@ def parse_lines(
         if _ends_token(symbol):
             if symbol == NEWLINE and in_row:
                 n_rows += 1
-                offsets[n_rows], in_row = n_entries, False
+                offsets[n_rows] = n_entries
+                in_row = False
             at += 1
             continue
-        labelled, in_row = in_row or not has_labels, True
-        if labelled and symbol == LOWER_Q:
-            if not (text[at + 1] == 105 and text[at + 2] == 100 and text[at + 3] == COLON):  # qid:
+        is_label = has_labels and not in_row
+        in_row = True
+        if symbol == LOWER_Q and not is_label:
+            if not (text[at + 1] == LOWER_I and text[at + 2] == LOWER_D and text[at + 3] == COLON):
                 return n_rows, n_entries, n_parts, token
             at, query, dropped = _digits(text, at + 4, 0)
             if at == token + 4 or not _ends_token(text[at]):
@@ -118,23 +134,30 @@ def parse_lines(
                 query = 10 * query + (np.intp(text[digit]) - ZERO)
             queries[n_rows] = query
             continue
-        field, feature, parts = 0, 0, 2
-        if labelled:
+        field = feature = 0
+        parts = 2
+        if not is_label:
             at, feature, dropped = _digits(text, at, 0)
             if at == token or dropped or text[at] != COLON:
                 return n_rows, n_entries, n_parts, token
             at += 1
             after, second, dropped = _index(text, at)
             if text[after] == COLON and after > at and not dropped:
-                field, feature, parts, at = feature, second, 3, after + 1
+                field = feature
+                feature = second
+                parts = 3
+                at = after + 1
         at, number = _number(text, at)
         if at == _BAD or not _ends_token(text[at]):
             return n_rows, n_entries, n_parts, token
-        if not labelled:
+        if is_label:
             labels[n_rows] = number
         elif n_parts and parts != n_parts:
             return n_rows, n_entries, n_parts, token
         else:
-            fields[n_entries], features[n_entries], values[n_entries] = field, feature, number
-            n_entries, n_parts = n_entries + 1, parts
+            fields[n_entries] = field
+            features[n_entries] = feature
+            values[n_entries] = number
+            n_entries += 1
+            n_parts = parts
     return n_rows, n_entries, n_parts, -1

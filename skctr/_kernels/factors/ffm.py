@@ -34,20 +34,25 @@ from ..vectors import (
     width_of,
     zeros,
 )
-from .linear import Linear, linear_term
-from .optimisers import Optimiser, reach_of, update
+from .linear import linear_term
+from .optimisers import Optimiser, update
 from .posteriors import Noise, factors_of, updated_factors
-from .sweep import Derivatives, backward, forward, reach
+from .sweep import Derivatives, backward, feature_reach, forward, reach
 
 
 def _fields_at_once(n_factors: int) -> int:
     return max(LINE // padded(n_factors), 1)
 
 
-class FFM(NamedTuple):
+def strip_length(n_fields: int, n_factors: int) -> int:
+    """Return the floats in a strip, which is a whole number of wide vectors."""
+    return padded(n_fields, _fields_at_once(n_factors)) * padded(n_factors)
+
+
+class FFMView(NamedTuple):
     bias: np.ndarray
     records: np.ndarray
-    factors: np.ndarray  # float32 (n_features, row_length), zero past n_factors
+    factors: np.ndarray  # float32 (n_features, strip_length), zero past n_factors
     lanes: Lanes  # of one vector
     group: tuple[int, ...]  # an item for each field that a wide vector spans
     wide: Lanes
@@ -61,136 +66,145 @@ class FFM(NamedTuple):
     norms: np.ndarray  # the squares of the partners' vectors
 
     @staticmethod
-    def row_length(n_fields: int, n_factors: int) -> int:
-        return padded(n_fields, _fields_at_once(n_factors)) * padded(n_factors)
-
-    @staticmethod
     def build(
-        linear: Linear, factors: np.ndarray, n_factors: int, n_fields: int, longest: int
-    ) -> "FFM":
-        at_once, length = _fields_at_once(n_factors), factors.shape[1]
-        lanes, share = lanes_for(n_factors), float32(1 / (n_factors * max(n_fields - 1, 1)))
+        bias: np.ndarray, records: np.ndarray, factors: np.ndarray, n_factors: int, n_fields: int
+    ) -> "FFMView":
+        at_once = _fields_at_once(n_factors)
+        lanes = lanes_for(n_factors)
         counts, strips, coming = np.zeros((3, padded(n_fields, at_once)), np.intp)
-        floats = aligned_zeros(2 * n_fields + 2, length)
-        scratch = (
-            counts,
-            strips,
-            coming,
-            floats[: n_fields + 1],
-            floats[n_fields + 1 : -1],
-            floats[-1],
+        floats = aligned_zeros(2 * n_fields + 2, factors.shape[1])
+        return FFMView(
+            bias,
+            records,
+            factors,
+            lanes,
+            group=(0,) * at_once,
+            wide=lanes * at_once,
+            share=float32(1 / (n_factors * max(n_fields - 1, 1))),
+            counts=counts,
+            strips=strips,
+            coming=coming,
+            pooled=floats[: n_fields + 1],
+            partners=floats[n_fields + 1 : -1],
+            norms=floats[-1],
         )
-        return FFM(*linear, factors, lanes, (0,) * at_once, lanes * at_once, share, *scratch)
 
 
 @inline
-def _prefetch_factors(model: FFM, start: int, size: int) -> None:
+def _prefetch_factors(factors: np.ndarray, start: int, size: int) -> None:
     for line in range(0, size, LINE):
-        prefetch(model.factors, start + line)
+        prefetch(factors, start + line)
 
 
 @inline
-def _gather(model: FFM, rows: Rows, row: int, lead: int) -> float32:
+def _gather(model: FFMView, rows: Rows, row: int, lead: int) -> float32:
     """Find each field's strip, and return the score of the pairs inside fields."""
-    lanes, wide, length = model.lanes, model.wide, model.factors.shape[1]
-    nothing, inside = address(model.pooled, len(model.partners) * length, length), zeros(lanes)
+    lanes = model.lanes
+    wide = model.wide
+    length = model.factors.shape[1]
+    empty = address(model.pooled, len(model.partners) * length, length)
     for field in range(len(model.counts)):
-        model.counts[field], model.strips[field] = 0, nothing
+        model.counts[field] = 0
+        model.strips[field] = empty
+    inside = zeros(lanes)
     for entry in entries(rows, row):
-        feature, x = rows.features[entry], value(rows, entry)
-        field, coming = rows.fields[feature], coming_feature(rows, entry, lead) * length
-        before = model.strips[field]
-        if before == nothing:
+        feature = rows.features[entry]
+        x = value(rows, entry)
+        field = rows.fields[feature]
+        coming = coming_feature(rows, entry, lead) * length
+        earlier = model.strips[field]
+        if earlier == empty:
             model.coming[field] = coming
         else:
-            _prefetch_factors(model, coming, length)
-            own = np.intp(field) * width_of(lanes)
-            inside += x * factors_of(model, feature, own, lanes) * load(before, own, lanes)
+            _prefetch_factors(model.factors, coming, length)
+            diagonal = np.intp(field) * width_of(lanes)
+            vector = x * factors_of(model, feature, diagonal, lanes)
+            inside += vector * load(earlier, diagonal, lanes)
         model.counts[field] += 1
-        if before == nothing and x == 1:
+        if earlier == empty and x == 1:
             model.strips[field] = address(model.factors, np.intp(feature) * length, length)
             continue
-        strip = model.strips[field] = address(model.pooled, np.intp(field) * length, length)
+        strip = address(model.pooled, np.intp(field) * length, length)
+        model.strips[field] = strip
         for at in range(0, length, width_of(wide)):
-            store(
-                strip,
-                at,
-                x * factors_of(model, feature, at, wide) + load(before, at, wide),
-            )
+            store(strip, at, x * factors_of(model, feature, at, wide) + load(earlier, at, wide))
     return total(inside)
 
 
-@implements(forward, FFM)
-def _forward(model: FFM, rows: Rows, row: int, lead: int, noise: Noise | None) -> tuple:
-    lanes, wide, width, length = (
-        model.lanes,
-        model.wide,
-        width_of(model.lanes),
-        model.factors.shape[1],
-    )
-    score, variance = _gather(model, rows, row, lead), float32(0)
+@implements(forward, FFMView)
+def _forward(model: FFMView, rows: Rows, row: int, lead: int, noise: Noise | None) -> tuple:
+    lanes = model.lanes
+    wide = model.wide
+    width = width_of(lanes)
+    length = model.factors.shape[1]
+    score = _gather(model, rows, row, lead)
+    variance = float32(0)
     for entry in entries(rows, row):
         coming = coming_feature(rows, entry, lead)
         prefetch(model.records, coming * model.records.shape[1])
         prefetch(rows.fields, coming)
         term, term_variance = linear_term(model, rows, entry, noise)
-        score, variance = score + term, variance + term_variance
-    pairs, selves = zeros(wide), zeros(lanes)
+        score += term
+        variance += term_variance
+
+    pairs = zeros(wide)
     for first in range(0, len(model.strips), len(model.group)):
-        others, at = items_from(model.strips, first, model.group), first * width
+        others = items_from(model.strips, first, model.group)
+        at = first * width
         products = norms = zeros(wide)
         for field in range(len(model.partners)):
-            _prefetch_factors(
-                model, model.coming[field] + at, width_of(wide)
-            )  # a burst would stall
-            mine, theirs = (
-                load(model.strips[field], at, wide),
-                load_across(others, field * width, lanes),
-            )
-            store(model.partners, field * length + at, theirs)
-            products += mine * theirs
-            norms += mine * mine
+            # The next row is prefetched a little at a time, since a burst would stall.
+            _prefetch_factors(model.factors, model.coming[field] + at, width_of(wide))
+            vectors = load(model.strips[field], at, wide)
+            partners = load_across(others, field * width, lanes)
+            store(model.partners, field * length + at, partners)
+            products += vectors * partners
+            norms += vectors * vectors
         store(model.norms, at, norms)
         pairs += products
+
+    squares = zeros(lanes)
     for field in range(len(model.partners)):  # a strip is no partner of itself
-        own = field * width
-        itself = load(model.strips[field], own, lanes)
-        selves += itself * itself
-        store(model.norms, own, load(model.norms, own, lanes) - itself * itself)
-        store(model.partners, field * length + own, zeros(lanes))
-    return score + (total(pairs) - total(selves)) / float32(2), variance
+        diagonal = field * width
+        itself = load(model.strips[field], diagonal, lanes)
+        squares += itself * itself
+        store(model.norms, diagonal, load(model.norms, diagonal, lanes) - itself * itself)
+        store(model.partners, field * length + diagonal, zeros(lanes))
+    return score + (total(pairs) - total(squares)) / float32(2), variance
 
 
-@implements(reach, FFM)
+@implements(reach, FFMView)
 def _reach(
-    model: FFM,
+    model: FFMView,
     rows: Rows,
     row: int,
     noise: Noise | None,
     optimiser: Optimiser,
     derivatives: Derivatives,
 ) -> float32:
-    gradient, curvature, increment = derivatives
-    lanes, reaches = model.lanes, zeros(PAIR)
+    lanes = model.lanes
     # Each of a feature's vectors has one field for its partner, which shares out the gradient.
-    second_order = abs(gradient) / float32(len(model.partners))
+    second_order = abs(derivatives.gradient) / float32(len(model.partners))
+    reaches = zeros(PAIR)
     for entry in entries(rows, row):
-        feature, x = rows.features[entry], value(rows, entry)
+        feature = rows.features[entry]
+        x = value(rows, entry)
         field = np.intp(rows.fields[feature])
-        norms = load(model.norms, field * width_of(lanes), lanes)
+        diagonal = field * width_of(lanes)
+        norms = load(model.norms, diagonal, lanes)
         if model.counts[field] > 1:
-            pooled = load(model.strips[field], field * width_of(lanes), lanes)
+            pooled = load(model.strips[field], diagonal, lanes)
             norms += pooled * pooled
         norm = abs(total(norms))
-        increments = x * x * increment * pair(1, model.share * norm)
-        curvatures = x * x * pair(curvature, curvature * norm + second_order)
-        reaches += reach_of(optimiser, model.records, feature, increments, curvatures)
+        reaches += feature_reach(
+            optimiser, model.records, feature, x, derivatives, norm, model.share, second_order
+        )
     return total(reaches)
 
 
-@implements(backward, FFM)
+@implements(backward, FFMView)
 def _backward(
-    model: FFM,
+    model: FFMView,
     rows: Rows,
     row: int,
     noise: Noise | None,
@@ -198,31 +212,29 @@ def _backward(
     derivatives: Derivatives,
 ) -> None:
     gradient, _, increment = derivatives
-    lanes, wide, length = model.lanes, model.wide, model.factors.shape[1]
+    lanes = model.lanes
+    wide = model.wide
+    length = model.factors.shape[1]
     scale = pair(increment, increment * model.share)
     for entry in entries(rows, row):
-        feature, x = rows.features[entry], value(rows, entry)
+        feature = rows.features[entry]
+        x = value(rows, entry)
         field = rows.fields[feature]
-        own, partners = (
-            np.intp(field) * width_of(lanes),
-            address(model.partners, np.intp(field) * length, length),
-        )
-        norms = load(model.norms, own, lanes)
-        if model.counts[field] > 1:
-            neighbours = load(model.strips[field], own, lanes) - x * factors_of(
-                model, feature, own, lanes
-            )
-            store(partners, own, neighbours)
+        diagonal = np.intp(field) * width_of(lanes)
+        partners = address(model.partners, np.intp(field) * length, length)
+        norms = load(model.norms, diagonal, lanes)
+        if model.counts[field] > 1:  # the field's other features are partners too
+            vector = x * factors_of(model, feature, diagonal, lanes)
+            neighbours = load(model.strips[field], diagonal, lanes) - vector
+            store(partners, diagonal, neighbours)
             norms += neighbours * neighbours
         increments = x * x * scale * pair(1, abs(total(norms)))
-        step = update(optimiser, model.records, feature, increments, gradient * x, optimiser.l1)
+        by_weight = gradient * x
+        step = update(optimiser, model.records, feature, increments, by_weight, optimiser.l1)
         target = address(model.factors, np.intp(feature) * length, length)
         for at in range(0, length, width_of(wide)):
             direction = load(partners, at, wide)
-            store(
-                target,
-                at,
-                updated_factors(
-                    model, rows, feature, at, wide, noise, step, gradient * x, direction
-                ),
+            moved = updated_factors(
+                model, rows, feature, at, wide, noise, step, by_weight, direction
             )
+            store(target, at, moved)

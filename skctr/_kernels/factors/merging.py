@@ -19,8 +19,18 @@ import numpy as np
 from numpy import float32
 
 from ..jit import inline, kernel
-from ..vectors import FOUR, PAIR, Vector, item, load, pair, rough_inverse_root, store, zeros
-from .optimisers import FACTOR_SUM, LINEAR_DECAY, LINEAR_SUM, RECORD, WEIGHT, Optimiser, accumulate
+from ..vectors import FOUR, PAIR, Vector, item, load, pair, store, zeros
+from .optimisers import (
+    FACTOR_SUM,
+    LINEAR_DECAY,
+    LINEAR_SUM,
+    RECORD,
+    WEIGHT,
+    Optimiser,
+    accumulate,
+    shrink,
+    step_sizes,
+)
 
 _LEAST_INCREMENT = float32(1e-12)
 
@@ -47,19 +57,18 @@ class Dynamics(NamedTuple):
 
 
 @inline
-def reach(
+def progress(
     records: np.ndarray, row: int, increments: Vector, usage: Usage, at: int, dynamics: Dynamics
 ) -> tuple[Vector, Vector, Vector]:
     """Return the step size, and the loss's and the penalty's parts of `x = sum(size * h)`.
 
     `h` is a row's curvature. Each result is a pair: for the weight, and for factors of precision 1.
     """
-    own, sums = dynamics.optimiser, load(records, row * RECORD + LINEAR_SUM, PAIR)
-    growth = pair(own.linear_growth, own.factor_growth)
-    sizes = rough_inverse_root(growth * sums + pair(own.linear_base, own.factor_base))
+    sizes = step_sizes(dynamics.optimiser, records, row, zeros(PAIR))
     by_loss = (dynamics.coupling / dynamics.dispersion) * (increments * sizes)
     decays = load(records, row * RECORD + LINEAR_DECAY, PAIR)
-    return sizes, by_loss, usage.n_rows[at] * (decays * sizes)
+    by_penalty = usage.n_rows[at] * (decays * sizes)
+    return sizes, by_loss, by_penalty
 
 
 @inline
@@ -68,34 +77,39 @@ def with_l1(weight_and_reserve: Vector, size: float32, l1: float32) -> Vector:
     if l1 == 0:
         return weight_and_reserve
     wanted = item(weight_and_reserve, 0) / size + item(weight_and_reserve, 1)
-    reserve = l1 if wanted > l1 else -l1 if wanted < -l1 else wanted
-    return pair(size * (wanted - reserve), reserve)
+    excess, reserve = shrink(wanted, l1)
+    return pair(size * excess, reserve)
 
 
 @kernel
 def apply_l1(records: np.ndarray, optimiser: Optimiser) -> None:
     """Fill each reserve up to an `l1` that has grown, or every replica would take that again."""
     for row in range(len(records)):
-        size = item(accumulate(optimiser, records, row, zeros(PAIR))[0], 0)
-        store(records, row * RECORD, with_l1(load(records, row * RECORD, PAIR), size, optimiser.l1))
+        steps, _, _ = accumulate(optimiser, records, row, zeros(PAIR), float32(1))
+        size = item(steps, 0)
+        weight_and_reserve = load(records, row * RECORD, PAIR)
+        store(records, row * RECORD, with_l1(weight_and_reserve, size, optimiser.l1))
 
 
 @inline
 def _weigh(
     record: np.ndarray, replicas: np.ndarray, places: np.ndarray, column: int, shares: np.ndarray
 ) -> tuple[float32, float32]:
-    """Add the increments to an accumulator, find the share of each, and return their sum.
+    """Add the replicas' increments to an accumulator, and put each one's share in `shares`.
 
-    One machine would have known them all, and so have taken shorter steps. Also return by how much.
+    Return their sum, and the ratio of one machine's step size to a replica's. That is below 1,
+    because one machine would have known all the increments.
     """
-    before, summed = record[column], float32(0)
+    before = record[column]
+    summed = float32(0)
     for at in range(len(places)):
         shares[at] = abs(replicas[places[at], column] - before) + _LEAST_INCREMENT
         summed += shares[at]
     for at in range(len(places)):
         shares[at] /= summed
     record[column] = before + summed
-    return summed, np.sqrt((before + summed / float32(len(places))) / (before + summed))
+    in_a_replica = before + summed / float32(len(places))
+    return summed, np.sqrt(in_a_replica / (before + summed))
 
 
 @inline
@@ -111,7 +125,8 @@ def _mean_and_rest(
     mean = summed = zeros(lanes)
     for at in range(len(places)):
         step = load(replicas, places[at] * replicas.shape[1] + column, lanes) - start
-        mean, summed = mean + shares[at] * step, summed + step
+        mean += shares[at] * step
+        summed += step
     return mean, summed - mean
 
 
@@ -130,13 +145,15 @@ def merge_steps(
 ) -> None:
     """Move row `slots[i]` of `agreed` by the steps that led to rows `places[i]` of `replicas`.
 
-    A place of -1 stands for none. After the last round, no step could call the momentum back.
-    `found` (n_replicas,) and `shares` (2, n_replicas) are scratch.
+    A place of -1 stands for none. The last round takes only what is safe from the momentum, since
+    no later step could undo it. `found` (n_replicas,) and `shares` (2, n_replicas) are scratch.
     """
-    length, one = agreed.factors.shape[1], float32(1)
+    length = agreed.factors.shape[1]
+    one = float32(1)
     for position in range(len(slots)):
-        slot, n_found = slots[position], 0
+        slot = slots[position]
         record = agreed.records[slot]
+        n_found = 0
         for place in places[position]:
             if place >= 0 and (
                 replicas.records[place, WEIGHT] != record[WEIGHT]
@@ -147,18 +164,24 @@ def merge_steps(
                 n_found += 1
         if not n_found:
             continue
-        moved, least = found[:n_found], float32(0) if is_last else one / float32(n_found)
-        linear_increment, linear_kept = _weigh(
+        moved = found[:n_found]
+        least_taken = float32(0) if is_last else one / float32(n_found)  # of the momentum
+        linear_increment, linear_ratio = _weigh(
             record, replicas.records, moved, LINEAR_SUM, shares[0]
         )
-        factor_increment, kept = _weigh(record, replicas.records, moved, FACTOR_SUM, shares[1])
+        factor_increment, factor_ratio = _weigh(
+            record, replicas.records, moved, FACTOR_SUM, shares[1]
+        )
         increments = pair(linear_increment, factor_increment)
-        sizes, by_loss, by_penalty = reach(agreed.records, slot, increments, usage, slot, dynamics)
+        sizes, by_loss, by_penalty = progress(
+            agreed.records, slot, increments, usage, slot, dynamics
+        )
 
         weight = load(agreed.records, slot * RECORD, PAIR)  # and its reserve
         mean, rest = _mean_and_rest(replicas.records, moved, shares[0], 0, weight, PAIR)
-        momentum = linear_kept * (load(momenta.records, slot * RECORD, PAIR) + rest)
-        taken = (least + (one - least) / (one + item(by_loss + by_penalty, 0))) * momentum
+        momentum = linear_ratio * (load(momenta.records, slot * RECORD, PAIR) + rest)
+        divisor = one + item(by_loss + by_penalty, 0)
+        taken = (least_taken + (one - least_taken) / divisor) * momentum
         if item(weight, 0) == 0:  # while L1 holds it there, its reserve only adds up gradients
             momentum = pair(item(momentum, 0), item(rest, 1))
             taken = pair(item(taken, 0), item(rest, 1))
@@ -166,15 +189,15 @@ def merge_steps(
         store(agreed.records, slot * RECORD, merged)
         store(momenta.records, slot * RECORD, momentum - taken)
 
+        field = np.intp(usage.fields[slot])
         for column in range(0, length, 4):
-            start = load(agreed.factors, slot * length + column, FOUR)
+            at = slot * length + column
+            start = load(agreed.factors, at, FOUR)
             means, rests = _mean_and_rest(replicas.factors, moved, shares[1], column, start, FOUR)
-            owed = kept * (load(momenta.factors, slot * length + column, FOUR) + rests)
-            precisions = load(
-                dynamics.precisions, np.intp(usage.fields[slot]) * length + column, FOUR
-            )
+            factor_momenta = factor_ratio * (load(momenta.factors, at, FOUR) + rests)
+            precisions = load(dynamics.precisions, field * length + column, FOUR)
             divisors = one + item(by_loss, 1) + item(by_penalty, 1) * precisions
-            paid = (least + (one - least) / divisors) * owed
-            store(agreed.factors, slot * length + column, start + means + paid)
+            factors_taken = (least_taken + (one - least_taken) / divisors) * factor_momenta
+            store(agreed.factors, at, start + means + factors_taken)
             if not is_last:
-                store(momenta.factors, slot * length + column, owed - paid)
+                store(momenta.factors, at, factor_momenta - factors_taken)

@@ -32,9 +32,9 @@ RECORD = 8
 SUMS = slice(LINEAR_SUM, FACTOR_SUM + 1)
 DECAYS = slice(LINEAR_DECAY, FACTOR_DECAY + 1)
 
-
 FIRST_SUM = 0.1  # where AdaGrad's sums start
 FROZEN = 2.0**120  # an AdaGrad sum that makes every step vanish
+_ONE_ROW = float32(1)
 
 
 class Optimiser(NamedTuple):
@@ -48,14 +48,15 @@ class Optimiser(NamedTuple):
 
     @staticmethod
     def build(rates: tuple[float, float], adaptive: bool, l1: float) -> "Optimiser":
-        (linear, factor), none = map(square_with_rough_inverse_root, rates), float32(0)
+        linear, factor = map(square_with_rough_inverse_root, rates)
+        none = float32(0)
         if adaptive:
             return Optimiser(linear, factor, none, none, float32(l1))
         return Optimiser(none, none, linear, factor, float32(l1))
 
 
 class Step(NamedTuple):
-    """How one row moves a feature's factors."""
+    """How one update moves a feature's factors."""
 
     size: float32
     decay: float32
@@ -89,30 +90,39 @@ def _preconditioners(optimiser: Optimiser, sums: Vector) -> Vector:
 
 
 @inline
-def reach_of(
-    optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector, curvatures: Vector
+def step_sizes(
+    optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector
 ) -> Vector:
-    """Return the steps that `update` takes for a weight and its factors, times `curvatures`."""
+    """Return `1 / r` for a weight and for its factors, were `increments` added to their sums."""
     sums = load(records, np.intp(feature) * RECORD + LINEAR_SUM, PAIR) + increments
-    return curvatures * rough_inverse_root(_preconditioners(optimiser, sums))
+    return rough_inverse_root(_preconditioners(optimiser, sums))
 
 
 @inline
 def accumulate(
-    optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector
+    optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector, n_rows: float32
 ) -> tuple[Vector, Vector, Vector]:
     """Add to AdaGrad's sums for a feature's weight and, one for them all, its factors.
 
-    Return the step, the decay and `r^2` of both.
+    Return the step, the decay and `r^2` of both. Each of `n_rows` rows brings its share of decay.
     """
     at = np.intp(feature) * RECORD
-    sums, decays = (
-        load(records, at + LINEAR_SUM, PAIR) + increments,
-        load(records, at + LINEAR_DECAY, PAIR),
-    )
+    sums = load(records, at + LINEAR_SUM, PAIR) + increments
+    decays = n_rows * load(records, at + LINEAR_DECAY, PAIR)
     store(records, at + LINEAR_SUM, sums)
     preconditioners = _preconditioners(optimiser, sums)
     return rough_inverse_root(preconditioners + decays * decays), decays, preconditioners
+
+
+@inline
+def shrink(wanted: float32, l1: float32) -> tuple[float32, float32]:
+    """Split `wanted` into the part beyond `l1` in size, and the reserve that L1 holds back."""
+    reserve = wanted
+    if wanted > l1:
+        reserve = l1
+    elif wanted < -l1:
+        reserve = -l1
+    return wanted - reserve, reserve
 
 
 @inline
@@ -123,15 +133,26 @@ def update(
     increments: Vector,
     gradient: float32,
     l1: float32,
+    n_rows: float32 = _ONE_ROW,
 ) -> Step:
-    """Update a feature's sums and its linear weight, and return the step for its factors."""
-    steps, decays, preconditioners = accumulate(optimiser, records, feature, increments)
-    step, weight = item(steps, 0), records[feature, WEIGHT]
+    """Update a feature's sums and its linear weight, and return the step for its factors.
+
+    `gradient` is by the weight, and is that of `n_rows` rows.
+    """
+    steps, decays, preconditioners = accumulate(optimiser, records, feature, increments, n_rows)
+    step = item(steps, 0)
+    weight = records[feature, WEIGHT]
     weight -= step * (gradient + item(decays, 0) * weight)
     if l1 > 0:
-        wanted = weight / step + records[feature, RESERVE]
-        reserve = l1 if wanted > l1 else -l1 if wanted < -l1 else wanted
+        excess, reserve = shrink(weight / step + records[feature, RESERVE], l1)
         records[feature, RESERVE] = reserve
-        weight = float32(0) if wanted == reserve or step < 1e-15 else step * (wanted - reserve)
+        is_frozen = step < 1e-15
+        weight = float32(0) if is_frozen else step * excess
     records[feature, WEIGHT] = weight
     return Step(item(steps, 1), item(decays, 1), item(preconditioners, 1), item(increments, 0))
+
+
+@inline
+def stepped(factors: Vector, step: Step, scale: float32, direction: Vector) -> Vector:
+    """Return some factors after a step, where their gradient is `scale * direction`."""
+    return (float32(1) - step.size * step.decay) * factors - (step.size * scale) * direction

@@ -12,7 +12,7 @@ from numpy import float32, uint64
 from ..jit import inline, kernel
 from ..rows import Rows
 from ..vectors import Lanes, Vector, load, rough_inverse_root
-from .optimisers import FACTOR_CURVATURE, WEIGHT, Step
+from .optimisers import FACTOR_CURVATURE, WEIGHT, Step, stepped
 
 N_DRAWS = 512
 
@@ -33,7 +33,8 @@ class Noise(NamedTuple):
 @inline
 def pick_draw(noise: Noise, position: int) -> Any:
     """Choose a row of `noise.draws`: the same one whenever this position and seed recur."""
-    return np.intp((uint64(position) * uint64(position) * uint64(noise.seed)) >> uint64(55))
+    hashed = uint64(position) * uint64(position) * uint64(noise.seed)
+    return np.intp(hashed >> uint64(55))  # the top 9 bits, which count up to N_DRAWS
 
 
 @inline
@@ -79,14 +80,13 @@ def updated_factors(
     """Return a feature's factors from `at` on, after a step against `scale * direction`."""
     vector = factors_of(model, feature, at, lanes)
     if noise is None:
-        return (float32(1) - step.size * step.decay) * vector - (step.size * scale) * direction
+        return stepped(vector, step, scale, direction)
     place = np.intp(rows.fields[feature]) * model.factors.shape[1] + at
     decays = step.decay * load(noise.precisions, place, lanes)
-    pull = (model.records[feature, WEIGHT] * decays) * load(noise.slopes, place, lanes)
+    toward_mean = (model.records[feature, WEIGHT] * decays) * load(noise.slopes, place, lanes)
     decays += step.curvature * load(noise.partner_variances, place, lanes)
-    return vector - rough_inverse_root(step.preconditioner + decays * decays) * (
-        scale * direction + decays * vector - pull
-    )
+    gradients = scale * direction + decays * vector - toward_mean
+    return vector - rough_inverse_root(step.preconditioner + decays * decays) * gradients
 
 
 @kernel
@@ -106,13 +106,15 @@ def sum_evidence(
     and the square and the posterior variance times `row_shares`, the mean `x^2` of each feature.
     """
     for feature in range(len(fields)):
-        field, curvature = fields[feature], curvatures[feature]
-        weight, row_share = weights[feature], row_shares[feature]
+        field = fields[feature]
+        curvature = curvatures[feature]
+        weight = weights[feature]
+        row_share = row_shares[feature]
         for at in range(factors.shape[1]):
-            met = curvature * curvature_shares[field, at]
-            variance = float32(1) / (precisions[field, at] + met)
+            from_data = curvature * curvature_shares[field, at]
+            variance = float32(1) / (precisions[field, at] + from_data)
             square = factors[feature, at] * factors[feature, at]
-            sums[0, field, at] += met * variance
+            sums[0, field, at] += from_data * variance
             sums[1, field, at] += square
             sums[2, field, at] += weight * factors[feature, at]
             sums[3, field, at] += row_share * square
@@ -130,7 +132,8 @@ def pair_variances(
 ) -> None:
     """Add the variance that each feature's factors give a score, beside typical partners."""
     for feature in range(len(fields)):
-        field, summed = fields[feature], float32(0)
+        field = fields[feature]
+        summed = float32(0)
         for at in range(precisions.shape[1]):
             precision = precisions[field, at] + curvatures[feature] * curvature_shares[field, at]
             summed += partner_squares[field, at] / precision

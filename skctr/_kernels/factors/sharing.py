@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint64
 
+from ..calls import call_for_float
 from ..jit import exact_kernel, inline, kernel
 from ..losses import SQUARED
 from ..rows import Rows, entries
 from ..vectors import FOUR, PAIR, item, load, store
-from .merging import Dynamics, Parameters, Usage, reach, with_l1
+from .merging import Dynamics, Parameters, Usage, progress, with_l1
 from .optimisers import LINEAR_SUM, RECORD
 from .posteriors import Noise
-from .sweep import Targets, learn
+from .sweep import Targets
 
 
 class Frequent(NamedTuple):
@@ -56,21 +57,25 @@ def point_at_copies(
         shift = shifts[_thread_of(row, len(shifts))]
         for entry in entries(rows, row):
             place = places[rows.features[entry]]
-            out[entry] = place + shift * (place >= len(places))
+            is_copy = place >= len(places)
+            out[entry] = place + (shift if is_copy else np.uint32(0))
 
 
 @kernel
 def exchange(copies: Copies, frequent: Frequent, n_features: int, dynamics: Dynamics) -> None:
-    """Hand in the steps of the first copies."""
-    (records, factors), starts, one = copies.table, copies.starts, float32(1)
+    """Add the steps of the first `n_features` copies to the shared rows, and copy those again."""
+    records, factors = copies.table
+    starts = copies.starts
+    one = float32(1)
     length = factors.shape[1]
     for slot in range(n_features):
-        shared, copy = frequent.features[slot], copies.first + slot
+        shared = frequent.features[slot]
+        copy = copies.first + slot
         increments = load(records, copy * RECORD + LINEAR_SUM, PAIR)
         increments = increments - load(starts.records, slot * RECORD + LINEAR_SUM, PAIR)
         sums = load(records, shared * RECORD + LINEAR_SUM, PAIR) + increments
         store(records, copy * RECORD + LINEAR_SUM, sums)
-        sizes, by_loss, by_penalty = reach(
+        sizes, by_loss, by_penalty = progress(
             records, copy, increments, frequent.usage, slot, dynamics
         )
 
@@ -96,6 +101,7 @@ def exchange(copies: Copies, frequent: Frequent, n_features: int, dynamics: Dyna
 
 @kernel
 def sweep_share(
+    learn: int,
     model: Any,
     rows: Rows,
     order: np.ndarray,
@@ -110,25 +116,28 @@ def sweep_share(
 ) -> tuple[float, float32]:
     """Learn from the rows in `order` of this thread, given as (its index, the number of threads).
 
-    `batch` is scratch, and `n_batches` counts the earlier ones. Return the loss and the dispersion.
+    `learn` is the address of the model's kernel, such as `sweep`. `batch` is scratch, and
+    `n_batches` counts the earlier ones. Return the loss and the dispersion.
     """
     optimiser, precisions, coupling, dispersion = dynamics
-    summed, n_rows, n_earlier = 0.0, 0, 0
+    index, n_threads = thread
+    summed = 0.0
+    n_waiting = n_learned = 0
     for position in range(len(order)):
-        batch[n_rows] = order[position]
-        n_rows += _thread_of(order[position], thread[1]) == thread[0]
-        if n_rows < len(batch) and position < len(order) - 1:
+        # Every row is written, and only this thread's are kept: a branch would be mispredicted.
+        batch[n_waiting] = order[position]
+        n_waiting += 1 if _thread_of(order[position], n_threads) == index else 0
+        if n_waiting < len(batch) and position < len(order) - 1:
             continue
-        summed += learn(model, rows, batch[:n_rows], noise, optimiser, targets)
-        n_earlier, n_rows, n_batches, level = n_earlier + n_rows, 0, n_batches + 1, 0
+        summed += call_for_float(learn, (model, rows, batch[:n_waiting], noise, optimiser, targets))
+        n_learned += n_waiting
+        n_waiting = 0
+        n_batches += 1
         if noise is None and targets.loss == SQUARED:  # then increments are squared errors
-            dispersion = float32((2 * summed + 1e-9) / (n_earlier + 1))
+            dispersion = float32((2 * summed + 1e-9) / (n_learned + 1))
+        level = 0  # the largest k for which 2^k divides n_batches
         while level < len(frequent.ends) - 1 and not (n_batches >> level) & 1:
             level += 1
-        exchange(
-            copies,
-            frequent,
-            frequent.ends[level],
-            Dynamics(optimiser, precisions, coupling, dispersion),
-        )
+        current = Dynamics(optimiser, precisions, coupling, dispersion)
+        exchange(copies, frequent, frequent.ends[level], current)
     return summed, dispersion

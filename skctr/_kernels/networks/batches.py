@@ -6,17 +6,17 @@ import numpy as np
 from numpy import float32
 
 from ..calls import call
-from ..factors.fm import FM
+from ..factors.fm import FMView
 from ..factors.optimisers import Optimiser
 from ..factors.posteriors import Noise
-from ..factors.sweep import Targets, learn
-from ..jit import implements, kernel
+from ..factors.sweep import Targets
+from ..jit import kernel
 from ..rows import Rows
 from .batch_table import (
     GRADIENT,
     SCORE,
+    BatchReadings,
     Embeddings,
-    Readings,
     differentiate_loss,
     read_batch,
     update_table,
@@ -34,17 +34,17 @@ class Network(NamedTuple):
     step_kernels: tuple[int, int]  # see `layers.step_addresses`
     optimiser: DenseOptimiser
     n_steps: np.ndarray  # int64 (1,): about how many updates all the threads have made
-    readings: Readings
+    readings: BatchReadings
     inputs: Tape  # which has a row for each row of a batch
     # On several threads, each trains a copy of the dense terms. These have an array for each term.
     shared: tuple[np.ndarray, ...]  # the model's own parameters
     starts: tuple[np.ndarray, ...]  # the copy after its last exchange
-    kept: float32
+    kept: float32  # the share of the other threads' steps that an exchange brings in
 
 
 @kernel
 def add_dense_scores(
-    table: FM,
+    table: FMView,
     wiring: Wiring,
     terms: tuple[Layers, ...],
     rows: Rows,
@@ -58,7 +58,7 @@ def add_dense_scores(
         batch = order[start : start + capacity]
         for position in range(len(batch)):
             clear_inputs(inputs.values, position)
-        pool(table, wiring, rows, batch, None, inputs.values)
+        pool(table, wiring, rows, batch, inputs.values)
         for term in terms:
             call(term.forward, (term, inputs, (0, len(batch)), 0))
             for position in range(len(batch)):
@@ -69,7 +69,8 @@ def add_dense_scores(
 def exchange_dense(copy: np.ndarray, start: np.ndarray, shared: np.ndarray, kept: float32) -> None:
     """Hand in a copy's steps, as `sharing.exchange` does for features, with `kept = 1 - c`."""
     for at in range(len(start)):
-        shared[at] = copy[at] = start[at] = copy[at] + kept * (shared[at] - start[at])
+        merged = copy[at] + kept * (shared[at] - start[at])
+        shared[at] = copy[at] = start[at] = merged
 
 
 @kernel
@@ -82,41 +83,34 @@ def train_batches(
     targets: Targets,
 ) -> float:
     """Learn from the rows in `order`, in batches of even size, and return their summed loss."""
-    embeddings, terms, n_terms, (differentiate, update), dense_optimiser = network[:5]
-    readings, inputs, by_row = network.readings, network.inputs, network.readings.by_row
-    n_batches, summed = -(-len(order) // len(by_row)), 0.0
+    embeddings = network.embeddings
+    readings = network.readings
+    inputs = network.inputs
+    by_row = readings.by_row
+    differentiate, update = network.step_kernels
+    n_batches = -(-len(order) // len(by_row))
+    summed = 0.0
     for index in range(n_batches):
         batch = order[index * len(order) // n_batches : (index + 1) * len(order) // n_batches]
-        step, n_rows = network.n_steps[0], len(batch)
+        n_rows = len(batch)
+        step = network.n_steps[0]
         read_batch(embeddings, rows, batch, noise, readings, inputs)
-        for at in range(n_terms):
-            term = terms[at]
+        for at in range(network.n_terms):
+            term = network.terms[at]
             call(term.forward, (term, inputs, (0, n_rows), step))
             for row in range(n_rows):
                 by_row[row, SCORE] += term.tape.values[row, term.plan[-1, OUTPUT]]
         summed += differentiate_loss(targets, batch, by_row)
-        for at in range(n_terms):
-            term = terms[at]
+        for at in range(network.n_terms):
+            term = network.terms[at]
             for row in range(n_rows):
                 term.tape.deltas[row, term.plan[-1, OUTPUT]] = by_row[row, GRADIENT]
             call(term.backward, (term, inputs, (0, n_rows)))
             call(differentiate, (term, inputs, n_rows, 0, 1))
             if index == n_batches - 1:  # before the update, which also renews the transposes
-                start, shared = network.starts[at], network.shared[at]
-                exchange_dense(term.parameters, start, shared, network.kept)
-            call(update, (term, dense_optimiser, step, 0, 1))
+                start = network.starts[at]
+                exchange_dense(term.parameters, start, network.shared[at], network.kept)
+            call(update, (term, network.optimiser, step, 0, 1))
         update_table(embeddings, targets.loss, rows, batch, noise, optimiser, readings, inputs)
-        network.n_steps[0] += dense_optimiser.n_copies
+        network.n_steps[0] += network.optimiser.n_copies
     return summed
-
-
-@implements(learn, Network)
-def _learn(
-    model: Network,
-    rows: Rows,
-    order: np.ndarray,
-    noise: Noise | None,
-    optimiser: Optimiser,
-    targets: Targets,
-) -> float:
-    return train_batches(model, rows, order, noise, optimiser, targets)

@@ -1,7 +1,7 @@
 """What every dense term is made of: affine layers, their gradients and their optimiser.
 
 A dense term has a forward and a backward kernel. Those work on a *tile*, a range of a batch's rows,
-so a ranker's threads can take a tile each. The layers' own gradients are found afterwards from the
+so a ranker's threads can take a tile each. The parameters' gradients are found afterwards from the
 whole batch, with those threads taking a *part* of the parameters each. No sum is ever split among
 them, so their number does not change a single bit.
 """
@@ -28,7 +28,7 @@ Tile = tuple[int, int]  # the first row, and the one after the last
 N_IN, N_OUT, WIDTH, START, TRANSPOSED, SOURCE, PRODUCT, OUTPUT = range(8)
 POOLED = -1
 NO_ROWS = np.empty((0, 0), np.float32)
-_STRIP = 8  # rows of weights are shared out in whole strips
+_ROWS_TOGETHER = 8  # threads share out the rows of weights in multiples of this
 
 
 class Tape(NamedTuple):
@@ -39,7 +39,7 @@ class Tape(NamedTuple):
 
 
 class Layers(NamedTuple):
-    """The kernels' view of a dense term. Its own kernels are held as addresses: see `calls`."""
+    """The kernels' view of a dense term. The term's kernels are held as addresses: see `calls`."""
 
     plan: np.ndarray  # int64 (n_layers, 8)
     parameters: np.ndarray  # float32, flat
@@ -89,49 +89,73 @@ def _columns(array: np.ndarray, tile: Tile, column: int, width: int) -> Matrix:
 
 
 @exact_inline
-def bias_at(layers: Layers, depth: int) -> int:
+def _source_columns(
+    pooled: np.ndarray, tape: np.ndarray, source: int, tile: Tile, first: int, width: int
+) -> Matrix:
+    """Return some of a layer's inputs, from the one numbered `first` on, or their deltas."""
+    if source == POOLED:
+        return _columns(pooled, tile, first, width)
+    return _columns(tape, tile, source + first, width)
+
+
+@exact_inline
+def _whole_panels(count: int) -> int:
+    return -(-count // PANEL) * PANEL
+
+
+@exact_inline
+def bias_at(plan: np.ndarray, depth: int) -> int:
     """Return where a layer's biases start. Its gains follow them."""
-    return layers.plan[depth, START] + layers.plan[depth, N_IN] * layers.plan[depth, WIDTH]
+    return plan[depth, START] + plan[depth, N_IN] * plan[depth, WIDTH]
 
 
 @exact_inline
 def layer_forward(layers: Layers, depth: int, inputs: Tape, tile: Tile) -> None:
     """Put `source @ weights` at PRODUCT, with the bias unless the layer is normalised."""
-    layer, values = layers.plan[depth], layers.tape.values
-    n_in, width, source, product = layer[N_IN], layer[WIDTH], layer[SOURCE], layer[PRODUCT]
-    biased, bias = product == layer[OUTPUT], bias_at(layers, depth)
-    for row in range(tile[0], tile[1] if biased else 0):
-        for at in range(0, width, PANEL):
-            put(values, row, product + at, load(layers.parameters, bias + at, LANES))
-    pooled = source == POOLED
-    left = _columns(inputs.values if pooled else values, tile, 0 if pooled else source, n_in)
+    layer = layers.plan[depth]
+    values = layers.tape.values
+    n_in = layer[N_IN]
+    width = layer[WIDTH]
+    product = layer[PRODUCT]
+    has_bias = product == layer[OUTPUT]
+    if has_bias:
+        bias = bias_at(layers.plan, depth)
+        for row in range(tile[0], tile[1]):
+            for at in range(0, width, PANEL):
+                put(values, row, product + at, load(layers.parameters, bias + at, LANES))
+    left = _source_columns(inputs.values, values, layer[SOURCE], tile, 0, n_in)
     right = address(layers.parameters, layer[START], n_in * width), width, 1
     out = _columns(values, tile, product, width)
-    multiply(left, right, out, (tile[1] - tile[0], n_in, width), biased)
+    multiply(left, right, out, (tile[1] - tile[0], n_in, width), has_bias)
 
 
 @exact_inline
 def layer_backward(layers: Layers, depth: int, inputs: Tape, tile: Tile, add: bool) -> None:
     """Take the deltas at PRODUCT back to SOURCE, where they replace or `add` to what is there."""
-    layer, deltas = layers.plan[depth], layers.tape.deltas
-    n_out, width, source = layer[N_OUT], -(-layer[N_IN] // PANEL) * PANEL, layer[SOURCE]
-    pooled = source == POOLED
+    layer = layers.plan[depth]
+    deltas = layers.tape.deltas
+    n_out = layer[N_OUT]
+    width = _whole_panels(layer[N_IN])
     left = _columns(deltas, tile, layer[PRODUCT], n_out)
     right = address(layers.transposed, layer[TRANSPOSED], n_out * width), width, 1
-    out = _columns(inputs.deltas if pooled else deltas, tile, 0 if pooled else source, width)
-    multiply(left, right, out, (tile[1] - tile[0], n_out, width), add or pooled)
+    out = _source_columns(inputs.deltas, deltas, layer[SOURCE], tile, 0, width)
+    is_shared = layer[SOURCE] == POOLED  # every term adds to the pooled inputs' deltas
+    multiply(left, right, out, (tile[1] - tile[0], n_out, width), add or is_shared)
 
 
 @exact_inline
-def _share_end(layers: Layers, depth: int, part: int, n_parts: int) -> int:
+def _first_row(layer: np.ndarray, n_parameters: int, part: int, n_parts: int) -> int:
     """Return the row of a layer at which a part of the flat parameters starts.
 
-    The biases and gains count as the rows after the weights, and stay together.
+    The biases and gains count as the two rows after the weights, and stay together.
     """
-    layer = layers.plan[depth]
-    rows = (len(layers.parameters) * part // n_parts - layer[START]) // layer[WIDTH]
-    row = (rows + _STRIP // 2) // _STRIP * _STRIP
-    return 0 if row < 0 else layer[N_IN] + 2 if row >= layer[N_IN] or rows > layer[N_IN] else row
+    exact = (n_parameters * part // n_parts - layer[START]) // layer[WIDTH]
+    rounded = (exact + _ROWS_TOGETHER // 2) // _ROWS_TOGETHER * _ROWS_TOGETHER
+    if rounded < 0:
+        return 0
+    if rounded >= layer[N_IN] or exact > layer[N_IN]:
+        return layer[N_IN] + 2
+    return rounded
 
 
 @kernel
@@ -139,42 +163,52 @@ def differentiate_layers(
     layers: Layers, inputs: Tape, n_rows: int, part: int, n_parts: int
 ) -> None:
     """Fill a part of `gradients` from the tape, once every tile has gone backward."""
-    (values, deltas), batch = layers.tape, (0, n_rows)
+    values, deltas = layers.tape
+    batch = 0, n_rows
     for depth in range(len(layers.plan)):
         layer = layers.plan[depth]
-        n_in, width, source = layer[N_IN], layer[WIDTH], layer[SOURCE]
-        first = _share_end(layers, depth, part, n_parts)
-        last = _share_end(layers, depth, part + 1, n_parts)
+        n_in = layer[N_IN]
+        width = layer[WIDTH]
+        first = _first_row(layer, len(layers.parameters), part, n_parts)
+        last = _first_row(layer, len(layers.parameters), part + 1, n_parts)
         if first == last:
             continue
-        count, pooled = (n_in if last > n_in else last) - first, source == POOLED
-        column = first if pooled else source + first
-        start, stride, _ = _columns(inputs.values if pooled else values, batch, column, count)
+        count = min(last, n_in) - first
+        start, stride, _ = _source_columns(
+            inputs.values, values, layer[SOURCE], batch, first, count
+        )
+        transposed_inputs = start, 1, stride
         right = _columns(deltas, batch, layer[PRODUCT], width)
         out = address(layers.gradients, layer[START] + first * width, count * width), width, 1
-        multiply((start, 1, stride), right, out, (count, n_rows, width), False)
-        for at in range(0, width if last > n_in else 0, PANEL):
+        multiply(transposed_inputs, right, out, (count, n_rows, width), False)
+        if last <= n_in:  # the biases and gains are in a later part
+            continue
+        bias = bias_at(layers.plan, depth)
+        for at in range(0, width, PANEL):
             by_bias = by_gain = zeros(LANES)
             for row in range(n_rows):
                 delta = get(deltas, row, layer[OUTPUT] + at)
                 by_bias += delta
                 if layer[PRODUCT] != layer[OUTPUT]:
                     by_gain += delta * get(values, row, layer[PRODUCT] + at)
-            store(layers.gradients, bias_at(layers, depth) + at, by_bias)
-            store(layers.gradients, bias_at(layers, depth) + width + at, by_gain)
+            store(layers.gradients, bias + at, by_bias)
+            store(layers.gradients, bias + width + at, by_gain)
 
 
 @inline
-def _transpose(layers: Layers, depth: int, first: int, last: int) -> None:
-    layer = layers.plan[depth]
-    n_in, width = layer[N_IN], layer[WIDTH]
-    stride, last = -(-n_in // PANEL) * PANEL, n_in if last > n_in else last
-    for strip in range(first, last, PANEL):
+def _transpose(
+    layer: np.ndarray, parameters: np.ndarray, transposed: np.ndarray, first: int, last: int
+) -> None:
+    """Copy a layer's weights from row `first` up to `last` into its transposed matrix."""
+    width = layer[WIDTH]
+    stride = _whole_panels(layer[N_IN])
+    for start in range(first, last, PANEL):
+        stop = min(start + PANEL, last)
         for unit in range(layer[N_OUT]):
-            target, source = layer[TRANSPOSED] + unit * stride, layer[START] + unit
-            for row in range(strip, strip + PANEL if strip + PANEL < last else last):
-                weight = layers.parameters[np.uint64(source + row * width)]
-                layers.transposed[np.uint64(target + row)] = weight
+            source = layer[START] + unit
+            target = layer[TRANSPOSED] + unit * stride
+            for row in range(start, stop):
+                transposed[np.uint64(target + row)] = parameters[np.uint64(source + row * width)]
 
 
 @kernel
@@ -183,35 +217,47 @@ def update_layers(
 ) -> None:
     """Move a part of the parameters along `gradients`, by Adam (Kingma and Ba, 2015).
 
-    With no momentum and no forgetting, that is AdaGrad. One of `n` copies sees every n-th batch,
-    so its moments fade `n` times as fast.
+        m = beta_1 m + (1 - beta_1) g      v = beta_2 v + intake g^2      w -= rate m / sqrt(v)
+
+    With `beta_1 = 0` and `beta_2 = intake = 1`, that is AdaGrad. One of `n` copies sees every n-th
+    batch, so its moments fade `n` times as fast.
     """
-    rate, momentum, memory = float32(optimiser.rate), float32(0), float32(1)
-    count, intake = np.float64(step + optimiser.n_copies), float32(optimiser.n_copies)
-    # AdaGrad's steps shrink with the root of their number, so its decay must too.
-    decay = optimiser.rate * optimiser.decay / (1.0 if optimiser.adam else np.sqrt(count))
-    kept = float32(1 / (1 + decay))
+    count = np.float64(step + optimiser.n_copies)
+    n_copies = float32(optimiser.n_copies)
+    decay = optimiser.rate * optimiser.decay
     if optimiser.adam:
         rate = float32(optimiser.rate * np.sqrt(1 - 0.999**count) / (1 - 0.9**count))
-        momentum, memory = float32(0.9**intake), float32(0.999**intake)
-        intake = float32(1) - memory
-    parameters, moments = layers.parameters, layers.moments
+        beta_1 = float32(0.9**n_copies)
+        beta_2 = float32(0.999**n_copies)
+        intake = float32(1) - beta_2
+    else:
+        rate = float32(optimiser.rate)
+        beta_1 = float32(0)
+        beta_2 = float32(1)
+        intake = n_copies
+        decay /= np.sqrt(count)  # as AdaGrad's steps shrink with the root of their number
+    kept = float32(1 / (1 + decay))
+
+    parameters = layers.parameters
+    moments = layers.moments
     for depth in range(len(layers.plan)):
-        start, width = layers.plan[depth, START], layers.plan[depth, WIDTH]
-        first = _share_end(layers, depth, part, n_parts)
-        last = _share_end(layers, depth, part + 1, n_parts)
-        for at in range(start + first * width, start + last * width, PANEL):
+        layer = layers.plan[depth]
+        first = _first_row(layer, len(parameters), part, n_parts)
+        last = _first_row(layer, len(parameters), part + 1, n_parts)
+        start = layer[START]
+        bias = bias_at(layers.plan, depth)
+        for at in range(start + first * layer[WIDTH], start + last * layer[WIDTH], PANEL):
             gradient = load(layers.gradients, at, LANES)
             # An idle unit's moments must not decay into slow denormals, and padding must stay 0.
-            mean = momentum * get(moments, 0, at)
+            mean = beta_1 * get(moments, 0, at)
             mean = where_below(mean, -1e-25, mean, where_below(mean, 1e-25, zeros(LANES), mean))
-            mean += (float32(1) - momentum) * gradient
-            square = float32(1e-19) + memory * get(moments, 1, at) + intake * gradient * gradient
+            mean += (float32(1) - beta_1) * gradient
+            square = float32(1e-19) + beta_2 * get(moments, 1, at) + intake * gradient * gradient
             put(moments, 0, at, mean)
             put(moments, 1, at, square)
             moved = load(parameters, at, LANES) - rate * mean / root(square)
-            store(parameters, at, kept * moved if at < bias_at(layers, depth) else moved)
-        _transpose(layers, depth, first, last)
+            store(parameters, at, kept * moved if at < bias else moved)  # only weights decay
+        _transpose(layer, parameters, layers.transposed, first, min(last, layer[N_IN]))
 
 
 @cache

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from ..factors.fm import FM, prefetch_feature
-from ..factors.posteriors import Noise, sample_factors
+from ..factors.fm import FMView, prefetch_feature
+from ..factors.posteriors import factors_of
 from ..factors.sweep import look_ahead
 from ..jit import inline, kernel
 from ..rows import Rows, coming_feature, entries, value
@@ -29,7 +29,7 @@ def clear_inputs(out: np.ndarray, position: int) -> None:
 @inline
 def add_input(
     wiring: Wiring,
-    rows: Rows,
+    field: int,
     feature: int,
     x: float32,
     vector: Vector,
@@ -38,7 +38,7 @@ def add_input(
     position: int,
 ) -> None:
     """Add an entry's `x v` to its field's place in `out[position]`."""
-    place = wiring.places[rows.fields[feature]]
+    place = wiring.places[field]
     if place >= 0:
         at = position * out.shape[1] + place
         store(out, at, load(out, at, lanes) + vector)
@@ -47,14 +47,13 @@ def add_input(
 
 
 @kernel
-def pool(
-    table: FM, wiring: Wiring, rows: Rows, order: np.ndarray, noise: Noise | None, out: np.ndarray
-) -> None:
+def pool(table: FMView, wiring: Wiring, rows: Rows, order: np.ndarray, out: np.ndarray) -> None:
     """Add to `out[i]` the pooled embeddings of row `order[i]`."""
     for position in range(len(order)):
         lead = look_ahead(rows, order, position)
         for entry in entries(rows, order[position]):
             prefetch_feature(table, coming_feature(rows, entry, lead))
-            feature, x = rows.features[entry], value(rows, entry)
-            vector = x * sample_factors(table, rows, feature, entry, 0, table.lanes, noise)
-            add_input(wiring, rows, feature, x, vector, table.lanes, out, position)
+            feature = rows.features[entry]
+            x = value(rows, entry)
+            vector = x * factors_of(table, feature, 0, table.lanes)
+            add_input(wiring, rows.fields[feature], feature, x, vector, table.lanes, out, position)

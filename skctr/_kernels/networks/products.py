@@ -10,15 +10,15 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
+from ..cache import processor_features
 from ..jit import exact_kernel
-from ..vectors import Vector, splat
+from ..vectors import VectorType, splat
 
 PANEL = 16  # a result's width is a multiple of this
 # The rows and columns of a block of results, which about fills the vector registers.
-_ROWS, _COLUMNS = (8, 2 * PANEL) if "+avx512f" in get_host_cpu_features() else (4, PANEL)
+_ROWS, _COLUMNS = (8, 2 * PANEL) if "+avx512f" in processor_features() else (4, PANEL)
 _DEPTH = 128  # rows of the right factor at a time, so that its panel stays in the first cache
 
 Matrix = tuple[int, int, int]  # an address, and the floats between rows and between columns
@@ -26,29 +26,29 @@ Matrix = tuple[int, int, int]  # an address, and the floats between rows and bet
 
 def _block(n_rows: int, n_columns: int) -> Any:
     """Make the innermost loop, which keeps a block of the results in registers."""
-    vector = Vector(n_columns)
+    vector = VectorType(n_columns)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right, out, (row, column, first, last) = (
-            cgutils.unpack_tuple(builder, own) for own in args[:4]
-        )
+        left, right, out, position = (cgutils.unpack_tuple(builder, arg) for arg in args[:4])
+        row, column, first, last = position
 
         def place(matrix: Any, down: Any, across: Any, kind: Any) -> Any:
             start = builder.inttoptr(matrix[0], ir.FloatType().as_pointer())
-            across = builder.mul(across, matrix[2]) if matrix is left else across
+            if matrix is left:  # the other matrices' columns are always adjacent
+                across = builder.mul(across, matrix[2])
             offset = builder.add(builder.mul(down, matrix[1]), across)
             return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
 
         rows = [builder.add(row, row.type(at)) for at in range(n_rows)]
-        targets = [place(out, own, column, vector.llvm) for own in rows]
+        targets = [place(out, down, column, vector.llvm) for down in rows]
         sums = [cgutils.alloca_once_value(builder, vector.llvm(None)) for _ in rows]
         with builder.if_then(args[4]):
             for summed, target in zip(sums, targets, strict=True):
                 builder.store(builder.load(target, align=4), summed)
         with cgutils.for_range(builder, last, first) as loop:
             panel = builder.load(place(right, loop.index, column, vector.llvm), align=4)
-            for summed, own in zip(sums, rows, strict=True):
-                factor = builder.load(place(left, own, loop.index, ir.FloatType()))
+            for summed, down in zip(sums, rows, strict=True):
+                factor = builder.load(place(left, down, loop.index, ir.FloatType()))
                 term = builder.fmul(splat(builder, factor, vector), panel, flags=["contract"])
                 builder.store(builder.fadd(builder.load(summed), term, flags=["contract"]), summed)
         for summed, target in zip(sums, targets, strict=True):
@@ -75,18 +75,20 @@ def multiply(
     `shape` has the rows of `out`, the rows of `right`, and the columns of both.
     """
     n_rows, depth, width = shape
-    in_blocks = n_rows - n_rows % _ROWS
+    rows_in_blocks = n_rows - n_rows % _ROWS
+    in_wide_blocks = width - width % _COLUMNS
+    in_wide_rows = width - width % (4 * _COLUMNS)
     for first in range(0, depth, _DEPTH):
-        last, adds = first + _DEPTH if first + _DEPTH < depth else depth, add or first > 0
-        in_wide = width - width % _COLUMNS
-        for column in range(0, in_wide, _COLUMNS):
-            for row in range(0, in_blocks, _ROWS):
+        last = min(first + _DEPTH, depth)
+        adds = add or first > 0
+        for column in range(0, in_wide_blocks, _COLUMNS):
+            for row in range(0, rows_in_blocks, _ROWS):
                 _wide_block(left, right, out, (row, column, first, last), adds)
-        for row in range(0, in_blocks if in_wide < width else 0, _ROWS):
-            _narrow_block(left, right, out, (row, in_wide, first, last), adds)
-        in_wide = width - width % (4 * _COLUMNS)
-        for row in range(in_blocks, n_rows):
-            for column in range(0, in_wide, 4 * _COLUMNS):
+        if in_wide_blocks < width:
+            for row in range(0, rows_in_blocks, _ROWS):
+                _narrow_block(left, right, out, (row, in_wide_blocks, first, last), adds)
+        for row in range(rows_in_blocks, n_rows):
+            for column in range(0, in_wide_rows, 4 * _COLUMNS):
                 _wide_row(left, right, out, (row, column, first, last), adds)
-            for column in range(in_wide, width, PANEL):
+            for column in range(in_wide_rows, width, PANEL):
                 _narrow_row(left, right, out, (row, column, first, last), adds)

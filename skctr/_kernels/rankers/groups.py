@@ -30,17 +30,24 @@ def count_groups(groups: Groups, plan: int) -> Any:
 
 @inline
 def open_group(groups: Groups, plan: int, key: int) -> Any:
-    """Return a key's group. A mark counts only if it points back, so none is ever cleared."""
-    group, n_groups = np.intp(groups.marks[plan, key]), count_groups(groups, plan)
+    """Return a key's group, which is new if the key is.
+
+    A mark counts only if its group has that key, so marks need no clearing between batches.
+    """
+    group = np.intp(groups.marks[plan, key])
+    n_groups = count_groups(groups, plan)
     if group >= n_groups or groups.table[plan, KEY, group] != key:
-        group = groups.marks[plan, key] = n_groups
-        groups.table[plan, KEY, group], groups.table[plan, LAST, group] = key, -1
+        group = n_groups
+        groups.marks[plan, key] = group
         groups.marks[plan, -1] = n_groups + 1
+        groups.table[plan, KEY, group] = key
+        groups.table[plan, LAST, group] = -1
     return group
 
 
 @inline
 def add_item(groups: Groups, plan: int, key: int, item: int) -> None:
-    group, table = open_group(groups, plan, key), groups.table
-    table[plan, GROUP, item], table[plan, BEFORE, item] = group, table[plan, LAST, group]
-    table[plan, LAST, group] = item
+    group = open_group(groups, plan, key)
+    groups.table[plan, GROUP, item] = group
+    groups.table[plan, BEFORE, item] = groups.table[plan, LAST, group]
+    groups.table[plan, LAST, group] = item

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from ..jit import inline, kernel
+from ..elementary import rough_exp
+from ..jit import inline, subroutine
 from ..losses import LOGISTIC, SOFTMAX, evaluate
 from ..networks.layers import LANES, Tile, get, put
 from ..networks.products import PANEL, multiply
-from ..vectors import Vector, where_below, zeros
+from ..vectors import at_least, where_below, zeros
 from .groups import BEFORE, GROUP, LAST
 from .towers import MASS, ROW_CLICKS, Tower, add_scaled, clear, dot, row_of
 
@@ -23,6 +24,8 @@ from .towers import MASS, ROW_CLICKS, Tower, add_scaled, clear, dot, row_of
 GAIN, SAMPLE_WEIGHT, CLICKS, EVIDENCE = range(4)
 # The rows of a batch's `by_pair`.
 SCORE, GRADIENT, PAIR_CLICKS, PAIR_MASS = range(4)
+# The rows of `Softmax.totals`: each query's clicks, its highest logit, and its sum of odds.
+_QUERY_CLICKS, _TOP, _ODDS = range(3)
 
 
 class Lists(NamedTuple):
@@ -43,9 +46,13 @@ class Softmax(NamedTuple):
 @inline
 def list_loss(loss: int, scores: np.ndarray, numbers: np.ndarray, gradients: np.ndarray) -> float:
     """Return the loss of one list, and fill `gradients`. A pair of weight `w` acts as `w` pairs."""
-    size, cost, top, total_gain, total_weight = len(numbers), 0.0, scores[0], 0.0, 0.0
+    size = len(numbers)
+    top = scores[0]
+    cost = total_gain = total_weight = 0.0
     for row in range(size):
-        top, gradients[row] = scores[row] if scores[row] > top else top, 0
+        gradients[row] = 0
+        if scores[row] > top:
+            top = scores[row]
         total_gain += numbers[row, SAMPLE_WEIGHT] * numbers[row, GAIN]
         total_weight += numbers[row, SAMPLE_WEIGHT]
     if total_gain == 0:
@@ -61,7 +68,9 @@ def list_loss(loss: int, scores: np.ndarray, numbers: np.ndarray, gradients: np.
             cost += gain * (top - scores[row])
         return cost + total_gain * math.log(total * size / total_weight)
     for better in range(size):
-        for worse in range(size if numbers[better, GAIN] > 0 else 0):
+        if numbers[better, GAIN] <= 0:
+            continue
+        for worse in range(size):
             lead = numbers[better, GAIN] - numbers[worse, GAIN]
             if lead > 0:
                 weight = lead * numbers[better, SAMPLE_WEIGHT] * numbers[worse, SAMPLE_WEIGHT]
@@ -74,7 +83,7 @@ def list_loss(loss: int, scores: np.ndarray, numbers: np.ndarray, gradients: np.
     return cost
 
 
-@kernel
+@subroutine
 def differentiate_list(
     lists: Lists,
     index: int,
@@ -89,9 +98,11 @@ def differentiate_list(
 
     That includes its clicks' numerators in the softmax over the catalogue.
     """
-    start, size = lists.ends[index], lists.ends[index + 1] - lists.ends[index]
+    start = lists.ends[index]
+    size = lists.ends[index + 1] - start
     numbers = lists.numbers[start : start + size]
-    scores, gradients = by_pair[SCORE, first:], by_pair[GRADIENT, first:]
+    scores = by_pair[SCORE, first:]
+    gradients = by_pair[GRADIENT, first:]
     for row in range(size):
         query = row_of(vectors[0], tables[0][GROUP, first + row])
         document = row_of(vectors[1], tables[1][GROUP, first + row])
@@ -101,13 +112,15 @@ def differentiate_list(
     if loss == SOFTMAX and lists.members[start, 0] != lists.members[start + size - 1, 0]:
         loss = LOGISTIC  # the pairs of different queries do not compete for one click
     cost = list_loss(loss, scores, numbers, gradients)
-    for row in range(size if len(corrections) else 0):
-        gradients[row] -= numbers[row, CLICKS]
-        cost -= numbers[row, CLICKS] * (scores[row] + corrections[lists.members[start + row, 1]])
+    if len(corrections):
+        for row in range(size):
+            logit = scores[row] + corrections[lists.members[start + row, 1]]
+            gradients[row] -= numbers[row, CLICKS]
+            cost -= numbers[row, CLICKS] * logit
     return cost
 
 
-@kernel
+@subroutine
 def gather_gradients(
     tile: Tile,
     table: np.ndarray,
@@ -117,30 +130,23 @@ def gather_gradients(
     tower: Tower,
 ) -> None:
     """Set the gradient by each row's vector from those by its pairs' scores."""
-    deltas, by_row = tower.outputs.deltas, tower.by_row
+    deltas = tower.outputs.deltas
     for row in range(tile[0], tile[1]):
-        gradient, pair = row_of(deltas, row), table[LAST, row]
+        gradient = row_of(deltas, row)
         clear(gradient, deltas.shape[1])
         mass = clicks = float32(0)
+        pair = table[LAST, row]
         while pair >= 0:
             partner = row_of(their_vectors, partners[pair])
             add_scaled(gradient, by_pair[GRADIENT, pair], partner, deltas.shape[1])
-            mass, clicks = mass + by_pair[PAIR_MASS, pair], clicks + by_pair[PAIR_CLICKS, pair]
+            mass += by_pair[PAIR_MASS, pair]
+            clicks += by_pair[PAIR_CLICKS, pair]
             pair = table[BEFORE, pair]
-        by_row[row, MASS], by_row[row, ROW_CLICKS] = mass, clicks
+        tower.by_row[row, MASS] = mass
+        tower.by_row[row, ROW_CLICKS] = clicks
 
 
-@inline
-def _exp(x: Vector) -> Vector:
-    """`exp(x / 256) ** 256` for `x <= 0`. The floor keeps slow denormal numbers out."""
-    y = float32(1 / 256) * where_below(x, -40, float32(-40) + zeros(LANES), x)
-    power = float32(1) + y * (float32(1) + y * (float32(1 / 2) + float32(1 / 6) * y))
-    for _ in range(8):
-        power = power * power
-    return power
-
-
-@kernel
+@subroutine
 def softmax_queries(
     softmax: Softmax,
     tile: Tile,
@@ -154,47 +160,62 @@ def softmax_queries(
     `keys` are the batch's documents. A popular one is in more batches than its share of the full
     softmax, which `corrections` undoes (Bengio and Senécal, 2008; Yi et al., 2019).
     """
-    span, width, n_documents = softmax.blocks.shape[2], documents.shape[1], len(documents)
-    queries, depth = tower.outputs, tower.layout.width + 2
-    first, n_queries, number = tile[0], tile[1] - tile[0], tile[0] // softmax.blocks.shape[2]
-    transposed, block = softmax.transposed[number], softmax.blocks[number]
-    totals = softmax.totals[number]
+    queries = tower.outputs
+    n_documents, width = documents.shape
+    depth = tower.layout.width + 2
+    span = softmax.blocks.shape[2]
+    first = tile[0]
+    n_queries = tile[1] - first
+    transposed = softmax.transposed[first // span]
+    block = softmax.blocks[first // span]
+    totals = softmax.totals[first // span]
     for column in range(span):
-        totals[0, column] = tower.by_row[first + column, ROW_CLICKS] if column < n_queries else 0
+        row = first + column
+        is_query = column < n_queries  # the rest pad the tile
+        totals[_QUERY_CLICKS, column] = tower.by_row[row, ROW_CLICKS] if is_query else 0
         for at in range(depth):
-            transposed[at, column] = queries.values[first + column, at] if column < n_queries else 0
-    right, logits = (row_of(documents, 0), width, 1), (row_of(block, 0), span, 1)
-    multiply(right, (row_of(transposed, 0), span, 1), logits, (n_documents, depth, span), False)
+            transposed[at, column] = queries.values[row, at] if is_query else 0
+    by_document = row_of(documents, 0), width, 1
+    by_query = row_of(transposed, 0), span, 1
+    logits = row_of(block, 0), span, 1
+    multiply(by_document, by_query, logits, (n_documents, depth, span), False)
+
     for at in range(0, span, PANEL):
-        top, total = float32(-3e38) + zeros(LANES), zeros(LANES)
+        top = float32(-3e38) + zeros(LANES)
         for row in range(n_documents):
             logit = softmax.corrections[keys[row]] + get(block, row, at)
             put(block, row, at, logit)
             top = where_below(logit - top, 0, top, logit)
+        total = zeros(LANES)
         for row in range(n_documents):
-            odds = _exp(get(block, row, at) - top)
+            # The floor keeps slow denormal numbers out.
+            odds = rough_exp(at_least(get(block, row, at) - top, -40))
             put(block, row, at, odds)
             total += odds
-        scale = get(totals, 0, at) / total
+        scale = get(totals, _QUERY_CLICKS, at) / total
         for row in range(n_documents):
             put(block, row, at, scale * get(block, row, at))
-        put(totals, 1, at, top)
-        put(totals, 2, at, total)
+        put(totals, _TOP, at, top)
+        put(totals, _ODDS, at, total)
+
     for column in range(n_queries):
-        log_total = totals[1, column] + math.log(totals[2, column])
-        losses[first + column] += totals[0, column] * log_total
+        log_total = totals[_TOP, column] + math.log(totals[_ODDS, column])
+        losses[first + column] += totals[_QUERY_CLICKS, column] * log_total
+    transposed_gradients = row_of(block, 0), 1, span
     out = row_of(queries.deltas, first), width, 1
-    multiply((logits[0], 1, span), right, out, (n_queries, n_documents, width), True)
+    multiply(transposed_gradients, by_document, out, (n_queries, n_documents, width), True)
 
 
-@kernel
+@subroutine
 def softmax_documents(
     softmax: Softmax, tile: Tile, queries: np.ndarray, deltas: np.ndarray
 ) -> None:
     """Add the denominators' gradients for a tile of documents."""
-    span, width = softmax.blocks.shape[2], queries.shape[1]
+    span = softmax.blocks.shape[2]
+    width = queries.shape[1]
     for first in range(0, len(queries), span):
-        depth = span if first + span < len(queries) else len(queries) - first
+        depth = min(span, len(queries) - first)
         left = row_of(softmax.blocks[first // span], tile[0]), span, 1
-        right, out = (row_of(queries, first), width, 1), (row_of(deltas, tile[0]), width, 1)
+        right = row_of(queries, first), width, 1
+        out = row_of(deltas, tile[0]), width, 1
         multiply(left, right, out, (tile[1] - tile[0], depth, width), True)

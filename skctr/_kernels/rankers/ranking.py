@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..calls import address_of, call
-from ..jit import inline, kernel
+from ..jit import inline, kernel, subroutine
 from ..networks.layers import NO_LAYERS, DenseOptimiser, Layers, Tile, step_addresses
 from ..rows import Rows
 from ..tasks import claim, count_queues, next_stage, wait
@@ -35,10 +35,15 @@ from .towers import (
     update_features,
 )
 
-# The stages of a step. Those that come in twos are the query's and then the document's.
-PLAN, FORWARD, COMPARE, BACKWARD, UPDATE, N_STAGES = 0, 1, 2, 3, 5, 7
+# The stages of a step.
+PLAN, FORWARD, COMPARE = range(3)
+BACKWARD_QUERIES, BACKWARD_DOCUMENTS, UPDATE_QUERIES, UPDATE_DOCUMENTS = range(3, 7)
+N_STAGES = 7
+_QUERY, _DOCUMENT = range(2)
 _TILE = 8  # the height of a block of `multiply`
 _TASKS_A_THREAD = 2  # so that a thread that is early can take over from the others
+
+Part = tuple[int, int]  # a task's number, and how many tasks share the stage
 
 
 class Side(NamedTuple):
@@ -72,7 +77,7 @@ class Scratch(NamedTuple):
 class Networks(NamedTuple):
     """Each tower's layers. Their kernels are addresses, so they compile only if there are any."""
 
-    layers: tuple[Layers, Layers] = NO_LAYERS, NO_LAYERS
+    layers: tuple[Layers, Layers] = (NO_LAYERS, NO_LAYERS)
     forward: int = 0
     backward: int = 0
     differentiate: int = 0
@@ -95,51 +100,57 @@ class Work(NamedTuple):
     update: Update
 
 
-@kernel
-def _plan(batches: Batches, batch: int, sides: tuple, strips: tuple, plan: int) -> None:
-    """Find the distinct queries, documents and features of a batch."""
+@subroutine
+def _plan(
+    batches: Batches, batch: int, index: int, side: Side, strips: np.ndarray, plan: int
+) -> None:
+    """Find a batch's distinct queries or documents, and their distinct features."""
     lists = batches.lists
-    for index in range(2):
-        side, item = sides[index], 0
-        side.pairs.marks[plan, -1] = 0
-        for position in range(batches.ends[batch], batches.ends[batch + 1]):
-            batches.firsts[position], chosen = item, batches.order[position]
-            for pair in range(lists.ends[chosen], lists.ends[chosen + 1]):
-                add_item(side.pairs, plan, lists.members[pair, index], item)
-                item += 1
-        for at in range(batches.drawn.shape[1] * index):
+    side.pairs.marks[plan, -1] = 0
+    item = 0
+    for position in range(batches.ends[batch], batches.ends[batch + 1]):
+        batches.firsts[position] = item
+        chosen = batches.order[position]
+        for pair in range(lists.ends[chosen], lists.ends[chosen + 1]):
+            add_item(side.pairs, plan, lists.members[pair, index], item)
+            item += 1
+    if index == _DOCUMENT:
+        for at in range(batches.drawn.shape[1]):
             open_group(side.pairs, plan, batches.drawn[batch, at])
-        keys = side.pairs.table[plan, KEY, : count_groups(side.pairs, plan)]
-        plan_entries(side.rows, strips[index], keys, side.entries, plan)
+    keys = side.pairs.table[plan, KEY, : count_groups(side.pairs, plan)]
+    plan_entries(side.rows, strips, keys, side.entries, plan)
 
 
 @inline
 def _share(task: int, n_tasks: int, total: int, multiple: int) -> Tile:
     """Return a task's range of `total` rows, which starts at a multiple."""
     count = -(-total // multiple)
-    first, last = count * task // n_tasks * multiple, count * (task + 1) // n_tasks * multiple
-    return first, last if last < total else total
+    first = count * task // n_tasks * multiple
+    last = count * (task + 1) // n_tasks * multiple
+    return first, min(last, total)
 
 
 @inline
-def _forward(work: Work, plan: int, step: int, task: int, n_tasks: int) -> None:
-    for index in range(2):
-        tower, side = work.towers[index], work.sides[index]
-        tile = _share(task, n_tasks, count_groups(side.pairs, plan), _TILE)
-        if tile[0] < tile[1]:
-            pool_strips(tower, side.entries, plan, tile)
-            if work.networks.forward:
-                call(work.networks.forward, (work.networks.layers[index], tower, tile, step))
-            finish_vectors(tower, tile)
+def _forward(
+    tower: Tower, side: Side, layers: Layers, forward: int, plan: int, step: int, part: Part
+) -> None:
+    tile = _share(part[0], part[1], count_groups(side.pairs, plan), _TILE)
+    if tile[0] < tile[1]:
+        pool_strips(tower, side.entries, plan, tile)
+        if forward:
+            call(forward, (layers, tower, tile, step))
+        finish_vectors(tower, tile)
 
 
 @inline
-def _compare(work: Work, batch: int, plan: int, task: int, n_tasks: int) -> None:
-    (lists, order, ends, firsts, _), (by_pair, _, losses) = work.batches, work.scratch
-    tables = work.sides[0].pairs.table[plan], work.sides[1].pairs.table[plan]
-    vectors = work.towers[0].outputs.values, work.towers[1].outputs.values
-    loss, corrections = work.update.loss, work.softmax.corrections
-    first, last = _share(task, n_tasks, ends[batch + 1] - ends[batch], 1)
+def _compare(work: Work, batch: int, plan: int, part: Part) -> None:
+    lists, order, ends, firsts, _ = work.batches
+    by_pair, _, losses = work.scratch
+    tables = work.sides[_QUERY].pairs.table[plan], work.sides[_DOCUMENT].pairs.table[plan]
+    vectors = work.towers[_QUERY].outputs.values, work.towers[_DOCUMENT].outputs.values
+    loss = work.update.loss
+    corrections = work.softmax.corrections
+    first, last = _share(part[0], part[1], ends[batch + 1] - ends[batch], 1)
     for at in range(ends[batch] + first, ends[batch] + last):
         losses[firsts[at]] += differentiate_list(
             lists, order[at], firsts[at], loss, corrections, tables, vectors, by_pair
@@ -147,61 +158,85 @@ def _compare(work: Work, batch: int, plan: int, task: int, n_tasks: int) -> None
 
 
 @inline
-def _backward(work: Work, index: int, plan: int, task: int, n_tasks: int) -> None:
-    tower, softmax, (by_pair, _, losses) = work.towers[index], work.softmax, work.scratch
-    ours, theirs = work.sides[index].pairs, work.sides[1 - index].pairs
+def _backward(work: Work, index: int, plan: int, part: Part) -> None:
+    tower = work.towers[index]
+    softmax = work.softmax
+    by_pair, _, losses = work.scratch
+    ours = work.sides[index].pairs
+    theirs = work.sides[1 - index].pairs
+    their_table = theirs.table[plan]
     partners = work.towers[1 - index].outputs.values[: count_groups(theirs, plan)]
-    span, deltas = softmax.blocks.shape[2], tower.outputs.deltas
-    first, last = _share(task, n_tasks, count_groups(ours, plan), span)
+    span = softmax.blocks.shape[2]
+    first, last = _share(part[0], part[1], count_groups(ours, plan), span)
     for start in range(first, last, span):
-        tile, places = (start, start + span if start + span < last else last), theirs.table[plan]
-        gather_gradients(tile, ours.table[plan], places[GROUP], partners, by_pair, tower)
-        if len(softmax.corrections) and index:
-            softmax_documents(softmax, tile, partners, deltas)
-        elif len(softmax.corrections):
-            softmax_queries(softmax, tile, places[KEY], tower, partners, losses)
+        tile = start, min(start + span, last)
+        gather_gradients(tile, ours.table[plan], their_table[GROUP], partners, by_pair, tower)
+        if len(softmax.corrections):
+            if index == _QUERY:
+                softmax_queries(softmax, tile, their_table[KEY], tower, partners, losses)
+            else:
+                softmax_documents(softmax, tile, partners, tower.outputs.deltas)
         differentiate_strips(tower, tile)
         if work.networks.forward:
             call(work.networks.backward, (work.networks.layers[index], tower, tile))
 
 
 @inline
-def _update(work: Work, index: int, plan: int, step: int, part: Tile, thread: int) -> None:
-    tower, side, networks = work.towers[index], work.sides[index], work.networks
+def _update(work: Work, index: int, plan: int, step: int, part: Part, thread: int) -> None:
+    tower = work.towers[index]
+    side = work.sides[index]
+    networks = work.networks
     scratch = work.scratch.by_thread[thread]
     update_features(tower, side.entries, plan, part, work.update.rates, scratch)
     if networks.forward and not work.update.queries_only:
-        layers, n_rows = networks.layers[index], count_groups(side.pairs, plan)
+        layers = networks.layers[index]
+        n_rows = count_groups(side.pairs, plan)
         call(networks.differentiate, (layers, tower.inputs, n_rows, part[0], part[1]))
         call(networks.update, (layers, work.update.dense, step, part[0], part[1]))
 
 
 @kernel
 def train_lists(work: Work, queues: np.ndarray, thread: int) -> None:
-    """Take a step for each batch. Every thread calls this, with its own number."""
-    n_threads, n_batches, stage = count_queues(queues), len(work.batches.drawn), (0, 0)
-    # Only a task may read the batch: for a thread that comes late, it may be long gone.
-    n_tasks, strips = n_threads * _TASKS_A_THREAD, (work.towers[0].strips, work.towers[1].strips)
+    """Take a step for each batch. Every thread calls this, with its number."""
+    n_threads = count_queues(queues)
+    n_tasks = n_threads * _TASKS_A_THREAD
+    n_batches = len(work.batches.drawn)
+    stage = 0, 0
     for turn in range(n_batches * N_STAGES):
-        batch, kind = turn // N_STAGES, turn % N_STAGES
-        plan, step = batch % n_threads, work.update.first_step + batch
-        for_documents = kind == BACKWARD + 1 or kind == UPDATE + 1
-        if (kind == PLAN and plan) or (for_documents and work.update.queries_only):
+        batch = turn // N_STAGES
+        kind = turn % N_STAGES
+        plan = batch % n_threads
+        step = work.update.first_step + batch
+        if kind == PLAN and plan > 0:  # the threads plan a batch each, all at once
             continue
+        for_documents = kind in (BACKWARD_DOCUMENTS, UPDATE_DOCUMENTS)
+        if for_documents and work.update.queries_only:
+            continue
+        index = _DOCUMENT if for_documents else _QUERY
+
+        # Only a task may read the batch: for a thread that comes late, it may be long gone.
         stage = next_stage(stage, 1 if kind == PLAN else _TASKS_A_THREAD)
-        task, n_done = claim(queues, thread, stage), 0
+        n_done = 0
+        task = claim(queues, thread, stage)
         while task >= 0:
-            if kind == PLAN:  # the threads plan a batch each
+            part = task, n_tasks
+            if kind == PLAN:
                 if batch + task < n_batches:
-                    _plan(work.batches, batch + task, work.sides, strips, task)
+                    for at in range(2):
+                        strips = work.towers[at].strips
+                        _plan(work.batches, batch + task, at, work.sides[at], strips, task)
             elif kind == FORWARD:
-                _forward(work, plan, step, task, n_tasks)
+                for at in range(2):
+                    layers = work.networks.layers[at]
+                    forward = work.networks.forward
+                    _forward(work.towers[at], work.sides[at], layers, forward, plan, step, part)
             elif kind == COMPARE:
-                _compare(work, batch, plan, task, n_tasks)
-            elif kind < UPDATE:
-                _backward(work, kind - BACKWARD, plan, task, n_tasks)
+                _compare(work, batch, plan, part)
+            elif kind < UPDATE_QUERIES:
+                _backward(work, index, plan, part)
             else:
-                _update(work, kind - UPDATE, plan, step, (task, n_tasks), thread)
-            task, n_done = claim(queues, thread, stage), n_done + 1
+                _update(work, index, plan, step, part, thread)
+            n_done += 1
+            task = claim(queues, thread, stage)
         if not wait(queues, stage, n_done):
             return

@@ -2,7 +2,29 @@
 
 import numpy as np
 
-from ..jit import exact_kernel
+from ..jit import exact_inline, exact_kernel
+
+_RUN = 32  # scores that are screened at once
+
+
+@exact_inline
+def _replace_root(scores: np.ndarray, documents: np.ndarray, score: float, document: int) -> None:
+    """Put a document in place of a heap's worst, and sift it down."""
+    at = 0
+    while 2 * at + 1 < len(scores):
+        child = 2 * at + 1
+        if child + 1 < len(scores):
+            left, right = scores[child], scores[child + 1]
+            right_is_later = documents[child + 1] > documents[child]
+            right_is_worse = (right < left) | ((right == left) & right_is_later)
+            child += 1 if right_is_worse else 0
+        if scores[child] >= score:
+            break
+        scores[at] = scores[child]
+        documents[at] = documents[child]
+        at = child
+    scores[at] = score
+    documents[at] = document
 
 
 @exact_kernel
@@ -11,44 +33,34 @@ def keep_best(scores: np.ndarray, first: int, best: np.ndarray, indices: np.ndar
 
     The root of a heap is its worst item: the lowest score, and among equals the latest document.
     """
-    k = best.shape[1]
     for query in range(len(scores)):
         worst = best[query, 0]
-        for start in range(0, scores.shape[1], 32):
-            end = start + 32 if start + 32 < scores.shape[1] else scores.shape[1]
+        for start in range(0, scores.shape[1], _RUN):
+            end = min(start + _RUN, scores.shape[1])
+            # This count is vectorised, and usually shows that there is nothing to do.
             n_better = np.int32(0)
-            for column in range(
-                np.uint64(start), np.uint64(end)
-            ):  # vectorised, and mostly all there is to do
+            for column in range(np.uint64(start), np.uint64(end)):
                 n_better = np.int32(n_better + np.int32(scores[query, column] > worst))
-            for column in range(start, end if n_better else start):
+            if not n_better:
+                continue
+            for column in range(start, end):
                 score = scores[query, np.uint64(column)]
-                if not score > worst:
-                    continue
-                at = 0
-                while 2 * at + 1 < k:
-                    child = 2 * at + 1
-                    if child + 1 < k:
-                        left, right = best[query, child], best[query, child + 1]
-                        later = indices[query, child + 1] > indices[query, child]
-                        child += (right < left) | ((right == left) & later)
-                    if best[query, child] >= score:
-                        break
-                    best[query, at], indices[query, at] = best[query, child], indices[query, child]
-                    at = child
-                best[query, at], indices[query, at] = score, first + column
-                worst = best[query, 0]
+                if score > worst:
+                    _replace_root(best[query], indices[query], score, first + column)
+                    worst = best[query, 0]
 
 
 @exact_kernel
 def count_above(
     scores: np.ndarray, queries: np.ndarray, documents: np.ndarray, counts: np.ndarray
 ) -> None:
-    """Count the documents that score above, and at least level with, each pair's own."""
+    """Count the documents that score above, and at least level with, each pair's document."""
     for pair in range(len(queries)):
         query = queries[pair]
-        own, above, level = scores[query, documents[pair]], np.int32(0), np.int32(0)
+        score = scores[query, documents[pair]]
+        above = level = np.int32(0)
         for column in range(scores.shape[1]):
-            above = np.int32(above + np.int32(scores[query, column] > own))
-            level = np.int32(level + np.int32(scores[query, column] >= own))
-        counts[0, pair], counts[1, pair] = above, level
+            above = np.int32(above + np.int32(scores[query, column] > score))
+            level = np.int32(level + np.int32(scores[query, column] >= score))
+        counts[0, pair] = above
+        counts[1, pair] = level
