@@ -153,3 +153,20 @@ def test_parts_cover_the_items_alike_on_any_number_of_threads(n_threads):
     assert [item for part in parts for item in range(1000)[part]] == list(range(1000))
     assert list(parts) == in_parts(lambda part: part, 1000, item_size=2000)
     assert (len(set(threads)) > 1) == (n_threads > 1)
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_error_on_any_thread_stops_a_map(failing):
+    started, failed = [], threading.Event()
+
+    def work(item):
+        started.append(item)
+        if item == failing:
+            failed.set()
+            raise KeyError(item)
+        failed.wait(10)
+        time.sleep(0.01)
+
+    with pytest.raises(KeyError), ThreadPool(2) as threads:
+        threads.map(work, range(1000))
+    assert len(started) < 500

@@ -13,7 +13,7 @@ from .._kernels.networks.products import PANEL
 from .._kernels.rankers import ranking
 from .._kernels.rankers.groups import Groups
 from .._kernels.rankers.lists import CLICKS, EVIDENCE, GAIN, Lists, Softmax
-from .._kernels.rankers.towers import Entries, Layout, Rates, Tower
+from .._kernels.rankers.towers import Layout, PlannedEntries, Rates, Tower
 from .._kernels.rows import Rows, owners_of
 from .._kernels.tasks import shared_calls
 from .._kernels.vectors import aligned_zeros, padded
@@ -202,7 +202,7 @@ class ListTrainer:
     def _side(self, side: int, n_items: int, capacity: int, n_plans: int) -> ranking.Side:
         rows = self.rows[side]
         n_entries = int(np.sort(np.diff(rows.offsets))[-capacity:].sum())
-        entries = Entries(
+        entries = PlannedEntries(
             Groups.build(n_plans, n_entries, rows.n_features),
             np.empty((n_plans, capacity + 1), np.int32),
             np.empty((n_plans, n_entries, 2), np.int32),

@@ -7,8 +7,8 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from llvmlite import binding
 from numba.core.caching import IndexDataCacheFile
-from numba.core.codegen import CPUCodegen
 from support import output_of, run_python, start_python
 
 import skctr
@@ -60,7 +60,7 @@ def test_a_full_disk_only_means_compiling_again(folder, monkeypatch):
 def test_different_processors_share_no_file(folder, monkeypatch):
     is_cached()
     before = {file: file.read_bytes() for file in folder.rglob("*.nb?")}
-    monkeypatch.setattr(CPUCodegen, "magic_tuple", lambda _: ("another", "processor", ""))
+    monkeypatch.setattr(binding, "get_host_cpu_name", lambda: "another processor")
     assert [is_cached(), is_cached()] == [False, True]
     assert len(list(folder.rglob("*.nb?"))) == 2 * len(before)
     assert all(file.read_bytes() == content for file, content in before.items())
@@ -90,8 +90,27 @@ def test_racing_processes_fill_the_cache_and_an_edited_helper_empties_it(install
     assert edited != compiled
 
 
+def test_an_edited_model_empties_the_cache_of_the_loop_that_all_models_share(installed):
+    """`sweep.py` does not import `linear.py`, so only the arguments' types lead there."""
+    program = """
+        import numpy as np
+        from skctr._kernels.factors.linear import LinearView
+        from skctr._kernels.factors.sweep import add_scores
+        from skctr._kernels.rows import Rows
+        ones, features, scores = np.ones((1, 8), "f4"), np.zeros(1, "u4"), np.zeros(1, "f4")
+        rows = Rows(np.arange(2), features, None, features)
+        add_scores(LinearView(ones, ones), rows, np.arange(1), None, scores)
+        print(scores[0])
+    """
+    env = {"cwd": installed, "NUMBA_CACHE_DIR": installed / "cache"}
+    assert run_python(program, **env) == "2.0"
+    model = installed / "skctr/_kernels/factors/linear.py"
+    model.write_text(model.read_text().replace("score += term\n", "score += term + term\n"))
+    assert run_python(program, **env) == "3.0"
+
+
 def test_an_install_with_nowhere_to_write(installed):
-    blocked = installed / "skctr/_kernels/__pycache__"
+    blocked = installed / "skctr/_kernels/encoding/__pycache__"
     blocked.touch()  # a file in a folder's place refuses even the superuser
     env = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), blocked / "nowhere")
     assert run_python(SHUFFLE.format("int64"), installed, **env).endswith("compiled")

@@ -90,7 +90,8 @@ def test_products(seed):
     left, right, out = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
     left, add = np.asfortranarray(left) if seed % 2 else left, seed % 3 == 0
     expected = left.astype(float) @ right + add * out
-    matrices = [(own.ctypes.data, *(n // 4 for n in own.strides)) for own in (left, right, out)]
+    arrays = left, right, out
+    matrices = [(array.ctypes.data, *(n // 4 for n in array.strides)) for array in arrays]
     multiply(*matrices, (n_rows, depth, width), add)
     assert_allclose(out, expected, atol=1e-4)
 

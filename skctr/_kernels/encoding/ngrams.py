@@ -7,7 +7,7 @@ from ..jit import exact_kernel
 from .keys import mix
 
 # Symbols are code points, apart from these. `UNSPACED` is set on letters of scripts without spaces.
-END_OF_TEXT, SPACE, BOUNDARY = 0, 1, 2
+END_OF_TEXT, SPACE, BOUNDARY = range(3)
 UNSPACED = 1 << 30
 
 

@@ -62,8 +62,10 @@ def _block(n_rows: int, n_columns: int) -> Any:
     return block
 
 
-_wide_block, _narrow_block = _block(_ROWS, _COLUMNS), _block(_ROWS, PANEL)
-_wide_row, _narrow_row = _block(1, 4 * _COLUMNS), _block(1, PANEL)
+_wide_block = _block(_ROWS, _COLUMNS)
+_narrow_block = _block(_ROWS, PANEL)
+_wide_row = _block(1, 4 * _COLUMNS)
+_narrow_row = _block(1, PANEL)
 
 
 @exact_kernel

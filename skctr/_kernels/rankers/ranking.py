@@ -23,7 +23,7 @@ from .lists import (
     softmax_queries,
 )
 from .towers import (
-    Entries,
+    PlannedEntries,
     Rates,
     Tower,
     differentiate_strips,
@@ -49,7 +49,7 @@ Part = tuple[int, int]  # a task's number, and how many tasks share the stage
 class Side(NamedTuple):
     rows: Rows
     pairs: Groups  # each planned batch's pairs, by this side's row
-    entries: Entries
+    entries: PlannedEntries
 
 
 class Batches(NamedTuple):

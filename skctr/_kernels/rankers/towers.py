@@ -27,7 +27,7 @@ _WIDE = lanes_for(_SPAN)
 # The columns of `Tower.by_row`. LENGTH is the vector's before scaling, and MASS is how many rows'
 # worth of penalty the row's pairs bring.
 BIAS, LENGTH, MASS, ROW_CLICKS, BIAS_GRADIENT = range(5)
-_ROW, _STRIP = range(2)  # the columns of `Entries.places`
+_ROW, _STRIP = range(2)  # the columns of `PlannedEntries.places`
 
 
 class Layout(NamedTuple):
@@ -55,7 +55,7 @@ class Tower(NamedTuple):
     by_row: np.ndarray  # float32 (capacity, 5)
 
 
-class Entries(NamedTuple):
+class PlannedEntries(NamedTuple):
     """The entries of each planned batch's distinct rows, grouped by feature."""
 
     groups: Groups
@@ -115,7 +115,7 @@ def dot(left: int, right: int, size: int) -> float32:
 
 @subroutine
 def plan_entries(
-    rows: Rows, strips: np.ndarray, chosen: np.ndarray, planned: Entries, plan: int
+    rows: Rows, strips: np.ndarray, chosen: np.ndarray, planned: PlannedEntries, plan: int
 ) -> None:
     """Copy the entries of the chosen rows into a plan."""
     planned.groups.marks[plan, -1] = 0
@@ -141,7 +141,7 @@ def _place(layout: Layout, strip: int, facing: int) -> int:
 
 
 @subroutine
-def pool_strips(tower: Tower, planned: Entries, plan: int, tile: Tile) -> None:
+def pool_strips(tower: Tower, planned: PlannedEntries, plan: int, tile: Tile) -> None:
     """Fill the strips of a tile of rows, their biases, and the blocks of their vectors."""
     layout = tower.layout
     blocks = tower.blocks
@@ -312,7 +312,7 @@ def _damped_adagrad(linear_rate: float32, factor_rate: float32, spread: float32)
 @subroutine
 def update_features(
     tower: Tower,
-    planned: Entries,
+    planned: PlannedEntries,
     plan: int,
     part: tuple[int, int],
     rates: Rates,
