@@ -1,5 +1,8 @@
 import os
 
+# Each test process has a core, so more threads of BLAS or OpenMP would only spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, Phase, settings

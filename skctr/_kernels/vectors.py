@@ -191,7 +191,7 @@ def rough_inverse_root(_: Any, vector: Any) -> Any:
 
 def square_with_rough_inverse_root(wanted: float) -> np.float32:
     """Invert `rough_inverse_root`."""
-    bits = np.float32(np.clip(wanted, 1e-18, 1e18)).view(np.int32)
+    bits = np.float32(min(max(wanted, 1e-18), 1e18)).view(np.int32)
     return np.int32(2 * (_ROOT_BITS - int(bits))).view(np.float32)
 
 

@@ -100,6 +100,7 @@ class Model:
         self.table.reserve(capacity)
         if not all(array.flags.writeable for array in self.arrays()):
             self.terms = copy.deepcopy(self.terms)
+            self.pooling = copy.deepcopy(self.pooling)  # read-only arrays would compile new kernels
         if self.priors and not self.priors.factors.flags.writeable:
             self.priors = copy.deepcopy(self.priors)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit, log_expit, logit, logsumexp, softmax
+from scipy.special import expit, log_expit, logit, softmax
 
 from .. import _constants as constants
 from .._kernels.losses import HINGE, LOGISTIC, POISSON, SQUARED, apply_loss
@@ -170,7 +170,7 @@ class Multinomial(Logistic):
         return np.log(np.maximum(means * len(means), 1e-3))
 
     def row_losses(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return logsumexp(scores, axis=0) - scores[y, np.arange(len(y))]
+        return np.logaddexp.reduce(scores, axis=0) - scores[y, np.arange(len(y))]
 
 
 class Hinge(Loss):

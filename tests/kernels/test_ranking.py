@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 from skctr import DSSMRanker, FFMRanker, FMRanker
+from skctr._fitting.arguments import Given
 from skctr._kernels.factors.optimisers import DECAYS, FACTOR_SUM, LINEAR_SUM, SUMS
 from skctr._support.threads import ThreadPool
 
@@ -50,12 +51,13 @@ def expected_loss(model, labelled):
     ids=str,
 )
 def test_a_step_follows_the_gradient(model, labelled):
-    rng, data = (
-        np.random.default_rng(0),
-        (X, CLICKS.ravel()) if labelled else (X[CLICKS.ravel() > 0], None),
-    )
+    rng = np.random.default_rng(0)
+    data = (X, CLICKS.ravel()) if labelled else (X[CLICKS.ravel() > 0], None)
     model.set_params(query=["user", "tags"], max_iter=1, random_state=0).fit(*data)
-    *_, pairs, task = model._encode(*data, None, None, model.state_, False, rng)
+    given = Given(*data)
+    spec = model._specification_for(given.y, model.state_, holds_out=False)
+    _, problem = spec.prepare(given, spec.read(given, model.state_), None, model.state_, rng)
+    task, pairs = problem.task, problem.pairs
     solver = replace(model._solver(model.state_), batch_size=9)
     trainer, _ = solver._trainer(replace(task, catalogue=None), pairs)
     for tower in task.models:

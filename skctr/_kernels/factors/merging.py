@@ -85,7 +85,7 @@ def with_l1(weight_and_reserve: Vector, size: float32, l1: float32) -> Vector:
 def apply_l1(records: np.ndarray, optimiser: Optimiser) -> None:
     """Fill each reserve up to an `l1` that has grown, or every replica would take that again."""
     for row in range(len(records)):
-        steps, _, _ = accumulate(optimiser, records, row, zeros(PAIR), float32(1))
+        steps, _, _ = accumulate(optimiser, records, row, zeros(PAIR))
         size = item(steps, 0)
         weight_and_reserve = load(records, row * RECORD, PAIR)
         store(records, row * RECORD, with_l1(weight_and_reserve, size, optimiser.l1))

@@ -20,6 +20,7 @@ from ..vectors import (
     item,
     load,
     pair,
+    root,
     rough_inverse_root,
     square_with_rough_inverse_root,
     store,
@@ -34,7 +35,6 @@ DECAYS = slice(LINEAR_DECAY, FACTOR_DECAY + 1)
 
 FIRST_SUM = 0.1  # where AdaGrad's sums start
 FROZEN = 2.0**120  # an AdaGrad sum that makes every step vanish
-_ONE_ROW = float32(1)
 
 
 class Optimiser(NamedTuple):
@@ -100,15 +100,15 @@ def step_sizes(
 
 @inline
 def accumulate(
-    optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector, n_rows: float32
+    optimiser: Optimiser, records: np.ndarray, feature: int, increments: Vector
 ) -> tuple[Vector, Vector, Vector]:
     """Add to AdaGrad's sums for a feature's weight and, one for them all, its factors.
 
-    Return the step, the decay and `r^2` of both. Each of `n_rows` rows brings its share of decay.
+    Return the step, the decay and `r^2` of both.
     """
     at = np.intp(feature) * RECORD
     sums = load(records, at + LINEAR_SUM, PAIR) + increments
-    decays = n_rows * load(records, at + LINEAR_DECAY, PAIR)
+    decays = load(records, at + LINEAR_DECAY, PAIR)
     store(records, at + LINEAR_SUM, sums)
     preconditioners = _preconditioners(optimiser, sums)
     return rough_inverse_root(preconditioners + decays * decays), decays, preconditioners
@@ -133,13 +133,9 @@ def update(
     increments: Vector,
     gradient: float32,
     l1: float32,
-    n_rows: float32 = _ONE_ROW,
 ) -> Step:
-    """Update a feature's sums and its linear weight, and return the step for its factors.
-
-    `gradient` is by the weight, and is that of `n_rows` rows.
-    """
-    steps, decays, preconditioners = accumulate(optimiser, records, feature, increments, n_rows)
+    """Update a feature's sums and its linear weight, and return the step for its factors."""
+    steps, decays, preconditioners = accumulate(optimiser, records, feature, increments)
     step = item(steps, 0)
     weight = records[feature, WEIGHT]
     weight -= step * (gradient + item(decays, 0) * weight)
@@ -149,6 +145,28 @@ def update(
         is_frozen = step < 1e-15
         weight = float32(0) if is_frozen else step * excess
     records[feature, WEIGHT] = weight
+    return Step(item(steps, 1), item(decays, 1), item(preconditioners, 1), item(increments, 0))
+
+
+@inline
+def update_from_batch(
+    optimiser: Optimiser,
+    records: np.ndarray,
+    feature: int,
+    increments: Vector,
+    gradient: float32,
+    n_rows: float32,
+) -> Step:
+    """Like `update` without L1, for the summed gradient of `n_rows` rows, which each bring decay.
+
+    A batch's decay can be as large as `r`, and a batch can afford a root. So this takes the exact
+    proximal step, `1 / (r + decay)` (Duchi et al., 2011).
+    """
+    _, row_decays, preconditioners = accumulate(optimiser, records, feature, increments)
+    decays = n_rows * row_decays
+    steps = float32(1) / (root(preconditioners) + decays)
+    weight = records[feature, WEIGHT]
+    records[feature, WEIGHT] = weight - item(steps, 0) * (gradient + item(decays, 0) * weight)
     return Step(item(steps, 1), item(decays, 1), item(preconditioners, 1), item(increments, 0))
 
 

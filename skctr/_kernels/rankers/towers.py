@@ -14,7 +14,7 @@ from numpy import float32
 
 from ..calls import call
 from ..elementary import tanh
-from ..factors.optimisers import WEIGHT, Optimiser, stepped, update
+from ..factors.optimisers import WEIGHT, Optimiser, stepped, update_from_batch
 from ..jit import inline, kernel, subroutine
 from ..networks.layers import LANES, OUTPUT, Layers, Tape, Tile
 from ..networks.products import PANEL
@@ -362,7 +362,7 @@ def update_features(
 
         optimiser = _damped_adagrad(rates.linear, rates.by_field[rates.fields[feature]], spread)
         increments = pair(by_weight * by_weight, layout.share * dot(gradient, gradient, length))
-        step = update(optimiser, tower.records, feature, increments, by_weight, float32(0), mass)
+        step = update_from_batch(optimiser, tower.records, feature, increments, by_weight, mass)
         for at in range(0, in_panels, PANEL):
             panel = load(factors, at, LANES)
             store(factors, at, stepped(panel, step, float32(1), load(gradient, at, LANES)))
