@@ -25,8 +25,6 @@ from skctr._cluster.partitions import Partition
 from skctr._estimators.supervised import plan_of
 from skctr.dask import DaskEstimator
 
-pytestmark = pytest.mark.xdist_group("dask")
-
 
 @pytest.fixture(scope="module", autouse=True)
 def client():

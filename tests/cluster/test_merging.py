@@ -13,8 +13,6 @@ from skctr._data.dataset import MemoryDataset
 from skctr._kernels.factors.merging import Dynamics, Usage
 from skctr._kernels.factors.optimisers import RECORD, SUMS, WEIGHT, Optimiser
 
-pytestmark = pytest.mark.xdist_group("merging")
-
 
 def shard_of(n_replicas):
     """Return a shard of two features, whose parameters are 1 and whose step size is 0.001."""

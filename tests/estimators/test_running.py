@@ -101,11 +101,7 @@ def test_untouched_features_cost_a_step_nothing(kind):
     """Any work on the whole table would show as a table-sized temporary or a changed weight."""
     n = 400_000
     X, y = sparse.eye(n, format="csr"), np.arange(n) % 2
-    model = (
-        small(kind, n_factors=4, hidden_layer_sizes=(4,))
-        if kind in NETWORKS
-        else small(kind, n_factors=4)
-    )
+    model = small(kind, hidden_layer_sizes=(4,)) if kind in NETWORKS else small(kind)
     model.partial_fit(X, y).partial_fit(X[:64], y[:64])
     before = model.factors_
     chunk = X[:64]

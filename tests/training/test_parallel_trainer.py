@@ -17,8 +17,6 @@ from skctr._kernels.rows import Rows
 from skctr._training.parallel_trainer import ParallelTrainer, with_copies
 from skctr.datasets import make_click_log
 
-pytestmark = pytest.mark.xdist_group("parallel trainer")
-
 
 @pytest.fixture(scope="module")
 def sorted_log():
