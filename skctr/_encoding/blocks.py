@@ -1,6 +1,7 @@
 """Encode some fields of a table: one row quickly, or many rows a block at a time on threads."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,6 +31,26 @@ class Singles(NamedTuple):
     keys: np.ndarray | None  # where its numbers are needed
     levels: np.ndarray | None  # where its ids are: the distinct keys, and later their features
     codes: Any  # each row's place in `levels`
+
+
+def spread(threads: ThreadPool, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Map over items of uneven cost. Each thread takes the next one when it is free."""
+    queue = deque(enumerate(items))
+    results: list[Any] = [None] * len(queue)
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    at, item = queue.popleft()
+                except IndexError:
+                    return
+                results[at] = function(item)
+        finally:
+            queue.clear()  # after an error or Ctrl-C, the others stop too
+
+    threads.run([work] * min(threads.size, len(results)))
+    return results
 
 
 def without_entries(n_rows: int, vocabulary: Vocabulary) -> Rows:
@@ -74,7 +95,8 @@ class BlockEncoder:
 
         counted = [field for field in self.others + self.singles if field.sources[0] in kept]
         ready = {
-            f.sources[0]: own for f, own in zip(counted, threads.map(prepare, counted), strict=True)
+            f.sources[0]: own
+            for f, own in zip(counted, spread(threads, prepare, counted), strict=True)
         }
         spans = self._spans(table.n_rows, threads.size)
         tasks = [partial(self._encode_block, table, span, vocabulary, ready) for span in spans]
@@ -92,7 +114,7 @@ class BlockEncoder:
         spare = max(n_threads // len(spans), 1)
         with ThreadPool(min(n_threads, len(spans))) as threads:
             encode = partial(self._encode_block, table, vocabulary=vocabulary, ready={})
-            return threads.map(lambda span: function(encode(span), spare), spans)
+            return spread(threads, lambda span: function(encode(span), spare), spans)
 
     def _spans(self, n_rows: int, n_threads: int) -> list[slice]:
         step = max(_BLOCK_CELLS // self.width, _LEAST_ROWS)
@@ -210,7 +232,7 @@ def _stack(tasks: Sequence[Callable[[], Rows]], n_rows: int, threads: ThreadPool
             values = None if values is None else _resized(values, n_written, room)
         if values is None and any(block.values is not None for block in blocks):
             values = _resized(np.ones(n_written, np.float32), n_written, len(features))
-        threads.map(partial(_write, features, values), zip(blocks, places, strict=True))
+        spread(threads, partial(_write, features, values), zip(blocks, places, strict=True))
     used = slice(offsets[-1])
     return Rows(offsets, features[used], None if values is None else values[used], block.fields)
 

@@ -17,7 +17,7 @@ from .._schema.one_hot import one_hot_runs
 from .._schema.settings import Settings
 from .._support.threads import ThreadPool
 from .._support.validation import require
-from .blocks import BlockEncoder, Singles, without_entries
+from .blocks import BlockEncoder, Singles, spread, without_entries
 from .checks import check_spelling, warn_of_float32_ids
 from .counts import Counts, ValueCounts, merge_values
 from .kinds import CLASSES, Field, Ids, OneHot, Text
@@ -62,7 +62,9 @@ class FrameLayout:
 
         fields, reservations = [], Reservations(vocabulary)
         owners: dict[Any, Field] = {}
-        for at, field in enumerate(threads.map(plan_run, one_hot_runs(table, stated, streaming))):
+        for at, field in enumerate(
+            spread(threads, plan_run, one_hot_runs(table, stated, streaming))
+        ):
             if share_text and (owner := owners.get(field.shared_as)):
                 field = replace(owner, name=field.name, sources=field.sources, reason=field.reason)
             else:
@@ -123,7 +125,7 @@ class FrameLayout:
             )
             return field, counts
 
-        fields, counts = map(list, zip(*threads.map(learn_field, self.fields), strict=True))
+        fields, counts = map(list, zip(*spread(threads, learn_field, self.fields), strict=True))
         changed, reservations = (
             [at for at, f in enumerate(fields) if f is not self.fields[at]],
             Reservations(vocabulary),
