@@ -33,8 +33,8 @@ from .posteriors import Noise, factor_stds, factors_of, updated_factors
 from .sweep import Derivatives, backward, feature_reach, forward, reach
 
 # The rows of the scratch: S, half the gradient of the variance by S, half the smoothed sum_i t_i,
-# and from _VARIANCES on each entry's t_i.
-_SUM, _HALF_GRADIENT, _HALF_VARIANCE, _VARIANCES = range(4)
+# the gradient by one entry's factors, and from _VARIANCES on each entry's t_i.
+_SUM, _HALF_GRADIENT, _HALF_VARIANCE, _BY_FACTORS, _VARIANCES = range(5)
 
 
 class FMView(NamedTuple):
@@ -170,10 +170,13 @@ def _backward(
             squares = partners * partners + load(model.scratch, _HALF_VARIANCE * width, lanes)
             increments = scale * pair(1, abs(total(squares)))
             slot += 1
+        # Kept in memory, as LLVM takes a vector of 12 or 20 floats apart to carry it over a branch.
+        store(model.scratch, _BY_FACTORS * width, x * direction)
         step = update(
             optimiser, model.records, feature, x * x * increments, gradient * x, optimiser.l1
         )
         # `direction` already holds the variance's gradient, so the step must not add its own.
         step = Step(step.size, step.decay, step.preconditioner, float32(0))
-        moved = updated_factors(model, rows, feature, 0, lanes, noise, step, x, direction)
+        by_factors = load(model.scratch, _BY_FACTORS * width, lanes)
+        moved = updated_factors(model, rows, feature, 0, lanes, noise, step, float32(1), by_factors)
         store(model.factors, np.intp(feature) * width, moved)
