@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .._encoding.encoding import WIDEST_OUTPUT, Encoding
+from .._encoding.encoding import Encoding
+from .._encoding.outputs import WIDEST_OUTPUT
 from .._fitting.state import FittedState
 from .._models.model import Model
 from .score import Score, field_effects

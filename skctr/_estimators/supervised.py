@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from .._data.splitter import Splitter
+from .._encoding.export import encode_in_graph
 from .._fitting.arguments import Given
 from .._fitting.reporting import Reporting
 from .._fitting.state import SupervisedState
@@ -147,7 +148,7 @@ class Supervised(Predictor):
 
     def __skctr_graph__(self, graph: Graph) -> None:
         state = self._state
-        rows = state.encoding.to_graph(graph)
+        rows = encode_in_graph(state.encoding, graph)
         scores = concatenate([model.to_graph(rows) for model in state.models], 1)
         self._outputs_to_graph(state.target.scores_to_graph(scores, state.offset_name))
 

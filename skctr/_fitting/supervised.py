@@ -14,8 +14,8 @@ from .._data.log import Log
 from .._data.repeats import count_trials
 from .._data.splitter import Splitter
 from .._data.weighting import Weighting, rates_as_counts
-from .._encoding.encoder import FieldEncoder, fitted_encoder
 from .._encoding.encoding import Encoding
+from .._encoding.field_encoder import FieldEncoder, fitted_encoder
 from .._input.table import Table, read, warn_of_new_columns
 from .._kernels.encoding.keys import distinct
 from .._kernels.rows import Rows
@@ -194,7 +194,7 @@ class SupervisedSpecification(Specification):
         if self.half_life is not None:
             state.forget(0.5 ** (len(log.y) / self.half_life))
         data = MemoryDataset(sample, space, state.target.loss, novelty=novelty, outlook=outlook)
-        train_loss = self.solver.update(models, data, rng)
+        train_loss = self.solver.update(models, data, state.n_epochs, rng)
         state.record_chunk(train_loss, loss.reported(before.loss))
 
     # The parts of those steps. Dask runs some of them on each worker's rows.
