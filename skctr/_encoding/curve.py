@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .. import _constants as constants
-from .._kernels.encoding.assembly import SLOPE, Plan, assemble
+from .._kernels.encoding.assembly import SLOPE, AssemblyPlan, assemble
 from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._schema import thresholds
@@ -237,11 +237,11 @@ def _further_knots(knots: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return np.unique(np.quantile(above, np.linspace(0, 1, count + 1)[1:], method="lower"))
 
 
-def make_plan(columns: Iterable[tuple[Curve, int, bool]]) -> Plan:
+def make_plan(columns: Iterable[tuple[Curve, int, bool]]) -> AssemblyPlan:
     """Take each column's curve, its unknown feature, and whether its numbers are also ids."""
     curves, unknowns, keeps_ids = zip(*columns, strict=True)
     lines = [curve.line_feature for curve in curves]
-    return Plan(
+    return AssemblyPlan(
         np.column_stack([unknowns, lines, keeps_ids]).astype(np.uint32),
         np.array([(*curve.line, curve.bend) for curve in curves], float),
         np.cumsum([0, *(len(curve.knots) for curve in curves)]),
@@ -250,7 +250,9 @@ def make_plan(columns: Iterable[tuple[Curve, int, bool]]) -> Plan:
     )
 
 
-def assemble_rows(plan: Plan, keys: np.ndarray, found: np.ndarray, fields: np.ndarray) -> Rows:
+def assemble_rows(
+    plan: AssemblyPlan, keys: np.ndarray, found: np.ndarray, fields: np.ndarray
+) -> Rows:
     """Encode single-valued columns from their keys and ids' features, both (n_columns, n_rows)."""
     has_values = len(plan.knots) or plan.shapes[:, SLOPE].any()
     room = keys.size * (4 if has_values else 1)

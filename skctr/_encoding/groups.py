@@ -13,7 +13,6 @@ from .._kernels.encoding.keys import distinct
 from .._kernels.rows import owners_of
 from .._schema.rules import RULES
 from .._support.threads import ThreadPool
-from .stacking import spread
 
 
 def _row_digests(offsets: np.ndarray, keys: np.ndarray, values: np.ndarray | None) -> np.ndarray:
@@ -31,7 +30,7 @@ def with_coded_text(X: Table, threads: ThreadPool) -> Table:
         with error_context(X.names[position]):
             return coded(X.columns[position])
 
-    return replace(X, columns=spread(threads, code, range(X.shape[1])))
+    return replace(X, columns=threads.map(code, range(X.shape[1])))
 
 
 def column_digests(X: Table, position: int, ordered: bool = False) -> np.ndarray:

@@ -19,7 +19,7 @@ from .checks import N_CHECKED, are_unusual, check_spelling, warn_if_respelled
 from .curve import assemble_rows, make_plan
 from .kinds import Field, Ids, VectorField
 from .kinds.field import Columns
-from .stacking import spread, stack_blocks
+from .stacking import stack_blocks
 from .vocabulary import Vocabulary
 
 _BLOCK_CELLS = 2**20  # cells read at a time, so that the keys stay in cache
@@ -98,7 +98,7 @@ class RowEncoder:
             return function(self._encode_block(table, span, vocabulary, {}), n_spare)
 
         with ThreadPool(min(n_threads, len(spans))) as threads:
-            return spread(threads, apply, spans)
+            return threads.map(apply, spans)
 
     def _spans(self, n_rows: int, n_threads: int) -> list[slice]:
         for_cache = max(_BLOCK_CELLS // self.width, _LEAST_ROWS)
@@ -120,7 +120,7 @@ class RowEncoder:
             return column._replace(levels=vocabulary.find(field.group, column.levels))
 
         fields = [field for field in self.others + self.singles if field.columns in counted]
-        columns = spread(threads, look_up, fields)
+        columns = threads.map(look_up, fields)
         return {field.columns: column for field, column in zip(fields, columns, strict=True)}
 
     def _encode_block(

@@ -1,9 +1,7 @@
 """Work on blocks of rows in threads, and set the results one below another."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,26 +9,6 @@ from .._kernels.rows import Rows
 from .._support.threads import ThreadPool
 
 _SPARE_ROOM = 1.25  # times the expected entries. Pages that are never written cost no memory
-
-
-def spread(threads: ThreadPool, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Map over items of uneven cost. Each thread takes the next one when it is free."""
-    queue = deque(enumerate(items))
-    results: list[Any] = [None] * len(queue)
-
-    def work() -> None:
-        try:
-            while True:
-                try:
-                    at, item = queue.popleft()
-                except IndexError:
-                    return
-                results[at] = function(item)
-        finally:
-            queue.clear()  # after an error or Ctrl-C, the others stop too
-
-    threads.run([work] * min(threads.size, len(results)))
-    return results
 
 
 def stack_blocks(tasks: Sequence[Callable[[], Rows]], n_rows: int, threads: ThreadPool) -> Rows:
@@ -56,7 +34,7 @@ def stack_blocks(tasks: Sequence[Callable[[], Rows]], n_rows: int, threads: Thre
             values = None if values is None else _resized(values, n_written, size)
         if values is None and any(block.values is not None for block in blocks):
             values = _resized(np.ones(n_written, np.float32), n_written, len(features))
-        spread(threads, partial(_write, features, values), zip(blocks, places, strict=True))
+        threads.map(partial(_write, features, values), zip(blocks, places, strict=True))
     used = slice(offsets[-1])
     return Rows(offsets, features[used], None if values is None else values[used], block.fields)
 

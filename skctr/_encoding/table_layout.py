@@ -22,7 +22,6 @@ from .kinds import CLASSES, Field, Ids, OneHot, Text
 from .planning import STATED, plan_field
 from .row_encoder import CountedColumn, RowEncoder, without_entries
 from .settings import Settings
-from .stacking import spread
 from .vocabulary import Reservations, Vocabulary
 
 _MOST_ENCODERS = 32  # that are kept, one for each set of fields that has been asked for
@@ -64,7 +63,7 @@ class TableLayout:
             warn_of_float32_ids(field, column)
             return field
 
-        planned = spread(threads, plan_run, one_hot_runs(table, stated, streaming))
+        planned = threads.map(plan_run, one_hot_runs(table, stated, streaming))
         fields = []
         reservations = Reservations(vocabulary)
         owners: dict[Any, Field] = {}  # the first field of each sort whose features can be shared
@@ -120,7 +119,7 @@ class TableLayout:
             n_texts = len(np.unique(cells.keys)) if isinstance(field, Text) else 0
             return field, Counts(values, n_texts=n_texts)
 
-        results = spread(threads, count_field, self.fields)
+        results = threads.map(count_field, self.fields)
         fields = [field for field, _ in results]
         layout = self if fields == self.fields else replace(self, fields=fields)
         total = _total([counts for _, counts in results], table.n_rows)

@@ -206,12 +206,12 @@ def test_threads_leave_the_users_warning_filters_alone(monkeypatch):
             locked.append(PANDAS_LOCK.locked())
         return plain_enter(self)
 
-    def spread_on_one_thread(threads, function, items):
+    def map_on_another_thread(threads, function, items):
         with ThreadPoolExecutor(1) as pool:
             return list(pool.map(function, items))
 
     locked, plain_enter = [], warnings.catch_warnings.__enter__
-    monkeypatch.setattr("skctr._encoding.table_layout.spread", spread_on_one_thread)
+    monkeypatch.setattr("skctr._support.threads.ThreadPool.map", map_on_another_thread)
     X, y = every_kind(300, seed=0)
     times = INSTANTS[:300].dt.tz_convert("Europe/Berlin")
     forms = "%d/%m/%Y %H:%M", "%m/%d/%y", "%a %d.%m.%Y", "%Y/%d/%m", "%d %b %Y", "%Y-%m-%d %H:%M%z"

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._input.keys import KeyedCells
 from ..._input.zones import POSSIBLE_SECONDS
-from ..._kernels.encoding.assembly import Plan
+from ..._kernels.encoding.assembly import AssemblyPlan
 from ..._kernels.encoding.keys import NOT_FOUND, distinct
 from ..._kernels.rows import Rows, join
 from ..._onnx.graph import Graph, GraphEntries, concatenate
@@ -88,7 +88,7 @@ class Time(Field):
         return [count_values(self.group, self._parts(cells.keys), min_count)]
 
     @cached_property
-    def _plan(self) -> Plan:
+    def _plan(self) -> AssemblyPlan:
         return make_plan([(self.curve, NO_FEATURE, False)])
 
     def encode(self, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:

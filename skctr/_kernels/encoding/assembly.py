@@ -8,13 +8,13 @@ from numpy import uint64
 from ..jit import exact_kernel
 from .keys import NAMES, NOT_FOUND
 
-# The columns of `Plan.roles`, which holds NOT_FOUND for a feature that a column does not have.
+# The columns of `AssemblyPlan.roles`, which holds NOT_FOUND for a feature that a column does not have.
 UNKNOWN_FEATURE, LINE_FEATURE, KEEPS_IDS = range(3)
-# The columns of `Plan.shapes`.
+# The columns of `AssemblyPlan.shapes`.
 CENTRE, SLOPE, LOW, HIGH, BEND = range(5)
 
 
-class Plan(NamedTuple):
+class AssemblyPlan(NamedTuple):
     """How to encode some single-valued columns."""
 
     roles: np.ndarray  # uint32 (n_columns, 3)
@@ -37,7 +37,7 @@ def assemble(
     features: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    """Write rows from a `Plan`, and from `keys` and `found`, both (n_columns, n_rows).
+    """Write rows from an `AssemblyPlan`, and from `keys` and `found`, both (n_columns, n_rows).
 
     A number x gives its line the value `(clip(x, low, high) - centre) * slope`, and splits `bend`
     between the knots on either side of it, which makes its effect piecewise linear.
