@@ -87,7 +87,7 @@ class Field:
         return []
 
     def encode(self, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:
-        """Encode the field alone. Single values of a single-valued field go through `Plan`."""
+        """Encode the field alone. A single-valued field's values go through `AssemblyPlan`."""
         raise NotImplementedError
 
     def adapted(self, cells: KeyedCells, bounded: bool) -> Self:

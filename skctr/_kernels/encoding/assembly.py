@@ -8,7 +8,7 @@ from numpy import uint64
 from ..jit import exact_kernel
 from .keys import NAMES, NOT_FOUND
 
-# The columns of `AssemblyPlan.roles`, which holds NOT_FOUND for a feature that a column does not have.
+# The columns of `AssemblyPlan.roles`. NOT_FOUND stands for a feature that a column does not have.
 UNKNOWN_FEATURE, LINE_FEATURE, KEEPS_IDS = range(3)
 # The columns of `AssemblyPlan.shapes`.
 CENTRE, SLOPE, LOW, HIGH, BEND = range(5)
