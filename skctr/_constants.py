@@ -46,10 +46,10 @@ SMALL_VALIDATION = 30  # on n rows, a loss must be worse by (this / n)^2 more st
 # Up to each share of a pass, steps have this size. Ending small settles the frequent features.
 ANNEALING = (0.6, 1.0), (0.8, 0.6), (0.92, 0.3), (1.0, 0.12)
 AVERAGED_SHARE = 4  # the k-th check takes this / (k + 2) of the running average
+HELD_RATE = 0.5  # steps on the held rows alone are shorter, or the others would be forgotten
 
 # Steps. Rates fall with m, since all of a row's features move its score at once.
-LINEAR_RATE = 0.75  # over sqrt(m)
-POISSON_RATE = 0.25  # multiplies every rate: a score that overshoots is raised to a power
+LINEAR_RATE = 0.6  # over sqrt(m)
 SGD_RATE = 0.2  # over m
 
 # A fixed L2 penalty.
@@ -62,6 +62,7 @@ WEAK_LEAD = 0.5  # standard errors by which they must validate better, or an out
 # Learned priors.
 FACTOR_RATE = 0.9  # times the factors' first prior standard deviation
 FACTOR_STD = 0.5  # of the first factors, likewise. Smaller ones are pruned before they can learn
+COMING_CURVATURE = 0.15  # the share of a pass's curvature that shortens its steps from the start
 WARM_UP = 4  # epochs before the factors' priors move, for the same reason
 WARM_UP_GAIN = 1e-2  # fewer, where the gains asked of them would sum to more: large logs need fewer
 FLAT_SHARE = 0.1  # of the quantities' mean variance, under which a direction among them is flat
@@ -80,8 +81,8 @@ SCALE_PRECISION = 8.0  # keeps the calibration slope near 1 on few rows
 
 # Streams, which meet each row once. So rare ids must move further, and frequent ones settle sooner.
 STREAM_FIRST_STEP = 2.0  # times Newton's
-COMING_CURVATURE = 0.25  # the share of the new rows' own curvature that is counted from the start
-DENSE_STREAM_RATE = 0.3  # for factors in mini-batches, whose rows do not see each other's steps
+STREAM_FACTOR_RATE = 0.22
+DENSE_STREAM_RATE = 0.3  # of that in mini-batches, whose rows do not see each other's steps
 DENSE_STREAM_TEMPERATURE = 0.05  # one pass cannot memorise, so draws would only add noise
 SETTLED_ROWS = 2000  # after which a stream knows its columns and the units of its targets
 FALSE_START = 0.02  # of those and of the chunk: fewer rows are worth less than a fresh plan

@@ -57,9 +57,9 @@ class RankingSolver:
         trainer, counts = self._trainer(task, training)
         stage = Stage(
             self._steps(task, pairs),
-            self.patience,
-            self.tol,
-            0 if goes_on or task.matched.any() else warm_up,
+            patience=self.patience,
+            tol=self.tol,
+            warm_up=0 if goes_on or task.matched.any() else warm_up,
             decay=constants.RANKING_DECAY,
             averages=True,
             regulariser=_TowerPenalties(models, counts) if goes_on else None,

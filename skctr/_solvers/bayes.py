@@ -133,6 +133,8 @@ class BayesianSolver(StochasticSolver):
         features, rates = slice(space.n_features), self._rates(models, data)
         posterior = Posterior(models, data, features, space.prior_groups, rates, warm_up)
         posterior.add_rows(fit.counts)
+        if posterior.learns_priors:
+            posterior.count_ahead()
         posterior.apply()
         return posterior
 
@@ -154,10 +156,10 @@ class BayesianSolver(StochasticSolver):
         New rows then need no penalty. Rows that come again are another epoch, and get it.
         """
         _admit(models, data, counts, rng)
-        linear_rate, factor_rate = self._rates(models, data)
+        linear_rate, _ = self._rates(models, data)
+        factor_rate = constants.STREAM_FACTOR_RATE
         temperature = 1.0
         if self.network:
-            factor_rate *= constants.DENSE_STREAM_RATE
             temperature -= data.novelty * (1 - constants.DENSE_STREAM_TEMPERATURE)
         posterior = Posterior(
             models,
@@ -171,10 +173,12 @@ class BayesianSolver(StochasticSolver):
         )
         before = posterior.met.copy()
         posterior.add_rows(counts)
-        posterior.met += constants.COMING_CURVATURE * posterior.of_one_pass
+        posterior.count_ahead()
         posterior.apply()
 
-        steps = replace(self.steps(data, *posterior.rates), samplers=posterior.samplers())
+        if self.network:
+            factor_rate *= constants.DENSE_STREAM_RATE
+        steps = replace(self.steps(data, linear_rate, factor_rate), samplers=posterior.samplers())
         mean_loss = self.one_pass(models, data, steps, True, rng)
         # Rows that were seen before add a little too, so that repeated passes settle.
         after = before + max(data.novelty, 0.1) * posterior.measure()

@@ -36,6 +36,22 @@ class Calibration(NamedTuple):
             model.scale, model.shift = self.scale, shift
 
 
+def _first_shifts(
+    scores: np.ndarray, mean_targets: np.ndarray, weights: np.ndarray, loss: Loss
+) -> np.ndarray:
+    """Return shifts that centre the scores on the mean target, or none if that is nearer to it.
+
+    Centring suits scores that are close together. It would upset those of separable rows.
+    """
+    shares = weights / weights.sum()
+    centring = loss.link(mean_targets) - scores @ shares
+
+    def miss(shifts: np.ndarray) -> float:
+        return np.abs(loss.mean(scores + shifts[:, None]) @ shares - mean_targets).sum()
+
+    return min(centring, np.zeros_like(centring), key=miss)
+
+
 def calibrate(
     scores: np.ndarray,
     targets: np.ndarray,
@@ -47,7 +63,7 @@ def calibrate(
     """Minimise the loss by Newton's method, under the prior N(scale, 1 / precision)."""
     weights, expected = sample.full_weights, scale
     mean_targets = np.broadcast_to(targets, scores.shape) @ weights / weights.sum()
-    shifts = loss.link(mean_targets) - sample.with_offsets(scale * scores) @ weights / weights.sum()
+    shifts = _first_shifts(sample.with_offsets(scale * scores), mean_targets, weights, loss)
     for _ in range(25):
         means = loss.mean(sample.with_offsets(scale * scores + shifts[:, None]))
         gradients, curvatures = weights * (means - targets), weights * loss.curvature(means)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -61,6 +61,7 @@ class Regulariser(Protocol):
 @dataclass(frozen=True)
 class Stage:
     steps: Steps
+    _: KW_ONLY
     patience: float = np.inf  # stalls in a row after which to stop
     patient_share: float = 0.0  # of the checks so far, if that is more
     tol: float = 0.0  # a check that gains less than this share of the loss is a stall

@@ -15,6 +15,7 @@ from typing import Self
 
 import numpy as np
 
+from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts
 from .._encoding.encoding import N_PRIOR_GROUPS
 from .._kernels.factors.optimisers import (
@@ -103,6 +104,17 @@ def _set_penalties(model: Model, features: Features, groups: np.ndarray, share: 
     table.records[features, FACTOR_DECAY] = per_row
 
 
+def _step_precisions(model: Model) -> np.ndarray:
+    """Return `a` for each prior group: its weights', and that of its field's mean factor."""
+    priors = model.priors
+    assert priors
+    of_factors = np.ones(len(priors.factors))
+    if model.table.n_factors:
+        of_factors = 1 / (1 / model.table.by_vector(priors.factors)).mean(axis=(1, 2))
+    by_group = np.column_stack([priors.linear, np.repeat(of_factors, N_PRIOR_GROUPS)])
+    return priors.dispersion * by_group
+
+
 @dataclass
 class Posterior:
     """The curvatures of some features, and what follows from them for a pass over the rows.
@@ -158,6 +170,10 @@ class Posterior:
         per_row *= summary.total_weight / summary.n_rows
         self.of_one_pass += per_row.astype(np.float32)[:, None] * self._by_feature(counts)[:, None]
 
+    def count_ahead(self) -> None:
+        """Add some of the coming curvature to `H`, or frequent features' first steps overshoot."""
+        self.met += constants.COMING_CURVATURE * self.of_one_pass
+
     def moved_to(self, models: list[Model]) -> Self:
         """Return a posterior that goes on from here with copies of the models, and is warmed up."""
         moved = copy.copy(self)
@@ -185,18 +201,9 @@ class Posterior:
             model, features, groups, self.earlier[index, part] + self.of_one_pass[index, part]
         )
         # The kernels' step is `rate / sqrt(sum)`, so the sum is `(rate * a)^2 + H`.
-        scaled_precisions = self._step_precisions(model) * self.rates / self.first_step
+        scaled_precisions = _step_precisions(model) * self.rates / self.first_step
         sums = (scaled_precisions**2).astype(np.float32)[groups] + self.met[index, part]
         self.sums_before[index, part] = _set_sums(model, features, sums)
-
-    def _step_precisions(self, model: Model) -> np.ndarray:
-        """Return `a` for each prior group. Factors keep their first, so pruned ones can grow."""
-        priors = model.priors
-        assert priors
-        of_factors = priors.factors.flat[0] if priors.are_fixed else self.factor_precision
-        return priors.dispersion * np.column_stack(
-            [priors.linear, np.full_like(priors.linear, of_factors)]
-        )
 
     def samplers(self) -> tuple[Sampler | None, ...]:
         warmth = min(1, (self.n_epochs + 1) / max(self.warm_up, 1))

@@ -81,7 +81,11 @@ class Fit:
         n_epochs = min(n_epochs, self.progress.epochs_left)
         loop.restart_from_best()
         with ThreadPool(self.n_threads) as threads:
-            loop.learn(stage, shuffled(self.data.held, self.rng), threads)
+            loop.learn(
+                replace(stage, steps=stage.steps.scaled(constants.HELD_RATE)),
+                shuffled(self.data.held, self.rng),
+                threads,
+            )
         loop.n_averaged = n_epochs  # or the average would not follow
         if n_epochs:
             self.run_on_all(loop, stage, n_epochs)

@@ -9,7 +9,6 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit, log_expit, logit, softmax
 
-from .. import _constants as constants
 from .._kernels.losses import HINGE, LOGISTIC, POISSON, SQUARED, apply_loss
 from .._kernels.rows import UNWEIGHTED
 from .._onnx.graph import Node
@@ -29,7 +28,6 @@ class Loss:
     by_name: ClassVar[dict[str, type["Loss"]]] = {}
     kernel: ClassVar[int]
     smooth: ClassVar[bool] = True  # so that it is a likelihood, and priors can be learned
-    rate_scale: ClassVar[float] = 1.0  # multiplies the automatic learning rates
     joint: ClassVar[bool] = False  # each model's loss depends on the others' scores
 
     n_classes: int = 0  # none for a regression
@@ -202,7 +200,6 @@ class SquaredError(Loss):
 class Poisson(Loss):
     name = "poisson"
     kernel = POISSON
-    rate_scale = constants.POISSON_RATE
 
     @property
     def score_units(self) -> tuple[float, float]:

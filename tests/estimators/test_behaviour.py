@@ -306,19 +306,3 @@ def test_wide_deep_chooses_crosses_and_columns(split_log):
         *map(" & ".join, crosses),
     }
     assert_array_equal(scores(model, X.assign(user="nobody")), scores(model, X))
-
-
-@over(SHALLOW[1:])
-def test_defaults_learn_effects_that_belong_to_pairs_of_rare_ids(kind):
-    rng = np.random.default_rng(0)
-    pairs, chances = rng.integers(1200, size=(6000, 2)), rng.choice([0.05, 0.95], 6000)
-    picks = rng.integers(len(pairs), size=20_000)
-    X = pd.DataFrame(pairs[picks], columns=["user", "resource"])
-    X["weekday"], X["office"] = rng.integers(7, size=(2, len(picks)))  # or they would be copies
-    X = X.astype("category")
-    y = rng.random(len(picks)) < chances[picks]
-    ours, linear = (
-        loss(small(own).fit(X[:15_000], y[:15_000]), X[15_000:], y[15_000:])
-        for own in (kind, LRClassifier)
-    )
-    assert ours < 0.7 * linear

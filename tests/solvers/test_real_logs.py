@@ -137,10 +137,10 @@ def recurring_pairs(n_rows, with_context):
 
 
 @pytest.mark.parametrize("n_rows", [900, 1100, 12_000])
-@pytest.mark.parametrize("kind", [FMClassifier, CTRBoostClassifier])
+@pytest.mark.parametrize("kind", [FMClassifier, FFMClassifier, CTRBoostClassifier])
 def test_pairs_of_rare_ids_are_learned_at_every_size(kind, n_rows):
     """Without any context the rows look like copies, which only CTRBoost may memorise."""
-    X, y = recurring_pairs(n_rows, with_context=kind is FMClassifier)
+    X, y = recurring_pairs(n_rows, with_context=kind is not CTRBoostClassifier)
     ours, linear = (
         loss(small(model).fit(X[:n_rows], y[:n_rows]), X[n_rows:], y[n_rows:])
         for model in (kind, LRClassifier)
@@ -150,10 +150,10 @@ def test_pairs_of_rare_ids_are_learned_at_every_size(kind, n_rows):
 
 def test_pairs_are_learned_on_a_log_that_gets_the_fewest_epochs(monkeypatch):
     X, y = recurring_pairs(12_000, with_context=True)
-    usual = small(FMClassifier).fit(X[:12_000], y[:12_000])
+    linear = small(LRClassifier).fit(X[:12_000], y[:12_000])
     monkeypatch.setattr(constants, "ENTRY_BUDGET", 1)
     large = small(FMClassifier).fit(X[:12_000], y[:12_000])
-    assert loss(large, X[12_000:], y[12_000:]) < loss(usual, X[12_000:], y[12_000:]) + 0.01
+    assert loss(large, X[12_000:], y[12_000:]) < 0.8 * loss(linear, X[12_000:], y[12_000:])
 
 
 @pytest.mark.parametrize("max_iter", [1, 2, 5, 20])
