@@ -37,18 +37,25 @@ class ClassPredictions(ClassifierMixin):
         )
         graph.output("decision_function", scores, shape, "Each row's score.")
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def _output_stds(self, scores: np.ndarray, stds: np.ndarray) -> np.ndarray:
+        return stds[0] if len(stds) == 1 else stds.T
+
+    def decision_function(self, X: Any, *, return_std: bool = False) -> Any:
         """Return each row's score: the log odds, under the default loss.
 
         Parameters
         ----------
         X : DataFrame, array, sparse matrix, or a dict for one row
+        return_std : bool, default=False
+            Also return the posterior standard deviation of each score. LR, FM and FFM have one.
 
         Returns
         -------
         scores : ndarray of shape (n_samples,), or (n_samples, n_classes) for more than two
+        stds : ndarray of the same shape
+            Only with `return_std`.
         """
-        return self._scores(X)
+        return self._scores(X, return_std)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's likeliest class.

@@ -19,20 +19,31 @@ class TargetPredictions(RegressorMixin):
     """What a regressor makes of its scores."""
 
     _scores: Any
+    state_: Any
     loss: str
 
-    def predict(self, X: Any) -> np.ndarray:
+    def _output_stds(self, scores: np.ndarray, stds: np.ndarray) -> np.ndarray:
+        """Half the range of the predictions within one standard deviation of the score."""
+        loss = self.state_.target.loss
+        return (loss.predictions(scores + stds) - loss.predictions(scores - stds))[0] / 2
+
+    def predict(self, X: Any, *, return_std: bool = False) -> Any:
         """Return each row's expected target.
 
         Parameters
         ----------
         X : DataFrame, array, sparse matrix, or a dict for one row
+        return_std : bool, default=False
+            Also return the posterior standard deviation of each expected target. It leaves out the
+            noise of single targets. LR, FM and FFM have one.
 
         Returns
         -------
         predictions : ndarray of shape (n_samples,)
+        stds : ndarray of shape (n_samples,)
+            Only with `return_std`.
         """
-        return self._scores(X)
+        return self._scores(X, return_std)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

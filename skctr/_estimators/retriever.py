@@ -31,8 +31,14 @@ class Retriever(Estimator):
             pairs = state.pairs(Log(state.conform(X, type(self).__name__), None))  # type: ignore[arg-type]
             return state.towers(self._n_threads).scores(state.models, pairs)
 
-    def score_candidates(self, context: Any, candidates: Any) -> np.ndarray:
+    def score_candidates(
+        self, context: Any, candidates: Any, *, return_std: bool = False
+    ) -> np.ndarray:
         """Return the score of one query, such as a dict or a text, with each of some documents."""
+        if return_std:
+            raise ValueError(
+                "A ranker has no posterior. LR, FM and FFM classifiers have return_std."
+            )
         with self._lock.reading():
             if len(query := self.embed_queries(context)) != 1:
                 raise ValueError("context must be one query.")

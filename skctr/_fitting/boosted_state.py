@@ -37,6 +37,9 @@ class BoostedState(SupervisedState):
         self.later.correct(scores, rows, n_threads)
         return scores
 
+    def row_stds(self, rows: Rows, owner: str) -> np.ndarray:
+        raise ValueError(f"{owner} has no posterior for its trees. LR, FM and FFM have return_std.")
+
     def candidate_scores(self, context: Rows, candidates: Rows, n_threads: int) -> np.ndarray:
         return self.row_scores(join_to_each(context, candidates), n_threads)
 

@@ -14,6 +14,7 @@ from .._input.table import Table, locate, read
 from .._kernels.rows import Rows, join_to_each
 from .._models.model import Model
 from .._solvers.progress import History, new_history
+from .._solvers.uncertainty import check_has_posterior, score_stds
 from .._support.documents import Document
 from .._support.validation import require
 from .arguments import take_offsets
@@ -149,6 +150,12 @@ class SupervisedState(FittedState):
         """Return calibrated scores, as (n_models, n_rows), of rows that lack their crosses."""
         rows = self.encoding.add_crosses(rows)
         return np.array([model.scores(rows, n_threads) for model in self.models])
+
+    def row_stds(self, rows: Rows, owner: str) -> np.ndarray:
+        """Return the posterior standard deviations of `row_scores`."""
+        check_has_posterior(self.models[0], owner)
+        rows = self.encoding.add_crosses(rows)
+        return np.array([score_stds(model, self.encoding.space, rows) for model in self.models])
 
     def candidate_scores(self, context: Rows, candidates: Rows, n_threads: int) -> np.ndarray:
         """Return `row_scores` for one row joined to each of some others."""

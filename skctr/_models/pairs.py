@@ -3,8 +3,9 @@
 from abc import abstractmethod
 
 import numpy as np
+from scipy import sparse
 
-from .._kernels.rows import Rows
+from .._kernels.rows import Rows, owners_of
 from .._onnx.graph import GraphRows, Node
 from .table import ParameterTable, field_sums
 from .term import RowTerm
@@ -55,6 +56,34 @@ class PairTerm(RowTerm):
         within = (all_products - field_sums(rows, table.n_fields, squares)) / 2
         parts[:, fields, fields] = within + with_means.sum(axis=2) - with_means[:, fields, fields]
         return parts
+
+    def entry_variances(
+        self, table: ParameterTable, rows: Rows, variances: np.ndarray
+    ) -> np.ndarray:
+        """That is `r (P^2 + R / 2)`: `r` is its variance, and `P` and `R` are its partners'.
+
+        `P` sums their means and `R` their variances, all times the values `x`.
+        """
+        x = rows.full_values[:, None, None]
+        means = x * table.vectors[rows.features]
+        variances = x**2 * variances
+        partner_means = self._partners(table, rows, means)
+        partner_variances = self._partners(table, rows, variances)
+        return (variances * (partner_means**2 + partner_variances / 2)).sum(axis=(1, 2))
+
+    def _partners(self, table: ParameterTable, rows: Rows, by_entry: np.ndarray) -> np.ndarray:
+        """Sum, for each vector of each entry, the other entries' vectors that it multiplies."""
+        n_entries, n_vectors, n_factors = by_entry.shape
+        entries, owners = np.arange(n_entries), owners_of(rows.offsets)
+        slots = self.slots(rows.fields[rows.features].astype(np.intp))
+        places = owners * n_vectors + slots, entries
+        adding = sparse.csr_matrix(
+            (np.ones(n_entries), places), (rows.n_rows * n_vectors, n_entries)
+        )
+        sums = adding @ by_entry.reshape(n_entries, n_vectors * n_factors)
+        partners = sums.reshape(rows.n_rows, n_vectors, n_vectors, n_factors)[owners, :, slots]
+        partners[entries, slots] -= by_entry[entries, slots]
+        return partners
 
     def to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
         squares = self._squares(table, rows.fields, np.arange(len(rows.fields)))

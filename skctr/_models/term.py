@@ -84,6 +84,15 @@ class RowTerm(Term):
     def to_graph(self, table: ParameterTable, rows: GraphRows) -> Node:
         """Return this term alone, as (n_rows, 1)."""
 
+    def entry_variances(
+        self, table: ParameterTable, rows: Rows, variances: np.ndarray
+    ) -> np.ndarray:
+        """Return each entry's share of the variance that uncertain factors give its row's score.
+
+        `variances` are those of each entry's factors, as (n_entries, n_vectors, n_factors).
+        """
+        return np.zeros(len(rows.features))
+
     def n_partners(self, n_entries: float) -> float:
         """Return how many other vectors one vector multiplies in a row."""
         return n_entries - 1

@@ -4,6 +4,7 @@ from ._columns import column_summary, unseen_shares
 from ._displays import ExplanationDisplay, HistoryDisplay, InteractionDisplay
 from ._embeddings import embedding, nearest_neighbors
 from ._explanation import Explanation, explain
+from ._priors import learned_priors
 from ._strengths import field_importances, interaction_strengths, strongest_pairs
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "explain",
     "field_importances",
     "interaction_strengths",
+    "learned_priors",
     "nearest_neighbors",
     "strongest_pairs",
     "unseen_shares",

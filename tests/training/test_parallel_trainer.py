@@ -31,7 +31,11 @@ def sorted_log():
 @pytest.mark.parametrize("in_lockstep", [False, True])
 @pytest.mark.parametrize(
     "model",
-    [quick(FMClassifier), quick(LRClassifier, solver="ftrl"), quick(DCNClassifier)],
+    [
+        quick(FMClassifier, max_iter=4),
+        quick(LRClassifier, solver="ftrl"),
+        quick(DCNClassifier, max_iter=4),
+    ],
     ids=["FM", "FTRL", "DCN"],
 )
 def test_sixteen_threads_learn_as_well_as_one(model, in_lockstep, sorted_log, monkeypatch):

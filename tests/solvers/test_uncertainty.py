@@ -1,0 +1,158 @@
+"""`return_std` against exact posteriors, against draws, and against the truth of generated logs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+from support import NETWORKS, SHALLOW, over, quick, small
+
+from skctr import (
+    CTRBoostClassifier,
+    FFMRegressor,
+    FMRanker,
+    FMRegressor,
+    LRClassifier,
+    LRRegressor,
+    load,
+    save,
+)
+from skctr.inspection import learned_priors
+
+N_ADS, N_SITES = 3000, 300
+
+
+def ads_and_sites(n_rows, pair_std, rng):
+    """Return a long-tailed log, and rows to ask about, each with its true score."""
+    ad_weights, site_weights = rng.normal(0, 0.7, 2 * N_ADS), rng.normal(0, 0.4, N_SITES)
+    ad_factors, site_factors = (rng.normal(0, pair_std, (n, 2)) for n in (2 * N_ADS, N_SITES))
+
+    def rows(ads):
+        sites = rng.integers(N_SITES, size=len(ads))
+        truth = ad_weights[ads] + site_weights[sites] - 1
+        truth += (ad_factors[ads] * site_factors[sites]).sum(axis=1)
+        return pd.DataFrame({"ad": ads, "site": sites}).astype(str).radd("k"), truth
+
+    ads = (N_ADS ** rng.random(n_rows) ** 0.5).astype(int)
+    counts = np.bincount(ads, minlength=2 * N_ADS)
+    sorts = {"frequent": counts >= 30, "rare": (counts > 0) & (counts < 10), "unseen": counts == 0}
+    asked = {name: rows(rng.choice(np.flatnonzero(mask), 3000)) for name, mask in sorts.items()}
+    X, truth = rows(ads)
+    return X.assign(hour=rng.integers(50, size=n_rows).astype(str)), truth, asked
+
+
+def coverages(kind, streams, pair_std, seed=0):
+    rng = np.random.default_rng(seed)
+    X, truth, asked = ads_and_sites(40_000, pair_std, rng)
+    model = small(kind)
+    classifies = hasattr(model, "predict_proba")
+    y = truth + rng.logistic(size=len(X)) > 0 if classifies else truth + rng.normal(size=len(X))
+    model.fit(X[: 20_000 if streams else None], y[: 20_000 if streams else None])
+    for start in range(20_000, 40_000, 4000) if streams else ():
+        model.partial_fit(X[start : start + 4000], y[start : start + 4000])
+    found = {}
+    for name, (rows, expected) in asked.items():
+        ask = model.decision_function if classifies else model.predict
+        scores, stds = ask(rows.assign(hour="7"), return_std=True)
+        found[name] = float(np.mean(np.abs(scores - expected) < 1.645 * stds))
+    return found
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@over([*SHALLOW, LRRegressor, FMRegressor])
+def test_ninety_percent_intervals_cover_the_true_score(kind, streams):
+    pair_std = 0.0 if "LR" in kind.__name__ else 0.3
+    for share in coverages(kind, streams, pair_std).values():
+        assert 0.85 < share < 0.95
+
+
+def test_the_logistic_posterior_matches_one_found_by_quadrature():
+    """With one column, each id's exact posterior is an integral over its one weight."""
+    rng = np.random.default_rng(0)
+    ids = rng.integers(1000, size=20_000)
+    y = rng.logistic(size=len(ids)) < rng.normal(-1, 0.8, 1000)[ids]
+    X = pd.DataFrame({"id": ids, "row": rng.integers(2, size=len(ids))}).astype("category")
+    model = LRClassifier(random_state=0).fit(X, y)
+    assert learned_priors(model).loc[("id", "level"), "weight_std"] == pytest.approx(0.8, rel=0.15)
+
+    grid = np.linspace(-6, 4, 501)
+    clicks, misses = np.bincount(ids, y)[:, None], np.bincount(ids, ~y)[:, None]
+    density = expit(grid) ** clicks * expit(-grid) ** misses * np.exp(-((grid + 1) ** 2) / 1.28)
+    density /= density.sum(axis=1, keepdims=True)
+    means = density @ grid
+    exact_stds = np.sqrt(density @ grid**2 - means**2)
+    scores, stds = model.decision_function(X, return_std=True)
+    assert np.sqrt(np.mean((scores - means[ids]) ** 2)) < 0.25 * exact_stds.mean()
+    assert_allclose(np.quantile(stds / exact_stds[ids], [0.05, 0.95]), 1, atol=0.15)
+
+
+@over([FMRegressor, FFMRegressor])
+def test_the_variance_of_pairs_is_that_of_drawn_factors(kind):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.choice(list("xyz"), 300), "tags": [["p", "q"], ["q"]] * 150})
+    state = quick(kind, n_factors=4).fit(X, rng.normal(size=300)).state_
+    (model,), rows = state.models, state.encoding.encode(X[:2])
+    table = model.table
+    means = rng.normal(0, 0.5, table.vectors.shape)
+    variances = rng.uniform(0.05, 0.3, means.shape)
+    drawn = []
+    for _ in range(4000):
+        table.vectors[:] = rng.normal(means, variances**0.5)
+        drawn.append(model.row_term.scores(table, rows))
+    table.vectors[:] = means
+    by_entry = model.row_term.entry_variances(table, rows, variances[rows.features])
+    assert_allclose(np.add.reduceat(by_entry, rows.offsets[:-1]), np.var(drawn, axis=0), rtol=0.1)
+
+
+def test_candidates_and_loaded_models_have_the_same_stds(log, tmp_path):
+    X, y = log
+    model = quick(SHALLOW[1]).fit(X, y + (X["position"] == 1))
+    context, candidates = X.iloc[:1].drop(columns="ad"), X[["ad"]][:50]
+    expected = model.decision_function(context.merge(candidates, "cross"), return_std=True)
+    assert expected[1].shape == (50, 3)
+    save(model, tmp_path / "model")
+    found = load(tmp_path / "model").score_candidates(context, candidates, return_std=True)
+    assert_allclose(found, expected, atol=1e-4)
+    save(model, tmp_path / "model", training_state=False)
+    with pytest.raises(ValueError, match="without its training state"):
+        load(tmp_path / "model").decision_function(X, return_std=True)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        quick(NETWORKS[1]),
+        quick(LRClassifier, alpha=1e-3),
+        CTRBoostClassifier(max_trees=0),
+        quick(FMRanker, query="user", document="ad"),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_model_without_a_posterior_says_so(model, log):
+    X, y = log[0][["user", "ad"]], log[1]
+    with pytest.raises(ValueError, match="no posterior"):
+        model.fit(X, y).score_candidates({"user": X["user"][0]}, X[["ad"]], return_std=True)
+
+
+def clicks_earned(explores, seed):
+    """Show one of 60 ads to each of 200 visitors a day, and learn from each day."""
+    rng = np.random.default_rng(seed)
+    rates = expit(rng.normal(-2, 0.8, 60))
+    ads = pd.DataFrame({"ad": np.arange(60)}).astype(str).radd("ad")
+    model, shown, earned = LRClassifier(random_state=0), rng.integers(60, size=200), 0.0
+    for day in range(30):
+        visits = ads.iloc[shown].assign(
+            day=f"day {day}", hour=rng.integers(24, size=200).astype(str)
+        )
+        model.partial_fit(visits, rng.random(200) < rates[shown])
+        scores, stds = model.score_candidates({"day": "next", "hour": "12"}, ads, return_std=True)
+        shown = rng.normal(scores, explores * stds, (200, 60)).argmax(axis=1)
+        earned += rates[shown].sum()
+    return earned
+
+
+def test_thompson_sampling_earns_more_clicks_than_the_greedy_choice():
+    sampled, greedy = (
+        sum(clicks_earned(explores, seed) for seed in range(4)) for explores in (1, 0)
+    )
+    assert sampled > 1.05 * greedy
