@@ -17,6 +17,7 @@ nav:
   - Features for competitions: features.md
   - Ranking and search: ranking.md
   - Streams and saving: streaming.md
+  - How sure the model is: uncertainty.md
   - Training on Dask: dask.md
   - Inspection: inspection.md
   - Serving without Python: onnx.md

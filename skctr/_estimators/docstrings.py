@@ -72,7 +72,11 @@ _PARAMETERS = {
         "A column of `X` that is added to the score and not learned from, such as the log of an "
         "exposure or another model's log odds.",
     ),
-    "n_iter_no_change": ("int", "Stalls in a row after which to stop."),
+    "n_iter_no_change": (
+        "int",
+        "Stalls in a row after which to stop. Under learned priors, "
+        "a long fit may also stall for a third of its epochs.",
+    ),
     "class_weight": ('dict or "balanced"', "Multiplies the weight of each class's rows."),
     "negative_rate": (
         "float",

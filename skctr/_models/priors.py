@@ -26,11 +26,6 @@ class Priors:
         """Whether they are a plain L2 penalty, which is not learned and has no posterior."""
         return not self.temperature
 
-    @property
-    def whole_linear(self) -> np.ndarray:
-        """The weights' precisions by the evidence rule, of which `linear` is the tempered share."""
-        return self.linear / (self.temperature or 1)
-
     def add_fields(self, n_groups: int, n_fields: int, row_length: int) -> None:
         """Give new fields the median priors."""
         extra = (0, n_fields - len(self.factors)), (0, row_length - self.factors.shape[1])

@@ -39,23 +39,23 @@ def score_stds(model: Model, space: FeatureSpace, rows: Rows) -> np.ndarray:
 def _score_variances(model: Model, space: FeatureSpace, rows: Rows) -> np.ndarray:
     """Each parameter has the variance `t = 1 / (a + h)`.
 
-    `<other>` stands for many ids. Its rows tell their mean, and each still differs from that by the
-    prior's variance.
+    `<other>` stands for many ids. It holds their mean, from which each differs by the prior's
+    variance.
     """
     priors, table, features = model.priors, model.table, rows.features
     assert priors
     fields = space.fields[features]
     linear_h, factor_h = stored_curvatures(model, features).T / priors.dispersion
     is_other = features == space.unknowns[fields]
-    linear_a = priors.whole_linear[space.prior_groups_of(features)]
+    linear_a = priors.linear[space.prior_groups_of(features)]
     weight_variances = 1 / (linear_a + linear_h)
-    weight_variances[is_other] += 1 / priors.whole_linear[space.unknown_groups[fields[is_other]]]
+    weight_variances[is_other] = 1 / priors.linear[space.unknown_groups[fields[is_other]]]
     by_entry = rows.full_values**2 * weight_variances
 
     if table.n_factors:
         factor_a = table.by_vector(priors.factors)[fields]
         shares = table.by_vector(priors.curvature_shares)[fields]
         factor_variances = 1 / (factor_a + factor_h[:, None, None] * shares)
-        factor_variances[is_other] += 1 / factor_a[is_other]
+        factor_variances[is_other] = 1 / factor_a[is_other]
         by_entry += model.row_term.entry_variances(table, rows, factor_variances)
     return np.bincount(owners_of(rows.offsets), by_entry, rows.n_rows)

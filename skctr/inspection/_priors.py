@@ -49,7 +49,7 @@ def learned_priors(model: Any, target: Any = None) -> pd.DataFrame:
     unit = score.unit * score.model.scale
     groups = np.unique(space.prior_groups)
     fields, parts = np.divmod(groups, N_PRIOR_GROUPS)
-    columns = {"weight_std": unit / np.sqrt(priors.whole_linear[groups])}
+    columns = {"weight_std": unit / np.sqrt(priors.linear[groups])}
     if table.n_factors:
         variances = (1 / table.by_vector(priors.factors)).mean(axis=(1, 2))
         columns["factor_std"] = np.sqrt(unit * variances[fields])
