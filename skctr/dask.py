@@ -15,10 +15,10 @@ from ._cluster.partitions import assemble
 from ._estimators.supervised import BATCH_SOLVERS, Supervised
 from ._support.validation import import_extra
 
-distributed, frames, arrays, dask = (
-    import_extra(module, "dask")
-    for module in ("distributed", "dask.dataframe", "dask.array", "dask")
-)
+distributed = import_extra("distributed", "dask")
+frames = import_extra("dask.dataframe", "dask")
+arrays = import_extra("dask.array", "dask")
+dask = import_extra("dask", "dask")
 
 __all__ = ["DaskEstimator"]
 
@@ -33,19 +33,24 @@ def _partitions(X: Any, arguments: dict[str, Any]) -> list[Any]:
         raise TypeError("X must be a Dask DataFrame. For rows in memory, fit the estimator itself.")
     if arguments["y"] is None:
         raise ValueError("DaskEstimator requires y to be passed, but the target y is None.")
-    given = {argument: own for argument, own in arguments.items() if own is not None}
-    series = [own for own in given.values() if not _is_name(own)]
-    if not all(
-        isinstance(own, frames.Series) and own.npartitions == X.npartitions for own in series
-    ):
-        raise ValueError(
-            "y, sample_weight and groups must be column names, or Dask Series partitioned like X."
-        )
-    names = {argument: own if _is_name(own) else None for argument, own in given.items()}
-    if missing := [name for name in names.values() if name is not None and name not in X.columns]:
-        raise ValueError(f"X has no column named {missing[0]!r}.")
-    # Optimised apart, a frame and a series each get a shuffle and a layout of files of their own.
-    delayed = [own.to_delayed(optimize_graph=not series) for own in (X, *series)]
+    names = {}  # as `assemble` takes them
+    series = []
+    for argument, value in arguments.items():
+        if _is_name(value):
+            names[argument] = value
+        elif isinstance(value, frames.Series) and value.npartitions == X.npartitions:
+            names[argument] = None
+            series.append(value)
+        elif value is not None:
+            raise ValueError(
+                "y, sample_weight and groups must be column names, or Dask Series partitioned "
+                "like X."
+            )
+    for name in names.values():
+        if name is not None and name not in X.columns:
+            raise ValueError(f"X has no column named {name!r}.")
+    # If Dask optimised a frame and a series separately, their partitions might no longer match.
+    delayed = [collection.to_delayed(optimize_graph=not series) for collection in (X, *series)]
     join = dask.delayed(partial(assemble, names=names), name="assemble", pure=False)
     return [join(*together) for together in zip(*delayed, strict=True)]
 
@@ -159,15 +164,14 @@ class DaskEstimator(MetaEstimatorMixin, BaseEstimator):
             return getattr(self.estimator_, method)(X)
         classes = getattr(self, "classes_", np.zeros(0))
         wide = method == "predict_proba" or (method == "decision_function" and len(classes) > 2)
-        empty = np.zeros(
-            (0, len(classes)) if wide else 0, classes.dtype if method == "predict" else float
-        )
+        empty_shape = (0, len(classes)) if wide else (0,)
+        empty = np.zeros(empty_shape, classes.dtype if method == "predict" else float)
         model = dask.delayed(self.estimator_, pure=False, traverse=False)
         partitions = X.to_delayed()
         if len(partitions) != X.npartitions:  # the optimiser has joined small files
             partitions = X.to_delayed(optimize_graph=False)
         parts = [
-            dask.delayed(_predict, pure=False)(model, method, own, empty) for own in partitions
+            dask.delayed(_predict, pure=False)(model, method, rows, empty) for rows in partitions
         ]
         shape = (np.nan, *empty.shape[1:])
         return arrays.concatenate([arrays.from_delayed(part, shape, empty.dtype) for part in parts])

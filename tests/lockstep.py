@@ -6,8 +6,8 @@ from contextlib import closing
 
 import numpy as np
 
-from skctr._cluster.hands import N_UNITS, Hand, hollow
-from skctr._cluster.member import Member, Parcel
+from skctr._cluster.actor import Parcel, WorkerActor
+from skctr._cluster.replica import N_UNITS, WorkerRows
 from skctr._cluster.trainer import ClusterTrainer
 from skctr._kernels.rows import tally
 from skctr._training.parallel_trainer import Share
@@ -33,19 +33,21 @@ class _NoThreads(ThreadPoolExecutor):
 
 
 class LocalTeam:
-    """Stands in for `Team`, with the members in this process."""
+    """Stands in for `Team`, with the actors in this process."""
 
-    def __init__(self, members):
-        self.members, self.shards = members, []
+    def __init__(self, actors):
+        self.actors, self.shards = actors, []
 
     def call(self, method, *arguments):
-        return self.call_each(method, [arguments] * len(self.members))
+        return self.call_each(method, [arguments] * len(self.actors))
 
     def call_each(self, method, arguments):
-        pairs = zip(self.members, arguments, strict=True)
+        pairs = zip(self.actors, arguments, strict=True)
         with closing(asyncio.new_event_loop()) as loop:
             loop.set_default_executor(_NoThreads())
-            return [loop.run_until_complete(getattr(at, method)(*own)) for at, own in pairs]
+            return [
+                loop.run_until_complete(getattr(actor, method)(*given)) for actor, given in pairs
+            ]
 
 
 def workers_in_lockstep(n_workers):
@@ -55,21 +57,22 @@ def workers_in_lockstep(n_workers):
         held = np.isin(np.arange(len(data.sample.y)), data.held)
         dealt = np.array_split(rng.permutation(len(held)), n_workers)
         shares = np.float32(tally(data.sample.rows, data.train) / len(data.train))
-        shared = {"models": list(map(hollow, models)), "loss": data.loss, "n_threads": 1}
+        emptied = [model.without_arrays() for model in models]
+        shared = {"models": emptied, "loss": data.loss, "n_threads": 1}
         shared["n_rows"] = len(data.train)
-        members = [
-            Member(
-                Hand(data.sample.take(rows), held[rows]),
+        actors = [
+            WorkerActor(
+                WorkerRows(data.sample.take(rows), held[rows]),
                 shares,
                 Parcel({**shared, "index": index, "n_shards": n_workers}),
             )
             for index, rows in enumerate(dealt)
         ]
         sizes = len(data.train), len(data.held)
-        own = ClusterTrainer(None, members, None, sizes, models, data.loss, 1, rng)
-        own.team = LocalTeam(members)
-        own.team.call("connect", members)
-        run_phases = own.run_phases
+        on_cluster = ClusterTrainer(None, actors, None, *sizes, models, data.loss, 1, rng)
+        on_cluster.team = LocalTeam(actors)
+        on_cluster.team.call("connect", actors)
+        run_phases = on_cluster.run_phases
 
         def on_units(rows, phases):
             """Train on as many units as there are of these rows."""
@@ -77,7 +80,7 @@ def workers_in_lockstep(n_workers):
             units = [rng.permutation(N_UNITS)[: round(N_UNITS * share)] for share in shares]
             return run_phases(np.append(units[0], N_UNITS + units[1]), phases)
 
-        own.run_phases = on_units
-        return own
+        on_cluster.run_phases = on_units
+        return on_cluster
 
     return trainer

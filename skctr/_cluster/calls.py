@@ -22,9 +22,14 @@ class Cluster(ExitStack):
     def __init__(self, client: Any) -> None:
         super().__init__()
         client.wait_for_workers(1)
-        self.client, self.addresses = client, sorted(client.nthreads())
+        self.client = client
+        self.addresses = sorted(client.nthreads())
         self.futures: WeakSet[Future] = WeakSet()
-        self.callback(lambda: [future.release() for future in list(self.futures)])
+        self.callback(self._release_futures)
+
+    def _release_futures(self) -> None:
+        for future in list(self.futures):
+            future.release()
 
     def __len__(self) -> int:
         return len(self.addresses)
@@ -61,40 +66,53 @@ class Cluster(ExitStack):
 
     def start_actor(self, kind: type, *arguments: Any, worker: int) -> Future:
         place = {"workers": [self.addresses[worker]], "allow_other_workers": True}
-        self.futures.add(future := self.client.submit(kind, *arguments, actor=True, **place))
+        future = self.client.submit(kind, *arguments, actor=True, **place)
+        self.futures.add(future)
         return future
 
     def map(self, function: Callable[..., Any], futures: Sequence[Future], **named: Any) -> list:
         return self.client.gather([self.submit(function, future, **named) for future in futures])
 
     def homes(self, futures: Sequence[Future], sizes: np.ndarray) -> list[int]:
-        """Share out values of these sizes evenly, leaving as many as possible where they are."""
-        holders, loads, homes = self.client.who_has(futures), np.zeros(len(self)), []
+        """Choose a worker for each value, evenly by size, moving as few values as possible."""
+        holders = self.client.who_has(futures)
+        even_load = sizes.sum() / len(self)
+        loads = np.zeros(len(self))
+        homes = []
         for future, size in zip(futures, sizes, strict=True):
-            found = [at for at, own in enumerate(self.addresses) if own in holders[future.key]]
-            stays = found and loads[found[0]] + size / 2 <= sizes.sum() / len(self)
-            homes.append(found[0] if stays else int(loads.argmin()))
-            loads[homes[-1]] += size
+            holding = [
+                worker
+                for worker, address in enumerate(self.addresses)
+                if address in holders[future.key]
+            ]
+            if holding and loads[holding[0]] + size / 2 <= even_load:
+                home = holding[0]
+            else:
+                home = int(loads.argmin())
+            homes.append(home)
+            loads[home] += size
         return homes
 
     def broadcast(self, future: Future) -> list[Future]:
         """Return a copy for each worker, which passes it on to at most two others."""
         copies = [self.submit(_same, future, worker=0)]
         for worker in range(1, len(self)):
-            copies.append(self.submit(_same, copies[(worker - 1) // 2], worker=worker))
+            copies.append(self.submit(_same, copies[_parent(worker)], worker=worker))
         return copies
 
     def reduce(
         self, add: Callable[..., Any], futures: Sequence[Future], homes: Sequence[int]
     ) -> Future:
         """Add up values on worker 0. Each worker adds its own, and those of at most two others."""
-        held = self._by_home(futures, homes)
+        by_worker = self._by_home(futures, homes)
         for worker in reversed(range(len(self))):
-            own = held[worker]
-            while len(own) > 1:
-                own = [*own[_FAN_IN:], self.submit(add, *own[:_FAN_IN], worker=worker)]
-            held[max(worker - 1, 0) // 2] += own if worker else []
-        return own[0]
+            pending = by_worker[worker]
+            while len(pending) > 1:
+                subtotal = self.submit(add, *pending[:_FAN_IN], worker=worker)
+                pending = [*pending[_FAN_IN:], subtotal]
+            if worker > 0:
+                by_worker[_parent(worker)] += pending
+        return pending[0]
 
     def deal(
         self,
@@ -102,25 +120,34 @@ class Cluster(ExitStack):
         join: Callable[..., Any],
         futures: Sequence[Future],
         homes: Sequence[int],
-        n_hands: int,
+        n_workers: int,
     ) -> list[Future]:
-        """Regroup rows into hands, the first for worker 0 and so on.
+        """Regroup rows among the first `n_workers`, and return a future of each one's rows.
 
-        `pick(*values, hand=, n_hands=)` takes a hand's rows from the values of one worker, and
-        `join(*picks)` joins what all the workers picked.
+        `pick(*values, receiver=, n_workers=)` takes the receiver's rows from the values of one
+        worker, and `join(*picks)` joins what all the workers picked for it.
         """
-        held = [(at, own) for at, own in enumerate(self._by_home(futures, homes)) if own]
-        picks = [
-            [self.submit(pick, *own, worker=at, hand=hand, n_hands=n_hands) for at, own in held]
-            for hand in range(n_hands)
-        ]
-        return [self.submit(join, *own, worker=hand) for hand, own in enumerate(picks)]
+        by_worker = self._by_home(futures, homes)
+        dealt = []
+        for receiver in range(n_workers):
+            picks = [
+                self.submit(pick, *values, worker=sender, receiver=receiver, n_workers=n_workers)
+                for sender, values in enumerate(by_worker)
+                if values
+            ]
+            dealt.append(self.submit(join, *picks, worker=receiver))
+        return dealt
 
     def _by_home(self, futures: Sequence[Future], homes: Sequence[int]) -> list[list[Future]]:
-        held: list[list[Future]] = [[] for _ in self.addresses]
+        by_worker: list[list[Future]] = [[] for _ in self.addresses]
         for future, home in zip(futures, homes, strict=True):
-            held[home].append(future)
-        return held
+            by_worker[home].append(future)
+        return by_worker
+
+
+def _parent(worker: int) -> int:
+    """Return the worker above this one, in a binary tree whose root is worker 0."""
+    return (worker - 1) // 2
 
 
 def _same(value: Any) -> Any:

@@ -17,19 +17,21 @@ class Partition(NamedTuple):
     groups: pd.Series | None
 
     def take(self, chosen: Any) -> "Partition":
-        parts: Any = (None if own is None else own.iloc[chosen] for own in self)
-        return Partition(*parts)
+        columns: Any = (None if column is None else column.iloc[chosen] for column in self)
+        return Partition(*columns)
 
     def read(self, spec: SupervisedSpecification) -> Log:
-        return spec.read(Given(*self))
+        return spec.read(Given(self.X, self.y, self.weights, self.groups))
 
 
 def assemble(frame: pd.DataFrame, *series: pd.Series, names: dict[str, Any]) -> Partition:
     """`names` has the column of each argument that is in the frame, and None for each series."""
-    following, found = iter(series), dict.fromkeys(Partition._fields[1:])
+    remaining_series = iter(series)
+    found: dict[str, Any] = {"y": None, "weights": None, "groups": None}
     for argument, name in names.items():
-        own = found[argument] = next(following) if name is None else frame[name]
-        if len(own) != len(frame) or _is_reordered(own.index, frame.index):
+        column = next(remaining_series) if name is None else frame[name]
+        found[argument] = column
+        if len(column) != len(frame) or _is_reordered(column.index, frame.index):
             raise ValueError(
                 "X, y, sample_weight and groups must be partitioned alike, with their rows in the "
                 "same order. Put them in one frame, and pass the names of their columns."
@@ -43,9 +45,14 @@ def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
 
 
 def stack(*partitions: Partition) -> Partition:
-    frames, *others = zip(*partitions, strict=True)
-    X = pd.DataFrame({name: _stack_column([own[name] for own in frames]) for name in frames[0]})
-    return Partition(X, *(None if own[0] is None else _stack_column(own) for own in others))
+    frames, y, weights, groups = zip(*partitions, strict=True)
+    columns = {name: _stack_column([frame[name] for frame in frames]) for name in frames[0]}
+    return Partition(
+        X=pd.DataFrame(columns),
+        y=_stack_column(y),
+        weights=None if weights[0] is None else _stack_column(weights),
+        groups=None if groups[0] is None else _stack_column(groups),
+    )
 
 
 def _stack_column(parts: Sequence[pd.Series]) -> pd.Series:

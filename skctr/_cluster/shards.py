@@ -12,7 +12,6 @@ import numpy as np
 from .._kernels.factors.merging import Dynamics, Parameters, Usage, merge_steps
 from .._models.model import Model
 
-DENSE_STATE = "parameters", "statistics", "moments"
 LAST_LEVEL = 62  # at which every feature is due
 
 
@@ -25,35 +24,34 @@ class Piece(NamedTuple):
     dense: np.ndarray
 
 
-def _dense_arrays(model: Model) -> list[np.ndarray]:
-    return [getattr(term, name) for term in model.dense_terms for name in DENSE_STATE]
-
-
 def cut(models: list[Model], features: Sequence[np.ndarray]) -> list[list[Piece]]:
     """Copy out the pieces with each shard's given features, by shard and then by model."""
     pieces: list[list[Piece]] = [[] for _ in features]
     for model in models:
-        table, flat = (
-            model.table,
-            np.concatenate([np.zeros(0, np.float32), *_dense_arrays(model)], None),
-        )
-        for own, rows, dense in zip(
-            pieces, features, np.array_split(flat, len(pieces)), strict=True
-        ):
-            records, factors = table.records.take(rows, 0), table.factors.take(rows, 0)
-            own.append(Piece(table.bias.copy(), records, factors, dense))
+        table = model.table
+        flat = np.concatenate([np.zeros(0, np.float32), *model.dense_state()], axis=None)
+        dense_slices = np.array_split(flat, len(features))
+        for shard, chosen in enumerate(features):
+            records = table.records.take(chosen, axis=0)
+            factors = table.factors.take(chosen, axis=0)
+            pieces[shard].append(Piece(table.bias.copy(), records, factors, dense_slices[shard]))
     return pieces
 
 
 def paste(models: list[Model], features: Sequence[np.ndarray], pieces: list[list[Piece]]) -> None:
     """Undo `cut`."""
-    for model, own in zip(models, zip(*pieces, strict=True), strict=True):
-        table, flat = model.table, np.concatenate([piece.dense for piece in own])
-        for rows, piece in zip(features, own, strict=True):
-            table.records[rows], table.factors[rows] = piece.records, piece.factors
-        table.bias[:] = own[0].bias
-        for array in _dense_arrays(model):
-            array[:], flat = flat[: array.size].reshape(array.shape), flat[array.size :]
+    for index, model in enumerate(models):
+        table = model.table
+        by_shard = [of_shard[index] for of_shard in pieces]
+        for chosen, piece in zip(features, by_shard, strict=True):
+            table.records[chosen] = piece.records
+            table.factors[chosen] = piece.factors
+        table.bias[:] = by_shard[0].bias
+        flat = np.concatenate([piece.dense for piece in by_shard])
+        start = 0
+        for array in model.dense_state():
+            array[:] = flat[start : start + array.size].reshape(array.shape)
+            start += array.size
 
 
 class Subscription(NamedTuple):
@@ -73,7 +71,7 @@ class Subscription(NamedTuple):
 
 
 class Shard:
-    """The agreed values of some parameters."""
+    """The merged values of some parameters, from which every replica goes on."""
 
     def __init__(self, subscriptions: list[Subscription]) -> None:
         self.subscriptions = subscriptions
@@ -81,17 +79,15 @@ class Shard:
 
     def load(self, pieces: list[Piece]) -> None:
         """Begin a pass. A piece without factors keeps those of the last one."""
-        pieces = [
-            piece._replace(factors=self.values[at].factors)
-            if len(piece.factors) < len(piece.records)
-            else piece
-            for at, piece in enumerate(pieces)
-        ]
-        self.values = [
-            Piece(*(np.require(own, None, ["C", "A", "W"]) for own in piece)) for piece in pieces
-        ]
+        values = []
+        for index, piece in enumerate(pieces):
+            if len(piece.factors) < len(piece.records):
+                piece = piece._replace(factors=self.values[index].factors)
+            # Arrays that Dask has sent may be read-only or unaligned.
+            values.append(Piece(*(np.require(array, None, ["C", "A", "W"]) for array in piece)))
+        self.values = values
         self.momenta = [
-            Piece(*(np.zeros(own.shape, np.float32) for own in piece)) for piece in self.values
+            Piece(*(np.zeros(array.shape, np.float32) for array in piece)) for piece in values
         ]
 
     def pieces(self, level: int) -> list[list[Piece]]:
@@ -101,7 +97,7 @@ class Shard:
                 Piece(bias.copy(), records.take(slots, 0), factors.take(slots, 0), dense.copy())
                 for bias, records, factors, dense in self.values
             ]
-            for slots in (own.slots(level) for own in self.subscriptions)
+            for slots in (subscription.slots(level) for subscription in self.subscriptions)
         ]
 
     def merge(
@@ -112,27 +108,37 @@ class Shard:
         dynamics: list[Dynamics],
     ) -> None:
         """Take in the replicas' pieces. `usages` are those of the slots and of the bias."""
-        n_replicas, is_last = len(pieces), level == LAST_LEVEL
-        due = _places([own.slots(level) for own in self.subscriptions])
-        only = _places([np.zeros(1, np.int32)] * n_replicas)
+        slot_usage, bias_usage = usages
+        n_replicas = len(pieces)
+        is_last = level == LAST_LEVEL
+        slot_places = _places([subscription.slots(level) for subscription in self.subscriptions])
+        bias_places = _places([np.zeros(1, np.int32)] * n_replicas)
         scratch = np.empty(n_replicas, np.int64), np.empty((2, n_replicas), np.float32)
-        for at, (value, momentum) in enumerate(zip(self.values, self.momenta, strict=True)):
-            stacked = Piece(*map(np.concatenate, zip(*(own[at] for own in pieces), strict=True)))
-            tables = [Parameters(own.records, own.factors) for own in (value, momentum, stacked)]
-            merge_steps(*tables, *due, usages[0], dynamics[at], is_last, *scratch)
-            biases = [Parameters(own.bias, own.bias[:, :0]) for own in (value, momentum, stacked)]
-            merge_steps(*biases, *only, usages[1], dynamics[at], is_last, *scratch)
-            value.dense[:] = stacked.dense.reshape(n_replicas, len(value.dense)).mean(axis=0)
+        for index, (value, momentum) in enumerate(zip(self.values, self.momenta, strict=True)):
+            learned = _stacked([of_replica[index] for of_replica in pieces])
+            operands = value, momentum, learned
+            tables = [Parameters(piece.records, piece.factors) for piece in operands]
+            merge_steps(*tables, *slot_places, slot_usage, dynamics[index], is_last, *scratch)
+            biases = [Parameters(piece.bias, piece.bias[:, :0]) for piece in operands]
+            merge_steps(*biases, *bias_places, bias_usage, dynamics[index], is_last, *scratch)
+            value.dense[:] = learned.dense.reshape(n_replicas, len(value.dense)).mean(axis=0)
 
 
-def _places(slots: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _stacked(pieces: list[Piece]) -> Piece:
+    return Piece(*(np.concatenate(arrays) for arrays in zip(*pieces, strict=True)))
+
+
+def _places(slots_by_replica: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct slots, and where each replica's copy of each is once they are stacked."""
-    size = max(own.max(initial=0) for own in slots) + 1
+    size = max(slots.max(initial=0) for slots in slots_by_replica) + 1
     is_due = np.zeros(size, bool)
-    for own in slots:
-        is_due[own] = True
-    positions, due = np.cumsum(is_due) - 1, np.flatnonzero(is_due)
-    places, start = np.full((len(due), len(slots)), -1), 0
-    for replica, own in enumerate(slots):
-        places[positions[own], replica] = np.arange(start, start := start + len(own))
+    for slots in slots_by_replica:
+        is_due[slots] = True
+    due = np.flatnonzero(is_due)
+    positions = np.cumsum(is_due) - 1  # of each slot in `due`
+    places = np.full((len(due), len(slots_by_replica)), -1)
+    start = 0
+    for replica, slots in enumerate(slots_by_replica):
+        places[positions[slots], replica] = np.arange(start, start + len(slots))
+        start += len(slots)
     return due, places

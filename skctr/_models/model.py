@@ -9,7 +9,8 @@ import numpy as np
 
 from .._kernels.factors.optimisers import RECORD
 from .._kernels.factors.sweep import add_scores
-from .._kernels.rows import Rows
+from .._kernels.rows import Rows, join_to_each
+from .._kernels.vectors import aligned_zeros
 from .._onnx.graph import GraphRows, Node, add_all
 from .._support.documents import Document
 from .._support.memory import check_memory
@@ -21,6 +22,7 @@ from .table import ParameterTable
 from .term import DenseTerm, RowTerm, Term
 
 WORK_PER_CALL = 3e7  # multiplications between chances for Ctrl-C
+_DENSE_STATE = "parameters", "statistics", "moments"
 
 
 def _last_row_term(terms: list[Term]) -> RowTerm:
@@ -86,6 +88,60 @@ class Model:
             arrays += [term.parameters, term.statistics]
         return arrays
 
+    def dense_state(self) -> list[np.ndarray]:
+        """Return all that training changes outside the table, the optimiser's moments included."""
+        return [getattr(term, name) for term in self.dense_terms for name in _DENSE_STATE]
+
+    @property
+    def step_counts(self) -> list[int]:
+        """How many mini-batches each dense term has learned from."""
+        return [term.n_steps for term in self.dense_terms]
+
+    @step_counts.setter
+    def step_counts(self, counts: list[int]) -> None:
+        for term, count in zip(self.dense_terms, counts, strict=True):
+            term.n_steps = count
+
+    def take_training_state(self, source: "Model") -> None:
+        """Share the counts, the priors and the moments of a model with the same structure."""
+        self.table.counts = source.table.counts
+        self.table.n_rows = source.table.n_rows
+        self.table.total_weight = source.table.total_weight
+        self.priors = source.priors
+        for term, source_term in zip(self.dense_terms, source.dense_terms, strict=True):
+            term.moments = source_term.moments
+            term.n_steps = source_term.n_steps
+
+    def move_dense_toward(self, other: "Model", share: np.float32) -> None:
+        """Move the parameters outside the table this share of the way to another model's."""
+        for term, other_term in zip(self.dense_terms, other.dense_terms, strict=True):
+            term.parameters += share * (other_term.parameters - term.parameters)
+
+    def without_arrays(self) -> "Model":
+        """Return a model that keeps only the shapes of its arrays, so that it is small to send."""
+        table = self.table
+        table = replace(
+            table, records=table.records[:0], factors=table.factors[:0], counts=table.counts[:0]
+        )
+        model = Model(table, [copy.copy(term) for term in self.terms], self.pooling)
+        for term in model.dense_terms:
+            for name in _DENSE_STATE:
+                setattr(term, name, getattr(term, name).shape)
+        return model
+
+    def with_zero_arrays(self, n_features: int) -> "Model":
+        """Return a copy of a model from `without_arrays`, with arrays of zeros."""
+        model = copy.deepcopy(self)
+        table = model.table
+        table.bias = aligned_zeros(1, RECORD)
+        table.records = aligned_zeros(n_features, RECORD)
+        table.factors = aligned_zeros(n_features, table.factors.shape[1])
+        table.counts = aligned_zeros(n_features)
+        for term in model.dense_terms:
+            for name in _DENSE_STATE:
+                setattr(term, name, aligned_zeros(*getattr(term, name)))
+        return model
+
     def copy(self) -> "Model":
         terms, pooling, priors = copy.deepcopy((self.terms, self.pooling, self.priors))
         return Model(self.table.copy(), terms, pooling, priors, self.scale, self.shift)
@@ -111,6 +167,16 @@ class Model:
 
     def scores(self, rows: Rows, n_threads: int = 1) -> np.ndarray:
         return self.calibrated(self.raw_scores(rows, n_threads))
+
+    def candidate_scores(self, context: Rows, candidates: Rows, n_threads: int) -> np.ndarray:
+        """Return `scores` for one row joined to each of some others."""
+        if self.dense_terms:
+            return self.scores(join_to_each(context, candidates), n_threads)
+        return self.calibrated(self.row_term.candidate_scores(self.table, context, candidates))
+
+    def factor_unit(self, score_unit: float) -> float:
+        """Return what to multiply factors by, so that their products are in the user's units."""
+        return (self.scale * score_unit) ** 0.5 if self.row_term.has_pairs else 1.0
 
     def calibrated(self, raw_scores: np.ndarray) -> np.ndarray:
         return self.scale * raw_scores.astype(float) + self.shift

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from .hands import Hand, Pass, Replica
+from .replica import Pass, Replica, WorkerRows
 from .shards import LAST_LEVEL, Piece, Shard
 
 
-class Member:
-    """The actor on one worker. Its methods are coroutines, so that none blocks the post."""
+class WorkerActor:
+    """The actor on one worker.
 
-    def __init__(self, hand: Hand, shares: np.ndarray, settings: "Parcel") -> None:
-        self.replica = Replica(hand, shares, **settings.content)
+    Its methods are coroutines that compute in a thread, so that it can always receive messages.
+    """
+
+    def __init__(self, worker_rows: WorkerRows, shares: np.ndarray, settings: "Parcel") -> None:
+        self.replica = Replica(worker_rows, shares, **settings.content)
         self.peers: list[Any] = []
         self.inboxes: dict[str, dict[int, Any]] = {}
 
@@ -22,13 +25,13 @@ class Member:
         self.inboxes.setdefault(inbox, {})[sender] = message
 
     async def _send(self, inbox: str, messages: Sequence[Any]) -> None:
-        index = self.replica.index
-        await asyncio.gather(
-            *(
-                (self if at == index else peer).deliver(inbox, index, Parcel(message))
-                for at, (peer, message) in enumerate(zip(self.peers, messages, strict=True))
-            )
-        )
+        """Send each actor, this one included, its message."""
+        sender = self.replica.index
+        deliveries = []
+        for index, (peer, message) in enumerate(zip(self.peers, messages, strict=True)):
+            receiver = self if index == sender else peer
+            deliveries.append(receiver.deliver(inbox, sender, Parcel(message)))
+        await asyncio.gather(*deliveries)
 
     def _collect(self, inbox: str) -> list[Any]:
         parcels = self.inboxes.pop(inbox)
@@ -61,8 +64,10 @@ class Member:
 
     def _merge(self) -> None:
         replica = self.replica
-        usages = replica.usage, replica.bias_usage
-        self.shard.merge(self._collect("learned"), self.level, usages, replica.dynamics())
+        learned = self._collect("learned")
+        self.shard.merge(
+            learned, self.level, (replica.usage, replica.bias_usage), replica.dynamics()
+        )
 
     async def merge(self) -> None:
         await asyncio.to_thread(self._merge)
