@@ -81,6 +81,56 @@ def test_only_the_models_and_their_estimators_name_a_term():
             assert not terms & {names[-1] for names in imports_of(path)}, path
 
 
+# To read one of these attributes is to ask which model one has.
+MODEL_QUESTIONS = {"has_pairs", "dense_terms", "typical_partners", "pooling", "network"}
+# Anything else calls a method of `Model`, of a term or of a solver.
+MAY_ASK = (
+    "_kernels/",
+    "_models/",
+    "_training/",  # chooses the kernel
+    "_ranking/",  # has its own kernels for towers
+    "inspection/",  # shows pairs and networks apart
+    "_estimators/retriever.py",
+    "_estimators/score.py",
+    "_fitting/boosted.py",
+    "_fitting/ranker_state.py",
+    "_solvers/bayes.py",
+    "_solvers/evidence_rule.py",
+    "_solvers/networks.py",
+    "_solvers/posterior.py",
+    "_solvers/priors.py",
+    "_solvers/solver.py",
+    "_solvers/stochastic.py",
+    "_solvers/uncertainty.py",
+)
+
+
+def nodes_by_module():
+    for path in PACKAGE.rglob("*.py"):
+        module = path.relative_to(PACKAGE).as_posix()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            yield module, node
+
+
+def test_only_the_listed_modules_ask_which_model_they_have():
+    questions = [
+        f"{module}:{node.lineno} reads .{node.attr}"
+        for module, node in nodes_by_module()
+        if isinstance(node, ast.Attribute)
+        and node.attr in MODEL_QUESTIONS
+        and not module.startswith(MAY_ASK)
+    ]
+    assert not questions
+
+
+def test_no_two_classes_share_a_name():
+    modules_by_name = defaultdict(list)
+    for module, node in nodes_by_module():
+        if isinstance(node, ast.ClassDef):
+            modules_by_name[node.name].append(module)
+    assert not {name: modules for name, modules in modules_by_name.items() if len(modules) > 1}
+
+
 @pytest.mark.parametrize(
     ("call", "extra"),
     [

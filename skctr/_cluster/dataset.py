@@ -89,7 +89,7 @@ def _count(part: WorkerRows, units: np.ndarray, power: int) -> tuple[np.ndarray,
 
 def _add_counts(*counted: tuple[np.ndarray, int, float]) -> tuple[np.ndarray, int, float]:
     counts, n_rows, total_weights = zip(*counted, strict=True)
-    return sum(counts), sum(n_rows), sum(total_weights)
+    return _add(*counts), sum(n_rows), sum(total_weights)
 
 
 def _shares(counted: tuple[np.ndarray, int, float]) -> np.ndarray:

@@ -89,7 +89,7 @@ def fit_on_cluster(
     n_given_rows = sum(found.account["n_rows"] for found in findings)
     state.validation = findings[0].account | {"n_rows": n_given_rows}
     scored = None
-    if data.validates and spec.scores:
+    if data.validates and spec.has_scorer:
         scored = _scored_rows(cluster, parts, spec.classes)
     del partitions, parts, coding, sample, first_row, background  # so workers free the raw rows
 

@@ -13,6 +13,7 @@ from .._support.validation import require, require_array
 from .stored_rows import rows_from_document, rows_to_document
 
 MAX_ROWS, MAX_ENTRIES = 1000, 200_000  # the mean of 1,000 rows is off by 3% of their deviation
+MEAN_PRIORITY = 1e6  # of the mean row, over its weight
 _CANDIDATES = 10_000
 _NO_FIELDS = np.zeros(0, np.uint32)  # the vocabulary's would go stale as it grows
 
@@ -36,38 +37,44 @@ class Background:
     offsets: np.ndarray = field(default_factory=partial(np.zeros, 1))
     threshold: float = 0.0
     n_seen: int = 0
-    # Each score's mean parts, where the rows have given way to their mean.
+    # Each score's mean parts. Only a background that `mean` has reduced to one row has them.
     means: list[dict[str, np.ndarray]] | None = None
 
     def observe(
         self, rows: Rows, weights: np.ndarray | None = None, offsets: np.ndarray | None = None
     ) -> Self:
         """Return the sample with these rows taken into account."""
-        chosen, n_seen = sample_indices(rows.n_rows, _CANDIDATES), self.n_seen + rows.n_rows
+        chosen = sample_indices(rows.n_rows, _CANDIDATES)
+        n_seen = self.n_seen + rows.n_rows
         weights = np.ones(len(chosen)) if weights is None else weights[chosen]
         weights = weights * (rows.n_rows / len(chosen))
         priorities = weights / (1 - np.random.default_rng(n_seen).random(len(chosen)))
         if priorities.max() <= self.threshold:
             return replace(self, n_seen=n_seen)
-        n_old, priorities = len(self.weights), np.append(self.priorities, priorities)
+        n_old = len(self.weights)
+        priorities = np.append(self.priorities, priorities)
         room = int(np.clip(MAX_ENTRIES * rows.n_rows / (len(rows.features) + 1), 50, MAX_ROWS))
         left_out = np.partition(priorities, -room - 1)[-room - 1] if len(priorities) > room else 0
         threshold = max(self.threshold, float(left_out))
         kept = np.flatnonzero(priorities > threshold)
-        old, new = kept[kept < n_old], chosen[kept[kept >= n_old] - n_old]
+        old = kept[kept < n_old]
+        new = chosen[kept[kept >= n_old] - n_old]
+        new_offsets = np.zeros(len(new)) if offsets is None else offsets[new]
         return type(self)(
-            stack([take(self.rows, old), take(rows, new)]),
-            np.append(self.weights, weights)[kept],
-            priorities[kept],
-            np.append(self.offsets[old], np.zeros(len(new)) if offsets is None else offsets[new]),
-            threshold,
-            n_seen,
+            rows=stack([take(self.rows, old), take(rows, new)]),
+            weights=np.append(self.weights, weights)[kept],
+            priorities=priorities[kept],
+            offsets=np.append(self.offsets[old], new_offsets),
+            threshold=threshold,
+            n_seen=n_seen,
         )
 
     def forget(self, kept: float) -> Self:
-        weights, priorities = kept * self.weights, kept * self.priorities
         return replace(
-            self, weights=weights, priorities=priorities, threshold=kept * self.threshold
+            self,
+            weights=kept * self.weights,
+            priorities=kept * self.priorities,
+            threshold=kept * self.threshold,
         )
 
     @property
@@ -77,19 +84,28 @@ class Background:
 
     def mean(self, means: list[dict[str, np.ndarray]] | None = None) -> Self:
         """Return a background of the mean row alone, which gives no training row away."""
-        rows, shares = self.rows, self.shares
+        rows = self.rows
+        shares = self.shares
         features, codes = np.unique(rows.features, return_inverse=True)
         values = np.bincount(codes, rows.full_values * shares[owners_of(rows.offsets)])
-        offsets, row = np.array([shares @ self.offsets]), _one_row(features, values)
         # It stands for all the rows so far, and stays in the sample as later ones arrive.
         total = np.maximum(self.weights, self.threshold).sum(keepdims=True)
-        return type(self)(row, total, 1e6 * total, offsets, 0.0, self.n_seen, means)
+        return type(self)(
+            rows=_one_row(features, values),
+            weights=total,
+            priorities=MEAN_PRIORITY * total,
+            offsets=np.array([shares @ self.offsets]),
+            n_seen=self.n_seen,
+            means=means,
+        )
 
     @classmethod
     def of(cls, rows: Rows, offsets: np.ndarray | None) -> Self:
         """Return a background of exactly these rows."""
         ones = np.ones(rows.n_rows)
-        return cls(rows, ones, ones, 0 * ones if offsets is None else offsets)
+        if offsets is None:
+            offsets = np.zeros(rows.n_rows)
+        return cls(rows, weights=ones, priorities=ones, offsets=offsets)
 
     def to_document(self) -> Document:
         return {
@@ -107,11 +123,12 @@ class Background:
         if document is None:
             return cls()
         rows = rows_from_document(document["rows"], fields)._replace(fields=_NO_FIELDS)
-        weights, priorities, offsets = (
-            document[key] for key in ("weights", "priorities", "offsets")
-        )
+        weights = document["weights"]
+        priorities = document["priorities"]
+        offsets = document["offsets"]
         for by_row in weights, priorities, offsets:
             require_array(by_row, np.float64, (rows.n_rows,), "background")
-        threshold, n_seen = float(document["threshold"]), int(document["n_seen"])
+        threshold = float(document["threshold"])
+        n_seen = int(document["n_seen"])
         require(threshold >= 0 and n_seen >= 0, "background")
         return cls(rows, weights, priorities, offsets, threshold, n_seen, document["means"])

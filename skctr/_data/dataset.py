@@ -63,26 +63,36 @@ def squared_norm(rows: Rows) -> float:
 
 
 def summarise(sample: Sample, loss: Loss) -> Summary:
-    rows, weights = sample.rows, sample.full_weights
+    rows = sample.rows
+    weights = sample.full_weights
     total = float(weights.sum())
     means = [weights @ loss.targets(sample.y, index) / total for index in range(loss.n_models)]
     offset = float(weights @ sample.offsets / total) if len(sample.offsets) else 0.0
-    norm = squared_norm(rows)
-    return Summary(rows.n_rows, len(rows.features), norm, total, np.array(means), offset)
+    return Summary(
+        n_rows=rows.n_rows,
+        n_entries=len(rows.features),
+        squared_norm=squared_norm(rows),
+        total_weight=total,
+        means=np.array(means),
+        mean_offset=offset,
+    )
 
 
 def count_features(sample: Sample, chosen: np.ndarray, power: int = 0) -> FeatureCounts:
     """Sum, for each feature, this power of the weights of the chosen rows that hold it."""
-    features, weights = None, sample.weights
+    weights = sample.weights
+    features = None
     if len(sample.rows.features) < sample.rows.n_features // 8:
         features, sample = sample.compact()  # so that a small chunk does not cost the whole table
-    # Each part has a table of its own. Whole counts add up alike however they are cut.
-    rows, powers = sample.rows, weights**power if power else UNWEIGHTED
+    rows = sample.rows
+    powers = weights**power if power else UNWEIGHTED
+    # Each thread fills a whole table of counts, which pays only where there are many entries.
     n_worthwhile = len(rows.features) // (16 * rows.n_features + 1) + 1
+    # Sums of weights would round differently for each number of threads. Plain counts are exact.
     n_parts = 1 if power else min(n_lent_threads(), n_worthwhile)
+    tasks = [partial(tally, rows, part, powers) for part in np.array_split(chosen, n_parts)]
     with ThreadPool(n_parts) as threads:
-        parts = np.array_split(chosen, n_parts)
-        counts = reduce(np.add, threads.run([partial(tally, rows, own, powers) for own in parts]))
+        counts = reduce(np.add, threads.run(tasks))
     seen = np.flatnonzero(counts)
     total = float(weights[chosen].sum(dtype=float)) if len(weights) else len(chosen)
     found = seen if features is None else features[seen]
@@ -133,10 +143,15 @@ class MemoryDataset(Dataset):
     ) -> None:
         """`held` is a mask of rows. Give it or `validation`, or neither."""
         held = np.zeros(len(sample.y), bool) if held is None else held
-        self.sample, self.space, self.loss, self.novelty = sample, space, loss, novelty
+        self.sample = sample
+        self.space = space
+        self.loss = loss
+        self.novelty = novelty
         self.outlook = outlook
-        self.summary, self.weighted = summarise(sample, loss), bool(len(sample.weights))
-        self.train, self.held = np.flatnonzero(~held), np.flatnonzero(held)
+        self.summary = summarise(sample, loss)
+        self.weighted = len(sample.weights) > 0
+        self.train = np.flatnonzero(~held)
+        self.held = np.flatnonzero(held)
         self.validation = sample.take(self.held) if len(self.held) else validation
         self.validates = self.validation is not None
 

@@ -41,7 +41,8 @@ def row_digests(X: Any) -> np.ndarray:
         digests = np.zeros(X.shape[0], np.uint64)
         hash_rows(*map(read_only, (X.indptr, X.indices, X.data)), digests)
         return digests
-    n_threads, positions = n_lent_threads(), range(X.shape[1])
+    n_threads = n_lent_threads()
+    positions = range(X.shape[1])
     tasks = [partial(cell_digests, X, positions[first::n_threads]) for first in range(n_threads)]
     with ThreadPool(n_threads) as threads:
         return np.sum(threads.run(tasks), axis=0)

@@ -51,8 +51,8 @@ def examine(
 ) -> Evidence:
     """Merge identical rows, and find what ties the others together and what orders them.
 
-    The log's own `times`, if it has any, take the place of any other order. A model that
-    `memorises` can tell what it has seen from what is new. It must meet both, so more groups part.
+    The log's `times`, if it has any, take the place of any other order. A model that `memorises`
+    must be validated on both known and new ids, so fewer groups are kept whole for it.
     """
     if isinstance(log.X, Table):
         with ThreadPool(n_lent_threads()) as threads:
@@ -75,12 +75,14 @@ def examine(
         order = find_order(log.X, firsts)
         if order and order.runs is not None:
             keys = stretches(order.runs)[of_patterns[rows.X]]
-            groups, whole_groups = np.where(keys == FREE, [groups, whole_groups], keys)
+            groups = np.where(keys == FREE, groups, keys)
+            whole_groups = np.where(keys == FREE, whole_groups, keys)
         elif order and order.times is not None:
             rows = rows._replace(times=order.ranks()[of_patterns[rows.X]])
             groups = whole_groups = patterns
 
-    tie, design_effect = _tie_among(log.X, rows), 1.0
+    tie = _tie_among(log.X, rows)
+    design_effect = 1.0
     if tie:
         keys = tie.keys(log)[rows.X]
         codes = distinct(keys)[0]
@@ -88,16 +90,26 @@ def examine(
         strengths = tie.strengths(sizes)
         if tie.correlation > 0:
             design_effect = float(np.average(sizes**strengths, weights=sizes))
-        # To keep a group whole costs little, so that is done well before the tie is complete.
-        draws = uniform_numbers(keys) / np.minimum(2 * strengths, 1).clip(1e-12)[codes]
+        # Keeping a group whole costs little, so its chance of that is twice the tie's strength.
+        whole_chances = np.minimum(2 * strengths, 1).clip(1e-12)
+        draws = uniform_numbers(keys) / whole_chances[codes]
         whole_groups = np.where(draws < 1, keys, whole_groups)
         parted_share = tie.known_share if memorises else 0.0
         groups = np.where(draws < 1 - parted_share, keys, groups)
     if rows.groups is not None:
         groups = whole_groups = rows.groups
-    rows, stated = rows._replace(groups=groups), log.groups is not None
-    findings = order, tie, design_effect, stated
-    return Evidence(log.X, rows, patterns, of_rows, *findings, whole_groups, are_copies)
+    return Evidence(
+        X=log.X,
+        log=rows._replace(groups=groups),
+        patterns=patterns,
+        of_rows=of_rows,
+        order=order,
+        tie=tie,
+        design_effect=design_effect,
+        has_stated_groups=log.groups is not None,
+        whole_groups=whole_groups,
+        are_copies=are_copies,
+    )
 
 
 def _pattern_groups(
@@ -129,7 +141,8 @@ def _merge(
 
 def _tie_among(X: Any, rows: Log) -> Tie | None:
     """Look for a tie in a sample of the trials."""
-    rng, trials = np.random.default_rng(0), rows.full_trials
+    rng = np.random.default_rng(0)
+    trials = rows.full_trials
     n_trials = trials.sum()
     size = min(sample_size(n_trials), sample_size(len(trials)) * 4)
     picks = rng.choice(int(min(n_trials, 2**62)), size, replace=False)
@@ -140,10 +153,11 @@ def _tie_among(X: Any, rows: Log) -> Tie | None:
 def stretches(runs: np.ndarray) -> np.ndarray:
     """Cut each run of rows into stretches of like length, and return a key for each row's.
 
-    Neighbouring rows share much that later rows will not. Whole stretches from anywhere keep that
-    out of validation, and do no harm if the order is only a list's or a price's.
+    Neighbouring rows are more alike than later rows will be. Holding out whole stretches keeps
+    that from flattering validation, and does no harm if the order is not one of time.
     """
-    sizes, positions = np.bincount(runs), np.arange(len(runs))
+    sizes = np.bincount(runs)
+    positions = np.arange(len(runs))
     n_stretches = max(constants.STRETCHES_PER_RUN, constants.MIN_STRETCHES / len(sizes))
     lengths = np.ceil(sizes / n_stretches).astype(np.intp)[runs]
     starts = np.searchsorted(runs, runs)

@@ -33,7 +33,7 @@ class RowSketch:
         codes = (codes - codes.mean()) / (np.ptp(codes) or np.inf)
         chunk = np.array([np.bincount(places, signs * size, _N_COUNTERS) for size in (1, codes)])
         if self.counters is None:
-            # Only one who has all the rows can draw this noise again.
+            # The seed comes from all the rows, so the noise cannot be subtracted without them.
             noise = np.random.default_rng(int(patterns.sum())).normal(0, _NOISE, chunk.shape)
             return 1.0, RowSketch(noise + chunk)
         n_matches, agreement = np.einsum("ij,ij->i", chunk, self.counters)
@@ -42,8 +42,8 @@ class RowSketch:
         novelty = 1.0
         if known_share and codes.any():
             # The same cells with other targets, as on each day of a panel, are new evidence.
-            doubt = _STANDARD_ERRORS * self.counters[1].std() * np.linalg.norm(chunk[1])
-            correlation = (agreement + doubt) / (n_matches * codes.var())
+            margin = _STANDARD_ERRORS * self.counters[1].std() * np.linalg.norm(chunk[1])
+            correlation = (agreement + margin) / (n_matches * codes.var())
             novelty -= float(known_share * np.clip(2 * correlation - 1, 0, 1))
         return novelty, RowSketch(self.counters + novelty * chunk)
 

@@ -72,7 +72,8 @@ class _Column:
 
 
 def _columns(X: Table, rows: np.ndarray, params: Mapping[str, Any]) -> list[_Column]:
-    settings, kinds = Settings.from_params(params), params["kinds"] or {}
+    settings = Settings.from_params(params)
+    kinds = params["kinds"] or {}
     requests = dict(zip(locate(X.names, list(kinds), "kinds"), kinds.values(), strict=True))
     return [
         _Column(name, X.columns[position], rows, settings, requests.get(position, ""))

@@ -19,7 +19,10 @@ from .._kernels.encoding.keys import distinct
 from .digests import row_digests, scrambled, uniform_numbers
 from .log import Log
 
-_OFFSET_SALT, _GROUP_SALT, TIME_SALT = -2, -3, -4  # columns count up from 0
+# Negative, since the salts of columns are their positions.
+_OFFSET_SALT = -2
+_GROUP_SALT = -3
+TIME_SALT = -4
 _NO_CHANCE = 1e-4
 
 
@@ -82,17 +85,27 @@ def find_repeats(log: Log, classifies: bool) -> Repeats:
     if merged.weights.max() > equation.least or len(examples) < len(codes):
         covered = coverage(log.X, merged.firsts[examples])
     independence = equation.solve(covered**2 * _least_trials(log.X, len(examples)))
-    units, lightest = equation.units(independence), equation.lightest()
+    units = equation.units(independence)
+    lightest = equation.lightest()
 
-    # Strong effects also make a pattern's rows agree. Where chance explains why rows recur, and
-    # many do disagree, that is the likelier reading.
-    if independence < 1 and (likelihood := covered**2 * min(2 * equation.disagreement(), 1)):
-        independence += (1 - independence) * likelihood
-        least = np.maximum(lightest, _importance_unit(log.weights))
-        units = np.minimum(units, np.maximum(equation.units(independence), least))
+    # Strong effects also make a pattern's rows agree. Where rows would recur by chance, and many
+    # do disagree, they are likelier to be separate observations than copies.
+    if independence < 1:
+        likelihood = covered**2 * min(2 * equation.disagreement(), 1)
+        if likelihood:
+            independence += (1 - independence) * likelihood
+            least = np.maximum(lightest, _importance_unit(log.weights))
+            units = np.minimum(units, np.maximum(equation.units(independence), least))
     finest_units = np.maximum(lightest, _disagreement_unit(codes, merged.weights)).clip(max=units)
-    by_row = units[merged.of_rows], finest_units[merged.of_rows]
-    return Repeats(merged, independence, covered, keys, patterns, *by_row)
+    return Repeats(
+        merged=merged,
+        independence=independence,
+        coverage=covered,
+        keys=keys,
+        patterns=patterns,
+        units=units[merged.of_rows],
+        finest_units=finest_units[merged.of_rows],
+    )
 
 
 def _least_trials(X: Any, n_patterns: int) -> float:
@@ -144,13 +157,15 @@ class _Equation:
         self, patterns: np.ndarray, y: np.ndarray, weights: np.ndarray, classifies: bool
     ) -> None:
         """The arguments have an item for each pair of a pattern and a target."""
-        self.patterns, self.weights = patterns, weights
+        self.patterns = patterns
+        self.weights = weights
         self.targets = distinct(y)[0]
         classes = self.targets if classifies else np.zeros(len(y), np.intp)
         shares = weights / weights.max()  # so that the squares cannot overflow
         kish = np.bincount(classes, shares**2) / np.bincount(classes, shares) * weights.max()
         self.least = min(weights.min(), 1.0)
-        self.classes, self.kish = classes, np.maximum(kish, self.least)
+        self.classes = classes
+        self.kish = np.maximum(kish, self.least)
 
     def units(self, independence: float) -> np.ndarray:
         return (self.kish ** (1 - independence) * self.least**independence)[self.classes]
@@ -164,7 +179,9 @@ class _Equation:
     def disagreement(self) -> float:
         """Return the further targets that patterns show, over those that counts would."""
         n_further = len(self.patterns) - self.patterns.max() - 1
-        return float(n_further and n_further / max(n_further + self.n_missing_targets(1.0), 1e-9))
+        if not n_further:
+            return 0.0
+        return float(n_further / max(n_further + self.n_missing_targets(1.0), 1e-9))
 
     def n_missing_targets(self, independence: float) -> float:
         """Return how many more targets independent trials would show than the patterns do."""
@@ -216,7 +233,10 @@ def coverage(X: Any, rows: np.ndarray) -> float:
     def shares(values: np.ndarray, are_measured: bool = False) -> np.ndarray:
         """A measurement that only one row has would never come again."""
         codes = distinct(values)[0]
-        return (np.bincount(codes) - are_measured)[codes] / len(rows)
+        counts = np.bincount(codes)
+        if are_measured:
+            counts -= 1
+        return counts[codes] / len(rows)
 
     if not isinstance(X, Table):
         X = X[rows]

@@ -44,7 +44,8 @@ def hold_out(
     if log.times is not None and log.weights is not None:
         # Under recency weights, the newest rows could hold nearly all that there is to learn.
         newest_first = np.argsort(-log.times, kind="stable")
-        weights, trials = np.cumsum([log.weights[newest_first], log.full_trials[newest_first]], 1)
+        weights = np.cumsum(log.weights[newest_first])
+        trials = np.cumsum(log.full_trials[newest_first])
         last_affordable = np.searchsorted(weights, 2 * share * weights[-1]).clip(max=len(log.y) - 1)
         share = min(share, trials[last_affordable] / trials[-1])
     return split(log, np.array([1 - share, share]), classifies, rng)
@@ -55,7 +56,9 @@ def split(log: Log, shares: np.ndarray, classifies: bool, rng: np.random.Generat
 
     A last fold that cannot validate the others gives way to a random split, and then to one fold.
     """
-    tries = [log] * (log.times is not None) + [log._replace(times=None)] * _RANDOM_TRIES
+    tries = [log._replace(times=None)] * _RANDOM_TRIES
+    if log.times is not None:
+        tries.insert(0, log)
     for tried in tries:
         found = _deal(tried, shares, classifies, rng)
         if _can_validate(found.log.y, found.folds == len(shares) - 1, classifies):
@@ -67,8 +70,11 @@ def _deal(log: Log, shares: np.ndarray, classifies: bool, rng: np.random.Generat
     if log.times is not None or log.trials is None:
         return Split(log, _cut(log, shares, classifies, rng), log.times is not None)
     # A whole row would be all of a pattern's clicks, so its trials are dealt out one by one.
-    parted = (log.trials > 1) & (True if log.groups is None else log.groups == FREE)
-    whole_rows, parted_rows = np.flatnonzero(~parted), np.flatnonzero(parted)
+    parted = log.trials > 1
+    if log.groups is not None:
+        parted &= log.groups == FREE
+    whole_rows = np.flatnonzero(~parted)
+    parted_rows = np.flatnonzero(parted)
     whole_folds = _cut(log.take(whole_rows), shares, classifies, rng)
     dealt = rng.multinomial(log.trials[parted_rows].astype(np.int64), shares / shares.sum())
     places, parted_folds = np.nonzero(dealt)
@@ -104,7 +110,8 @@ def _cut(log: Log, shares: np.ndarray, classifies: bool, rng: np.random.Generato
 
 def _interleaved(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return an order in which every class is spread evenly."""
-    by_class, counts = np.argsort(classes, kind="stable"), np.bincount(classes)
+    by_class = np.argsort(classes, kind="stable")
+    counts = np.bincount(classes)
     places = np.concatenate([(np.arange(count) + rng.random()) / max(count, 1) for count in counts])
     return by_class[np.argsort(places, kind="stable")]
 

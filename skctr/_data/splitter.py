@@ -44,12 +44,16 @@ class Splitter:
 
     def account(self, evidence: Evidence, split: Split, held: np.ndarray) -> dict[str, Any]:
         """Return `validation_`, but for the amount of evidence. `held` is a mask of the rows."""
-        weights, order, tie = split.log.full_weights, evidence.order, evidence.tie
+        weights = split.log.full_weights
+        order = evidence.order
+        tie = evidence.tie
         is_timed = split.in_time_order and order is not None
         tied_columns = [evidence.X.names[position] for position in tie.columns] if tie else []
-        held_out, reason = "no rows", "too few rows have different targets to validate on"
         if held.any():
             held_out, reason = self._describe(evidence, split, tied_columns)
+        else:
+            held_out = "no rows"
+            reason = "too few rows have different targets to validate on"
         return {
             "held_out": held_out,
             "reason": reason,
@@ -60,8 +64,10 @@ class Splitter:
         }
 
     def _describe(self, evidence: Evidence, split: Split, tied: list[str]) -> tuple[str, str]:
-        order, tie = evidence.order, evidence.tie
-        held_out, reasons = "random rows", []
+        order = evidence.order
+        tie = evidence.tie
+        held_out = "random rows"
+        reasons = []
         if split.in_time_order and order:
             held_out = f"the newest rows by {order.column!r}"
             is_stated = self.time != "auto"

@@ -74,8 +74,10 @@ def find_tie(sample: Log, n_rows: float) -> Tie | None:
 
 class _Search:
     def __init__(self, sample: Log, n_rows: float) -> None:
-        self.X, self.n_rows = sample.X, n_rows
-        self.labels, self.columns = distinct(sample.y)[0], _recurring_columns(sample.X)
+        self.X = sample.X
+        self.n_rows = n_rows
+        self.labels = distinct(sample.y)[0]
+        self.columns = _recurring_columns(sample.X)
         self.are_clicks = self.labels != np.bincount(self.labels).argmax()
 
     def of_most_columns(self) -> list[Tie | None]:
@@ -83,8 +85,11 @@ class _Search:
         if len(self.columns) < 2:
             return []
         whole = np.sum(list(self.columns.values()), axis=0)
-        of_whole_rows, ties = self.measure(list(self.columns), whole), []
-        for position, digests in self.columns.items() if len(self.columns) > 2 else ():
+        of_whole_rows = self.measure(list(self.columns), whole)
+        if len(self.columns) == 2:  # without one column, the row is just the other
+            return [of_whole_rows]
+        ties = []
+        for position, digests in self.columns.items():
             others = [other for other in self.columns if other != position]
             if tie := self.measure(others, whole - digests, constants.JOINED_CORRELATION):
                 ties.append(tie)
@@ -113,14 +118,19 @@ class _Search:
             correlation = min(correlation, 0)
         if strength <= 0:
             return None
-        columns, is_id = self.columns, len(members) == 1
-        others = [digests for at, digests in columns.items() if [at] != members]
-        if is_id:
-            members = [at for at in columns if np.array_equal(distinct(columns[at])[0], codes)]
+        is_id = len(members) == 1
+        others = [digests for position, digests in self.columns.items() if [position] != members]
+        if is_id:  # other columns may tell the same groups apart
+            members = [
+                position
+                for position, digests in self.columns.items()
+                if np.array_equal(distinct(digests)[0], codes)
+            ]
         elif members and correlation > 0:  # of columns that meet by chance, it is an interaction
             strength *= 1 - coverage(self.X.select(members), examples)
         n_partners = (np.bincount(codes)[codes] - 1).mean() * self.n_rows / len(codes)
-        size, leakage = 1 + n_partners, 1.0
+        size = 1 + n_partners
+        leakage = 1.0
         n_groups = self.n_rows / size
         if correlation > 0:
             leakage = min(_shared_information(others, pairs) / max(np.log(n_groups), 1), 1)
@@ -131,7 +141,11 @@ def _recurring_columns(X: Any) -> dict[int, np.ndarray]:
     """Return the columns' hashes, without those that never repeat, such as a row number."""
     positions = range(X.shape[1]) if isinstance(X, Table) else ()
     hashed = {position: cell_digests(X, [position]) for position in positions}
-    return {at: digests for at, digests in hashed.items() if len(distinct(digests)[1]) < X.n_rows}
+    return {
+        position: digests
+        for position, digests in hashed.items()
+        if len(distinct(digests)[1]) < X.n_rows
+    }
 
 
 def _pairs(codes: np.ndarray, n_codes: int) -> np.ndarray:
@@ -148,7 +162,8 @@ def _shared_information(columns: list[np.ndarray], pairs: np.ndarray) -> float:
     total = 0.0
     for digests in columns:
         shares = np.bincount(distinct(digests)[0]) / len(digests)
-        by_chance, matches = shares @ shares, np.mean(digests[pairs[0]] == digests[pairs[1]])
+        by_chance = shares @ shares
+        matches = np.mean(digests[pairs[0]] == digests[pairs[1]])
         if matches > by_chance:
             total -= np.log(by_chance) * (matches - by_chance) / (1 - by_chance)
     return total
@@ -157,7 +172,8 @@ def _shared_information(columns: list[np.ndarray], pairs: np.ndarray) -> float:
 def _compare(pairs: np.ndarray) -> tuple[float, float, float]:
     """From (2, n_pairs) labels, return the shares of disagreements and of agreements that are
     missing, and the correlation."""
-    n_pairs, shares = pairs.shape[1], np.bincount(pairs.ravel()) / pairs.size
+    n_pairs = pairs.shape[1]
+    shares = np.bincount(pairs.ravel()) / pairs.size
     n_seen = float((pairs[0] != pairs[1]).sum())
     n_expected = max(n_pairs * (1 - shares @ shares), 1e-9)
     errors = constants.TIE_STANDARD_ERRORS
@@ -173,11 +189,14 @@ def _missing_clicks(codes: np.ndarray, are_clicks: np.ndarray) -> float:
 
     Clicks are rare, so every pair of rows counts. A group's pairs weigh less the larger it is.
     """
-    sizes, clicks = np.bincount(codes), np.bincount(codes, are_clicks)
-    sizes, clicks = sizes[sizes > 1], clicks[sizes > 1]
+    sizes = np.bincount(codes)
+    has_partners = sizes > 1
+    sizes = sizes[has_partners]
+    clicks = np.bincount(codes, are_clicks)[has_partners]
     weights = 2 / sizes
     expected_pairs = sizes * (sizes - 1) / 2 * (clicks.sum() / sizes.sum()) ** 2
-    if not (n_expected := weights @ expected_pairs):
+    n_expected = weights @ expected_pairs
+    if not n_expected:
         return 0.0
     n_seen = weights @ (clicks * (clicks - 1) / 2)
     pair_weight = weights**2 @ expected_pairs / n_expected  # in which the sums are like counts

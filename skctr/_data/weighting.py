@@ -35,7 +35,8 @@ class Weighting:
         """`by_class` tells whether the loss allows class factors."""
         if log.weights is None and log.trials is None and class_weights is None:
             return cls()
-        y, trials = log.y, log.full_trials
+        y = log.y
+        trials = log.full_trials
         importance = log.full_weights / trials  # of one observation
         importance = importance if class_weights is None else importance * class_weights[y]
         factors = np.ones(0)
@@ -61,10 +62,11 @@ class Weighting:
     ) -> tuple[float, float]:
         """Return the total weight of later rows, after the class factors, and their own unit."""
         if not n_classes:
-            return log.full_weights.sum(), self.of(log, None, 0, False).unit
+            return log.full_weights.sum(), self.of(log, None, n_classes=0, by_class=False).unit
         by_class = np.ones(n_classes) if class_weights is None else class_weights
         by_class = by_class / (self.class_factors or 1)
-        return log.full_weights @ by_class[log.y], self.of(log, by_class, n_classes, False).unit
+        unit = self.of(log, by_class, n_classes, by_class=False).unit
+        return log.full_weights @ by_class[log.y], unit
 
     def following(
         self, log: Log, class_weights: np.ndarray | None, n_classes: int, earlier_evidence: float

@@ -95,6 +95,25 @@ class Estimator(Storable, BaseEstimator):
 
     # Fitting.
 
+    def _fit(
+        self, given: Given, validation: Given | None, callback: Callable[..., object] | None
+    ) -> Self:
+        earlier = self._warm_state()
+        spec = self._specification_for(given.y, earlier, holds_out=validation is None)
+        reporting = self._reporting(callback)
+        state = driver.fit(spec, given, validation, earlier, self._seed(earlier), reporting)
+        with self._lock.writing():
+            self.state_ = state
+        return self
+
+    def _partial_fit(self, given: Given, labels: Any) -> Self:
+        """`labels` hold every class. They are read only for the first chunk."""
+        with self._lock.writing():
+            earlier = self._state_to_train()
+            spec = self._specification_for(labels, earlier, holds_out=False)
+            self.state_ = driver.partial_fit(spec, given, earlier, self._seed(earlier))
+        return self
+
     def _new_encoder(self) -> FieldEncoder:
         encoder = FieldEncoder() if self.encoder is None else clone(self.encoder)
         return encoder if self.fields is None else encoder.set_params(fields=self.fields)
@@ -103,25 +122,30 @@ class Estimator(Storable, BaseEstimator):
         self, encoding: Encoding, n_models: int, rng: np.random.Generator
     ) -> list[Model]:
         """Return untrained models, after refusing ones that are too large."""
-        space, models = encoding.space, []
+        space = encoding.space
+        models = []
         for _ in range(n_models):
             terms, pooling = self._terms(encoding, rng)
             limit = MAX_INFERRED_FIELDS if space.inferred else MAX_FIELDS
             if space.n_fields > limit and any(term.works_by_field for term in terms):
+                kind = "inferred fields" if space.inferred else "fields"
                 raise ValueError(
-                    f"X has {space.n_fields:,} {'inferred ' * space.inferred}fields, and "
+                    f"X has {space.n_fields:,} {kind}, and "
                     f"{type(self).__name__} takes {limit:,}. Pass fields= with the field of each "
                     "column, or pass the raw frame, with a list column for each field that holds "
                     "several values."
                 )
-            shape = space.fields, space.n_fields, self._n_factors(space)
-            models.append(Model.zeros(terms, *shape, pooling, n_models))
+            n_factors = self._n_factors(space)
+            models.append(
+                Model.zeros(terms, space.fields, space.n_fields, n_factors, pooling, n_models)
+            )
         return models
 
     def _state_to_train(self) -> Any:
         """Return the fitted state, if there is one, after checking that it can learn more."""
         self._check_parameters()
-        if (state := vars(self).get("state_")) is None:
+        state = vars(self).get("state_")
+        if state is None:
             return None
         table = state.models[0].table
         if not table.trainable:
@@ -153,24 +177,6 @@ class Estimator(Storable, BaseEstimator):
         scorer = None if scoring in (None, "loss") else check_scoring(self, scoring)
         label = type(self).__name__ if self.verbose else None
         return Reporting(self._with_state, label, scorer, callback)
-
-    def _fit(
-        self, given: Given, validation: Given | None, callback: Callable[..., object] | None
-    ) -> Self:
-        earlier = self._warm_state()
-        spec = self._specification_for(given.y, earlier, holds_out=validation is None)
-        reporting = self._reporting(callback)
-        state = driver.fit(spec, given, validation, earlier, self._seed(earlier), reporting)
-        with self._lock.writing():
-            self.state_ = state
-        return self
-
-    def _learn_chunk(self, given: Given, labels: Any) -> Self:
-        with self._lock.writing():
-            earlier = self._state_to_train()
-            spec = self._specification_for(labels, earlier, holds_out=False)
-            self.state_ = driver.partial_fit(spec, given, earlier, self._seed(earlier))
-        return self
 
     # The fitted state.
 
@@ -284,7 +290,7 @@ class Estimator(Storable, BaseEstimator):
         with self._lock.reading():
             models = self._state.models
             factors = self._by_column([model.table.vectors for model in models])
-        unit = (models[0].scale * self._score_unit) ** 0.5 if models[0].row_term.has_pairs else 1
+        unit = models[0].factor_unit(self._score_unit)
         return (factors[0] if len(factors) == 1 else factors) * unit
 
     # For model files and for inspection.

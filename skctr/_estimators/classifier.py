@@ -32,10 +32,10 @@ class ClassPredictions(ClassifierMixin):
             graph.output(
                 "probabilities", loss.mean_to_graph(by_class), (loss.n_classes,), "By class."
             )
-        scores, shape = (
-            (scores.reshape(-1), ()) if loss.n_models == 1 else (scores, (loss.n_models,))
-        )
-        graph.output("decision_function", scores, shape, "Each row's score.")
+        if loss.n_models == 1:
+            graph.output("decision_function", scores.reshape(-1), (), "Each row's score.")
+        else:
+            graph.output("decision_function", scores, (loss.n_models,), "Each row's score.")
 
     def _output_stds(self, scores: np.ndarray, stds: np.ndarray) -> np.ndarray:
         return stds[0] if len(stds) == 1 else stds.T
@@ -69,9 +69,9 @@ class ClassPredictions(ClassifierMixin):
         labels : ndarray of shape (n_samples,)
         """
         scores = self._scores(X)
-        return self.classes_[
-            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
+        if scores.ndim == 1:
+            return self.classes_[np.where(scores > 0, 1, 0)]
+        return self.classes_[scores.argmax(axis=1)]
 
     @available_if(lambda self: self.loss == "log_loss")
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -126,10 +126,9 @@ class Classifier(ClassPredictions, Supervised):
         if self.__sklearn_is_fitted__():
             if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
                 raise ValueError(f"classes differs from the fitted ones, {self.classes_.tolist()}.")
-            return self._learn_chunk(given, None)
-        if classes is None and y is not None:
+        elif classes is None and y is not None:
             classes = _classes_of_first_chunk(y)
-        return self._learn_chunk(given, classes)
+        return self._partial_fit(given, classes)
 
     def _outputs(self, scores: np.ndarray) -> np.ndarray:
         return scores[0] + np.log(self.negative_rate) if len(scores) == 1 else scores.T

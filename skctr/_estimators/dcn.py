@@ -42,8 +42,8 @@ class _DCN(WithNetwork):
         n_fields = encoding.space.n_fields
         embeddings = Pooling.side_by_side(n_fields, self.n_factors, list(range(n_fields)), [])
         rank = self.cross_rank and int(self.cross_rank)
-        (own,) = rng.spawn(1)  # so that a seed starts the other terms as it does DeepFM's
-        cross = CrossNetwork.create(len(embeddings.live), int(self.n_cross_layers), rank, own)
+        (cross_rng,) = rng.spawn(1)  # so that the other terms start as they do in DeepFM
+        cross = CrossNetwork.create(len(embeddings.live), int(self.n_cross_layers), rank, cross_rng)
         return [Linear(), FM(), cross, self._mlp(embeddings, rng)], embeddings
 
 

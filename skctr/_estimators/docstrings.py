@@ -152,13 +152,13 @@ validation_ : dict
     Which rows were held out and why, and how much evidence the rows were."""
 
 
-def documented(**own: tuple[str, str]) -> Callable[[Estimator], Estimator]:
+def documented(**overrides: tuple[str, str]) -> Callable[[Estimator], Estimator]:
     """Insert a Parameters section before a docstring's others, and the usual attributes."""
 
     def decorate(estimator: Estimator) -> Estimator:
         lines = ["Parameters", "----------"]
         regresses = issubclass(estimator, RegressorMixin)
-        texts = _PARAMETERS | (_REGRESSOR_PARAMETERS if regresses else {}) | own
+        texts = _PARAMETERS | (_REGRESSOR_PARAMETERS if regresses else {}) | overrides
         for name, parameter in inspect.signature(estimator).parameters.items():
             kind, meaning = texts[name]
             lines.append(f"{name} : {kind}, default={parameter.default!r}")

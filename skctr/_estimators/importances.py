@@ -16,7 +16,8 @@ def column_importances(state: FittedState, scores: list[Score]) -> np.ndarray:
     if state.n_columns > WIDEST_OUTPUT:
         raise AttributeError(f"X has {state.n_columns:,} columns: too many for an array over them.")
     encoding = scores[0].encoding
-    of_encoded, of_offset = np.zeros(encoding.n_columns), 0.0
+    of_encoded = np.zeros(encoding.n_columns)
+    of_offset = 0.0
     for score, effects in zip(scores, field_effects(scores[0].background, scores), strict=True):
         of_encoded += _share_among_columns(effects[:-1], encoding, score.model)
         of_offset += effects[-1]
@@ -31,7 +32,8 @@ def _share_among_columns(by_field: np.ndarray, encoding: Encoding, model: Model)
     There each column is one feature, whose key is its position. The background is too small to
     hold the rare ones, so the shares follow the features' counts and the size of their parameters.
     """
-    space, by_column = encoding.space, np.zeros(encoding.n_columns)
+    space = encoding.space
+    by_column = np.zeros(encoding.n_columns)
     has_several = np.zeros(space.n_fields, bool)
     for number, field in enumerate(space.layout.fields):
         if field.kind in ("sparse", "one-hot"):

@@ -27,8 +27,12 @@ class WithNetwork(Supervised):
         return MLP.create(sizes, self.activation, bool(self.batch_norm), embeddings.live, rng)
 
     def _network_settings(self) -> NetworkSettings:
-        rate, batch_size = stated(self.learning_rate), stated(self.batch_size, int)
-        return NetworkSettings(self.solver, rate, batch_size, float(self.dropout))
+        return NetworkSettings(
+            optimiser=self.solver,
+            learning_rate=stated(self.learning_rate),
+            batch_size=stated(self.batch_size, int),
+            dropout=float(self.dropout),
+        )
 
     @property
     def factors_(self) -> np.ndarray:

@@ -66,6 +66,7 @@ class Predictor(Estimator):
     def __skctr_feed__(self, X: Any) -> dict[str, np.ndarray]:
         state = self._state
         X, offsets = state.split_offsets(X, type(self).__name__)
-        return graph_inputs(state.encoding, X) | (
-            {} if offsets is None else {state.offset_name: offsets}
-        )
+        inputs = graph_inputs(state.encoding, X)
+        if offsets is not None:
+            inputs[state.offset_name] = offsets
+        return inputs

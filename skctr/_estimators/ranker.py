@@ -112,7 +112,7 @@ class Ranker(Retriever):
         Negatives come from all the documents so far, so a chunk may be one new user's clicks.
         The parameters are those of `fit`.
         """
-        return self._learn_chunk(Given(X, y, sample_weight, qid), y)
+        return self._partial_fit(Given(X, y, sample_weight, qid), y)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -67,7 +67,7 @@ class Regressor(TargetPredictions, Supervised):
         -------
         self : estimator
         """
-        return self._learn_chunk(Given(X, y, sample_weight), y)
+        return self._partial_fit(Given(X, y, sample_weight), y)
 
     def _outputs(self, scores: np.ndarray) -> np.ndarray:
         return self.state_.target.loss.predictions(scores)[0]
@@ -94,5 +94,6 @@ class Regressor(TargetPredictions, Supervised):
 
     @property
     def intercept_(self) -> float:
-        (model,), (unit, origin) = self._state.models, self._state.target.loss.score_units
+        (model,) = self._state.models
+        unit, origin = self._state.target.loss.score_units
         return float(origin + unit * model.calibrated(model.table.bias[0, WEIGHT]))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.background import MAX_ROWS, Background
+from .._data.background import MAX_ROWS, MEAN_PRIORITY, Background
 from .._encoding.encoding import Encoding
 from .._kernels.rows import Rows, take
 from .._models.model import Model
@@ -19,7 +19,6 @@ Parts = dict[str, np.ndarray]  # by kind: (n_rows, n_fields), or for "pairs" wit
 _MAX_STORED_MEANS = 2**18
 _MAX_SPLIT_SCORES = 50  # each takes a pass over the background
 _LEAST_MEASURED_ROWS = 30
-_PRIORITY_OF_A_MEAN = 1e6  # over its weight, as `Background.mean` sets it
 
 
 @dataclass
@@ -58,7 +57,9 @@ class Score:
     def blocks(self, rows: Rows) -> Iterator[tuple[slice, Rows]]:
         """Yield so few rows at a time that their vectors and pairs stay in cache."""
         table = self.model.table
-        per_field = table.n_fields * self.has_pairs + table.factors.shape[1] + 1
+        per_field = table.factors.shape[1] + 1
+        if self.has_pairs:
+            per_field += table.n_fields
         step = 2**20 // (table.n_fields * per_field) + 1
         for start in range(0, rows.n_rows, step):
             chosen = np.arange(start, min(start + step, rows.n_rows))
@@ -72,8 +73,10 @@ class Score:
 
     def mean_parts(self, background: Background) -> Parts:
         """Return the mean of each kind of part over the background, and that of the "score"."""
-        rows, reference = self.rows_of(background), self.rows_of(background.mean())
-        shares, means = background.shares, {"score": self.mean_score(background)}
+        rows = self.rows_of(background)
+        reference = self.rows_of(background.mean())
+        shares = background.shares
+        means = {"score": self.mean_score(background)}
         for place, block in self.blocks(rows):
             for kind, parts in self.parts(block, reference).items():
                 means[kind] = means.get(kind, 0) + np.tensordot(shares[place], parts, 1)
@@ -122,8 +125,11 @@ class CosineScore(Score):
         return rows_by_field(self.encoding, self.sides, X)
 
     def scores(self, rows: Rows) -> np.ndarray:
-        by_block = (self.parts(block, block) for _, block in self.blocks(rows))
-        return np.concatenate([own["linear"].sum(1) + own["pairs"].sum((1, 2)) for own in by_block])
+        by_block = []
+        for _, block in self.blocks(rows):
+            parts = self.parts(block, block)
+            by_block.append(parts["linear"].sum(axis=1) + parts["pairs"].sum(axis=(1, 2)))
+        return np.concatenate(by_block)
 
     def parts(self, rows: Rows, reference: Rows) -> Parts:
         return cosine_parts(self.towers, self.models, rows)
@@ -132,7 +138,7 @@ class CosineScore(Score):
 def _real_rows(background: Background) -> np.ndarray:
     """Return the positions of the training rows. A loaded model's first row is their mean."""
     positions = np.arange(background.rows.n_rows)
-    if math.isclose(background.priorities[0], _PRIORITY_OF_A_MEAN * background.weights[0]):
+    if math.isclose(background.priorities[0], MEAN_PRIORITY * background.weights[0]):
         return positions[1:]
     return positions
 

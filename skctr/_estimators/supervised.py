@@ -28,6 +28,7 @@ BATCH_SOLVERS = ("lbfgs", "trust-region")
 
 
 def stated(value: Any, kind: type = float) -> Any:
+    """Return a parameter's value, or None for "auto"."""
     return None if value == "auto" else kind(value)
 
 
@@ -49,17 +50,23 @@ class Supervised(Predictor):
         return None
 
     def _solver(self) -> Solver:
-        kind: type[Solver] = L2Solver
+        network = self._network_settings()
+        kind: type[Solver]
         if self.solver in BATCH_SOLVERS:
             kind = BatchSolver
         elif self.alpha == "auto" and self.loss != "hinge" and self.solver != "sgd":
-            kind = NetworkSolver if self._network_settings() else BayesianSolver
-        network, l1 = self._network_settings(), stated(getattr(self, "l1", 0))
+            kind = NetworkSolver if network else BayesianSolver
+        else:
+            kind = L2Solver
+        l1 = stated(getattr(self, "l1", 0))
+        if l1 is None:
+            l1 = 1.0 if self.solver == "ftrl" else 0.0
+        # With a network, `solver` and `learning_rate` are those of its layers, and not the table's.
         return kind(
             optimiser="adagrad" if network else self.solver,
             learning_rate=None if network else stated(self.learning_rate),
             alpha=stated(self.alpha),
-            l1=float(self.solver == "ftrl") if l1 is None else l1,
+            l1=l1,
             max_epochs=stated(self.max_iter, int),
             tol=self.tol,
             patience=self.n_iter_no_change,
@@ -69,7 +76,8 @@ class Supervised(Predictor):
         )
 
     def _specification(self, holds_out: bool) -> SupervisedSpecification:
-        encoder, solver = self._new_encoder(), self._solver()
+        encoder = self._new_encoder()
+        solver = self._solver()
         stops_early = holds_out and self.early_stopping and not solver.is_full_batch
         fraction = self.validation_fraction if stops_early else 0.0
         return SupervisedSpecification(
@@ -83,7 +91,7 @@ class Supervised(Predictor):
             encoder=encoder,
             new_models=self._new_models,
             solver=solver,
-            scores=self.scoring not in (None, "loss"),
+            has_scorer=self.scoring not in (None, "loss"),
             half_life=self.half_life,
         )
 
@@ -132,18 +140,28 @@ class Supervised(Predictor):
     def __skctr_load__(self, state: Document) -> None:
         super().__skctr_load__(state)
         require((self.state_.target.classes is not None) == is_classifier(self), "classes")
-        if (target := self.state_.target).negative_rate is None:  # an older file does not say
+        target = self.state_.target
+        if target.negative_rate is None:  # an older file does not say
             self.state_.target = target.at_negative_rate(getattr(self, "negative_rate", 1.0))
 
     def __skctr_scores__(self) -> list[Score]:
         state = self._state
         read = partial(state.split_offsets, owner=type(self).__name__)
-        (unit, origin), name = state.target.loss.score_units, state.offset_name or ""
+        unit, origin = state.target.loss.score_units
         origins = origin + state.target.scores(np.zeros((len(state.models), 1)), None)[:, 0]
         origins += np.log(getattr(self, "negative_rate", 1))
         return [
-            Score(state.encoding, model, state.background, read, unit, origins[at], name, at)
-            for at, model in enumerate(state.models)
+            Score(
+                state.encoding,
+                model,
+                state.background,
+                read,
+                unit=unit,
+                origin=origins[index],
+                offset_name=state.offset_name or "",
+                index=index,
+            )
+            for index, model in enumerate(state.models)
         ]
 
     def __skctr_graph__(self, graph: Graph) -> None:
@@ -164,4 +182,5 @@ def plan_of(
 ) -> tuple[SupervisedSpecification, int, Reporting]:
     """Return what a first fit needs besides its rows. The specification has no classes yet."""
     estimator._check_parameters()
-    return estimator._specification(True), estimator._seed(None), estimator._reporting(callback)
+    spec = estimator._specification(holds_out=True)
+    return spec, estimator._seed(earlier=None), estimator._reporting(callback)

@@ -34,7 +34,7 @@ class _WideDeep(WithNetwork):
         wide, deep = (self._fields_of(encoding, part) for part in ("wide_columns", "deep_columns"))
         if not deep:
             raise ValueError("deep_columns needs a column. For no network, use LRClassifier.")
-        quantiles = [own for own in map(space.quantile_inputs, deep) if len(own[0])]
+        quantiles = [inputs for inputs in map(space.quantile_inputs, deep) if len(inputs[0])]
         embeddings = Pooling.side_by_side(space.n_fields, self.n_factors, deep, quantiles)
         linear = Linear([field for field in range(space.n_plain_fields) if field not in wide])
         return [linear, self._mlp(embeddings, rng)], embeddings

@@ -73,10 +73,14 @@ def take_offsets(X: Any, position: int) -> tuple[Any, np.ndarray]:
     """Return `X` without the column at this position, and that column's numbers."""
     others = np.delete(np.arange(X.shape[1]), position)
     if isinstance(X, Table):
-        X, name, offsets = X.select(others), X.names[position], read_cells(X.columns[position]).keys
+        name = X.names[position]
+        offsets = read_cells(X.columns[position]).keys
+        X = X.select(others)
         n_rows = X.n_rows
     else:
-        X, name, offsets = X[:, others], str(position), X[:, [position]].toarray()[:, 0]
+        name = str(position)
+        offsets = X[:, [position]].toarray()[:, 0]
+        X = X[:, others]
         n_rows = X.shape[0]
     if len(offsets) != n_rows or not is_number(offsets).all():
         raise ValueError(f"The offset, column {name!r}, must hold a finite number in every row.")
@@ -99,7 +103,8 @@ def read_pairs(given: Given, sides: list[list[int]], name: str = "qid") -> Log:
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"))
         if len(y) != n_rows:
             raise ValueError(f"X has {n_rows} rows, but y has {len(y)}.")
-    log = Log(X, y, read_sample_weight(sample_weight, n_rows), None, groups, np.arange(n_rows))
+    weights = read_sample_weight(sample_weight, n_rows)
+    log = Log(X, y, weights, groups=groups, sources=np.arange(n_rows))
     if log.weights is None or log.weights.all():
         return log
     return log.take(np.flatnonzero(log.weights))

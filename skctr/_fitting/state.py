@@ -81,7 +81,9 @@ class FittedState:
     @classmethod
     def from_document(cls, document: Document, **more: Any) -> Self:
         """`more` are a subclass's fields."""
-        encoder, names, history = (document[key] for key in ("encoder", "column_names", "history"))
+        encoder = document["encoder"]
+        names = document["column_names"]
+        history = document["history"]
         require(isinstance(encoder, FieldEncoder), "encoder")
         space = encoder.encoding_.space
         shape = space.n_features, space.n_fields
@@ -120,7 +122,8 @@ class SupervisedState(FittedState):
 
     def split_offsets(self, X: Any, owner: str) -> tuple[Any, np.ndarray | None]:
         """Return the encoder's columns of `X`, and the offsets if the model has any."""
-        offsets, position = None, self.offset
+        offsets = None
+        position = self.offset
         if position is not None:
             X = read(X, allow_empty=True)
             if self.column_names and isinstance(X, Table) and X.named:
@@ -159,13 +162,10 @@ class SupervisedState(FittedState):
 
     def candidate_scores(self, context: Rows, candidates: Rows, n_threads: int) -> np.ndarray:
         """Return `row_scores` for one row joined to each of some others."""
-        if self.encoding.space.crosses or self.models[0].dense_terms:
+        if self.encoding.space.crosses:  # a cross may span the context and a candidate
             return self.row_scores(join_to_each(context, candidates), n_threads)
         return np.array(
-            [
-                model.calibrated(model.row_term.candidate_scores(model.table, context, candidates))
-                for model in self.models
-            ]
+            [model.candidate_scores(context, candidates, n_threads) for model in self.models]
         )
 
     def to_document(self, training_state: bool) -> Document:
@@ -176,9 +176,11 @@ class SupervisedState(FittedState):
 
     @classmethod
     def from_document(cls, document: Document, **more: Any) -> Self:
-        target, offset = Target.from_document(document["target"]), document["offset"]
+        target = Target.from_document(document["target"])
+        offset = document["offset"]
         state = super().from_document(document, target=target, offset=offset, **more)
         require(len(state.models) == target.loss.n_models, "classes")
         require(offset is None or (type(offset) is int and 0 <= offset < state.n_columns), "offset")
-        require(state.n_columns == state.encoding.n_columns + (offset is not None), "columns")
+        n_offset_columns = 0 if offset is None else 1
+        require(state.n_columns == state.encoding.n_columns + n_offset_columns, "columns")
         return state

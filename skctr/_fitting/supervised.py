@@ -60,11 +60,15 @@ class Training(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """What `prepare` gives to `solve`."""
+
     data: Dataset
     scored: RawRows | None  # what the user's `scoring` sees
 
 
 class Chunk(NamedTuple):
+    """What `prepare_chunk` gives to `learn_chunk`."""
+
     log: Log
     sample: Sample
     novelty: float
@@ -83,7 +87,7 @@ class SupervisedSpecification(Specification):
     encoder: FieldEncoder  # not fitted
     new_models: Callable[[Encoding, int, np.random.Generator], list[Model]]
     solver: Solver
-    scores: bool = False  # by the user's `scoring`
+    has_scorer: bool = False  # the user has set `scoring`
     half_life: float | None = None
     classes: np.ndarray | None = None  # see `with_classes`
 
@@ -104,14 +108,20 @@ class SupervisedSpecification(Specification):
             raise ValueError("offset needs two classes.")
         return classes
 
+    # The steps of `driver.fit`.
+
     def read(self, given: Given, earlier: SupervisedState | None = None) -> Log:
         if given.y is None:
             raise ValueError(f"{self.name} requires y to be passed, but the target y is None.")
-        X, labels, offsets = read(given.X), read_labels(given.y), None
+        X = read(given.X)
+        labels = read_labels(given.y)
+        offsets = None
         if earlier:
             X, offsets = earlier.split_offsets(X, self.name)
-        elif (position := locate_offset(X, self.offset)) is not None:
-            X, offsets = take_offsets(X, position)
+        else:
+            position = locate_offset(X, self.offset)
+            if position is not None:
+                X, offsets = take_offsets(X, position)
         n_rows = X.shape[0]
         if len(labels) != n_rows:
             raise ValueError(
@@ -122,7 +132,8 @@ class SupervisedSpecification(Specification):
         else:
             y = class_numbers(labels, self.classes)
         weights = read_sample_weight(given.sample_weight, n_rows)
-        log = Log(X, y, weights, offsets, read_groups(given.groups, n_rows), np.arange(n_rows))
+        groups = read_groups(given.groups, n_rows)
+        log = Log(X, y, weights, offsets, groups, sources=np.arange(n_rows))
         kept = log.full_weights > 0
         if isinstance(self.class_weight, dict):
             kept &= self._class_weights(log)[y] > 0
@@ -141,20 +152,31 @@ class SupervisedSpecification(Specification):
         if self.classifies and not earlier and not np.ptp(log.y):
             raise ValueError("The weights leave only one class; a classifier needs two.")
         evidence = self.examine(log, splits=bool(self.splitter.fraction))
-        log, held, outlook, account = self.hold_out(evidence, rng)
-        state, sample = self._encode(given.X, log, earlier, np.flatnonzero(~held), rng)
+        training = self.hold_out(evidence, rng)
+        log = training.log
+        held = training.held
+        state, sample = self._encode(given.X, log, earlier, rng, train=np.flatnonzero(~held))
         novelty, state.sketch = state.sketch.observe(evidence.patterns, evidence.log.y)
 
-        validation_sample = scored = None
+        account = training.account
+        validation_sample = None
+        scored = None
         if validation:
             validation_sample = self.validation_sample(validation, state)
             scored = validation.X, validation.y, validation.sample_weight
             account |= {"held_out": "X_val", "reason": "it was passed to fit"}
-        elif self.scores and held.any():
+        elif self.has_scorer and held.any():
             scored = original_rows(given.X, log.take(np.flatnonzero(held)), self.classes)
-        space, loss = state.encoding.space, state.target.loss
-        data = MemoryDataset(sample, space, loss, held, validation_sample, novelty, outlook)
         state.validation = account
+        data = MemoryDataset(
+            sample,
+            state.encoding.space,
+            state.target.loss,
+            held=held,
+            validation=validation_sample,
+            novelty=novelty,
+            outlook=training.outlook,
+        )
         return state, Problem(data, scored)
 
     def solve(
@@ -167,35 +189,51 @@ class SupervisedSpecification(Specification):
         monitor = reporting.monitor(state, problem.scored)
         state.validation = state.validation | {"evidence": problem.data.summary.total_weight}
         result = self.solver.fit(state.models, problem.data, monitor, rng)
-        state.models, state.history, state.n_epochs = result
+        state.models = result.models
+        state.history = result.history
+        state.n_epochs = result.n_epochs
         return state
+
+    # The steps of `driver.partial_fit`, after `read`.
 
     def prepare_chunk(
         self, given: Given, log: Log, earlier: SupervisedState | None, rng: np.random.Generator
     ) -> tuple[SupervisedState, Chunk]:
         evidence = self.examine(log, splits=False)
-        log, _, outlook, _ = self.hold_out(evidence, rng)
-        if earlier and _dwarfs(len(log.y), earlier):
+        # The splitter's fraction is 0, so this holds nothing out. It still cuts up heavy rows.
+        training = self.hold_out(evidence, rng)
+        log = training.log
+        if earlier and _was_false_start(earlier, len(log.y)):
             state, sample = self._start_again(given.X, log, earlier, rng)
         else:
-            state, sample = self._encode(given.X, log, earlier, None, rng)
+            state, sample = self._encode(given.X, log, earlier, rng, train=None)
         novelty, state.sketch = state.sketch.observe(evidence.patterns, evidence.log.y)
-        return state, Chunk(log, sample, novelty, outlook)
+        return state, Chunk(log, sample, novelty, training.outlook)
 
     def learn_chunk(self, state: SupervisedState, problem: Chunk, rng: np.random.Generator) -> None:
         assert isinstance(self.solver, StochasticSolver)
-        log, sample, novelty, outlook = problem
-        models, space, loss = state.models, state.encoding.space, state.target.loss
-        start_at_mean(models, MemoryDataset(sample, space, loss))
-        before, _ = validate(sample, models, loss, None, self.solver.n_threads)
+        log = problem.log
+        sample = problem.sample
+        models = state.models
+        space = state.encoding.space
 
+        # Progressive validation: the chunk is scored before it is learned from.
+        loss = state.target.loss
+        start_at_mean(models, MemoryDataset(sample, space, loss))
+        evaluation, _ = validate(sample, models, loss, prior=None, n_threads=self.solver.n_threads)
+        validation_loss = loss.reported(evaluation.loss)
+
+        # A regressor's units may change here, and with them its loss and the sample's offsets.
         state.target = follow_units(state.target, models, log, sample)
         sample = sample._replace(offsets=state.target.sample_offsets(log))
         if self.half_life is not None:
             state.forget(0.5 ** (len(log.y) / self.half_life))
-        data = MemoryDataset(sample, space, state.target.loss, novelty=novelty, outlook=outlook)
-        train_loss = self.solver.update(models, data, state.n_epochs, rng)
-        state.record_chunk(train_loss, loss.reported(before.loss))
+
+        data = MemoryDataset(
+            sample, space, state.target.loss, novelty=problem.novelty, outlook=problem.outlook
+        )
+        train_loss = self.solver.partial_fit(models, data, state.n_epochs, rng)
+        state.record_chunk(train_loss, validation_loss)
 
     # The parts of those steps. Dask runs some of them on each worker's rows.
 
@@ -236,7 +274,7 @@ class SupervisedSpecification(Specification):
         if not self.splitter.fraction:
             account["reason"] = "early stopping is off"
         held_differ = split.in_time_order or evidence.has_stated_groups
-        outlook = Outlook(self.id_tie(evidence), held_differ)
+        outlook = Outlook(self.id_tie(evidence), held_differ=held_differ)
         return Training(evidence.with_cells(split.log), held, outlook, account)
 
     def id_tie(self, evidence: Evidence) -> IdTie | None:
@@ -253,8 +291,7 @@ class SupervisedSpecification(Specification):
         loss = class_loss(self.loss, n_classes) if n_classes else regression_loss(self.loss, log)
         if self.solver.is_full_batch:
             return Target(loss, classes).at_negative_rate(self.negative_rate)
-        by_class = bool(n_classes) and self.loss == "log_loss"
-        by_class &= self.solver.learns_priors
+        by_class = n_classes > 0 and self.loss == "log_loss" and self.solver.learns_priors
         weighting = Weighting.of(log, self._class_weights(log), n_classes, by_class)
         return Target(loss, classes, weighting).at_negative_rate(self.negative_rate)
 
@@ -262,9 +299,14 @@ class SupervisedSpecification(Specification):
         self, log: Log, target: Target, train: np.ndarray | None, streaming: bool = False
     ) -> Encoding:
         """Decide how to read each column, from the labels of the `train` rows alone."""
-        shown: Any = {"n_classes": target.loss.n_classes, "rows": train, "streaming": streaming}
         return Encoding.plan(
-            self.encoder.get_params(), log.X, log.y, **shown, n_threads=self.solver.n_threads
+            self.encoder.get_params(),
+            log.X,
+            log.y,
+            n_classes=target.loss.n_classes,
+            rows=train,
+            streaming=streaming,
+            n_threads=self.solver.n_threads,
         )
 
     def start(
@@ -286,45 +328,69 @@ class SupervisedSpecification(Specification):
         self,
         X: Any,
         log: Log,
-        state: SupervisedState | None,
-        train: np.ndarray | None,
+        earlier: SupervisedState | None,
         rng: np.random.Generator,
+        train: np.ndarray | None,
     ) -> tuple[SupervisedState, Sample]:
-        """Admit the log's values, and give them parameters. With no `train`, it is a chunk."""
-        streaming = train is None
-        if state:
+        """Encode the log, and give its new values parameters in a new state or in the earlier one.
+
+        `train` are the rows that are not held out, or None for a chunk of a stream.
+        """
+        if earlier is None:
+            target = self.target(log)
+            encoding = self.plan(log, target, train, streaming=train is None)
+            rows = self._admit(log, train, encoding, target, models=[])
+            state = self.start(X, encoding, target, rng)
+        else:
+            state = earlier
             warn_of_new_columns(X, state.column_names)
-        if state and self.classes is not None and self.negative_rate != 1:
-            check_negatives(self.classes, self.loss)
-        target = state.target if state else self.target(log)
-        encoding = state.encoding if state else self.plan(log, target, train, streaming)
+            if self.classes is not None and self.negative_rate != 1:
+                check_negatives(self.classes, self.loss)
+            rows = self._admit(log, train, state.encoding, state.target, state.models)
+            state.target = state.target.at_negative_rate(self.negative_rate)
+            target = self._follow_weights(state, log)
+        state.background = state.background.observe(rows, log.weights, log.offsets)
+        return state, self.sample(rows, log, target)
+
+    def _admit(
+        self,
+        log: Log,
+        train: np.ndarray | None,
+        encoding: Encoding,
+        target: Target,
+        models: list[Model],
+    ) -> Rows:
+        """Add the log's values to the vocabulary, grow the models to match, and return its rows."""
         with encoding.transaction():  # the vocabulary must never outgrow the tables
             rows, admitted = encoding.update(
                 log.X,
                 log.y,
                 n_classes=target.loss.n_classes,
                 rows=train,
-                streaming=streaming,
+                streaming=train is None,
                 fields=self.encoder.fields,
                 n_threads=self.solver.n_threads,
             )
-            for model in state.models if state else ():
+            for model in models:
                 grow(model, encoding.space, admitted)
-        if state:
-            state.target = target.at_negative_rate(self.negative_rate)
-            target = self._follow_weights(state, log)
-        state = state or self.start(X, encoding, target, rng)
-        state.background = state.background.observe(rows, log.weights, log.offsets)
-        return state, self.sample(rows, log, target)
+        return rows
 
     def _start_again(
         self, X: Any, log: Log, earlier: SupervisedState, rng: np.random.Generator
     ) -> tuple[SupervisedState, Sample]:
         """Plan the model anew from this chunk. Only the history and the columns of `X` remain."""
         warn_of_new_columns(X, earlier.column_names)
-        fresh, sample = replace(self, offset=None)._encode(log.X, log, None, None, rng)
-        state = replace(earlier, encoder=fresh.encoder, models=fresh.models, target=fresh.target)
-        return replace(state, background=fresh.background, sketch=fresh.sketch), sample
+        without_offset = replace(self, offset=None)  # `log.X` has lost that column already
+        fresh, sample = without_offset._encode(log.X, log, earlier=None, rng=rng, train=None)
+        state = replace(
+            earlier,
+            encoder=fresh.encoder,
+            models=fresh.models,
+            target=fresh.target,
+            background=fresh.background,
+            sketch=fresh.sketch,
+        )
+        return state, sample
 
     def _follow_weights(self, state: SupervisedState, log: Log) -> Target:
         """Let later rows correct the unit of weight, and return the target for learning them."""
@@ -349,13 +415,12 @@ class SupervisedSpecification(Specification):
         sample = self.sample(rows, log, state.target)
         if not len(sample.weights):
             return sample
-        # Their scale may be another than the training rows', so they get a unit of their own.
+        # These weights may be on another scale than the training rows', so they are rescaled.
         n_trials = count_trials(log._replace(weights=sample.full_weights), self.classifies)
         return sample._replace(weights=sample.weights * np.float32(n_trials / sample.weights.sum()))
 
 
-def _dwarfs(n_rows: int, earlier: SupervisedState) -> bool:
-    """Tell whether the rows before a chunk were so few that a fresh plan is worth more."""
-    return earlier.models[0].table.n_rows <= constants.FALSE_START * min(
-        n_rows, constants.SETTLED_ROWS
-    )
+def _was_false_start(earlier: SupervisedState, n_chunk_rows: int) -> bool:
+    """Tell whether the rows before a chunk were so few that it is better to start again."""
+    n_earlier_rows = earlier.models[0].table.n_rows
+    return n_earlier_rows <= constants.FALSE_START * min(n_chunk_rows, constants.SETTLED_ROWS)

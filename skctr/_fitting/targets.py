@@ -83,11 +83,13 @@ class Target:
 
     @classmethod
     def from_document(cls, document: Document) -> "Target":
-        classes, factors = document["classes"], tuple(map(float, document["class_factors"]))
+        classes = document["classes"]
+        factors = tuple(map(float, document["class_factors"]))
         require(
             classes is None or (classes.ndim == 1 and 1 < len(classes) <= MAX_CLASSES), "classes"
         )
-        n_classes, unit = 0 if classes is None else len(classes), float(document["weight_unit"])
+        n_classes = 0 if classes is None else len(classes)
+        unit = float(document["weight_unit"])
         require(len(factors) in (0, n_classes) and min((unit, *factors)) > 0, "weights")
         rate = document.get("negative_rate")
         require(rate in (None, 1) or (n_classes == 2 and 0 < rate < 1), "negative_rate")
@@ -145,7 +147,9 @@ def class_weights_of(class_weight: Any, classes: np.ndarray, totals: np.ndarray)
 
 
 def class_loss(name: str, n_classes: int) -> Loss:
-    return (Multinomial if name == "log_loss" and n_classes > 2 else CLASS_LOSSES[name])(n_classes)
+    if name == "log_loss" and n_classes > 2:
+        return Multinomial(n_classes)
+    return CLASS_LOSSES[name](n_classes)
 
 
 def regression_targets(labels: np.ndarray, loss: str) -> np.ndarray:
@@ -162,7 +166,9 @@ def regression_targets(labels: np.ndarray, loss: str) -> np.ndarray:
 
 def regression_loss(name: str, log: Log) -> Loss:
     """Return the loss in units in which the targets have a dispersion of at most 1."""
-    y, weights, loss = log.y, log.full_weights, REGRESSION_LOSSES[name]()
+    y = log.y
+    weights = log.full_weights
+    loss = REGRESSION_LOSSES[name]()
     if isinstance(loss, SquaredError):
         return _restandardised(replace(loss, scale=0.0, dispersion_ratio=1.0), log, 1.0)
     if isinstance(loss, Logistic) and np.isin(y, (0, 1)).all():
@@ -196,7 +202,8 @@ def _rescaled(loss: Loss, log: Log, expected: np.ndarray, share: float) -> tuple
 
     `expected` are the model's predictions. Also return what to add to its bias.
     """
-    weights, ratio = log.full_weights, loss.dispersion_ratio
+    weights = log.full_weights
+    ratio = loss.dispersion_ratio
     growth = 1 + share * (weights @ log.y / (weights @ expected) - 1)
     pearson = weights @ (log.y - growth * expected) ** 2 / (weights @ expected * growth)
     scale = float(loss.scale + share * (pearson - loss.scale))
@@ -208,9 +215,10 @@ def _rescaled(loss: Loss, log: Log, expected: np.ndarray, share: float) -> tuple
 
 def follow_units(target: Target, models: list[Model], log: Log, sample: Sample) -> Target:
     """Let a chunk correct what a stream's first rows suggested about the size of its targets."""
-    loss, n_earlier = target.loss, models[0].table.n_rows
     if target.classes is not None:
         return target
+    loss = target.loss
+    n_earlier = models[0].table.n_rows
     share = len(log.y) / (n_earlier + len(log.y))
     is_early = n_earlier < constants.SETTLED_ROWS
     if isinstance(loss, SquaredError):

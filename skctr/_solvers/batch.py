@@ -21,16 +21,20 @@ from .solver import Result, Solver, add_counts, start_at_mean
 class _Objective:
     """`(sum of losses + sum_i penalties[i] w_i^2 / 2) / total weight`, with the bias last.
 
-    Ids differ in frequency by orders of magnitude, so a point is in units that even that out.
+    Ids differ in frequency by orders of magnitude. So the optimiser's `point` is the coefficients
+    over their `units`, in which every curvature is about 1.
     """
 
     def __init__(self, sample: Sample, loss: Loss, penalties: np.ndarray) -> None:
-        rows, self.sample, self.loss = sample.rows, sample, loss
+        self.sample = sample
+        self.loss = loss
+        rows = sample.rows
         entries = rows.full_values.astype(float), rows.features, rows.offsets
         matrix = sparse.csr_matrix(entries, (rows.n_rows, rows.n_features))
         self.matrix = sparse.hstack([matrix, np.ones((rows.n_rows, 1))], "csr")
         total = sample.full_weights.sum()
-        self.weights, self.penalties = sample.full_weights / total, np.append(penalties, 0) / total
+        self.weights = sample.full_weights / total
+        self.penalties = np.append(penalties, 0) / total
         self.targets = loss.all_targets(sample.y)
         curvatures = self.matrix.power(2).T @ self.weights / 8 + self.penalties
         self.units = (curvatures + 1e-12 / total) ** -0.5
@@ -39,23 +43,26 @@ class _Objective:
         return point.reshape(self.loss.n_models, -1) * self.units
 
     def _pulled_back(self, by_score: np.ndarray, coef: np.ndarray) -> np.ndarray:
-        return (
-            ((self.weights * by_score) @ self.matrix + self.penalties * coef) * self.units
-        ).ravel()
+        """Turn derivatives by the rows' scores into those by the point, and add the penalty's."""
+        by_coef = (self.weights * by_score) @ self.matrix + self.penalties * coef
+        return (by_coef * self.units).ravel()
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        coef, loss = self.coefficients(point), self.loss
+        loss = self.loss
+        coef = self.coefficients(point)
         scores = self.sample.with_offsets(coef @ self.matrix.T)
-        self.point, self.means = point.copy(), loss.mean(scores)
-        summed = 1 if loss.joint else loss.n_models  # separate models each have the penalty
-        value = summed * self.weights @ loss.row_losses(scores, self.sample.y)
+        self.point = point.copy()
+        self.means = loss.mean(scores)
+        n_losses = 1 if loss.joint else loss.n_models  # separate models each have the penalty
+        value = n_losses * self.weights @ loss.row_losses(scores, self.sample.y)
         value += (self.penalties * coef**2).sum() / 2
         return value, self._pulled_back(self.means - self.targets, coef)
 
     def hessian_times(self, point: np.ndarray, direction: np.ndarray) -> np.ndarray:
         if not np.array_equal(point, self.point):
             self(point)
-        coef, means = self.coefficients(direction), self.means
+        coef = self.coefficients(direction)
+        means = self.means
         moves = coef @ self.matrix.T
         if self.loss.joint:
             return self._pulled_back(means * (moves - (means * moves).sum(axis=0)), coef)
@@ -80,11 +87,12 @@ class BatchSolver(Solver):
         scales = np.ones(space.n_features) if space.scales is None else space.scales
         objective = _Objective(data.sample, loss, penalty * loss.penalty_scale * scales**2)
         tables = [model.table for model in models]
-        start = [np.append(own.weights[: space.n_features], own.bias[0, 0]) for own in tables]
+        start = [np.append(table.weights[: space.n_features], table.bias[0, 0]) for table in tables]
 
         def store(point: np.ndarray) -> None:
             for table, coef in zip(tables, objective.coefficients(point), strict=True):
-                table.weights[: space.n_features], table.bias[0, 0] = coef[:-1], coef[-1]
+                table.weights[: space.n_features] = coef[:-1]
+                table.bias[0, 0] = coef[-1]
 
         def report(intermediate_result: Any) -> None:
             store(intermediate_result.x)
@@ -96,9 +104,12 @@ class BatchSolver(Solver):
 
         with Progress(self.max_epochs or 1000, monitor) as progress, one_blas_thread():
             options = {"maxiter": progress.max_epochs, "gtol": self.tol / 100}
-            method: Any = {"method": "trust-ncg", "hessp": objective.hessian_times}
+            method: Any
             if self.optimiser == "lbfgs":
-                method, options = {"method": "L-BFGS-B"}, {**options, "ftol": 1e-14}
+                method = {"method": "L-BFGS-B"}
+                options["ftol"] = 1e-14
+            else:
+                method = {"method": "trust-ncg", "hessp": objective.hessian_times}
             point = (start / objective.units).ravel()
             found = optimize.minimize(
                 objective, point, jac=True, options=options, callback=report, **method

@@ -48,7 +48,8 @@ class BayesianSolver(StochasticSolver):
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
         fit.scale_prior = _scale_prior(models, fit)
         run = self._train_warm(models, fit) if fit.warm_start else self._train_cold(models, fit)
-        loop, _, posterior = run
+        loop = run.loop
+        posterior = run.posterior
         if len(fit.data.held) and not fit.progress.interrupted:
             _refit(run, fit)
         elif not fit.data.validates:
@@ -61,8 +62,10 @@ class BayesianSolver(StochasticSolver):
 
     def _train_cold(self, models: list[Model], fit: Fit) -> Run:
         """Train new models under the weak penalty, then under learned priors. Keep the better."""
-        weak, max_epochs = fit.loop(models), fit.progress.epochs_left
-        if not (models[0].row_term.has_pairs and fit.data.validates and max_epochs > 3):
+        weak = fit.loop(models)
+        max_epochs = fit.progress.epochs_left
+        can_memorise = models[0].row_term.has_pairs and fit.data.validates and max_epochs > 3
+        if not can_memorise:
             return self.learn_priors(weak, fit, max_epochs)
         memorises = self.memorise(weak, fit)
         learned = self.learn_priors(weak.fork(keep_best=memorises), fit, max_epochs)
@@ -76,13 +79,16 @@ class BayesianSolver(StochasticSolver):
         start_factors(loop.live, fit.counts.features, l2_factor_std(fit.data.summary), fit.rng)
         stage = replace(self._under_weak_penalty(loop, fit).stage, patience=1)
         budget = progress.max_epochs
-        # Epochs that gain so much are worth their time on a log of any size.
-        most = progress.max_epochs = self.max_epochs or constants.MOST_AUTO_EPOCHS
-        fit.run(loop, replace(stage, tol=constants.LARGE_GAIN), most // 3)
+        # Large gains are worth their time on a log of any size, so the budget is lifted.
+        most_epochs = self.max_epochs or constants.MOST_AUTO_EPOCHS
+        progress.max_epochs = most_epochs
+        fit.run(loop, replace(stage, tol=constants.LARGE_GAIN), most_epochs // 3)
         memorises = loop.n_passes > 2
         if memorises and loop.n_best_passes == loop.n_passes:
-            fit.run(loop, replace(stage, tol=self.tol), most // 3 - loop.n_passes)
-        progress.max_epochs = min(budget + 2 * max(loop.n_passes - 2, 0), most)
+            fit.run(loop, replace(stage, tol=self.tol), most_epochs // 3 - loop.n_passes)
+        # Each pass after the second is given back to the budget, with one more for the refit.
+        n_extra_passes = max(loop.n_passes - 2, 0)
+        progress.max_epochs = min(budget + 2 * n_extra_passes, most_epochs)
         return memorises
 
     def _under_weak_penalty(self, loop: EpochLoop, fit: Fit) -> Run:
@@ -92,7 +98,8 @@ class BayesianSolver(StochasticSolver):
 
     def learn_priors(self, loop: EpochLoop, fit: Fit, max_epochs: int) -> Run:
         """Train under learned priors until the loss stalls, leaving some epochs for the refit."""
-        models, data = loop.live, fit.data
+        models = loop.live
+        data = fit.data
         start_priors(models, data)
         _clear_sums(models)
         step_along_flat_directions(models, data)
@@ -111,7 +118,7 @@ class BayesianSolver(StochasticSolver):
         return run
 
     def _train_warm(self, models: list[Model], fit: Fit) -> Run:
-        _admit(models, fit.data, fit.counts, fit.rng)
+        _prepare_for_more_rows(models, fit.data, fit.counts, fit.rng)
         run = self.run_under(fit.loop(models), fit, self._posterior(models, fit))
         fit.run(run.loop, self.stopping(run.stage, fit.data.summary))
         return run
@@ -129,9 +136,15 @@ class BayesianSolver(StochasticSolver):
         return Run(loop, stage, posterior)
 
     def _posterior(self, models: list[Model], fit: Fit, warm_up: int = 0) -> Posterior:
-        data, space = fit.data, fit.data.space
-        features, rates = slice(space.n_features), self._rates(models, data)
-        posterior = Posterior(models, data, features, space.prior_groups, rates, warm_up)
+        space = fit.data.space
+        posterior = Posterior(
+            models,
+            fit.data,
+            features=slice(space.n_features),
+            groups=space.prior_groups,
+            rates=self._rates(models, fit.data),
+            warm_up=warm_up,
+        )
         posterior.add_rows(fit.counts)
         if posterior.learns_priors:
             posterior.count_ahead()
@@ -151,39 +164,43 @@ class BayesianSolver(StochasticSolver):
     def learn_chunk(
         self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
     ) -> float:
-        """Take yesterday's posterior as today's prior (Graepel et al., 2010).
+        """Take the posterior after the earlier chunks as this one's prior (Graepel et al., 2010).
 
         New rows then need no penalty. Rows that come again are another epoch, and get it.
         """
-        _admit(models, data, counts, rng)
+        _prepare_for_more_rows(models, data, counts, rng)
         linear_rate, _ = self._rates(models, data)
-        factor_rate = constants.STREAM_FACTOR_RATE
-        temperature = 1.0
-        if self.network:
-            temperature -= data.novelty * (1 - constants.DENSE_STREAM_TEMPERATURE)
         posterior = Posterior(
             models,
             data,
-            counts.features,
-            data.space.prior_groups_of(counts.features),
-            (linear_rate, factor_rate),
+            features=counts.features,
+            groups=data.space.prior_groups_of(counts.features),
+            rates=(linear_rate, constants.STREAM_FACTOR_RATE),
             first_step=constants.STREAM_FIRST_STEP,
             penalty_share=1 - data.novelty,
-            temperature=temperature,
+            temperature=self._stream_temperature(data),
         )
-        before = posterior.met.copy()
+        earlier_curvatures = posterior.met.copy()
         posterior.add_rows(counts)
         posterior.count_ahead()
         posterior.apply()
 
-        if self.network:
-            factor_rate *= constants.DENSE_STREAM_RATE
-        steps = replace(self.steps(data, linear_rate, factor_rate), samplers=posterior.samplers())
-        mean_loss = self.one_pass(models, data, steps, True, rng)
-        # Rows that were seen before add a little too, so that repeated passes settle.
-        after = before + max(data.novelty, 0.1) * posterior.measure()
-        store_curvatures(models, counts.features, after)
+        steps = self.steps(data, linear_rate, self._stream_factor_rate())
+        steps = replace(steps, samplers=posterior.samplers())
+        mean_loss = self.one_pass(models, data, steps, anneals=True, rng=rng)
+
+        # Rows that were seen before add a little too, so that repeated passes converge.
+        counted_share = max(data.novelty, 0.1)
+        curvatures = earlier_curvatures + counted_share * posterior.measure()
+        store_curvatures(models, counts.features, curvatures)
         return mean_loss
+
+    def _stream_temperature(self, data: Dataset) -> float:
+        """Return what multiplies the priors' temperature in a pass over a chunk."""
+        return 1.0
+
+    def _stream_factor_rate(self) -> float:
+        return constants.STREAM_FACTOR_RATE
 
     def end_chunk(self, models: list[Model], data: Dataset, mean_loss: float) -> None:
         super().end_chunk(models, data, mean_loss)
@@ -195,9 +212,10 @@ class BayesianSolver(StochasticSolver):
             assert priors
             priors.dispersion = (priors.dispersion + dispersion_of(data, mean_loss)) / 2
             curvatures = stored_curvatures(model, slice(data.space.n_features))
-            before = priors.linear
+            old_precisions = priors.linear
             update_linear_priors(model, model, data, curvatures)
-            priors.linear = before * (priors.linear / before) ** share
+            # A small chunk moves the precisions only part of the way, on a log scale.
+            priors.linear = old_precisions * (priors.linear / old_precisions) ** share
             # One pass leaves the factors short of their size, so their priors stay as they are.
             update_factor_priors(model, model, data, curvatures, slopes=None)
 
@@ -216,14 +234,14 @@ def _scale_prior(models: list[Model], fit: Fit) -> tuple[float, float]:
     precision = constants.SCALE_PRECISION + 0.01 * fit.n_earlier_rows
     # With many rows for each feature there is little overfitting to correct.
     precision += fit.data.summary.total_weight / fit.data.space.n_features
-    # Rows that were learned from before would reward confidence.
+    # A model is overconfident on new rows, but not on rows that it has learned from before.
     return models[0].scale, precision / max(fit.data.novelty, 1e-6) ** 2
 
 
-def _admit(
+def _prepare_for_more_rows(
     models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
 ) -> None:
-    """Ready trained or new models for more rows."""
+    """Start or loosen the priors, and draw the factors of features that are new."""
     if not models[0].priors:
         start_priors(models, data)
     precision = first_factor_precision(models, data)
@@ -238,7 +256,7 @@ def _clear_sums(models: list[Model]) -> None:
 
 
 def _refit(run: Run, fit: Fit) -> None:
-    """Learn from the held rows too, keeping the calibration slope that they asked for."""
+    """Learn from the held rows too, keeping the calibration slope that was fitted on them."""
     loop, stage, posterior = run
     memorises = not posterior.learns_priors
     posterior.measure()
@@ -260,14 +278,17 @@ def _refit(run: Run, fit: Fit) -> None:
 def _start_again(loop: EpochLoop, fit: Fit) -> None:
     _clear_sums(loop.live)
     for model in loop.live:
-        model.table.factors[:] = model.table.weights[:] = 0
+        model.table.weights[:] = 0
+        model.table.factors[:] = 0
     seen = np.flatnonzero(loop.live[0].table.counts)
     start_factors(loop.live, seen, l2_factor_std(fit.data.summary), fit.rng)
-    loop.n_averaged = loop.n_passes = 0
+    loop.n_averaged = 0
+    loop.n_passes = 0
 
 
 def _calibrate_without_validation(run: Run, fit: Fit) -> None:
-    data, models = fit.data, run.loop.best
+    data = fit.data
+    models = run.loop.best
     seed = int(fit.rng.integers(2**53))
     scale = data.on_probe(posterior_scale, models, data.loss, run.posterior.samplers(), seed)
     for model in models:

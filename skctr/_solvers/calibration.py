@@ -33,7 +33,8 @@ class Calibration(NamedTuple):
 
     def store(self, models: list[Model]) -> None:
         for model, shift in zip(models, self.shifts.tolist(), strict=True):
-            model.scale, model.shift = self.scale, shift
+            model.scale = self.scale
+            model.shift = shift
 
 
 def _first_shifts(
@@ -61,21 +62,26 @@ def calibrate(
     precision: float,
 ) -> Calibration:
     """Minimise the loss by Newton's method, under the prior N(scale, 1 / precision)."""
-    weights, expected = sample.full_weights, scale
+    weights = sample.full_weights
+    prior_scale = scale
     mean_targets = np.broadcast_to(targets, scores.shape) @ weights / weights.sum()
     shifts = _first_shifts(sample.with_offsets(scale * scores), mean_targets, weights, loss)
     for _ in range(25):
         means = loss.mean(sample.with_offsets(scale * scores + shifts[:, None]))
-        gradients, curvatures = weights * (means - targets), weights * loss.curvature(means)
+        gradients = weights * (means - targets)
+        curvatures = weights * loss.curvature(means)
         totals = curvatures.sum(axis=1) + _SHIFT_PRECISION
         # Around these centres, the steps in the scale and in the shifts are independent.
         centres = np.einsum("ij,ij->i", curvatures, scores) / totals
         centred = scores - centres[:, None]
-        gradient = np.vdot(gradients, centred) / precision + scale - expected
+        gradient = np.vdot(gradients, centred) / precision + scale - prior_scale
         step = gradient / (np.vdot(curvatures * centred, centred) / precision + 1)
         step = float(np.clip(step, -0.5, min(0.5, scale - 0.02)))
-        shift_steps = (gradients.sum(axis=1) / totals).clip(-1, 1) * (1 - loss.joint / len(scores))
-        scale, shifts = scale - step, shifts - shift_steps + step * centres
+        shift_steps = (gradients.sum(axis=1) / totals).clip(-1, 1)
+        if loss.joint:  # raising one class's score also lowers the others' probabilities
+            shift_steps = shift_steps * (1 - 1 / len(scores))
+        scale = scale - step
+        shifts = shifts - shift_steps + step * centres
         if not max(abs(step), np.abs(shift_steps).max()) > 2e-3:
             break
     return Calibration(scale, shifts)
@@ -92,10 +98,13 @@ def validate(
 
     `prior` is the scale's mean and precision. With None, the models keep their calibration.
     """
-    scores, calibration = sample.raw_scores(models, n_threads), Calibration.of(models)
+    scores = sample.raw_scores(models, n_threads)
     check_finite(scores.sum())
     if prior:
-        calibration = calibrate(scores, loss.all_targets(sample.y), sample, loss, *prior)
+        scale, precision = prior
+        calibration = calibrate(scores, loss.all_targets(sample.y), sample, loss, scale, precision)
+    else:
+        calibration = Calibration.of(models)
     losses = loss.row_losses(sample.with_offsets(calibration(scores)), sample.y)
     weights = sample.full_weights / sample.full_weights.sum()
     effective_share = 1 / float(weights @ weights) / len(weights)
@@ -106,16 +115,23 @@ def posterior_scale(
     sample: Sample, models: list[Model], loss: Loss, samplers: tuple[Sampler | None, ...], seed: int
 ) -> float:
     """Return the scale at which the mean parameters predict what their draws do on average."""
-    sample, rng = sample.take(sample_indices(len(sample.y), 2000)), np.random.default_rng(seed)
-    rows, order, scores = sample.rows, np.arange(len(sample.y)), sample.raw_scores(models)
-    others = scores - [model.row_term.scores(model.table, rows) for model in models]
-    n_draws, expected = min(6000 // len(order) + 1, 30), np.zeros_like(scores)
+    rng = np.random.default_rng(seed)
+    sample = sample.take(sample_indices(len(sample.y), 2000))
+    rows = sample.rows
+    order = np.arange(len(sample.y))
+    scores = sample.raw_scores(models)
+    # Only the table's parameters are drawn, so any other terms keep their scores.
+    fixed_scores = scores - [model.row_term.scores(model.table, rows) for model in models]
+    n_draws = min(6000 // len(order) + 1, 30)
+    expected = np.zeros_like(scores)
     for _ in range(n_draws):
         drawn = np.zeros(scores.shape, np.float32)
-        for model, sampler, into in zip(models, samplers, drawn, strict=True):
-            add_scores(model.kernel(rows.longest), rows, order, sampler and sampler(rng), into)
-        expected += loss.mean(sample.with_offsets(others + drawn)) / n_draws
-    return calibrate(scores, expected, sample, loss, 1.0, constants.SCALE_PRECISION / n_draws).scale
+        for model, sampler, model_scores in zip(models, samplers, drawn, strict=True):
+            noise = sampler(rng) if sampler else None
+            add_scores(model.kernel(rows.longest), rows, order, noise, model_scores)
+        expected += loss.mean(sample.with_offsets(fixed_scores + drawn)) / n_draws
+    precision = constants.SCALE_PRECISION / n_draws
+    return calibrate(scores, expected, sample, loss, scale=1.0, precision=precision).scale
 
 
 def mean_predictions(sample: Sample, models: list[Model], loss: Loss) -> np.ndarray:
@@ -125,4 +141,5 @@ def mean_predictions(sample: Sample, models: list[Model], loss: Loss) -> np.ndar
 
 def match_means(sample: Sample, models: list[Model], loss: Loss, means: np.ndarray) -> Calibration:
     """Keep the scale, and find the shifts under which the mean predictions are these."""
-    return calibrate(sample.raw_scores(models), means[:, None], sample, loss, models[0].scale, 1e30)
+    scores = sample.raw_scores(models)
+    return calibrate(scores, means[:, None], sample, loss, scale=models[0].scale, precision=1e30)

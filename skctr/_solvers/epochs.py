@@ -40,8 +40,8 @@ class Evaluation(NamedTuple):
         return self.effective_share * len(self.shares)
 
     @property
-    def doubt(self) -> float:
-        """Standard errors to add to any margin, since few rows misjudge the error itself."""
+    def extra_errors(self) -> float:
+        """Standard errors to add to any margin, since few rows estimate the error itself badly."""
         return (constants.SMALL_VALIDATION / self.n_rows) ** 2
 
     def standard_error(self, other: "Evaluation") -> float:
@@ -68,8 +68,8 @@ class Stage:
     warm_up: float = 0  # checks before a stall counts
     # A check that is worse than the best by fewer standard errors than this is still taken in.
     accepted_errors: float = 0.0
-    # The share of the loss that doubling the epochs must gain. The least at check k is this over k,
-    # and the stage ends when its checks have fallen short by `constants.SLACK` in all.
+    # The share of the loss that doubling the epochs must gain. The least relative improvement at
+    # check k is this over k. The stage ends when the shortfalls add up to `constants.SLACK`.
     least_gain: float = 0.0
     decay: float = 1.0  # multiplies the learning rates at a stall
     obeys_scoring: bool = False  # the user's score, if any, tells the stalls in place of the loss
@@ -88,7 +88,8 @@ def run_pass(
     if isinstance(trainer, PhasedTrainer):
         summed = trainer.run_phases(order, phases)
     else:
-        summed, start = 0.0, 0
+        summed = 0.0
+        start = 0
         with one_blas_thread(), np.errstate(all="ignore"):
             for share, phase_steps in phases:
                 end = round(share * len(order))
@@ -102,8 +103,8 @@ def run_pass(
 def move(targets: list[Model], sources: list[Model], share: float) -> None:
     """Move the targets' parameters this share of the way to the sources'."""
     for target, source in zip(targets, sources, strict=True):
-        for ours, theirs in zip(target.arrays(), source.arrays(), strict=True):
-            in_parts(partial(_move, ours.reshape(-1), theirs.reshape(-1), share), ours.size)
+        for moved, goal in zip(target.arrays(), source.arrays(), strict=True):
+            in_parts(partial(_move, moved.reshape(-1), goal.reshape(-1), share), moved.size)
 
 
 def _move(target: np.ndarray, source: np.ndarray, share: float, part: slice) -> None:
@@ -128,15 +129,16 @@ class StoppingRule:
     shortfall: float = 0.0  # of the gains, against `stage.least_gain`
 
     def observe(self, record: dict[str, float]) -> None:
-        stage, figure = self.stage, record["validation_loss"]
+        stage = self.stage
+        loss = record["validation_loss"]
         if stage.obeys_scoring and "validation_score" in record:
-            figure = float(np.nan_to_num(-record["validation_score"], nan=1e300))
+            loss = float(np.nan_to_num(-record["validation_score"], nan=1e300))
         self.n_checks += 1
-        if self.n_checks <= stage.warm_up:  # the priors still move, so a lucky check sets no record
-            self.to_beat = figure
+        if self.n_checks <= stage.warm_up:  # the priors still move, so a low loss may be luck
+            self.to_beat = loss
             return
-        gain = (self.to_beat - figure) / max(abs(figure), 1e-300)
-        self.to_beat = min(figure, self.to_beat)
+        gain = (self.to_beat - loss) / max(abs(loss), 1e-300)
+        self.to_beat = min(loss, self.to_beat)
         self.n_stalls = 0 if gain > stage.tol else self.n_stalls + 1
         least_gain = stage.least_gain / (self.n_checks + 1)
         self.shortfall = max(self.shortfall + least_gain - max(gain, 0), 0)
@@ -165,9 +167,14 @@ class EpochLoop:
         reported: Callable[[float], float] = float,
     ) -> None:
         """`evaluate` may set the calibration of the models that it is given."""
-        self.best = self.live = live
-        self.trainer, self.progress, self.rng, self.evaluate = trainer, progress, rng, evaluate
-        self.n_threads, self.reported = n_threads, reported
+        self.live = live
+        self.best = live  # until a stage needs a copy
+        self.trainer = trainer
+        self.progress = progress
+        self.rng = rng
+        self.evaluate = evaluate
+        self.n_threads = n_threads
+        self.reported = reported
         self.lowest: Evaluation | None = None
         self.n_averaged = 0
         self.rate_scale = 1.0  # where the decay on plateaus has got to
@@ -184,15 +191,18 @@ class EpochLoop:
         """Return a loop with no record yet, which goes on from the best models of this one."""
         self.restart_from_best()
         fork = copy.copy(self)
-        fork.lowest, fork.n_averaged, fork.n_passes = None, 0, 0
-        if keep_best:  # `run` then makes the fork a copy of its own, and leaves ours alone
+        fork.lowest = None
+        fork.n_averaged = 0
+        fork.n_passes = 0
+        if keep_best:  # `run` then makes new copies for the fork, and leaves this loop's alone
             fork.best = self.live
         return fork
 
     def beats(self, other: "EpochLoop", n_standard_errors: float) -> bool:
         if not self.lowest or not other.lowest:
             return bool(self.lowest)
-        margin = (n_standard_errors + self.lowest.doubt) * self.lowest.standard_error(other.lowest)
+        n_errors = n_standard_errors + self.lowest.extra_errors
+        margin = n_errors * self.lowest.standard_error(other.lowest)
         return self.lowest.loss + margin < other.lowest.loss
 
     def restart_from_best(self) -> None:
@@ -228,7 +238,8 @@ class EpochLoop:
                     loss = self.learn(stage, order, threads) / total_weight
                     mean_loss += loss
                     taken, record = self.check(stage, validates)
-                    n_taken += taken
+                    if taken:
+                        n_taken += 1
                     if validates:
                         rule.observe(record)
                     if rule.n_stalls:
@@ -261,7 +272,8 @@ class EpochLoop:
             move(self.best, self.live, share)
         candidates = self.best if share < 1 else self.live
         calibrations = [(model.scale, model.shift) for model in self.best]
-        taken, record = True, {"validation_loss": np.nan}
+        taken = True
+        record = {"validation_loss": np.nan}
         if validates:
             evaluation, record = self._evaluate(candidates)
             taken = self._accepts(evaluation, stage)
@@ -291,16 +303,12 @@ class EpochLoop:
         if lowest is None or evaluation.loss < lowest.loss:
             self.lowest = evaluation
             return True
-        n_errors = stage.accepted_errors + evaluation.doubt
+        n_errors = stage.accepted_errors + evaluation.extra_errors
         return evaluation.loss <= lowest.loss + n_errors * evaluation.standard_error(lowest)
 
     def finish(self) -> list[Model]:
         """Return the best models, with the live ones' training state."""
         for best, live in zip(self.best, self.live, strict=True):
-            table, counted = best.table, live.table
-            table.counts, table.n_rows = counted.counts, counted.n_rows
-            table.total_weight, best.priors = counted.total_weight, live.priors
-            for ours, theirs in zip(best.dense_terms, live.dense_terms, strict=True):
-                ours.moments, ours.n_steps = theirs.moments, theirs.n_steps
+            best.take_training_state(live)
             check_finite(*map(_sum, best.arrays()))
         return self.best

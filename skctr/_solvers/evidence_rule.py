@@ -28,16 +28,17 @@ def linear_precisions(
     """Apply the evidence rule to weights that were trained under `applied = share * a`."""
 
     def evidence(part: slice) -> list[np.ndarray]:
-        a, h = (applied / share)[groups[part]], curvatures[part]
+        a = (applied / share)[groups[part]]
+        h = curvatures[part]
         m = means[part] * (share * a + h) / (a + h)  # what they would be under the whole prior
         return [np.bincount(groups[part], terms, len(applied)) for terms in (h / (a + h), m**2)]
 
     gamma, squares = np.sum(in_parts(evidence, len(means), 8), axis=0)
-    # Each group leans on the pooled variance, so that where nothing matters they all shrink.
-    # Ids that decide their labels, such as sessions, say nothing of the others' size.
+    # Each group's variance is shrunk toward the pooled one, so that where no group matters they
+    # all fall. The cap is for ids that decide their labels, such as sessions, with huge weights.
     pooled = min((squares.sum() + 0.01) / (gamma.sum() + 5), constants.MAX_POOLED_VARIANCE)
-    leaning = constants.POOLED_PARAMETERS
-    return share * (gamma + leaning) / (squares + leaning * pooled)
+    n_pooled = constants.POOLED_PARAMETERS
+    return share * (gamma + n_pooled) / (squares + n_pooled * pooled)
 
 
 class FactorEvidence(NamedTuple):
@@ -66,7 +67,7 @@ def gather_evidence(
         sum_evidence(*(array[part] for array in by_feature), *by_field, sums)
         return sums
 
-    # A part's sums are as large as five features a field, so it takes many more than that.
+    # Each thread's sums take as much room as five features a field, so it needs many more.
     size = min(table.factors.shape[1], 2**12 / table.n_fields)
     sums = np.sum(in_parts(evidence, len(fields), size), axis=0)
     weight_squares = np.bincount(fields, weights**2, table.n_fields)[:, None, None]
@@ -76,7 +77,9 @@ def gather_evidence(
 
 def measure_partners(model: Model, fields: np.ndarray, evidence: FactorEvidence) -> None:
     """Note the size and the uncertainty of what each factor multiplies."""
-    table, priors, term = model.table, model.priors, model.row_term
+    table = model.table
+    priors = model.priors
+    term = model.row_term
     assert priors
     entries = np.bincount(fields, table.counts[: len(fields)], table.n_fields)
     single = np.clip(2 - entries / table.n_rows, 0, 1)
@@ -98,9 +101,11 @@ def factor_priors(
 
     Only the share `counted` of gamma counts.
     """
-    gamma, squares, products, *_, weight_squares = evidence
+    gamma = evidence.gamma
+    products = evidence.products
+    weight_squares = evidence.weight_squares
     slopes = products / (weight_squares + 0.2)
-    residuals = np.maximum(squares - 2 * slopes * products + slopes**2 * weight_squares, 0)
+    residuals = np.maximum(evidence.squares - 2 * slopes * products + slopes**2 * weight_squares, 0)
     # One imagined factor, of a size that gives the pairs unit variance, steadies the rule.
     typical = np.sqrt(2 * gamma.shape[-1] * norm * (norm - 1))
     return slopes, (counted * gamma + 1) / (residuals + 1 / typical)

@@ -36,7 +36,7 @@ class L2Solver(StochasticSolver):
         self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator
     ) -> float:
         steps = self._start(models, data, counts, rng)
-        return self.one_pass(models, data, steps, self.alpha is None, rng)
+        return self.one_pass(models, data, steps, anneals=self.alpha is None, rng=rng)
 
     def _start(
         self, models: list[Model], data: Dataset, counts: FeatureCounts, rng: np.random.Generator

@@ -38,8 +38,11 @@ def _follow_held_rows(models: list[Model], fit: Fit) -> None:
     The held rows' level is noisy and the training rows' may be stale, so the first is used as far
     as it clearly differs from the second.
     """
-    data, held, loss = fit.data, fit.new_ids.validation, fit.data.loss
-    summary, trained_weight = data.summary, fit.counts.total_weight
+    data = fit.data
+    loss = data.loss
+    summary = data.summary
+    held = fit.new_ids.validation
+    trained_weight = fit.counts.total_weight
     if not data.outlook.held_differ:
         data.on_probe(match_means, models, loss, summary.means).store(models)
         return

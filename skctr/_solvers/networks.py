@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import _constants as constants
-from .._data.dataset import Summary
+from .._data.dataset import Dataset, Summary
 from .._models.fm import FM
 from .._models.growth import draw_factors
 from .._models.model import Model
@@ -40,15 +40,15 @@ class NetworkSolver(BayesianSolver):
         n_bytes = sum(array.nbytes for model in models for array in model.arrays())
         # The FM and the whole model each have a live copy and a best one.
         check_memory(4 * n_bytes, "Lower n_factors, or set max_features on the encoder.")
-        machines = [Model(model.table, [model.terms[0], FM()]) for model in models]
+        fm_models = [Model(model.table, [model.terms[0], FM()]) for model in models]
         fm_solver = BayesianSolver(**vars(replace(self, network=None, l1=0.0)))
-        fm = fm_solver.learn_priors(fit.loop(machines), fit, max_epochs // 2)
+        fm = fm_solver.learn_priors(fit.loop(fm_models), fit, max_epochs // 2)
         if fit.progress.interrupted:  # the best model so far is an FM
             return fm
 
         fm.loop.restart_from_best()
-        for machine, model in zip(machines, models, strict=True):
-            _hand_over(machine, model, first_factor_precision(models, fit.data), fit.rng)
+        for fm_model, model in zip(fm_models, models, strict=True):
+            _copy_embeddings(fm_model, model, first_factor_precision(models, fit.data), fit.rng)
         network = self.run_under(fit.loop(models), fit, fm.posterior.moved_to(models))
         stage = replace(network.stage, accepted_errors=0, warm_up=constants.NETWORK_WARM_UP)
         fit.run(network.loop, self.stopping(stage, fit.data.summary))
@@ -57,26 +57,35 @@ class NetworkSolver(BayesianSolver):
             return fm
         return network
 
+    def _stream_temperature(self, data: Dataset) -> float:
+        return 1.0 - data.novelty * (1 - constants.DENSE_STREAM_TEMPERATURE)
 
-def _with_silent_terms(machine: Model, model: Model) -> Model:
+    def _stream_factor_rate(self) -> float:
+        return constants.STREAM_FACTOR_RATE * constants.DENSE_STREAM_RATE
+
+
+def _with_silent_terms(fm_model: Model, model: Model) -> Model:
     """Return a model with all the terms that scores as the FM does. They can still learn."""
     terms = copy.deepcopy(model.terms)
-    whole = replace(machine, terms=terms, pooling=model.pooling)
+    whole = replace(fm_model, terms=terms, pooling=model.pooling)
     for term in whole.dense_terms:
         last = term.layers(term.parameters)[-1]
         last.weights[:] = last.bias[:] = 0
     return whole
 
 
-def _hand_over(machine: Model, model: Model, precision: float, rng: np.random.Generator) -> None:
+def _copy_embeddings(
+    fm_model: Model, model: Model, precision: float, rng: np.random.Generator
+) -> None:
     """Give the model copies of the trained embeddings, whose priors began at `precision`."""
-    table = model.table = machine.table.copy()
-    priors = model.priors = copy.deepcopy(machine.priors)
+    table = model.table = fm_model.table.copy()
+    priors = model.priors = copy.deepcopy(fm_model.priors)
     assert priors
     squares = np.einsum("ij,ij->i", table.factors, table.factors) / table.n_factors
     faded = np.average(squares, weights=table.counts) * precision < constants.PRUNED_SIZE
     if faded and table.by_vector(priors.factors).min() > 2 * precision:
-        # The FM found no pairs, and its factors would leave the network blind.
-        priors.factors[:], table.factors[:] = precision, 0
+        # The FM found no pairs, and its factors are too near 0 to be inputs to a network.
+        priors.factors[:] = precision
+        table.factors[:] = 0
         std = constants.FACTOR_STD / precision**0.5
         draw_factors(table, np.flatnonzero(table.counts), std, rng)

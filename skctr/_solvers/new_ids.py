@@ -68,8 +68,9 @@ class NewIds:
 
     def __init__(self, table: ParameterTable, data: Dataset) -> None:
         """The table has counted the training rows, and not yet the held ones."""
-        space, self.blends = data.space, list[_Blend]()
-        counts, rows = table.counts[: space.n_features].astype(float), data.outlook.upcoming
+        self.blends: list[_Blend] = []
+        space = data.space
+        rows = data.outlook.upcoming
         if data.validation is not None:
             self.validation = data.validation._replace(
                 rows=without_untrained_ids(data.validation.rows, table, space)
@@ -78,7 +79,9 @@ class NewIds:
         if rows is None:
             return
         rows = without_untrained_ids(rows, table, space)
-        held_counts, trained = tally(rows, np.arange(rows.n_rows)), space.is_id & (counts > 0)
+        held_counts = tally(rows, np.arange(rows.n_rows))
+        counts = table.counts[: space.n_features].astype(float)
+        trained = space.is_id & (counts > 0)
         for field, unknown in enumerate(space.unknowns.tolist()):
             if unknown < 0 or not counts[unknown]:
                 continue
@@ -107,7 +110,8 @@ class NewIds:
             yield
         finally:
             for table, (weights, factors) in zip(tables, saved, strict=True):
-                table.weights[unknowns], table.factors[unknowns] = weights, factors
+                table.weights[unknowns] = weights
+                table.factors[unknowns] = factors
 
 
 def learn_from_newcomers(models: list[Model], space: FeatureSpace, counts: FeatureCounts) -> None:
@@ -115,10 +119,12 @@ def learn_from_newcomers(models: list[Model], space: FeatureSpace, counts: Featu
     totals = models[0].table.counts
     is_new = totals[counts.features] <= counts.counts
     is_new &= space.are_ids(counts.features)
-    newcomers, sizes = counts.features[is_new], counts.counts[is_new]
+    newcomers = counts.features[is_new]
+    sizes = counts.counts[is_new]
     fields = space.fields[newcomers]
     for field in np.unique(fields).tolist():
-        unknown, in_field = space.unknowns[field], fields == field
+        unknown = space.unknowns[field]
+        in_field = fields == field
         if totals[unknown]:
             members = np.append(newcomers[in_field], unknown)
             shares = np.append(sizes[in_field], totals[unknown])
@@ -132,9 +138,12 @@ def settle_unknowns(models: list[Model], data: Dataset) -> None:
     the curvature of its rows, and v the variance of the ids' weights, they have left the share
     `1 / (1 + h v)` of `<other>` to its prior.
     """
-    space, table = data.space, models[0].table
+    space = data.space
+    table = models[0].table
     ids = np.flatnonzero(space.is_id)
-    fields, counts, weights = space.fields[ids], table.counts[ids], table.weights[ids]
+    fields = space.fields[ids]
+    counts = table.counts[ids]
+    weights = table.weights[ids]
     totals = np.bincount(fields, counts, space.n_fields) + 1e-9
     means = np.bincount(fields, counts * weights, space.n_fields) / totals
     variances = np.bincount(fields, counts * weights**2, space.n_fields) / totals - means**2
@@ -146,28 +155,29 @@ def settle_unknowns(models: list[Model], data: Dataset) -> None:
 
 def settle_tied_ids(models: list[Model], data: Dataset) -> None:
     """Where ids tie their rows, give a new one the mean rate and each known one its own."""
-    space, tie = data.space, data.outlook.tie
+    space = data.space
+    tie = data.outlook.tie
     if tie is None:
         return
     fields = [
-        at
-        for at, field in enumerate(space.layout.fields)
+        index
+        for index, field in enumerate(space.layout.fields)
         if field.sources[0] in tie.columns and field.kind in ("ids", "both")
     ]
     if not fields:
         return
-    # A name is likelier to mean the same group again than a measurement is.
-    fields.sort(key=lambda at: space.kinds[at] != "ids")
+    # Pure ids come first: they are likelier than a repeated number to mean the same group again.
+    fields.sort(key=lambda index: space.kinds[index] != "ids")
     _level_new_ids(models, data, fields, min(2 * tie.strength, 1))
     unknown = space.unknowns[fields[0]]
     for table in (model.table for model in models):
         table.counts[unknown] = max(table.counts[unknown], 1)  # so that it is not filled in again
     if tie.design_effect > 1:
-        _learn_own_rates(models, data, tie, (space.fields == fields[0]) & space.is_id)
+        _learn_id_rates(models, data, tie, (space.fields == fields[0]) & space.is_id)
 
 
 def _level_new_ids(models: list[Model], data: Dataset, fields: list[int], share: float) -> None:
-    """Move the first field's `<other>` by this share of what rows that are new in them all need."""
+    """Move the first field's `<other>` by this share of `_shifts_for_new_ids`."""
     space = data.space
     shifts = data.on_probe(_shifts_for_new_ids, models, data.loss, fields, space)
     for model, shift in zip(models, shifts, strict=True):
@@ -185,17 +195,19 @@ def _shifts_for_new_ids(
     return match_means(unseen, models, loss, means).shifts - Calibration.of(models).shifts
 
 
-def _learn_own_rates(models: list[Model], data: Dataset, tie: IdTie, is_id: np.ndarray) -> None:
+def _learn_id_rates(models: list[Model], data: Dataset, tie: IdTie, is_id: np.ndarray) -> None:
     """Move each id's weight from its rows' mean prediction p to their posterior mean.
 
     Training took an id's rows for little more than one, which is all that they tell of the other
     features. For the id itself they are n rows with k clicks, and a correlation of rho. Its rate is
     then `(k + a p) / (n + a)`, where `a = (1 - rho) / rho` (the beta-binomial; Skellam, 1948).
     """
-    loss, correlation = data.loss, tie.correlation
+    loss = data.loss
+    correlation = tie.correlation
     sums = data.summed(partial(_sums_by_id, models, loss, is_id)) * tie.design_effect
     ids = np.flatnonzero(sums[0])
-    n_rows, (targets, predictions) = sums[0, ids], np.split(sums[1:, ids], 2)
+    n_rows = sums[0, ids]
+    targets, predictions = np.split(sums[1:, ids], 2)
     prior_rows = max((1 - correlation) / correlation, _LEAST_PRIOR_ROWS)
     expected = predictions / n_rows
     rates = (targets + prior_rows * expected) / (n_rows + prior_rows)

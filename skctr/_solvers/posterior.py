@@ -57,9 +57,8 @@ def store_curvatures(models: list[Model], features: Features, curvatures: np.nda
 
 def _set_sums(model: Model, features: Features, sums: np.ndarray) -> np.ndarray:
     records = model.table.records
-    sums = np.where(
-        records[features, SUMS] < FROZEN, np.float32(FIRST_SUM) + sums, np.float32(FROZEN)
-    )
+    is_trainable = records[features, SUMS] < FROZEN
+    sums = np.where(is_trainable, np.float32(FIRST_SUM) + sums, np.float32(FROZEN))
     records[features, SUMS] = sums
     return sums
 
@@ -80,11 +79,12 @@ def _set_variances(
     model: Model, features: Features, groups: np.ndarray, curvatures: np.ndarray
 ) -> None:
     """Write what the kernels need of `t = 1 / (a + h)` into the features' records."""
-    priors, records = model.priors, model.table.records
+    priors = model.priors
+    records = model.table.records
     assert priors
     linear_h, factor_h = np.ascontiguousarray(curvatures.T) / np.float32(priors.dispersion)
-    exists = records[features, LINEAR_SUM] < FROZEN
-    variances = exists / (priors.linear.astype(np.float32)[groups] + linear_h)
+    variances = 1 / (priors.linear.astype(np.float32)[groups] + linear_h)
+    variances[records[features, LINEAR_SUM] >= FROZEN] = 0
     if model.row_term.typical_partners and not priors.are_fixed:
         by_factor = priors.factors, priors.curvature_shares, priors.partner_squares
         fields = (groups // N_PRIOR_GROUPS).astype(np.uint32)
@@ -95,7 +95,8 @@ def _set_variances(
 
 def _set_penalties(model: Model, features: Features, groups: np.ndarray, share: float) -> None:
     """Spread this share of each feature's penalty over its rows: an epoch applies it once."""
-    priors, table = model.priors, model.table
+    priors = model.priors
+    table = model.table
     assert priors
     per_row = np.float32(share * priors.dispersion) / np.maximum(table.counts[features], 1e-3)
     table.records[features, LINEAR_DECAY] = priors.linear.astype(np.float32)[groups] * per_row
@@ -135,10 +136,11 @@ class Posterior:
     learns_priors: bool = field(init=False)
     earlier: np.ndarray = field(init=False)  # the curvatures of the rows of earlier calls
     of_one_pass: np.ndarray = field(init=False)  # those of these rows; `h` is the sum of the two
-    met: np.ndarray = field(init=False)  # `H`
+    met: np.ndarray = field(init=False)  # `H`: the curvatures of all the passes so far
 
     def __post_init__(self) -> None:
-        models, data = self.models, self.data
+        models = self.models
+        data = self.data
         self.learns_priors = not have_fixed_priors(models)
         self.factor_precision = first_factor_precision(models, data)
         self.met = np.array([stored_curvatures(model, self.features) for model in models])
@@ -192,14 +194,14 @@ class Posterior:
             in_parts(partial(self._apply_to_part, index), len(self.groups), size)
 
     def _apply_to_part(self, index: int, part: slice) -> None:
-        model, groups = self.models[index], self.groups[part]
+        model = self.models[index]
+        groups = self.groups[part]
         features: Features = slice(*part.indices(len(self.groups)))
         if not isinstance(self.features, slice):
             features = self.features[part]
         _set_penalties(model, features, groups, self.penalty_share)
-        _set_variances(
-            model, features, groups, self.earlier[index, part] + self.of_one_pass[index, part]
-        )
+        curvatures = self.earlier[index, part] + self.of_one_pass[index, part]
+        _set_variances(model, features, groups, curvatures)
         # The kernels' step is `rate / sqrt(sum)`, so the sum is `(rate * a)^2 + H`.
         scaled_precisions = _step_precisions(model) * self.rates / self.first_step
         sums = (scaled_precisions**2).astype(np.float32)[groups] + self.met[index, part]

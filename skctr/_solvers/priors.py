@@ -20,7 +20,8 @@ def first_factor_precision(models: list[Model], data: Dataset) -> float:
 
     So few rows or many rare ids start with small factors, and well-observed ids with large ones.
     """
-    table, norm = models[0].table, data.summary.squared_norm
+    table = models[0].table
+    norm = data.summary.squared_norm
     counts = table.counts[:: len(table.counts) // 4000 + 1] + 1e-9
     entries = counts / counts.sum() * norm
     row_curvature = float(mean_curvatures(data).min())
@@ -46,12 +47,21 @@ def uniform_priors(model: Model, linear: float, factors: float, temperature: flo
     shape = model.table.n_fields, model.table.factors.shape[1]
     by_group = np.full(N_PRIOR_GROUPS * model.table.n_fields, linear)
     shares = np.ones(shape, np.float32)
-    return Priors(by_group, factors * shares, shares, 0 * shares, 0 * shares, 1.0, temperature)
+    return Priors(
+        linear=by_group,
+        factors=factors * shares,
+        curvature_shares=shares,
+        partner_squares=np.zeros_like(shares),
+        partner_variances=np.zeros_like(shares),
+        dispersion=1.0,
+        temperature=temperature,
+    )
 
 
 def start_priors(models: list[Model], data: Dataset) -> None:
     temperature = 1.0 if data.loss.estimates_dispersion else constants.CLASS_TEMPERATURE
-    linear, factors = _first_linear_precision(data), first_factor_precision(models, data)
+    linear = _first_linear_precision(data)
+    factors = first_factor_precision(models, data)
     for model in models:
         model.priors = uniform_priors(model, linear, factors, temperature)
 
@@ -60,7 +70,8 @@ def fix_weak_priors(models: list[Model], data: Dataset) -> None:
     """Give the models an L2 penalty under which factors can memorise pairs."""
     norm = data.summary.squared_norm
     for model in models:
-        model.priors = uniform_priors(model, norm**0.5, constants.WEAK_FACTOR_PENALTY * norm, 0)
+        factors = constants.WEAK_FACTOR_PENALTY * norm
+        model.priors = uniform_priors(model, linear=norm**0.5, factors=factors, temperature=0)
 
 
 def have_fixed_priors(models: list[Model]) -> bool:
@@ -92,7 +103,8 @@ def update_linear_priors(
     model: Model, estimate: Model, data: Dataset, curvatures: np.ndarray
 ) -> None:
     """Re-estimate the priors of a model's weights, from the weights of `estimate`."""
-    priors, space = model.priors, data.space
+    priors = model.priors
+    space = data.space
     assert priors
     means = estimate.table.weights[: space.n_features]
     h = curvatures[:, 0] / np.float32(priors.dispersion)
@@ -105,7 +117,9 @@ def update_factor_priors(
     model: Model, estimate: Model, data: Dataset, curvatures: np.ndarray, slopes: np.ndarray | None
 ) -> None:
     """Measure the factors and, given an array to fill with `slopes`, re-estimate their priors."""
-    priors, fields, norm = model.priors, data.space.fields, data.summary.squared_norm
+    priors = model.priors
+    fields = data.space.fields
+    norm = data.summary.squared_norm
     assert priors
     if not model.row_term.has_pairs or model.dense_terms:
         return
@@ -117,7 +131,7 @@ def update_factor_priors(
     counted = 1 if model.row_term.typical_partners else constants.FM_EVIDENCE
     found_slopes, precisions = factor_priors(evidence, counted, norm)
 
-    # The rule can take noise or outliers for signal. The held rows then ask for a low slope.
+    # The rule can take noise or outliers for signal, which shows as a low calibration slope.
     least_slope = constants.LEAST_CLASS_SLOPE
     if data.loss.estimates_dispersion:
         least_slope = constants.LEAST_REGRESSION_SLOPE

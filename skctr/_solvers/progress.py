@@ -27,8 +27,11 @@ class Progress:
     """Counts the epochs of all the stages of one fit against one budget."""
 
     def __init__(self, max_epochs: int, monitor: Monitor) -> None:
-        self.max_epochs, self.monitor, self.history = max_epochs, monitor, new_history()
-        self.n_epochs, self.interrupted = 0, False
+        self.max_epochs = max_epochs
+        self.monitor = monitor
+        self.history = new_history()
+        self.n_epochs = 0
+        self.interrupted = False
         self._bar: tqdm | None = None
 
     def __enter__(self) -> Self:

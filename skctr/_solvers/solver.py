@@ -69,7 +69,8 @@ class Solver(ABC):
         if self.learning_rate is not None:
             linear_rate = factor_rate = self.learning_rate
         dense = self._dense_steps(self.network, data.summary) if self.network else None
-        return Steps(linear_rate, factor_rate, self.optimiser != "sgd", self.l1, dense)
+        adaptive = self.optimiser != "sgd"
+        return Steps(linear_rate, factor_rate, adaptive, self.l1, dense)
 
     def _dense_steps(self, network: NetworkSettings, summary: Summary) -> DenseSteps:
         rate = network.learning_rate or constants.DENSE_RATES[network.optimiser]

@@ -36,7 +36,10 @@ class Fit:
         n_threads: int,
         rng: np.random.Generator,
     ) -> None:
-        self.data, self.progress, self.n_threads, self.rng = data, progress, n_threads, rng
+        self.data = data
+        self.progress = progress
+        self.n_threads = n_threads
+        self.rng = rng
         self.n_earlier_rows = models[0].table.n_rows
         start_at_mean(models, data)
         self.counts = data.feature_counts(data.train)
@@ -47,10 +50,15 @@ class Fit:
         self.scale_prior: tuple[float, float] | None = None  # see `validate`
 
     def loop(self, models: list[Model]) -> EpochLoop:
-        data, rng = self.data, self.rng
-        trainer = data.trainer(models, self.n_threads, rng)
-        evaluate, reported = self._evaluate if data.validates else None, data.loss.reported
-        loop = EpochLoop(models, trainer, self.progress, rng, evaluate, self.n_threads, reported)
+        loop = EpochLoop(
+            models,
+            self.data.trainer(models, self.n_threads, self.rng),
+            self.progress,
+            self.rng,
+            evaluate=self._evaluate if self.data.validates else None,
+            n_threads=self.n_threads,
+            reported=self.data.loss.reported,
+        )
         if self.warm_start:
             loop.keep_start()
         return loop
@@ -80,13 +88,10 @@ class Fit:
         """Go on from the best models: once over the held rows, and then over all the rows."""
         n_epochs = min(n_epochs, self.progress.epochs_left)
         loop.restart_from_best()
+        held_stage = replace(stage, steps=stage.steps.scaled(constants.HELD_RATE))
         with ThreadPool(self.n_threads) as threads:
-            loop.learn(
-                replace(stage, steps=stage.steps.scaled(constants.HELD_RATE)),
-                shuffled(self.data.held, self.rng),
-                threads,
-            )
-        loop.n_averaged = n_epochs  # or the average would not follow
+            loop.learn(held_stage, shuffled(self.data.held, self.rng), threads)
+        loop.n_averaged = n_epochs  # a shorter memory, so that the average follows the refit
         if n_epochs:
             self.run_on_all(loop, stage, n_epochs)
         else:
@@ -98,6 +103,46 @@ class Fit:
 
 
 class StochasticSolver(Solver):
+    """`fit` and `partial_fit` do what every such solver does, around a subclass's hooks."""
+
+    def fit(
+        self, models: list[Model], data: Dataset, monitor: Monitor, rng: np.random.Generator
+    ) -> Result:
+        progress = Progress(self.epoch_budget(data.summary), monitor)
+        with progress, lending_threads(self.n_threads):
+            fit = Fit(models, data, progress, self.n_threads, rng)
+            loop = self.train(models, fit)
+            models = loop.finish()
+        if self.learning_rate:
+            excess_loss = data.on_probe(_excess_loss, models, data.loss, data.summary)
+            if excess_loss > 1.2:
+                raise ValueError(
+                    "Training diverged, and ended worse than a constant. Lower learning_rate."
+                )
+        fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
+        fit.new_ids.apply(models)
+        if self.alpha is None:
+            settle_unknowns(models, data)
+        settle_tied_ids(models, data)
+        return Result(models, progress.history, progress.n_epochs)
+
+    def partial_fit(
+        self, models: list[Model], data: Dataset, n_earlier_chunks: int, rng: np.random.Generator
+    ) -> float:
+        """Learn from a chunk once, in place, and return its training loss."""
+        start_at_mean(models, data)
+        counts = data.feature_counts(data.train)
+        add_counts(models, counts, data.novelty)
+        mean_loss = self.learn_chunk(models, data, counts, rng)
+        # `end_chunk` visits every feature, so small chunks skip it in turn. Visiting eight features
+        # takes about as long as learning from one entry.
+        interval = math.ceil(data.space.n_features / (8 * data.summary.n_entries + 1))
+        if n_earlier_chunks % interval == 0:
+            self.end_chunk(models, data, mean_loss)
+        learn_from_newcomers(models, data.space, counts)
+        settle_tied_ids(models, data)
+        return data.loss.reported(mean_loss)
+
     @abstractmethod
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
         """Run the stages of a fit, and return the loop that holds its best models."""
@@ -111,44 +156,6 @@ class StochasticSolver(Solver):
     def end_chunk(self, models: list[Model], data: Dataset, mean_loss: float) -> None:
         """Do the work on whole tables that a stream needs now and then."""
         fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
-
-    def fit(
-        self, models: list[Model], data: Dataset, monitor: Monitor, rng: np.random.Generator
-    ) -> Result:
-        progress = Progress(self.epoch_budget(data.summary), monitor)
-        with progress, lending_threads(self.n_threads):
-            fit = Fit(models, data, progress, self.n_threads, rng)
-            loop = self.train(models, fit)
-            models = loop.finish()
-        if (
-            self.learning_rate
-            and data.on_probe(_excess_loss, models, data.loss, data.summary) > 1.2
-        ):
-            raise ValueError(
-                "Training diverged, and ended worse than a constant. Lower learning_rate."
-            )
-        fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
-        fit.new_ids.apply(models)
-        if self.alpha is None:
-            settle_unknowns(models, data)
-        settle_tied_ids(models, data)
-        return Result(models, progress.history, progress.n_epochs)
-
-    def update(
-        self, models: list[Model], data: Dataset, n_earlier_chunks: int, rng: np.random.Generator
-    ) -> float:
-        """Learn from a chunk once, in place, and return its training loss."""
-        start_at_mean(models, data)
-        counts = data.feature_counts(data.train)
-        add_counts(models, counts, data.novelty)
-        mean_loss = self.learn_chunk(models, data, counts, rng)
-        # Eight features take about as long to go over as one entry takes to learn from.
-        interval = math.ceil(data.space.n_features / (8 * data.summary.n_entries + 1))
-        if n_earlier_chunks % interval == 0:
-            self.end_chunk(models, data, mean_loss)
-        learn_from_newcomers(models, data.space, counts)
-        settle_tied_ids(models, data)
-        return data.loss.reported(mean_loss)
 
     def one_pass(
         self,
@@ -190,8 +197,11 @@ def start_factors(
     models: list[Model], features: np.ndarray, std: float, rng: np.random.Generator
 ) -> None:
     """Set untrained factors apart: a stream's new ids start as copies, and would learn alike."""
-    for table in (model.table for model in models if model.table.n_factors):
-        perturb_factors(table, features[table.records[features, FACTOR_SUM] == FIRST_SUM], std, rng)
+    for model in models:
+        table = model.table
+        if table.n_factors:
+            is_untrained = table.records[features, FACTOR_SUM] == FIRST_SUM
+            perturb_factors(table, features[is_untrained], std, rng)
 
 
 def _excess_loss(sample: Sample, models: list[Model], loss: Loss, summary: Summary) -> float:
@@ -199,8 +209,8 @@ def _excess_loss(sample: Sample, models: list[Model], loss: Loss, summary: Summa
     sample = sample.take(sample_indices(len(sample.y), 2000))
     intercepts = loss.link(summary.means) - summary.mean_offset
     scores = Calibration.of(models)(sample.raw_scores(models))
-    fitted, constant = (
-        sample.full_weights @ loss.row_losses(sample.with_offsets(whole), sample.y)
-        for whole in (scores, np.broadcast_to(intercepts[:, None], scores.shape))
-    )
-    return fitted / (constant + 5 * sample.full_weights.mean())
+    constant_scores = np.broadcast_to(intercepts[:, None], scores.shape)
+    weights = sample.full_weights
+    fitted_loss = weights @ loss.row_losses(sample.with_offsets(scores), sample.y)
+    constant_loss = weights @ loss.row_losses(sample.with_offsets(constant_scores), sample.y)
+    return fitted_loss / (constant_loss + 5 * weights.mean())

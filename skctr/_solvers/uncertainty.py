@@ -42,7 +42,9 @@ def _score_variances(model: Model, space: FeatureSpace, rows: Rows) -> np.ndarra
     `<other>` stands for many ids. It holds their mean, from which each differs by the prior's
     variance.
     """
-    priors, table, features = model.priors, model.table, rows.features
+    priors = model.priors
+    table = model.table
+    features = rows.features
     assert priors
     fields = space.fields[features]
     linear_h, factor_h = stored_curvatures(model, features).T / priors.dispersion

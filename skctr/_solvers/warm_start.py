@@ -12,13 +12,14 @@ from .epochs import Regulariser
 class WarmStartPenalty:
     """After each epoch, pull every parameter back by the earlier rows' share of its evidence.
 
-    The earlier rows are not there to pull for themselves. A feature that they never held is free.
+    This stands in for the earlier rows' loss. A feature that they never held is not pulled.
     """
 
     def __init__(self, live: list[Model], counts: FeatureCounts) -> None:
         """`counts` are the new rows', which the models have already added to their own."""
         table = live[0].table
-        self.live, self.earlier = live, [model.copy() for model in live]
+        self.live = live
+        self.earlier = [model.copy() for model in live]
         self.features = counts.features
         self.inner: Regulariser | None = None
         self.shares = (1 - counts.counts / table.counts[counts.features]).astype(np.float32)
@@ -34,11 +35,12 @@ class WarmStartPenalty:
     def end_epoch(self, estimates: list[Model], mean_loss: float) -> None:
         if self.inner:
             self.inner.end_epoch(estimates, mean_loss)
-        at, shares = self.features, self.shares
+        features = self.features
+        shares = self.shares
         for model, earlier in zip(self.live, self.earlier, strict=True):
             now, then = model.table, earlier.table
-            now.weights[at] += shares * (then.weights[at] - now.weights[at])
-            now.factors[at] += shares[:, None] * (then.factors[at] - now.factors[at])
+            now.weights[features] += shares * (then.weights[features] - now.weights[features])
+            factor_gaps = then.factors[features] - now.factors[features]
+            now.factors[features] += shares[:, None] * factor_gaps
             now.bias[:, WEIGHT] += self.share * (then.bias[:, WEIGHT] - now.bias[:, WEIGHT])
-            for ours, theirs in zip(model.dense_terms, earlier.dense_terms, strict=True):
-                ours.parameters += self.share * (theirs.parameters - ours.parameters)
+            model.move_dense_toward(earlier, self.share)
