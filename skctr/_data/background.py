@@ -12,7 +12,8 @@ from .._support.sampling import sample_indices
 from .._support.validation import require, require_array
 from .stored_rows import rows_from_document, rows_to_document
 
-MAX_ROWS, MAX_ENTRIES = 1000, 200_000  # the mean of 1,000 rows is off by 3% of their deviation
+MAX_ROWS = 1000  # the mean of 1,000 rows is off by 3% of their deviation
+MAX_ENTRIES = 200_000
 MEAN_PRIORITY = 1e6  # of the mean row, over its weight
 _CANDIDATES = 10_000
 _NO_FIELDS = np.zeros(0, np.uint32)  # the vocabulary's would go stale as it grows

@@ -24,7 +24,8 @@ class ClassPredictions(ClassifierMixin):
     state_: Any
 
     def _outputs_to_graph(self, scores: Node) -> None:
-        graph, loss = scores.graph, self.state_.target.loss
+        graph = scores.graph
+        loss = self.state_.target.loss
         if loss.n_models == 1:
             scores = scores + np.log(self.negative_rate)
         if self.loss == "log_loss":

@@ -76,7 +76,8 @@ class BatchSolver(Solver):
         self, models: list[Model], data: Dataset, monitor: Monitor, rng: np.random.Generator
     ) -> Result:
         assert isinstance(data, MemoryDataset)
-        loss, space = data.loss, data.space
+        loss = data.loss
+        space = data.space
         if not loss.smooth or self.l1:
             raise ValueError(f"solver={self.optimiser!r} needs a smooth loss: no hinge, and no l1.")
         n_floats = len(models) * (6 * data.summary.n_rows + 25 * space.n_features)
