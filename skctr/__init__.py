@@ -11,6 +11,7 @@ from ._estimators.fm import FMClassifier, FMRegressor
 from ._estimators.fm_ranker import FFMRanker, FMRanker
 from ._estimators.lr import LRClassifier, LRRegressor
 from ._estimators.wide_deep import WideDeepClassifier, WideDeepRegressor
+from ._features.history import HistoryEncoder
 from ._features.leaves import TreeLeafEncoder
 from ._features.statistics import StatisticsEncoder
 from ._features.word_hasher import WordHasher
@@ -31,6 +32,7 @@ __all__ = [
     "FMRanker",
     "FMRegressor",
     "FieldEncoder",
+    "HistoryEncoder",
     "LRClassifier",
     "LRRegressor",
     "StatisticsEncoder",

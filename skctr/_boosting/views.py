@@ -70,7 +70,7 @@ class Views:
         lines = (parts == LINE) & ~np.isin(fields, fields[parts == KNOT])
         components = np.zeros(len(fields), int)
         components[lines] = _ranks_within(fields[lines], np.flatnonzero(lines))
-        is_number = ranked | lines | np.isin(kinds, ("sparse", "list"))[fields]
+        is_number = ranked | lines | np.isin(kinds, ("sparse", "list", "sequence"))[fields]
         is_number &= components < MOST_COMPONENTS
         id_slots = _slots(groups, is_id, space.counts)
         number_slots = _slots(groups * MOST_COMPONENTS + components, is_number, space.counts + 1)

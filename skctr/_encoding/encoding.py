@@ -55,9 +55,13 @@ class Encoding:
         rows: np.ndarray | None = None,
         streaming: bool = False,
         share_text: bool = False,
+        sides: list[list[int]] | None = None,
         n_threads: int = 1,
     ) -> Self:
-        """Decide how to read each column, looking only at `y[rows]`. No value is counted yet."""
+        """Decide how to read each column, looking only at `y[rows]`. No value is counted yet.
+
+        `sides` has the columns of each side of a ranker that will encode them apart.
+        """
         settings = Settings.from_params(params)
         vocabulary = Vocabulary()
         X = read(X)
@@ -71,10 +75,11 @@ class Encoding:
                     read_target(y, X.n_rows, n_classes, rows),
                     vocabulary,
                     settings,
-                    params["kinds"] or {},
+                    params,
                     threads,
                     streaming=streaming,
                     share_text=share_text,
+                    sides=sides,
                 )
         return cls(settings, X.shape[1], X.names, X.named, layout, vocabulary)
 

@@ -27,10 +27,15 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
         "auto" chooses for each column among bins, ids, both and times.
     kinds : dict, default=None
         How to read particular columns, by name or position: "ids", "boolean", "bins", "both",
-        "raw", "number" (any of ids, bins and both), "date", "list", "one-hot", "text" or "vector".
-        A colon adds how text is spelled: the format in "date:%d/%m/%Y" or "date:ms", the decimal
-        mark in "number:,", and the separator in "list:|" or "vector:;". "number:K" reads "1.2M" as
-        millions, and "number:h:m" and "number:m:s" say what "12:30" is.
+        "raw", "number" (any of ids, bins and both), "date", "list", "sequence" (a list that is
+        oldest first, whose newer items weigh more), "one-hot", "text" or "vector". A colon adds
+        how text is spelled: the format in "date:%d/%m/%Y" or "date:ms", the decimal mark in
+        "number:,", and the separator in "list:|", "sequence:^" or "vector:;". "number:K" reads
+        "1.2M" as millions, and "number:h:m" and "number:m:s" say what "12:30" is.
+    matches : list of pairs, "auto" or None, default="auto"
+        Pairs of a column of ids and a list that holds such ids, as in `[("item", "history")]`.
+        Each adds a field that tells whether the row's id is in its list, how often and how long
+        ago. "auto" finds the pairs by their shared values.
     min_count : int, default=2
         Values seen less often share the field's `<other>` feature, as do unseen ones.
     n_bins : int or "auto", default="auto"
@@ -74,6 +79,7 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
         *,
         numeric: str = "auto",
         kinds: Mapping[Any, str] | None = None,
+        matches: Any = "auto",
         min_count: int = 2,
         n_bins: int | str = "auto",
         n_buckets: int | None = None,
@@ -83,6 +89,7 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
     ) -> None:
         self.numeric = numeric
         self.kinds = kinds
+        self.matches = matches
         self.min_count = min_count
         self.n_bins = n_bins
         self.n_buckets = n_buckets

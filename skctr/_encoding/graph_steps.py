@@ -83,11 +83,10 @@ def pad_lists(cells: KeyedCells, items: np.ndarray, padding: object) -> np.ndarr
 
 
 def list_entries(
-    field: int, features: Node, present: Node, weights: Node | None = None
+    field: int, features: Node, shares: Node, weights: Node | None = None
 ) -> GraphEntries:
-    """Do what `encode_lists` does with the present items, by sorting each row."""
+    """Do what `encode_lists` does, by sorting each row. An item that is absent has the share 0."""
     graph = features.graph
-    counts = present.astype(np.float32)
     width = features.apply("Shape", dtype=np.int64, start=1)
     # Before 1.30, onnxruntime's TopK kills the process if it has no rows. So it gets a spare one.
     padded = features.apply("Pad", [0, 0, 1, 0])
@@ -101,10 +100,19 @@ def list_entries(
         values = values.apply("GatherElements", order, axis=1)
         return zeros.apply("ScatterElements", runs, values, axis=1, reduction=reduction)
 
-    totals = by_run(counts)
-    sums = totals if weights is None else by_run(present.where(weights.astype(np.float32), 0))
+    totals = by_run(shares)
+    sums = totals
+    if weights is not None:
+        sums = by_run((shares > 0).where(shares * weights.astype(np.float32), 0))
     norms = (totals * totals).sum(1, keepdims=True).maximum(1).apply("Sqrt")
     return GraphEntries(field, by_run(features, "max"), sums / norms)
+
+
+def item_ages(present: Node) -> Node:
+    """Return how many present items follow each place, from 1 or 0 for each place."""
+    # The spare column keeps the axis from being empty, which CumSum mishandles.
+    padded = present.apply("Pad", [0, 0, 0, 1])
+    return padded.apply("CumSum", np.int64(1), exclusive=1, reverse=1).slice(0, -1, axis=1)
 
 
 def curve_entries(field: int, curve: Curve, keys: Node) -> tuple[list[GraphEntries], Node]:

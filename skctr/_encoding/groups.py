@@ -1,5 +1,6 @@
 """Number the distinct rows of some columns, such as those that identify a query."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -54,12 +55,15 @@ def table_groups(X: Any, positions: list[int]) -> np.ndarray:
     return distinct(table_digests(X, positions))[0]
 
 
-def table_digests(X: Table, positions: list[int]) -> np.ndarray:
-    """Return a hash of each row's cells at `positions`. Rankers' files hold these."""
+def table_digests(X: Table, positions: list[int], ordered: Container[int] = ()) -> np.ndarray:
+    """Return a hash of each row's cells at `positions`. Rankers' files hold these.
+
+    The order of a list counts in the columns that are among `ordered`.
+    """
     digests = np.zeros(X.n_rows, np.uint64)
     for position in positions:
         digests *= HASH_MULTIPLIER
-        digests += column_digests(X, position)
+        digests += column_digests(X, position, position in ordered)
     return digests
 
 

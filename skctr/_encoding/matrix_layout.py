@@ -84,6 +84,10 @@ class MatrixLayout:
             for at, name in enumerate(self.names.tolist())
         ]
 
+    @property
+    def matches(self) -> dict[int, list[int]]:
+        return {}
+
     def conform(self, X: Any) -> Any:
         return as_matrix(X)
 

@@ -34,15 +34,20 @@ def by_output(encoding: Encoding, by_feature: np.ndarray, fill: Any = 0) -> np.n
     return by_column
 
 
-def input_names(encoding: Encoding, input_features: Any = None) -> list[str]:
+def input_names(names: list[str], named: bool, input_features: Any = None) -> list[str]:
     """Return the names of X's columns, after scikit-learn's checks of any `input_features`."""
     if input_features is None:
-        return encoding.column_names or [f"x{at}" for at in range(encoding.n_columns)]
-    if len(input_features) != encoding.n_columns:
+        return names
+    if len(input_features) != len(names):
         raise ValueError("input_features should have length equal to the number of columns.")
-    if encoding.named and encoding.column_names != list(input_features):
+    if named and names != list(input_features):
         raise ValueError("input_features is not equal to feature_names_in_.")
     return list(input_features)
+
+
+def column_names(encoding: Encoding, input_features: Any = None) -> list[str]:
+    names = encoding.column_names or [f"x{at}" for at in range(encoding.n_columns)]
+    return input_names(names, encoding.named, input_features)
 
 
 def output_names(encoding: Encoding, input_features: Any = None) -> np.ndarray:
@@ -52,7 +57,7 @@ def output_names(encoding: Encoding, input_features: Any = None) -> np.ndarray:
     pairs = zip(vocabulary.fields.tolist(), values, strict=True)
     by_feature = np.array([f"{field_names[field]}={value}" for field, value in pairs], object)
     names = by_output(encoding, by_feature)
-    encoding.layout.describe_inputs(input_names(encoding, input_features), names, None)
+    encoding.layout.describe_inputs(column_names(encoding, input_features), names, None)
     return names
 
 

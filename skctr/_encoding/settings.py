@@ -16,6 +16,7 @@ KINDS = (
     "number",
     "date",
     "list",
+    "sequence",
     "one-hot",
     "text",
     "vector",
@@ -29,11 +30,17 @@ def _is_request(request: Any) -> bool:
     kind, colon, spelling = request.partition(":")
     if not colon:
         return kind in KINDS
-    if kind in ("list", "vector"):
+    if kind in ("list", "sequence", "vector"):
         return len(spelling.encode()) == 1
     if kind == "date":
         return "%" in spelling or spelling in ("s", "ms", "us", "ns", "serial", "ISO8601")
     return kind in ("bins", "both", "raw", "number") and spelling in _NUMBER_SPELLINGS
+
+
+def _are_pairs(pairs: Any) -> bool:
+    if not isinstance(pairs, list | tuple):
+        return False
+    return all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs)
 
 
 _RULES = {
@@ -47,6 +54,7 @@ _RULES = {
     "n_bins": AUTO | integer(1, 1024),
     "n_buckets": NONE | integer(1, MOST_FEATURES),
     "max_features": NONE | integer(1, MOST_FEATURES),
+    "matches": NONE | AUTO | Rule("a list of pairs such as ('item', 'history')", _are_pairs),
     "crosses": NONE | AUTO | instance("a list of tuples of columns", list, tuple),
 }
 

@@ -63,6 +63,11 @@ class FeatureSpace:
         return self.n_plain_fields + len(self.crosses)
 
     @property
+    def matches(self) -> dict[int, list[int]]:
+        """The fields of the ids and of the list, for the field of each match."""
+        return self.layout.matches
+
+    @property
     def inferred(self) -> bool:
         """Tell whether the fields were guessed from a sparse matrix."""
         return self.layout.inferred

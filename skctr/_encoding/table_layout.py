@@ -1,4 +1,4 @@
-"""The fields of a table: one for each column, or for each run of one-hot columns."""
+"""The fields of a table: one for each column or run of one-hot columns, and then the matches."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._input.columns import RepeatedCell
 from .._input.keys import KeyedCells
 from .._input.table import Table, align, locate, read, read_candidates, read_context
 from .._kernels.encoding.keys import NOT_FOUND
@@ -18,8 +19,9 @@ from .._support.threads import ThreadPool
 from .._support.validation import require
 from .checks import check_spelling, warn_of_float32_ids
 from .counts import Counts, ValueCounts, merge_values
-from .kinds import CLASSES, Field, Ids, OneHot, Text
+from .kinds import CLASSES, Field, Ids, List, Match, OneHot, Text
 from .planning import STATED, plan_field
+from .planning.histories import HistoryPlanner, stated_pairs
 from .row_encoder import CountedColumn, RowEncoder, without_entries
 from .settings import Settings
 from .stacking import spread
@@ -40,19 +42,23 @@ class TableLayout:
         target: TargetSample | None,
         vocabulary: Vocabulary,
         settings: Settings,
-        kinds: Mapping[Any, str],
+        params: Mapping[str, Any],
         threads: ThreadPool,
         *,
         streaming: bool,
         share_text: bool,
+        sides: list[list[int]] | None,
     ) -> Self:
         """Choose the fields, and add their reserved features to the vocabulary."""
+        kinds = params["kinds"] or {}
         stated = dict(zip(locate(table.names, list(kinds), "kinds"), kinds.values(), strict=True))
+        matches = params["matches"]
+        requests = {items: "list" for _, items in stated_pairs(table, matches)} | stated
 
         def plan_run(run: list[int]) -> Field:
             first = run[0]
             name = table.names[first]
-            request = stated.get(first, "")
+            request = requests.get(first, "")
             if len(run) > 1:
                 name = f"{name}..{table.names[run[-1]]}"
             if len(run) > 1 or request == "one-hot":
@@ -64,7 +70,8 @@ class TableLayout:
             warn_of_float32_ids(field, column)
             return field
 
-        planned = spread(threads, plan_run, one_hot_runs(table, stated, streaming))
+        planned = spread(threads, plan_run, one_hot_runs(table, requests, streaming))
+        planned = HistoryPlanner(table, planned, target, matches, stated, sides).plan()
         fields = []
         reservations = Reservations(vocabulary)
         owners: dict[Any, Field] = {}  # the first field of each sort whose features can be shared
@@ -193,21 +200,47 @@ class TableLayout:
             in_context = [names[source] in record for source in field.sources]
             if all(in_context):
                 shared_fields.append(at)
-            elif not any(in_context):
+            elif not any(in_context) or isinstance(field, Match):
                 candidate_fields.append(at)
             else:
                 raise ValueError(f"The one-hot columns {field.name} must all be on one side.")
         one_row = Table(names, columns, 1, named=True)
-        all_rows = Table(names, columns, table.n_rows, named=True)
+        all_rows = Table(names, list(columns), table.n_rows, named=True)
+        for source in self._matched_columns:
+            if names[source] in record:
+                all_rows.columns[source] = RepeatedCell(record[names[source]], table.n_rows)
         shared = self._encode_fields(one_row, shared_fields, vocabulary)
         return shared, self._encode_fields(all_rows, candidate_fields, vocabulary)
 
+    @cached_property
+    def matches(self) -> dict[int, list[int]]:
+        """The fields of the ids and of the list, for the field of each match."""
+        return {
+            at: [self._field_of_column[source] for source in field.sources]
+            for at, field in enumerate(self.fields)
+            if isinstance(field, Match)
+        }
+
+    @cached_property
+    def _matched_columns(self) -> set[int]:
+        return {source for at in self.matches for source in self.fields[at].sources}
+
+    @cached_property
+    def _field_of_column(self) -> dict[int, int]:
+        return {
+            source: at
+            for at, field in enumerate(self.fields)
+            if not isinstance(field, Match)
+            for source in field.sources
+        }
+
     def fields_of(self, columns: list[int], vocabulary: Vocabulary) -> np.ndarray:
         wanted = set(columns)
-        return np.flatnonzero([field.sources[0] in wanted for field in self.fields])
+        has_first = [field.sources[0] in wanted for field in self.fields]
+        return np.setdiff1d(np.flatnonzero(has_first), np.array(list(self.matches), np.intp))
 
     def locate_fields(self, names: list[str], columns: Any, parameter: str) -> list[int]:
-        owners = {source: at for at, field in enumerate(self.fields) for source in field.sources}
+        owners = self._field_of_column
         return list(dict.fromkeys(owners[at] for at in locate(names, columns, parameter)))
 
     def scales(self, vocabulary: Vocabulary) -> np.ndarray | None:
@@ -230,10 +263,21 @@ class TableLayout:
 
     @classmethod
     def from_document(cls, document: dict[str, Any], n_columns: int, n_features: int) -> Self:
-        fields = [CLASSES[stored["kind"]].from_document(stored) for stored in document["fields"]]
-        sources = [source for field in fields for source in field.sources]
-        require(sorted(sources) == list(range(n_columns)) and fields, "columns of the fields")
+        fields: list[Field] = []
+        by_column: dict[int, Field] = {}
+        for stored in document["fields"]:
+            if stored["kind"] == "match":  # it follows the fields of its columns
+                ids, items = stored["columns"]
+                require(by_column[ids].sources == [ids], "match")
+                fields.append(Match.from_document(stored, lists=by_column[items]))
+            else:
+                fields.append(CLASSES[stored["kind"]].from_document(stored))
+                require(by_column.keys().isdisjoint(fields[-1].sources), "columns of the fields")
+                by_column |= dict.fromkeys(fields[-1].sources, fields[-1])
+        require(sorted(by_column) == list(range(n_columns)) and fields, "columns of the fields")
         for at, field in enumerate(fields):
+            if isinstance(field, List) and field.id_field is not None:
+                require(type(field.id_field) is int and 0 <= field.id_field < len(fields), "list")
             reserved = field.reserved_features()
             require(all(0 <= feature < n_features for feature in reserved), "reserved features")
             require(field.group == at or (field.shared_as and 0 <= field.group < at), "groups")

@@ -37,7 +37,7 @@ def _share_among_columns(by_field: np.ndarray, encoding: Encoding, model: Model)
         if field.kind in ("sparse", "one-hot"):
             has_several[number] = True
         else:
-            by_column[field.sources] = by_field[number]
+            by_column[field.sources] += by_field[number] / len(field.sources)  # two for a match
 
     keys = space.vocabulary.keys
     features = np.flatnonzero(has_several[space.fields] & (keys < encoding.n_columns))

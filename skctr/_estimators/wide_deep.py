@@ -42,7 +42,9 @@ class _WideDeep(WithNetwork):
     def _fields_of(self, encoding: Encoding, parameter: str) -> list[int]:
         if (columns := getattr(self, parameter)) is None:
             return list(range(encoding.space.n_plain_fields))
-        return encoding.locate_fields(columns, parameter)
+        fields = encoding.locate_fields(columns, parameter)
+        matches = encoding.space.matches
+        return fields + [match for match, (_, lists) in matches.items() if lists in fields]
 
     def _new_encoder(self) -> FieldEncoder:
         encoder = super()._new_encoder()

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._encoding.encoding import Encoding
 from .._encoding.field_encoder import FieldEncoder, fitted_encoder
-from .._encoding.outputs import input_names
+from .._encoding.outputs import column_names
 from .._input.table import Table, listed, read
 from .._kernels.rows import Rows
 from .._schema.numbers import are_counts
@@ -78,7 +78,7 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
         table = read(X, allow_empty=True)
         by_name = table.named and self.encoder_.encoding_.named
         if isinstance(X, pd.DataFrame) or not nw.dependencies.is_into_dataframe(X):
-            frame = X if isinstance(X, pd.DataFrame) else _as_pandas(table)
+            frame = X if isinstance(X, pd.DataFrame) else as_pandas(table)
             frame = frame.set_axis(table.names if by_name else names, axis=1)[names]
             return pd.concat([frame, pd.DataFrame(new, frame.index)], axis=1)
         other = nw.from_native(X, eager_only=True)
@@ -96,7 +96,7 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
         """Return the names of the input's columns, and then those of the new ones."""
         check_is_fitted(self)
         return np.array(
-            [*input_names(self.encoder_.encoding_, input_features), *self._new_names()], object
+            [*column_names(self.encoder_.encoding_, input_features), *self._new_names()], object
         )
 
     def __sklearn_tags__(self) -> Tags:
@@ -106,7 +106,7 @@ class Appender(Storable, TransformerMixin, BaseEstimator):
         return tags
 
 
-def _as_pandas(table: Table) -> pd.DataFrame:
+def as_pandas(table: Table) -> pd.DataFrame:
     """Keep Arrow's columns as they are, since pandas would make floats of ids with gaps."""
     columns = []
     for column in table.columns:

@@ -213,13 +213,16 @@ class RankingSpecification(Specification):
             kinds = params["kinds"] or {}
             stated_kinds = zip(locate(X.names, list(kinds), "kinds"), kinds.values(), strict=True)
             params["kinds"] = {X.names[at]: kind for at, kind in stated_kinds if at in columns}
+            if params["matches"] not in (None, "auto"):
+                pairs = (locate(X.names, pair, "matches") for pair in params["matches"])
+                params["matches"] = [[X.names[at] for at in pair] for pair in pairs]
             if text is not None:
                 text = [columns.index(at) for at in locate(X.names, text, "text") if at in columns]
         # Where there are misses, the encoder can tell a document's ids from its quantities.
         shown = log.y is not None and (log.y <= 0).mean() >= constants.SHOWN_MISSES
         judged = not self.shares_text and (shown or not sides[QUERY])
         judged_sides = sides[:1] if judged else sides
-        options = {"streaming": streaming, "share_text": self.shares_text}
+        options = {"streaming": streaming, "share_text": self.shares_text, "sides": sides}
         return plan_encoding(params, log, judged_sides, text, **options, n_threads=self.n_threads)
 
 

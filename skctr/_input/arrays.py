@@ -210,6 +210,8 @@ def _items(cell: Any) -> Any:
         return list(cell) if cell.dtype.kind in "mM" else np.atleast_1d(cell).tolist()
     if isinstance(cell, Mapping):
         return cell.items()
+    if isinstance(cell, set | frozenset):  # whose own order differs between processes
+        return sorted(cell, key=str)
     return cell if isinstance(cell, CONTAINERS) else (cell,)
 
 

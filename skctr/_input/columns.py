@@ -48,6 +48,25 @@ class CodedText:
         return replace(self.levels.take(self.codes), categorical=self.levels.categorical)
 
 
+@dataclass(slots=True)
+class RepeatedCell:
+    """A column with the same cell in every row. If that is a list, it is read and stored once."""
+
+    cell: Any
+    n_rows: int
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    def __getitem__(self, rows: slice) -> "RepeatedCell":
+        return RepeatedCell(self.cell, len(range(self.n_rows)[rows]))
+
+    def cells(self) -> KeyedCells:
+        cells = read_cells([self.cell])
+        picks = np.zeros(self.n_rows, np.intp)
+        return cells.take(picks) if cells.offsets is None else replace(cells, picks=picks)
+
+
 def coded(column: Any) -> Any:
     """Return a column of plain text as `CodedText`, and any other column as it is."""
     if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
@@ -63,7 +82,7 @@ def coded(column: Any) -> Any:
 
 
 def read_cells(column: Any) -> KeyedCells:
-    if isinstance(column, CodedText):
+    if isinstance(column, CodedText | RepeatedCell):
         return column.cells()
     if isinstance(column, np.ndarray):
         return from_numpy(column)

@@ -99,14 +99,17 @@ def _in_pairs(weights: np.ndarray) -> np.ndarray:
     return shares * (shares.sum() / (shares @ shares))
 
 
-def side_digests(X: Any, columns: list[int]) -> np.ndarray:
+def side_digests(encoding: Encoding, X: Any, columns: list[int]) -> np.ndarray:
     """Return a hash of each row's cells in these columns."""
-    return table_digests(X, columns) if isinstance(X, Table) else row_digests(X[:, columns])
+    if not isinstance(X, Table):
+        return row_digests(X[:, columns])
+    sequences = [field.sources[0] for field in encoding.layout.fields if field.kind == "sequence"]
+    return table_digests(X, columns, sequences)
 
 
 def encode_pairs(encoding: Encoding, sides: list[list[int]], log: Log) -> Pairs:
     """Encode each distinct side once. Where the log has groups, those are the queries."""
-    digests = [side_digests(log.X, columns) for columns in sides]
+    digests = [side_digests(encoding, log.X, columns) for columns in sides]
     keys = digests[QUERY] if log.groups is None else log.groups, digests[DOCUMENT]
     (queries, first_queries), (documents, first_documents) = map(distinct, keys)
     if (digests[QUERY][first_queries][queries] != digests[QUERY]).any():

@@ -14,8 +14,8 @@ from .._kernels.jit import read_only
 from . import thresholds
 from .notation import DIGIT, join_texts
 
-SEPARATORS = "|;,\t "
-_JOINERS = "^\n\x01\x02、，；&+/>:#_-"  # these are as often a part of an id
+SEPARATORS = "|;,\t^ "
+_JOINERS = "\n\x01\x02、，；&+/>:#_-"  # these are as often a part of an id
 _NUMPY_SCALAR = re.compile(r"""\bnp\.\w+\(('[^'\0]*'|"[^"\0]*"|[^()\0]*)\)""")
 _ARRAY = re.compile(r"(?:array|tensor)\((\[[^\0]*\])[^\]\0]*\)")
 _WEIGHTED = re.compile(r"([^:]*[^:\s])\s*:\s*(-?\d*\.?\d+(?:[eE]-\d+)?)")

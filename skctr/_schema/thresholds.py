@@ -99,12 +99,21 @@ CYCLE_DAYS = {"month": 350, "day": 58, "weekday": 6, "hour": 0.9}
 LISTS_SHARE = 0.15  # of the texts must have several items
 # The most items that may occur only once. Prose has spaces and commas too, but keeps bringing
 # new words.
-NEW_ITEMS_SHARES = {"|": 0.9, ";": 0.9, ",": 0.25, "\t": 0.9, " ": 0.01}
+NEW_ITEMS_SHARES = {"|": 0.9, ";": 0.9, ",": 0.25, "\t": 0.9, "^": 0.9, " ": 0.01}
 MOVED_SHARE = 0.3  # of the later items also come first somewhere, unlike the state in "Austin, TX"
 SAME_LENGTH_SHARE = 0.85  # of the texts; if more have one number of parts, they are compound ids
 NEW_PARTS_SHARE = 0.5  # parts seen once, for each text; in "shop_eu_1043" there is one
 WEIGHTED_SHARE = 0.95  # of the items must end in a weight
 SEPARATOR_SHARE = 0.2  # of the commonest mark's texts, for a likelier mark to be preferred
+
+# Lists that hold the ids of another column.
+HISTORY_ITEMS = 400_000  # in a sample of lists: a pair of an item and an id must recur in it
+MATCH_ROWS = 20_000  # in which a row's id is looked for in its list
+RECENCY_ROWS = 1_000_000  # from which the rows of some ids are picked
+SHARED_VALUES = 0.7  # the likeness of two columns' frequencies, which is 0.7 if half are shared
+DECAYS = 1.0, 0.95, 0.9, 0.8, 0.7, 0.5, 0.3  # that are tried; the loss is flat between them
+USUAL_DECAY = 0.8  # for a stated sequence whose rows are too few to show its own
+VOTE_SMOOTHING = 3  # rows without any effect, so that a pair that is seen once has a small vote
 
 # Vectors of whole numbers, which could be lists of ids.
 LARGEST_BYTE = 128  # a quantised embedding holds signed bytes

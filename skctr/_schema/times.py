@@ -46,6 +46,7 @@ _UNGUESSED = {  # by pandas
     r"[A-Za-z]+ \d{4}": "%B %Y",
 }
 _NEVER = re.compile(r"\b(9999|0001)\b")  # years that stand for no date, which pandas 2 cannot read
+_FRACTION = re.compile(r":\d\d:\d\d(\.\d+)")  # of a second
 _SHORT_YEAR = re.compile(r"^(\d\d?([-/. ])\w+\2)(\d\d)\b")
 _DAY_BEFORE_MONTH = re.compile(
     r"(?<![\d:])(1[3-9]|[23]\d)([-/. ])\d\d?\2\d{4}|^\d{4}([-/. ])(1[3-9]|[23]\d)\3\d"
@@ -170,6 +171,25 @@ def read_seconds(cells: KeyedCells, formats: list[str], zone: str | None = None)
         example = pd.Timestamp("2024-01-31 13:05").strftime(form)
         raise ValueError(f"{texts[strays[0]]!r} is not a date such as {example}")
     return seconds[codes]
+
+
+def read_instants(cells: KeyedCells, formats: list[str]) -> tuple[np.ndarray, bool]:
+    """Return the seconds since 1970 of dates or of text, and whether they carry a zone.
+
+    Those that do are in UTC, since a wall clock goes back an hour when summer time ends.
+    """
+    if cells.family == "text":
+        texts, codes = cells.distinct_texts()
+        seconds = read_seconds(cells, formats, "UTC")
+        fractions = [_FRACTION.search(text) for text in texts]
+        seconds = (
+            seconds + np.array([float(match[1]) if match else 0 for match in fractions])[codes]
+        )
+        return seconds, not np.isnan(_utc_offsets(texts)).all()
+    seconds = cells.in_zone("UTC").keys
+    if cells.nanoseconds is not None:
+        seconds = seconds + cells.nanoseconds / 1e9
+    return seconds, cells.instants is not None
 
 
 def _guess(text: str, dayfirst: bool) -> str | None:

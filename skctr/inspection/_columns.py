@@ -45,7 +45,7 @@ def column_summary(model: Any) -> pd.DataFrame:
         "levels": levels[_owners(space)].astype(int),
         "knots": [len(field.curve.knots) for field in fields] + [0] * n_crosses,
         "unknown": rare / np.maximum(totals, 1e-9),
-        "reason": [field.reason for field in fields] + ["asked for in crosses="] * n_crosses,
+        "reason": [field.summary for field in fields] + ["asked for in crosses="] * n_crosses,
     }
     return pd.DataFrame(columns, pd.Index(space.names, name="field"))
 

@@ -21,7 +21,7 @@ def _feature(model: Any, column: Any, value: Any) -> int:
         raise TypeError("For a model of a sparse matrix, read the rows of factors_.")
     (field,) = encoding.locate_fields([column], "column")
     positions = locate(names, [column], "column")
-    if space.kinds[field] not in ("ids", "both", "list", "boolean"):
+    if space.kinds[field] not in ("ids", "both", "list", "sequence", "boolean"):
         raise ValueError(f"Column {column!r} is not read as ids.")
     table = Table(names, [objects([value])] * len(names), 1, named=True)
     features = encoding.encode_columns(table, positions).features

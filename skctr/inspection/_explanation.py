@@ -64,7 +64,7 @@ class Explanation:
 
     @property
     def by_column(self) -> pd.DataFrame:
-        """`by_field` with each cross shared equally among its columns. These are SHAP's values."""
+        """`by_field` with crosses and matches shared equally among their columns, as in SHAP."""
         by_field = self.by_field
         parts = by_field.to_numpy(copy=True)
         for cross, members in self._crosses.items():
@@ -200,5 +200,6 @@ def explain(model: Any, X: Any, *, target: Any = None, background: Any = None) -
         cells[score.offset_name] = offsets
         frames["linear"][score.offset_name] = score.sign * (offsets - mean_offset)
         bias += score.sign * mean_offset
-    crosses = dict(enumerate(space.crosses, space.n_plain_fields))
+    # Crosses come first, since a match may be a member of one.
+    crosses = dict(enumerate(space.crosses, space.n_plain_fields)) | space.matches
     return Explanation(float(bias), **frames, _crosses=crosses, _cells=cells)

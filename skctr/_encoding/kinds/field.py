@@ -54,6 +54,12 @@ class Field:
         return tuple(self.sources)
 
     def read(self, table: Table) -> KeyedCells:
+        cells = self.cells(table)
+        with error_context(self.name):
+            return self.parse(cells)
+
+    def cells(self, table: Table) -> KeyedCells:
+        """Return its column's cells after its rules, and before they are parsed."""
         with error_context(self.name):
             column = table.columns[self.sources[0]]
             cells = self.typed(read_cells(column))
@@ -61,7 +67,7 @@ class Field:
                 self._warn_of_rounding(column, cells.keys)
             for rule in self.rules:
                 cells = RULES[rule](cells)
-            return self.parse(cells)
+            return cells
 
     def typed(self, cells: KeyedCells) -> KeyedCells:
         """Give the cells the keys that the rules start from."""
@@ -126,6 +132,11 @@ class Field:
     def numbers(self, cells: KeyedCells) -> np.ndarray | None:
         """Return the numbers that the cells stand for, with NaN for none, if they are numbers."""
         return None
+
+    @property
+    def summary(self) -> str:
+        """Say why it is read in this way, with anything that the fit has found out."""
+        return self.reason
 
     @property
     def counted(self) -> bool:
@@ -213,16 +224,23 @@ class Field:
 
 
 def encode_lists(
-    field: Field, cells: KeyedCells, vocabulary: Vocabulary, scale: float = 1.0
+    field: Field,
+    cells: KeyedCells,
+    vocabulary: Vocabulary,
+    scale: float = 1.0,
+    shares: np.ndarray | None = None,
 ) -> Rows:
-    """Sum repeated items, and scale each list so that without weights it has length 1."""
+    """Sum repeated items, and scale each list so that without weights it has length 1.
+
+    `shares` says how much each item counts, if not 1.
+    """
     assert cells.offsets is not None
     features = vocabulary.find(field.group, cells.keys)
     features[features == NOT_FOUND] = field.unknown
     weights = cells.weights
     if weights is not None:
         weights = np.nan_to_num(weights * scale, nan=1.0).clip(-LARGEST_VALUE, LARGEST_VALUE)
-    offsets, features, counts, sums = sum_repeats(cells.offsets, features, weights)
+    offsets, features, counts, sums = sum_repeats(cells.offsets, features, weights, shares)
     owners = owners_of(offsets)
     values = (sums / np.sqrt(np.bincount(owners, counts**2))[owners]).astype(np.float32)
     rows = Rows(offsets, features, None if (values == 1).all() else values, vocabulary.fields)

@@ -1,4 +1,4 @@
-"""Values that name things: one in a cell, a list of them, or a run of 0/1 columns."""
+"""Values that name things: one in a cell, or a list of them."""
 
 from dataclasses import dataclass, fields, replace
 from types import NoneType
@@ -6,18 +6,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._input.columns import error_context, read_cells
-from ..._input.keys import KeyedCells, is_hashed, tags_of
+from ..._input.keys import KeyedCells, tags_of
 from ..._input.table import Table
 from ..._kernels.rows import Rows
 from ..._onnx.graph import Graph, GraphEntries, Node, concatenate
-from ..._schema.rules import RULES, TRUTHS
+from ..._schema.rules import TRUTHS
 from ..._schema.tags import BRACKETS, OPENERS, split_lists, split_weighted
 from ..._support.validation import require
 from ..counts import ValueCounts, count_values
 from ..graph_steps import (
     Feed,
-    find_keys,
     fraction_spellings,
     list_entries,
     missing_feature,
@@ -25,7 +23,7 @@ from ..graph_steps import (
     spell_cells,
     spellings,
 )
-from ..lists import with_missing
+from ..lists import keep_items, with_missing
 from ..vocabulary import Vocabulary
 from .field import LARGEST_VALUE, Field, encode_lists
 
@@ -134,10 +132,13 @@ class List(Ids):
 
     separator: str = ""
     openers: str = OPENERS
+    padding: float | None = None  # the value that only fills lists up, and is dropped
+    id_field: int | None = None  # in a ranker: the other side's field whose ids the items are
 
     multi_valued: ClassVar[bool] = True
 
-    def parse(self, cells: KeyedCells) -> KeyedCells:
+    def items(self, cells: KeyedCells) -> KeyedCells:
+        """Return the cells as lists, with all their items."""
         if cells.offsets is None and cells.family == "text":
             texts, picks = cells.distinct_texts()
             if self.weighted and self.separator:
@@ -146,16 +147,33 @@ class List(Ids):
                 cells = replace(split_lists(texts, self.separator, self.openers), picks=picks)
         elif cells.offsets is None:
             cells = replace(cells, offsets=np.arange(len(cells.keys) + 1))
-        return super().parse(cells)
+        if self.padding is None:
+            return cells
+        is_padding = np.isnan(cells.keys) if np.isnan(self.padding) else cells.keys == self.padding
+        return keep_items(cells, ~is_padding)
+
+    def parse(self, cells: KeyedCells) -> KeyedCells:
+        return super().parse(self.items(cells))
+
+    def graph_items(self, graph: Graph) -> tuple[Node, Node]:
+        """Declare the list's input. Return its texts, and 1 or 0 for whether each is an item."""
+        description = 'Ids as text, with "" to fill up short lists.'
+        texts = graph.input(self.name, object, (f"{self.name}:length",), description)
+        fillers = [""]
+        if self.padding is not None and np.isnan(self.padding):
+            fillers.append(_MISSING_ITEM)
+        elif self.padding is not None:
+            fillers += [f"{self.padding:.0f}", f"{self.padding:.1f}"]
+        return texts, texts.look_up(np.array(fillers, object), np.zeros(len(fillers)), 1)
+
+    def _graph_shares(self, present: Node) -> Node:
+        """Return how much each item counts, which is 0 for those that are not present."""
+        return present.astype(np.float32)
 
     def to_graph(
         self, graph: Graph, vocabulary: Vocabulary, names: list[str]
     ) -> list[GraphEntries]:
-        shape = (f"{self.name}:length",)
-        texts = graph.input(
-            self.name, object, shape, 'Ids as text, with "" to fill up short lists.'
-        )
-        present = texts.look_up(np.array([""], object), np.zeros(1), 1)
+        texts, present = self.graph_items(graph)
         # One more item, the missing value, is present where no other is.
         empty = 1 - present.sum(1, keepdims=True).minimum(1)
         missing = np.int64(missing_feature(self.group, self.unknown, vocabulary))
@@ -164,13 +182,15 @@ class List(Ids):
         weights = None
         if self.weighted:
             description = "The weight of each id, or NaN where a list has no weights."
+            shape = graph.inputs[self.name].shape
             given = graph.input(f"{self.name}:weights", float, shape, description)
             scaled = (given * self.scale).clip(-LARGEST_VALUE, LARGEST_VALUE)
             weights = concatenate([given.isnan().where(1, scaled), empty.astype(float)], 1)
-        return [list_entries(self.group, features, concatenate([present, empty], 1) > 0, weights)]
+        shares = self._graph_shares(concatenate([present, empty], 1))
+        return [list_entries(self.group, features, shares, weights)]
 
     def feed(self, table: Table) -> Feed:
-        cells = self.read(table)
+        cells = with_missing(self.items(self.cells(table)))
         feed = {self.name: pad_lists(cells, spell_cells(cells, _MISSING_ITEM), "")}
         if self.weighted:
             weights = np.full(len(cells.keys), np.nan) if cells.weights is None else cells.weights
@@ -180,58 +200,24 @@ class List(Ids):
         return feed
 
     def to_document(self) -> dict[str, Any]:
-        return {**super().to_document(), "separator": self.separator, "brackets": self.openers}
+        return super().to_document() | {
+            "separator": self.separator,
+            "brackets": self.openers,
+            "padding": self.padding,
+            "id_field": self.id_field,
+        }
 
     @classmethod
     def from_document(cls, document: dict[str, Any], **attributes: Any) -> Self:
         separator = str(document["separator"])
         openers = str(document["brackets"])
         require(len(separator) <= 1 and set(openers) <= BRACKETS.keys(), "separator")
-        return super().from_document(document, separator=separator, openers=openers)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class OneHot(Field):
-    """The columns that are on in a row, as a list that is keyed by their positions."""
-
-    def read(self, table: Table) -> KeyedCells:
-        rows = []
-        weights = []
-        for source in self.sources:
-            with error_context(table.names[source]):
-                cells = RULES["truths"](read_cells(table.columns[source]))
-                if cells.offsets is not None or is_hashed(cells.keys).any():
-                    raise TypeError("it should hold 0 and 1")
-            rows.append(np.flatnonzero(np.abs(cells.keys) > 0))
-            weights.append(cells.keys[rows[-1]])
-        owners = np.concatenate(rows)
-        order = np.argsort(owners, kind="stable")
-        keys = np.repeat(np.array(self.sources, float), list(map(len, rows)))[order]
-        offsets = np.concatenate([[0], np.cumsum(np.bincount(owners, minlength=table.n_rows))])
-
-        def texts(positions: np.ndarray) -> list[str]:
-            return [table.names[int(key)] for key in keys[positions]]
-
-        return KeyedCells("parts", keys, texts, offsets, np.concatenate(weights)[order])
-
-    def count(self, cells: KeyedCells, min_count: int) -> list[ValueCounts]:
-        return [count_values(self.group, cells, 1)]
-
-    def encode(self, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:
-        return encode_lists(self, cells, vocabulary)
-
-    def to_graph(
-        self, graph: Graph, vocabulary: Vocabulary, names: list[str]
-    ) -> list[GraphEntries]:
-        columns = [graph.input(names[at], float, (), "1 or 0.").unsqueeze(1) for at in self.sources]
-        weights = concatenate(columns, 1)
-        keys = weights.full_like(0, float) + np.array(self.sources)
-        features = find_keys(keys, self.group, self.unknown, vocabulary)
-        return [list_entries(self.group, features, weights.apply("Abs") > 0, weights)]
-
-    def feed(self, table: Table) -> Feed:
-        self.read(table)  # which refuses anything but numbers
-        return {
-            table.names[at]: RULES["truths"](read_cells(table.columns[at])).keys
-            for at in self.sources
-        }
+        padding = document.get("padding")
+        return super().from_document(
+            document,
+            separator=separator,
+            openers=openers,
+            padding=None if padding is None else float(padding),
+            id_field=document.get("id_field"),
+            **attributes,
+        )

@@ -129,7 +129,8 @@ class Time(Field):
             keys.append(calendar_keys(known.where(seconds, 0), self.cycles))
             present += [known] * len(self.cycles)
         features = find_keys(concatenate(keys, 1), self.group, self.unknown, vocabulary)
-        return [*entries, list_entries(self.group, features, concatenate(present, 1))]
+        shares = concatenate(present, 1).astype(np.float32)
+        return [*entries, list_entries(self.group, features, shares)]
 
     def to_document(self) -> dict[str, Any]:
         return super().to_document() | {

@@ -15,7 +15,7 @@ from ..._schema.times import ISO, UNITS
 from ..kinds import Field
 from .builder import FieldBuilder
 
-_SEPARATOR_OR_NOT_ASCII = re.compile(r"[|;,\t ]|[^\0-\x7f]")
+_SEPARATOR_OR_NOT_ASCII = re.compile(r"[|;,\t^ ]|[^\0-\x7f]")
 _REASONS_FOR_IDS = {"boolean": "true and false", "binary": "bytes"}
 
 

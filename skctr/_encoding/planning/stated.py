@@ -9,7 +9,7 @@ from ..._schema.notation import DIGIT, Notation, best_notation, refuse_two_readi
 from ..._schema.rules import RULES
 from ..._schema.tags import SEPARATORS
 from ..._schema.times import ISO
-from ..kinds import Field
+from ..kinds import Field, Sequence
 from ..kinds.field import LARGEST_VALUE
 from .builder import FieldBuilder
 
@@ -33,8 +33,10 @@ def _field_of_kind(builder: FieldBuilder, kind: str, spelling: str) -> Field | N
     profile = builder.profile
     if kind == "vector" or (kind == "raw" and profile.holds_lists):
         return _vector(builder, kind, spelling)
-    if kind == "list" or (kind == "ids" and profile.holds_lists):
-        return builder.list_of_ids("", spelling or profile.commonest_separator())
+    if kind in ("list", "sequence") or (kind == "ids" and profile.holds_lists):
+        field = builder.list_of_ids("", spelling or profile.commonest_separator())
+        # A sequence gets its decay once the other columns are planned.
+        return Sequence.of(field, 1.0) if kind == "sequence" else field
     if profile.holds_lists:
         raise TypeError(f"kinds= asks for {kind!r}, but it holds lists")
     if kind == "ids":

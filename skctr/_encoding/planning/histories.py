@@ -1,0 +1,192 @@
+"""Plan what concerns two columns: which ids a list holds, and how fast its items lose weight."""
+
+import warnings
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._input.columns import error_context, read_cells, take_cells
+from ..._input.keys import KeyedCells, tags_of
+from ..._input.table import Table, locate
+from ..._schema import thresholds
+from ..._schema.histories import Recency, estimate_recency, find_padding, overlap
+from ..._schema.target import TargetSample
+from ..._support.sampling import sample_indices
+from ..kinds import Field, List, Match, Sequence
+from ..lists import list_for_each_row
+
+_ID_KINDS = "ids", "both", "bins", "text"  # whole numbers that seldom repeat are read as "bins"
+
+
+class Partner(NamedTuple):
+    """A field whose ids a list holds."""
+
+    field: int
+    reason: str
+
+
+def stated_pairs(table: Table, matches: Any) -> list[tuple[int, int]]:
+    """Return the positions of the ids and of the list, for each pair in `matches=`."""
+    pairs = []
+    for pair in () if matches in (None, "auto") else matches:
+        ids, items = locate(table.names, pair, "matches")
+        if ids == items:
+            raise ValueError(f"matches pairs the column {table.names[ids]!r} with itself.")
+        pairs.append((ids, items))
+    return list(dict.fromkeys(pairs))
+
+
+@dataclass
+class HistoryPlanner:
+    """Completes the fields that were planned one column at a time."""
+
+    table: Table
+    fields: list[Field]
+    target: TargetSample | None
+    matches: Any  # the encoder's parameter
+    stated: Container[int]  # the columns that `kinds=` names, which keep their kinds
+    # Of a ranker, which encodes each side alone. It cannot have a field for a match, so its lists
+    # only note whose ids they hold.
+    sides: list[list[int]] | None
+
+    def plan(self) -> list[Field]:
+        """Return the fields, with some lists as sequences, and then a field for each match."""
+        self._check_stated_lists()
+        fields = list(self.fields)
+        matches = []
+        for at, field in enumerate(self.fields):
+            if not isinstance(field, List):
+                continue
+            with error_context(field.name):
+                field, partners = self._plan_list(field)
+            fields[at] = field
+            for partner in partners if self.sides is None else ():
+                matches.append(Match.of(self.fields[partner.field], field, partner.reason))
+        return fields + list(matches)
+
+    def _check_stated_lists(self) -> None:
+        lists = {field.sources[0] for field in self.fields if isinstance(field, List)}
+        for _, items in stated_pairs(self.table, self.matches):
+            if items not in lists:
+                name = self.table.names[items]
+                raise ValueError(f"matches= needs a list in {name!r}, but kinds= asks for another.")
+
+    def _plan_list(self, field: List) -> tuple[List, list[Partner]]:
+        glance = field.items(self._cells(field, self._spread_rows(thresholds.SPELLING_ROWS)))
+        unpadded = replace(field, padding=find_padding(glance))
+        n_items = max(len(glance.keys) / (len(np.asarray(glance.offsets)) - 1), 1)
+        n_rows = int(thresholds.HISTORY_ITEMS / n_items) + 1
+        if self.matches == "auto":
+            partners = self._find_partners(unpadded, min(n_rows, thresholds.MATCH_ROWS))
+        else:
+            partners = self._stated_partners(field)
+        if not partners and not isinstance(field, Sequence):
+            return field, []
+        field = self._with_recency(unpadded, partners, n_rows)
+        if partners and self.sides is not None:
+            field = replace(field, id_field=partners[0].field)
+        return field, partners
+
+    def _spread_rows(self, n_rows: int) -> np.ndarray:
+        return sample_indices(self.table.n_rows, n_rows)
+
+    def _cells(self, field: Field, rows: np.ndarray) -> KeyedCells:
+        return read_cells(take_cells(self.table.columns[field.sources[0]], rows))
+
+    def _lists(self, field: List, rows: np.ndarray) -> KeyedCells:
+        return list_for_each_row(field.items(self._cells(field, rows)))
+
+    def _candidates(self, field: List) -> list[int]:
+        """Return the fields whose ids the list could hold: for a ranker, on the other side."""
+        same_side = next((side for side in self.sides or () if field.sources[0] in side), [])
+        return [
+            at
+            for at, other in enumerate(self.fields)
+            if other.kind in _ID_KINDS and other.sources[0] not in same_side
+        ]
+
+    def _stated_partners(self, field: List) -> list[Partner]:
+        candidates = {self.fields[at].sources[0]: at for at in self._candidates(field)}
+        partners = []
+        for ids, items in stated_pairs(self.table, self.matches):
+            if items != field.sources[0]:
+                continue
+            if ids not in candidates:
+                place = "" if self.sides is None else " on the ranker's other side"
+                raise ValueError(
+                    f"matches= pairs it with {self.table.names[ids]!r}, which is no column of "
+                    f"ids{place}. Each pair has the ids first, and then the list"
+                )
+            partners.append(Partner(candidates[ids], "asked for in matches="))
+        return partners
+
+    def _find_partners(self, field: List, n_rows: int) -> list[Partner]:
+        """Return the fields that share the list's values, the most alike first.
+
+        Small whole numbers are often alike by chance, so only the most alike needs no evidence.
+        """
+        rows = self._spread_rows(n_rows)
+        lists = self._lists(field, rows)
+        items = np.unique(lists.keys)
+        signal = self.target and self.target.signal[rows]
+        overlaps = {}
+        for at in self._candidates(field):
+            glance = self._cells(self.fields[at], self._spread_rows(thresholds.SPELLING_ROWS))
+            if np.isin(glance.keys, items).any():
+                ids = self._cells(self.fields[at], rows)
+                if ids.offsets is None:
+                    overlaps[at] = overlap(ids.keys, lists, signal)  # type: ignore[arg-type]
+        partners = []
+        for rank, at in enumerate(sorted(overlaps, key=lambda at: -overlaps[at].likeness)):
+            likeness, is_related, predicts = overlaps[at]
+            are_alike = likeness >= thresholds.SHARED_VALUES
+            if is_related or (are_alike and (predicts or rank == 0)):
+                partners.append(Partner(at, "the two columns share their values"))
+        return sorted(partners, key=lambda partner: not overlaps[partner.field].is_related)
+
+    def _with_recency(self, field: List, partners: list[Partner], n_rows: int) -> List:
+        """Give a sequence its decay, and make a sequence of a list whose order matters."""
+        is_stated = isinstance(field, Sequence)
+        if not is_stated and field.sources[0] in self.stated:
+            return field
+        # Without a partner, the items may still act together with any column of ids.
+        contexts = [partner.field for partner in partners] or self._candidates(field)
+        estimates = [self._recency(field, self.fields[at], n_rows) for at in contexts]
+        forward, backward = max(
+            estimates or [self._recency(field, None, n_rows)],
+            key=lambda both: max(both[0].strength, both[1].strength),
+        )
+        if backward.lead > max(forward.lead, 0) + thresholds.SIGNIFICANT:
+            warnings.warn(
+                f"The first items in column {field.name!r} tell more than the last. A history "
+                "should be oldest first: if this one is newest first, reverse its lists.",
+                stacklevel=2,
+            )
+        if is_stated:
+            has_evidence = forward.strength > thresholds.SIGNIFICANT
+            return Sequence.of(field, forward.decay if has_evidence else thresholds.USUAL_DECAY)
+        if forward.lead > thresholds.SIGNIFICANT:
+            reason = f"{field.reason}, whose last items tell the most"
+            return Sequence.of(replace(field, reason=reason), forward.decay)
+        return field
+
+    def _recency(self, field: List, context: Field | None, n_rows: int) -> tuple[Recency, Recency]:
+        rows = self._spread_rows(thresholds.RECENCY_ROWS)
+        signal = None
+        if self.target is not None:
+            rows = rows[~np.isnan(self.target.signal[rows])]
+            signal = self.target.signal[rows]
+        ids = np.zeros(len(rows))
+        if context is not None:
+            cells = self._cells(context, rows)
+            ids = cells.keys if cells.offsets is None else ids
+        # A vote needs other rows with the same id, so the sample has all the rows of some ids.
+        shuffled = np.random.default_rng(0).permutation(len(rows))
+        chosen = shuffled[np.argsort(tags_of(0, ids[shuffled]), kind="stable")[:n_rows]]
+        lists = self._lists(field, rows[chosen])
+        if not len(lists.keys):
+            return Recency(1.0, 0.0, 0.0), Recency(1.0, 0.0, 0.0)
+        has_target = signal is not None and np.ptp(signal) > 0
+        return estimate_recency(lists, ids[chosen], signal[chosen] if has_target else None)  # type: ignore[index]
