@@ -1,8 +1,10 @@
 """Tests of whether a list is a history: of another column's ids, and in an order that matters."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import nnls
 
 from .._input.keys import HASH_MULTIPLIER, KeyedCells, tags_of
 from .._kernels.encoding.keys import distinct
@@ -77,66 +79,97 @@ def estimate_recency(
     """Return the best decay for lists that are oldest first, and for lists that are newest first.
 
     Each item votes on its row, by what rows with other lists show for that item and the row's id.
-    The best decay is the one under which the votes, weighted as the encoder would weigh the items,
-    agree best with the target. Without a target, they should foretell the row's id.
+    The best decay is the one under which the weighted votes best predict the target or, without a
+    target, the row's id.
     """
     offsets = np.asarray(lists.offsets)
     rows = owners_of(offsets)
-    agreement = _agreement_of_votes(lists.keys, rows, ids, signal)
     places = np.arange(len(rows)) - offsets[rows]
     ages = np.diff(offsets)[rows] - 1 - places
-    return _best_decay(agreement, rows, ages), _best_decay(agreement, rows, places)
+    ballot = _Ballot(lists.keys, rows, ids)
+    gains = ballot.on_ids() if signal is None else ballot.on_target(signal)
+    return _best_decay(gains, ages), _best_decay(gains, places)
 
 
-def _agreement_of_votes(
-    items: np.ndarray, rows: np.ndarray, ids: np.ndarray, signal: np.ndarray | None
-) -> np.ndarray:
-    """Return, for each item, how well its vote agrees with its row."""
-    item_tags = tags_of(0, items)
-    pair_tags = item_tags * HASH_MULTIPLIER + tags_of(1, ids)[rows]
-    pair_tags[items == ids[rows]] = 0  # a return to an item is one effect, whichever the item
-    # Rows with one list are often one request, whose targets depend on each other.
-    list_tags = np.zeros(len(ids), np.uint64)
-    np.add.at(list_tags, rows, item_tags)
+Gains = Callable[[np.ndarray], np.ndarray]  # from each item's weight to each row's gain in fit
 
-    def in_other_lists(tags: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
-        """Sum each of the values over the items with the same tag, in rows with another list."""
+
+class _Ballot:
+    """The items of some lists, one after another. `rows` has the row of each."""
+
+    def __init__(self, items: np.ndarray, rows: np.ndarray, ids: np.ndarray) -> None:
+        self.rows = rows
+        self.n_rows = len(ids)
+        self.id_codes, _ = distinct(ids)
+        self.is_return = items == ids[rows]
+        self.item_tags = tags_of(0, items)
+        self.pair_tags = self.item_tags * HASH_MULTIPLIER + tags_of(1, ids)[rows]
+        self.pair_tags[self.is_return] = 0  # a return is one effect, whichever the item
+        self.list_tags = np.zeros(len(ids), np.uint64)
+        np.add.at(self.list_tags, rows, self.item_tags)
+
+    def _by_row(self, by_item: np.ndarray) -> np.ndarray:
+        return np.bincount(self.rows, by_item, self.n_rows)
+
+    def _in_other_lists(self, tags: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
+        """Sum each of the values over the items with the same tag, in rows with another list.
+
+        Rows with one list are often one request, whose targets depend on each other.
+        """
         cells, _ = distinct(tags)
-        cells_by_list, _ = distinct(tags * HASH_MULTIPLIER + list_tags[rows])
+        cells_by_list, _ = distinct(tags * HASH_MULTIPLIER + self.list_tags[self.rows])
         return [
             np.bincount(cells, terms)[cells] - np.bincount(cells_by_list, terms)[cells_by_list]
             for terms in values
         ]
 
-    ones = np.ones(len(items))
-    id_codes, _ = distinct(ids)
-    id_counts = np.bincount(id_codes)
-    if signal is None:
-        (n_pairs,) = in_other_lists(pair_tags, ones)
-        (n_items,) = in_other_lists(item_tags, ones)
-        is_return = pair_tags == 0
-        n_items[is_return] = len(items)
-        by_chance = n_items * (id_counts[id_codes[rows]] - 1) / len(ids)
-        return (n_pairs - by_chance) / (n_items + thresholds.VOTE_SMOOTHING)
+    def on_ids(self) -> Gains:
+        """Gain in log likelihood, by a mixture transition distribution (Raftery, 1985).
 
-    residuals = signal - signal.mean()
-    residuals -= (np.bincount(id_codes, residuals) / (id_counts + 1))[id_codes]
-    votes = np.zeros(len(items))
-    for tags in item_tags, pair_tags:
-        sums, counts = in_other_lists(tags, residuals[rows], ones)
-        votes += sums / (counts + thresholds.VOTE_SMOOTHING)
-    return votes * residuals[rows]
+        `P(id) = sum_a w_a P(id | item_a) / sum_a w_a`, mixed evenly with the id's frequency.
+        """
+        ones = np.ones(len(self.rows))
+        (n_pairs,) = self._in_other_lists(self.pair_tags, ones)
+        (n_items,) = self._in_other_lists(self.item_tags, ones)
+        frequencies = np.bincount(self.id_codes)[self.id_codes] / self.n_rows
+        smoothing = thresholds.VOTE_SMOOTHING
+        chances = (n_pairs + smoothing * frequencies[self.rows]) / (n_items + smoothing)
+        return_share = np.mean(self._by_row(self.is_return) > 0)
+        chances = np.where(self.is_return, return_share, (1 - return_share) * chances)
+        lifts = chances / frequencies[self.rows]
+
+        def gains(weights: np.ndarray) -> np.ndarray:
+            mean_excess = self._by_row(weights * (lifts - 1)) / np.maximum(self._by_row(weights), 1)
+            return np.log1p(mean_excess / 2)
+
+        return gains
+
+    def on_target(self, signal: np.ndarray) -> Gains:
+        """Gain in squared error, by a regression on the weighted votes."""
+        residuals = signal - signal.mean()
+        id_effects = np.bincount(self.id_codes, residuals) / (np.bincount(self.id_codes) + 1)
+        residuals -= id_effects[self.id_codes]
+        votes = [self.is_return.astype(float)]
+        for tags in self.item_tags, self.pair_tags:
+            sums, counts = self._in_other_lists(tags, residuals[self.rows], np.ones(len(tags)))
+            votes.append(sums / (counts + thresholds.VOTE_SMOOTHING))
+
+        def gains(weights: np.ndarray) -> np.ndarray:
+            norms = np.sqrt(np.maximum(self._by_row(weights**2), 1))
+            inputs = np.column_stack([self._by_row(weights * vote) / norms for vote in votes])
+            inputs -= inputs.mean(axis=0)
+            slopes, _ = nnls(inputs, residuals)
+            return residuals**2 - (residuals - inputs @ slopes) ** 2
+
+        return gains
 
 
-def _best_decay(agreement: np.ndarray, rows: np.ndarray, ages: np.ndarray) -> Recency:
-    def by_row(decay: float) -> np.ndarray:
-        weights = (decay ** np.arange(ages.max() + 1))[ages]
-        norms = np.sqrt(np.bincount(rows, weights**2))
-        return np.bincount(rows, weights * agreement) / np.maximum(norms, 1)
-
+def _best_decay(gains: Gains, ages: np.ndarray) -> Recency:
     def standard_errors(terms: np.ndarray) -> float:
         return float(terms.sum() / (np.linalg.norm(terms) + 1e-30))
 
-    totals = {decay: by_row(decay) for decay in thresholds.DECAYS}
-    best = max(totals, key=lambda decay: totals[decay].sum())
-    return Recency(best, standard_errors(totals[best]), standard_errors(totals[best] - totals[1.0]))
+    powers = np.arange(ages.max() + 1)
+    by_decay = {decay: gains((decay**powers)[ages]) for decay in thresholds.DECAYS}
+    best = max(by_decay, key=lambda decay: by_decay[decay].sum())
+    lead = standard_errors(by_decay[best] - by_decay[1.0])
+    return Recency(best, standard_errors(by_decay[best]), lead)

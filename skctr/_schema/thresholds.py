@@ -111,7 +111,7 @@ HISTORY_ITEMS = 400_000  # in a sample of lists: a pair of an item and an id mus
 MATCH_ROWS = 20_000  # in which a row's id is looked for in its list
 RECENCY_ROWS = 1_000_000  # from which the rows of some ids are picked
 SHARED_VALUES = 0.7  # the likeness of two columns' frequencies, which is 0.7 if half are shared
-DECAYS = 1.0, 0.95, 0.9, 0.8, 0.7, 0.5, 0.3  # that are tried; the loss is flat between them
+DECAYS = 1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.45, 0.3  # that are tried; the loss is flat between them
 USUAL_DECAY = 0.8  # for a stated sequence whose rows are too few to show its own
 VOTE_SMOOTHING = 3  # rows without any effect, so that a pair that is seen once has a small vote
 

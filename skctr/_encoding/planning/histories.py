@@ -178,7 +178,7 @@ class HistoryPlanner:
         if self.target is not None:
             rows = rows[~np.isnan(self.target.signal[rows])]
             signal = self.target.signal[rows]
-        ids = np.zeros(len(rows))
+        ids = np.full(len(rows), np.nan)
         if context is not None:
             cells = self._cells(context, rows)
             ids = cells.keys if cells.offsets is None else ids
