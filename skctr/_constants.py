@@ -113,8 +113,13 @@ LIST_RATE = 0.5  # of the factors' rate there
 RANKING_STD = 0.3  # the norm of a side's first vector
 RANKING_RATE = 0.4  # over m / FEW_FIELDS, where that is above 1
 FEW_FIELDS = 4
-# Without grades and with. Texts and vectors match from the start, which long steps would undo.
-MATCHING_RATES = 0.015, 0.025
+MATCHING_RATE = 0.015  # texts and vectors match from the start, which long steps would undo
+GRADED_MATCHING_RATE = 0.025
+# Where the query is a history. Its items are each in many pairs, so shorter steps do.
+HISTORY_RATE = 0.4  # of DSSM's usual rate, which would need twice the epochs for the same result
+HISTORY_PENALTY = 0.75  # of the usual penalties: a sum of several items' vectors averages its noise
+HISTORY_BATCH = 1024  # pairs: each query has one click, and only the batch's others as negatives
+SHARED_SIZES = 0.3, 1.0, 3.0, 10.0  # tried for the part of a vector that an item and its id share
 # In standard deviations of random pairs' cosines: the lead of a log's own pairs that shows a match.
 MIN_LIKENESS, LIKENESS_PAIRS = 0.5, 2000
 LIKENESS_QUERIES = 20  # with fewer, a random pair is too often one of the log's own

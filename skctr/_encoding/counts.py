@@ -24,6 +24,9 @@ class ValueCounts(NamedTuple):
     n_rare: float = 0.0  # the count of any values left out for being too rare
     codes: np.ndarray | None = None  # each cell's place in `keys`, to spare reading it again
 
+    def as_group(self, group: int) -> "ValueCounts":
+        return self._replace(group=group, fields=np.full(len(self.keys), group, np.uint32))
+
     def picklable(self) -> "ValueCounts":
         """Return a copy that does not refer to the cells."""
         labels = self.labels(np.arange(len(self.keys)))

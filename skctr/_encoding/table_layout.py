@@ -130,7 +130,13 @@ class TableLayout:
         results = spread(threads, count_field, self.fields)
         fields = [field for field, _ in results]
         layout = self if fields == self.fields else replace(self, fields=fields)
-        total = _total([counts for _, counts in results], table.n_rows)
+        by_field = [counts for _, counts in results]
+        for field in fields:
+            if isinstance(field, List) and field.id_field is not None:
+                # An id may be in a history next time, and then it needs a feature there.
+                ids = by_field[field.id_field].values[-1]
+                by_field.append(Counts([ids.as_group(field.group)]))
+        total = _total(by_field, table.n_rows)
         return total._replace(layout=layout, columns=columns)
 
     def with_features(self, earlier: Any, vocabulary: Vocabulary) -> Self:

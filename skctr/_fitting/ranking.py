@@ -19,7 +19,7 @@ from .._ranking.reading import plan_encoding
 from .._ranking.sides import choose_sides
 from .._ranking.solver import RankingSolver
 from .._ranking.task import CONTENT_KINDS, Task
-from .._ranking.validation import Validation, choose_held
+from .._ranking.validation import HeldOutPairs, choose_held
 from .arguments import Given, read_pairs
 from .driver import Specification
 from .ranker_state import RankerState
@@ -121,7 +121,7 @@ class RankingSpecification(Specification):
         train_loss = loss_before = np.nan
         task.start_content()
         if pairs.grades is None or np.ptp(pairs.grades):
-            loss_before = Validation(task.towers, pairs, task.consumed, None)(state.models).loss
+            loss_before = HeldOutPairs(task.towers, pairs, task.consumed, None)(state.models).loss
             train_loss = self.solver(state).update(task, pairs)
         _finish(state, task, pairs)
         state.record_chunk(train_loss, loss_before)

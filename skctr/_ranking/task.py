@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.preprocessing import normalize
@@ -10,6 +11,7 @@ from sklearn.preprocessing import normalize
 from .. import _constants as constants
 from .._data.dataset import FeatureCounts
 from .._encoding.encoding import FeatureSpace
+from .._encoding.kinds import List
 from .._kernels.rankers.lists import Lists
 from .._kernels.rows import Rows, keep_fields, take
 from .._models.growth import draw_factors, fill_unknowns, untrained_unknowns
@@ -65,6 +67,14 @@ def mean_squared_norm(pairs: Pairs) -> float:
     return max(sum(map(_squared_norm, pairs.rows)) / 2, 1.0)
 
 
+class History(NamedTuple):
+    """A list on one side whose items are the ids of a field on the other."""
+
+    side: int
+    field: int
+    id_field: int
+
+
 @dataclass(frozen=True)
 class Task:
     models: list[Model]
@@ -92,6 +102,16 @@ class Task:
     def matched(self) -> np.ndarray:
         """Tell for each field whether it starts as a random projection, and has no penalty."""
         return self.shared & (isinstance(self.towers, CosineTowers) and not self.towers.anchor)
+
+    @cached_property
+    def histories(self) -> list[History]:
+        fields = self.space.layout.fields
+        return [
+            History(side, at, fields[at].id_field)
+            for side in (QUERY, DOCUMENT)
+            for at in self.towers.fields[side].tolist()
+            if isinstance(fields[at], List) and fields[at].id_field is not None
+        ]
 
     def start_content(self) -> None:
         """Project new n-grams and vectors at random, so that alike ones match from the start."""
@@ -180,6 +200,9 @@ class Task:
             # An effect that is spread over `m` columns would cost a share 1 / m of its penalty.
             shares[fields] *= max(_squared_norm(rows) - 1, 1)
         shares[ids] = 1
+        if self.histories:
+            shares[[history.field for history in self.histories]] = 1
+            shares *= constants.HISTORY_PENALTY
         levels = noise_levels(sums, self.towers.fields, ids) / total**0.5
         return constants.PENALTY_SHARE * shares * levels * ~self.matched
 

@@ -51,7 +51,7 @@ def choose_held(
 
 
 @dataclass
-class Validation:
+class HeldOutPairs:
     """Its loss is 1 - NDCG: in the catalogue as far as pairs were `consumed`, and in lists."""
 
     towers: Towers

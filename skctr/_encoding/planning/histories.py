@@ -85,7 +85,7 @@ class HistoryPlanner:
         if not partners and not isinstance(field, Sequence):
             return field, []
         field = self._with_recency(unpadded, partners, n_rows)
-        if partners and self.sides is not None:
+        if partners and self.sides is not None and self.fields[partners[0].field].kind != "text":
             field = replace(field, id_field=partners[0].field)
         return field, partners
 
