@@ -151,9 +151,9 @@ class DSSMRanker(Ranker):
             terms: list[Term] = [Linear(), *self._layers(n_factors, pooling, rng)]
             shape = space.fields, space.n_fields, n_factors
             towers.append(Model.zeros(terms, *shape, pooling, n_towers))
-        anchor = 0.0 if matches else 1.0
+        bias_component = 0.0 if matches else 1.0
         residual = bool(self.residual) or not len(self.hidden_layer_sizes)
-        return {"models": towers, "residual": residual, "anchor": anchor}
+        return {"models": towers, "residual": residual, "bias_component": bias_component}
 
     def _layers(self, n_factors: int, pooling: Pooling, rng: np.random.Generator) -> list[MLP]:
         if not len(self.hidden_layer_sizes):
@@ -170,7 +170,7 @@ class DSSMRanker(Ranker):
         return replace(
             super()._solver(state),
             gamma=stated(self.gamma)
-            or (constants.GAMMA if state.anchor else constants.MATCHING_GAMMA),
+            or (constants.GAMMA if state.bias_component else constants.MATCHING_GAMMA),
             batch_size=stated(self.batch_size, int),
             dropout=float(self.dropout),
         )

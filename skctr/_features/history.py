@@ -31,7 +31,10 @@ _RULES = {
     "max_users": NONE | integer(1),
     "name": instance("a string", str),
 }
-_NUMBERS, _WITH_ZONE, _WITHOUT_ZONE = "numbers", "times with a zone", "times without a zone"
+# What a column of times can hold. A file stores these words.
+_NUMBERS = "numbers"
+_WITH_ZONE = "times with a zone"
+_WITHOUT_ZONE = "times without a zone"
 
 
 class _Memory(NamedTuple):

@@ -31,7 +31,7 @@ class RankerState(FittedState):
     sides: list[list[int]]  # the query's and the document's positions among the encoder's columns
     columns: list[int]  # the positions in X of the encoder's columns; empty where they are all
     residual: bool = True  # these two are DSSM's: see `CosineTowers`
-    anchor: float = 0.0
+    bias_component: float = 0.0
     # The rest is not needed for scores.
     feedback: Feedback = field(default_factory=Feedback)
     catalogue: Catalogue | None = None
@@ -41,7 +41,7 @@ class RankerState(FittedState):
         query, document = (self.encoding.fields_of(side).astype(np.int64) for side in self.sides)
         if self.models[0].row_term.has_pairs:
             return FactorTowers((query, document), n_threads)
-        return CosineTowers((query, document), n_threads, self.residual, self.anchor)
+        return CosineTowers((query, document), n_threads, self.residual, self.bias_component)
 
     def conform(self, X: Any, owner: str) -> Any:
         """Return the columns that the model uses, in the encoder's order."""
@@ -110,7 +110,7 @@ class RankerState(FittedState):
             "sides": self.sides,
             "columns": self.columns,
             "residual": self.residual,
-            "anchor": self.anchor,
+            "anchor": self.bias_component,
             "feedback": feedback,
             "catalogue": catalogue and catalogue.to_document(),
             "known_pairs": None,  # they are the training rows
@@ -124,7 +124,7 @@ class RankerState(FittedState):
             sides=[query, others],
             columns=list(map(int, document["columns"])),
             residual=bool(document["residual"]),
-            anchor=float(document["anchor"]),
+            bias_component=float(document["anchor"]),
             feedback=Feedback(*(float(document["feedback"][key]) for key in _FEEDBACK_KEYS)),
         )
         if catalogue := document["catalogue"]:

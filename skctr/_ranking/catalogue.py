@@ -29,17 +29,16 @@ class Catalogue(NamedTuple):
     @staticmethod
     def of(pairs: Pairs, earlier: "Catalogue | None") -> "Catalogue":
         """Return the pairs' documents, in their own order, and then the other earlier ones."""
-        rows, digests = pairs.rows[DOCUMENT], pairs.digests[DOCUMENT]
+        rows = pairs.rows[DOCUMENT]
+        digests = pairs.digests[DOCUMENT]
         counts = weights = np.bincount(pairs.documents, minlength=len(digests)).astype(float)
         if earlier is not None:
             places = _positions(digests, earlier.digests)
             others = np.flatnonzero(places < 0)
             places[others] = len(digests) + np.arange(len(others))
             rows = stack([rows, take(earlier.rows, others)])
-            digests, padded = (
-                np.append(digests, earlier.digests[others]),
-                np.pad(counts, (0, len(others))),
-            )
+            digests = np.append(digests, earlier.digests[others])
+            padded = np.pad(counts, (0, len(others)))
             counts = padded + np.bincount(places, earlier.counts, len(digests))
             weights = padded + np.bincount(places, earlier.weights, len(digests))
         return Catalogue(rows, digests, counts, weights)
@@ -57,7 +56,8 @@ class Catalogue(NamedTuple):
             return self
         priorities = self.weights / (1 - rng.random(len(self.weights)))
         order = np.argpartition(-priorities, size)
-        kept, threshold = np.sort(order[:size]), priorities[order[size]]
+        kept = np.sort(order[:size])
+        threshold = priorities[order[size]]
         weights = np.maximum(self.weights[kept], threshold)
         return Catalogue(take(self.rows, kept), self.digests[kept], self.counts[kept], weights)
 
@@ -70,7 +70,8 @@ class Catalogue(NamedTuple):
 
     @staticmethod
     def from_document(document: Document, fields: np.ndarray) -> "Catalogue":
-        rows, digests = rows_from_document(document["rows"], fields), document["digests"]
+        rows = rows_from_document(document["rows"], fields)
+        digests = document["digests"]
         require_array(digests, np.uint64, (rows.n_rows,), "catalogue")
         for numbers in document["counts"], document["weights"]:
             require_array(numbers, np.float64, (rows.n_rows,), "catalogue")
@@ -90,7 +91,8 @@ class KnownPairs(NamedTuple):
     def of(pairs: Pairs) -> "KnownPairs":
         queries, first = np.unique(pairs.digests[QUERY], return_index=True)
         matrix = pairs.matrix()[first]
-        offsets, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
+        offsets = matrix.indptr.astype(np.int64)
+        indices = matrix.indices.astype(np.int32)
         return KnownPairs(queries, pairs.digests[DOCUMENT], offsets, indices)
 
     def among(self, pairs: Pairs) -> sparse.csr_matrix:
@@ -98,7 +100,8 @@ class KnownPairs(NamedTuple):
         shape = len(self.queries) + 1, len(self.documents) + 1  # the last of each is for new ones
         offsets = np.append(self.offsets, self.offsets[-1])
         matrix = sparse.csr_matrix((np.ones(len(self.indices), bool), self.indices, offsets), shape)
-        rows, columns = map(_positions, self[:2], pairs.digests)
+        rows = _positions(self.queries, pairs.digests[QUERY])
+        columns = _positions(self.documents, pairs.digests[DOCUMENT])
         return matrix[rows][:, columns]
 
     @staticmethod

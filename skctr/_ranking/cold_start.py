@@ -27,11 +27,14 @@ def _ridge(
 
     diagonal = (X.multiply(X).T @ weights)[:, None] + ridge
     residual = project(targets)
-    solution, direction, before = np.zeros_like(residual), np.zeros_like(residual), np.inf
+    solution = np.zeros_like(residual)
+    direction = np.zeros_like(residual)
+    last_size = np.inf
     for _ in range(constants.ATTRIBUTE_STEPS):
         scaled = residual / diagonal
         size = (scaled * residual).sum(axis=0) + 1e-30
-        direction, before = scaled + size / before * direction, size
+        direction = scaled + size / last_size * direction
+        last_size = size
         image = project(X @ direction) + ridge * direction
         step = size / ((direction * image).sum(axis=0) + 1e-30)
         solution += step * direction
@@ -72,18 +75,21 @@ def _add_product(
     The sum of the two products has vectors of twice the length, which a truncated SVD shortens.
     Where that would change the scores, do nothing and return False.
     """
-    (id_field, attribute, facing), vectors, k = fields, table.vectors, table.n_factors
-    own, others = (np.flatnonzero(space.fields == field) for field in (attribute, facing))
+    id_field, attribute, facing = fields
+    vectors = table.vectors
+    k = table.n_factors
+    values_of_attribute = np.flatnonzero(space.fields == attribute)
+    others = np.flatnonzero(space.fields == facing)
     left = np.hstack([vectors[others, attribute], vectors[others, id_field]])
-    right = np.hstack([vectors[own, facing], effects])
+    right = np.hstack([vectors[values_of_attribute, facing], effects])
     left_root = _root_of_gram(left, table.counts[others])
-    right_root = _root_of_gram(right, table.counts[own])
+    right_root = _root_of_gram(right, table.counts[values_of_attribute])
     U, values, Vt = np.linalg.svd(left_root @ right_root.T)
     if values[k:] @ values[k:] >= constants.ATTRIBUTE_LOSS * (values @ values):
         return False
     scales = (values[:k] + 1e-6 * values[0]) ** -0.5
     vectors[others, attribute] = left @ (right_root.T @ Vt[:k].T * scales)
-    vectors[own, facing] = right @ (left_root.T @ U[:, :k] * scales)
+    vectors[values_of_attribute, facing] = right @ (left_root.T @ U[:, :k] * scales)
     return True
 
 
@@ -97,10 +103,12 @@ def _credit_by_field(
 ) -> np.ndarray:
     """Give FFM's attributes what they can hold of `moved`, and return that part."""
     for attribute in np.unique(space.fields[features]):
-        own, members = space.fields[features] == attribute, space.fields == attribute
-        effects = np.zeros((members.sum(), table.n_factors), np.float32)
-        effects[np.searchsorted(np.flatnonzero(members), features[own])] = moved[own]
-        moved[own] *= _add_product(table, space, (id_field, attribute, facing), effects)
+        chosen = space.fields[features] == attribute
+        members = np.flatnonzero(space.fields == attribute)
+        effects = np.zeros((len(members), table.n_factors), np.float32)
+        effects[np.searchsorted(members, features[chosen])] = moved[chosen]
+        if not _add_product(table, space, (id_field, attribute, facing), effects):
+            moved[chosen] = 0
     return moved
 
 
@@ -122,7 +130,8 @@ def credit_attributes(
     if len(ids) != rows.n_rows or not len(trained) or not np.isin(trained, ids).all():
         return  # an id that is not among the rows could not be compensated
     codes, examples = distinct(ids)
-    matrix, named = as_matrix(rows), ids != space.unknowns[id_field]
+    matrix = as_matrix(rows)
+    named = ids != space.unknowns[id_field]
     differing = (matrix != matrix[examples[codes]])[named].tocoo()
     cells = np.unique(differing.row * np.int64(space.n_fields) + space.fields[differing.col])
     varying = np.bincount(cells % space.n_fields, minlength=space.n_fields) / rows.n_rows
@@ -133,9 +142,12 @@ def credit_attributes(
     means = sparse.csr_matrix(
         (1 / np.bincount(codes)[codes], (codes, np.arange(len(codes)))), dtype="f4"
     )
-    X, ids, rows = means @ as_matrix(keep_fields(rows, usable)), ids[examples], take(rows, examples)
+    X = means @ as_matrix(keep_fields(rows, usable))
+    ids = ids[examples]
+    rows = take(rows, examples)
     features = np.unique(X.indices)
-    X, weights = X[:, features], table.counts[ids] * named[examples]
+    X = X[:, features]
+    weights = np.where(named[examples], table.counts[ids], 0)
     fitted = np.flatnonzero(weights)[:: X.nnz // constants.ATTRIBUTE_ENTRIES + 1]
     if len(fitted) < 2 or not len(features):
         return

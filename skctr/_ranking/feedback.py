@@ -27,17 +27,19 @@ class Feedback(NamedTuple):
         if pairs.grades is None:
             return self
         recurring = np.bincount(pairs.documents, minlength=pairs.shape[DOCUMENT]) > 1
-        recurring |= catalogue.knows(pairs.digests[DOCUMENT]) if catalogue else False
+        if catalogue:
+            recurring |= catalogue.knows(pairs.digests[DOCUMENT])
         counts = len(pairs.grades), (pairs.grades <= 0).sum(), recurring[pairs.documents].sum()
         return Feedback(*np.add(self, counts).tolist())
 
     def consumed(self, pairs: Pairs) -> float:
         """Return 1 for what was consumed and 0 for shown lists, or a share in between."""
-        if pairs.grades is None or not self.n_pairs:
-            return float(pairs.grades is None)
+        if pairs.grades is None:
+            return 1.0
+        if not self.n_pairs or not len(pairs.rows[QUERY].features):
+            return 0.0
         no_misses = max(1 - self.n_misses / self.n_pairs / constants.SHOWN_MISSES, 0)
-        has_queries = len(pairs.rows[QUERY].features) > 0
-        return has_queries * no_misses * min(2 * self.n_recurring / self.n_pairs, 1)
+        return no_misses * min(2 * self.n_recurring / self.n_pairs, 1)
 
 
 def _mean_one(gains: np.ndarray) -> np.ndarray:
@@ -49,13 +51,14 @@ def gains_of(pairs: Pairs, consumed: float) -> np.ndarray:
 
     A strength counts by its quantile, so that a thousand plays do not drown all the rest.
     """
-    if (grades := pairs.grades) is None:
+    grades = pairs.grades
+    if grades is None:
         return np.ones(len(pairs.queries))
     linear = _mean_one(grades - grades.min())
     if not consumed:
         return linear
     values, codes, counts = np.unique(grades, return_inverse=True, return_counts=True)
-    counts = counts * (values > 0)
+    counts = np.where(values > 0, counts, 0)
     return (1 - consumed) * linear + consumed * _mean_one((np.cumsum(counts) - counts / 2)[codes])
 
 
@@ -84,29 +87,37 @@ def make_lists(
     The pairs of queries that have one grade throughout are compared across queries.
     """
     gains = gains_of(pairs, consumed)
-    groups, importance = pairs.queries.astype(np.int64), np.ones(len(gains))
+    groups = pairs.queries.astype(np.int64)
+    importance = np.ones(len(gains))
     limits = np.full(pairs.shape[0] + 1, longest)
     if pairs.grades is None:
-        marks, places = np.ones(len(groups), bool), np.arange(len(groups))
+        marks = np.ones(len(groups), bool)
+        places = np.arange(len(groups))
         order = sparse.csr_matrix((marks, (groups, places))).indices  # a counting sort
     else:
         cells = distinct(pairs.cells)[0]
         keys = cells * np.int64(len(gains)) + distinct(gains)[0]
         pairs, _ = pairs._replace(grades=gains).merged(keys)
-        gains, groups = gains[distinct(keys)[1]], pairs.queries.astype(np.int64)
+        gains = gains[distinct(keys)[1]]
+        groups = pairs.queries.astype(np.int64)
         if not consumed:
             alone = ~has_contrast(groups, gains)
-            groups[alone], limits[-1] = pairs.shape[0], constants.LONGEST_LIST
+            groups[alone] = pairs.shape[QUERY]  # one more group for them all
+            limits[-1] = constants.LONGEST_LIST
             importance = np.where(alone, constants.ACROSS_QUERIES * alone.mean(), 1)
         cells = distinct(pairs.cells)[0]  # a document's clicks and misses stay side by side
         order = np.argsort(groups * 2**31 + rng.permutation(cells.max() + 1)[cells])
-    pairs, gains, groups = pairs.take(order), gains[order], groups[order]
+    pairs = pairs.take(order)
+    gains = gains[order]
+    groups = groups[order]
     ends = _cut(groups, limits[: groups[-1] + 1])
-    owners, numbers = owners_of(ends), np.zeros((len(order), 4), np.float32)
-    numbers[:, SAMPLE_WEIGHT] = weights = pairs.weights
-    numbers[:, CLICKS] = numbers[:, EVIDENCE] = (
-        retrieves * weights * (gains + constants.CONSUMED_FLOOR * consumed * ((gains > 0) - gains))
-    )
+    owners = owners_of(ends)
+    weights = pairs.weights
+    clicks = np.where(gains > 0, 1, 0)
+    target_gains = gains + constants.CONSUMED_FLOOR * consumed * (clicks - gains)
+    numbers = np.zeros((len(order), 4), np.float32)
+    numbers[:, SAMPLE_WEIGHT] = weights
+    numbers[:, CLICKS] = numbers[:, EVIDENCE] = retrieves * weights * target_gains
     if pairs.grades is not None:
         leads = importance[order] * (gains - np.minimum.reduceat(gains, ends[:-1])[owners])
         means = np.bincount(owners, weights * leads) / np.bincount(owners, weights)
@@ -118,11 +129,10 @@ def make_lists(
 def with_negatives(lists: Lists, order: np.ndarray, negatives: np.ndarray) -> Lists:
     """Make a list of each click in `order`, a pair's number, and its row of `negatives`."""
     size = negatives.shape[1] + 1
-    members, numbers = (
-        np.repeat(lists.members[order], size, 0),
-        np.zeros((len(order), size, 4), "f4"),
-    )
+    members = np.repeat(lists.members[order], size, 0)
+    numbers = np.zeros((len(order), size, 4), np.float32)
     members.reshape(-1, size, 2)[:, 1:, 1] = negatives
-    numbers[..., SAMPLE_WEIGHT], numbers[:, 0, GAIN] = 1, lists.numbers[order, CLICKS]
+    numbers[..., SAMPLE_WEIGHT] = 1
+    numbers[:, 0, GAIN] = lists.numbers[order, CLICKS]
     numbers[:, 0, EVIDENCE] = lists.numbers[order, CLICKS]
     return Lists(np.arange(len(order) + 1) * size, members, numbers.reshape(-1, 4))

@@ -36,7 +36,7 @@ class Pairs(NamedTuple):
         return self.queries.astype(np.int64) * self.shape[DOCUMENT] + self.documents
 
     def take(self, chosen: np.ndarray) -> "Pairs":
-        columns: Any = (own if own is None else own[chosen] for own in self[2:])
+        columns: Any = (None if by_pair is None else by_pair[chosen] for by_pair in self[2:])
         return Pairs(self.rows, self.digests, *columns)
 
     def joined(self) -> Rows:
@@ -66,7 +66,8 @@ class Pairs(NamedTuple):
     def merged(self, keys: np.ndarray) -> tuple["Pairs", np.ndarray]:
         """Make one pair of all that share a key, with their total weight. Also count them."""
         codes, examples = distinct(keys)
-        weights, merged = np.bincount(codes, self.weights), self.take(examples)
+        weights = np.bincount(codes, self.weights)
+        merged = self.take(examples)
         if self.grades is not None:
             merged = merged._replace(
                 grades=np.bincount(codes, self.weights * self.grades) / weights
@@ -110,14 +111,14 @@ def side_digests(encoding: Encoding, X: Any, columns: list[int]) -> np.ndarray:
 def encode_pairs(encoding: Encoding, sides: list[list[int]], log: Log) -> Pairs:
     """Encode each distinct side once. Where the log has groups, those are the queries."""
     digests = [side_digests(encoding, log.X, columns) for columns in sides]
-    keys = digests[QUERY] if log.groups is None else log.groups, digests[DOCUMENT]
-    (queries, first_queries), (documents, first_documents) = map(distinct, keys)
+    queries, first_queries = distinct(digests[QUERY] if log.groups is None else log.groups)
+    documents, first_documents = distinct(digests[DOCUMENT])
     if (digests[QUERY][first_queries][queries] != digests[QUERY]).any():
         raise ValueError("Rows with the same qid must agree in the query's columns.")
     rows = (
         encoding.encode_columns(log.X, sides[QUERY], first_queries),
         encoding.encode_columns(log.X, sides[DOCUMENT], first_documents),
     )
-    own = digests[QUERY][first_queries], digests[DOCUMENT][first_documents]
+    by_row = digests[QUERY][first_queries], digests[DOCUMENT][first_documents]
     weights = np.ones(len(queries)) if log.weights is None else log.weights
-    return Pairs(rows, own, queries, documents, log.y, weights, np.arange(len(queries)))
+    return Pairs(rows, by_row, queries, documents, log.y, weights, np.arange(len(queries)))

@@ -24,13 +24,16 @@ _MOST_FEATURES = 50_000  # to look at, so that a small chunk does no work the si
 
 def count_features(rows: Sequence[Rows], sides: list[int], lists: Lists) -> FeatureCounts:
     """Sum, for each feature of these sides, `x^2` times the evidence of the pairs that hold it."""
-    evidence, features, masses = lists.numbers[:, EVIDENCE], [], []
+    evidence = lists.numbers[:, EVIDENCE]
+    features = []
+    masses = []
     for side in sides:
-        own = rows[side]
-        by_row = np.bincount(lists.members[:, side], evidence, own.n_rows)
-        features.append(own.features)
-        masses.append(by_row[owners_of(own.offsets)] * own.full_values**2)
-    codes, examples = distinct(joined := np.concatenate(features))
+        side_rows = rows[side]
+        by_row = np.bincount(lists.members[:, side], evidence, side_rows.n_rows)
+        features.append(side_rows.features)
+        masses.append(by_row[owners_of(side_rows.offsets)] * side_rows.full_values**2)
+    joined = np.concatenate(features)
+    codes, examples = distinct(joined)
     counts = np.bincount(codes, np.concatenate(masses))
     kept = counts > 1e-9
     total = float(evidence.sum(dtype=float))
@@ -43,7 +46,7 @@ def field_sums(table: ParameterTable, space: FeatureSpace) -> np.ndarray:
     scaled = table.counts[: space.n_features : step] ** (1 - constants.PENALTY_POWER)
     fields = space.fields[::step]
     return step * np.array(
-        [np.bincount(fields, own, space.n_fields) for own in (scaled, scaled**2)]
+        [np.bincount(fields, terms, space.n_fields) for terms in (scaled, scaled**2)]
     )
 
 
@@ -54,10 +57,13 @@ def noise_levels(sums: np.ndarray, sides: Sequence[np.ndarray], ids: list[int]) 
     caller divides by. The largest singular value is about the root of a typical row's sum of
     variances, plus that of a column's (Bandeira and van Handel, 2016).
     """
-    totals, typical = sums[0], sums[1] / np.maximum(sums[0], 1e-30)
+    totals = sums[0]
+    typical = sums[1] / np.maximum(totals, 1e-30)
     levels = np.zeros(len(totals))
-    for own, other in zip(sides, ids[::-1], strict=True):
-        levels[own] = np.sqrt(typical[own] * totals[other]) + np.sqrt(totals[own] * typical[other])
+    for fields, other_id in zip(sides, ids[::-1], strict=True):
+        of_a_row = typical[fields] * totals[other_id]
+        of_a_column = totals[fields] * typical[other_id]
+        levels[fields] = np.sqrt(of_a_row) + np.sqrt(of_a_column)
     return levels
 
 

@@ -29,7 +29,8 @@ def _order(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def rank(gains: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> Ranking:
     order = _order(groups.astype(np.int64), scores)
-    groups, scores = groups[order], scores[order]
+    groups = groups[order]
+    scores = scores[order]
     sizes = np.bincount(groups)
     changes = (groups[1:] != groups[:-1]) | (scores[1:] != scores[:-1])
     ranks = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[groups]
@@ -37,7 +38,7 @@ def rank(gains: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> Ranking:
 
 
 def discounts(ranks: np.ndarray, k: float) -> np.ndarray:
-    return (ranks < k) / np.log2(ranks + 2)
+    return np.where(ranks < k, 1 / np.log2(ranks + 2), 0)
 
 
 def _ratio(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
@@ -55,34 +56,39 @@ def ndcg(ranking: Ranking, k: float) -> np.ndarray:
 
 def recall(ranking: Ranking, k: float) -> np.ndarray:
     relevant = ranking.gains > 0
-    return _ratio(
-        ranking.sums(ranking.tie_means(relevant) * (ranking.ranks < k)), ranking.sums(relevant)
-    )
+    found = np.where(ranking.ranks < k, ranking.tie_means(relevant), 0)
+    return _ratio(ranking.sums(found), ranking.sums(relevant))
 
 
 def reciprocal_rank(ranking: Ranking, k: float) -> np.ndarray:
-    relevant, ties = ranking.gains > 0, ranking.ties
-    sizes, hits = np.bincount(ties), np.bincount(ties, relevant)
+    relevant = ranking.gains > 0
+    ties = ranking.ties
+    sizes = np.bincount(ties)
+    hits = np.bincount(ties, relevant)
     starts = np.cumsum(sizes) - sizes
     earlier: np.ndarray = np.cumsum(relevant) - relevant  # relevant rows before each row
     earlier = earlier - earlier[np.arange(len(ties)) - ranking.ranks]
-    place, size, n_hits = np.arange(len(ties)) - starts[ties], sizes[ties], hits[ties]
+    place = np.arange(len(ties)) - starts[ties]  # within its tie
+    size = sizes[ties]
+    n_hits = hits[ties]
     # Rows that can be the first relevant one, and the chance of that in a random order of the tie.
     rows = np.flatnonzero((earlier[starts][ties] == 0) & (n_hits > 0) & (place <= size - n_hits))
-    place, size, n_hits = place[rows], size[rows], n_hits[rows]
+    place = place[rows]
+    size = size[rows]
+    n_hits = n_hits[rows]
     log_misses = gammaln(size - n_hits + 1) - gammaln(size - n_hits - place + 1)
     chances = np.zeros(len(ties))
     chances[rows] = n_hits * np.exp(log_misses + gammaln(size - place) - gammaln(size + 1))
-    values = chances * (ranking.ranks < k) / (ranking.ranks + 1)
+    values = np.where(ranking.ranks < k, chances / (ranking.ranks + 1), 0)
     return _ratio(ranking.sums(values), ranking.sums(relevant) > 0)
 
 
 def auc(ranking: Ranking) -> np.ndarray:
     relevant = ranking.gains > 0
-    positives, negatives = ranking.sums(relevant), ranking.sums(~relevant)
-    above = (
-        ranking.sums(ranking.tie_means(ranking.ranks) * relevant) - positives * (positives - 1) / 2
-    )
+    positives = ranking.sums(relevant)
+    negatives = ranking.sums(~relevant)
+    rank_sums = ranking.sums(np.where(relevant, ranking.tie_means(ranking.ranks), 0))
+    above = rank_sums - positives * (positives - 1) / 2  # the misses above the hits
     return 1 - _ratio(above, positives * negatives)
 
 

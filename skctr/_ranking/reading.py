@@ -32,7 +32,8 @@ def plan_encoding(
     apart best are taken for ids, and the others are read both as ids and as quantities. Unless
     `text` is None, it has exactly the columns of text.
     """
-    X, stated = log.X, params["kinds"] or {}
+    X = log.X
+    stated = params["kinds"] or {}
     if not isinstance(X, Table) or params["fields"] is not None:
         return Encoding.plan(params, X, log.y, **options)
     stated = {X.names[at]: "text" for at in text or ()} | stated
@@ -46,9 +47,11 @@ def plan_encoding(
             sample = X[sample_indices(X.n_rows, 5000)]
             ids = whole + [at for at in side if found[at] == "ids"]
             finest = max(ids, key=lambda at: len(np.unique(column_digests(sample, at))))
-            changes |= {finest: "ids"} if finest in whole else {}
+            if finest in whole:
+                changes[finest] = "ids"
     if text is not None:
         changes |= {at: "ids" for at, kind in found.items() if kind == "text"}
-    if not (named := {X.names[at]: kind for at, kind in changes.items()}).keys() - stated.keys():
+    named = {X.names[at]: kind for at, kind in changes.items()}
+    if named.keys() <= stated.keys():
         return encoding
     return Encoding.plan(params | {"kinds": named | stated}, X, log.y, **options)

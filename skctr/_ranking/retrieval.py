@@ -11,7 +11,8 @@ from .._kernels.rows import owners_of
 from .._support.threads import ThreadPool, one_blas_thread
 from .ranks import discounts
 
-_QUERIES, _SCORES = 1024, 2**21  # at a time
+_QUERIES = 1024  # at a time
+_SCORES = 2**21  # at a time
 
 
 def _hide(scores: np.ndarray, hidden: sparse.csr_matrix) -> None:
@@ -27,13 +28,15 @@ def top_k(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each query's best documents and their scores; -1 and -inf where too few are left."""
     k = min(k, len(documents))
-    best, indices = np.full((len(queries), k), -np.inf, np.float32), np.full((len(queries), k), -1)
+    best = np.full((len(queries), k), -np.inf, np.float32)
+    indices = np.full((len(queries), k), -1)
     step = _SCORES // min(len(queries), _QUERIES)
     room = np.empty(min(_SCORES, len(queries) * len(documents)), np.float32)
     for rows in _spans(len(queries), _QUERIES):
         hidden = None if exclude is None else exclude[rows].tocsc()
         for columns in _spans(len(documents), step):
-            left, right = queries[rows], documents[columns]
+            left = queries[rows]
+            right = documents[columns]
             scores = np.matmul(
                 left, right.T, out=room[: len(left) * len(right)].reshape(len(left), -1)
             )
@@ -41,9 +44,8 @@ def top_k(
                 _hide(scores.T, hidden[:, columns].T)
             keep_best(scores, columns.start, best[rows], indices[rows])
         order = np.lexsort((indices[rows], -best[rows]))
-        best[rows], indices[rows] = (
-            np.take_along_axis(part[rows], order, 1) for part in (best, indices)
-        )
+        best[rows] = np.take_along_axis(best[rows], order, 1)
+        indices[rows] = np.take_along_axis(indices[rows], order, 1)
     n_found = int((indices >= 0).any(axis=0).sum())
     return indices[:, :n_found], best[:, :n_found]
 
@@ -55,7 +57,8 @@ def catalogue_scores(
     exclude: sparse.csr_matrix | None,
 ) -> np.ndarray:
     """Return every score, with -inf for the excluded documents that are not clicks."""
-    scores, clicked = queries @ documents.T, (owners_of(clicks.indptr), clicks.indices)
+    scores = queries @ documents.T
+    clicked = owners_of(clicks.indptr), clicks.indices
     if exclude is not None:
         kept = scores[clicked]
         _hide(scores, exclude)
@@ -79,11 +82,13 @@ def catalogue_ndcg(
     reach = np.append(0, np.cumsum(discounts(np.arange(len(documents)), k)))
 
     def gains(rows: slice) -> np.ndarray:
-        clicked, hidden = clicks[rows], None if exclude is None else exclude[rows]
+        clicked = clicks[rows]
+        hidden = None if exclude is None else exclude[rows]
         scores = catalogue_scores(queries[rows], documents, clicked, hidden)
-        owners, own = owners_of(clicked.indptr), clicked.indices.astype(np.int64)
-        above, level = counts = np.empty((2, len(own)), np.int64)
-        count_above(scores, owners, own, counts)
+        owners = owners_of(clicked.indptr)
+        counts = np.empty((2, len(owners)), np.int64)
+        count_above(scores, owners, clicked.indices.astype(np.int64), counts)
+        above, level = counts  # the documents that score higher, and at least as high
         return np.bincount(owners, (reach[level] - reach[above]) / (level - above), len(scores))
 
     tasks = [partial(gains, rows) for rows in query_blocks(len(queries), len(documents))]

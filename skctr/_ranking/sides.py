@@ -83,8 +83,8 @@ def exclusions(exclude: Any, n_queries: int, n_documents: int) -> sparse.csr_mat
         return sparse.csr_matrix(exclude != 0)
     if isinstance(exclude, Mapping) or len(exclude) != n_queries:
         raise ValueError(f"exclude needs a list of positions for each of the {n_queries} queries.")
-    lists = [np.array(list(own) if isinstance(own, set) else own, ndmin=1) for own in exclude]
-    positions = np.concatenate([np.zeros(0, int), *(own for own in lists if len(own))])
+    lists = [np.array(list(item) if isinstance(item, set) else item, ndmin=1) for item in exclude]
+    positions = np.concatenate([np.zeros(0, int), *filter(len, lists)])
     if positions.dtype.kind not in "iu" or ((positions < 0) | (positions >= n_documents)).any():
         raise ValueError(f"exclude must hold document positions, from 0 to {n_documents - 1}.")
     offsets = np.cumsum([0, *map(len, lists)])

@@ -193,7 +193,8 @@ class _TowerPenalties:
 
     def __init__(self, models: list[Model], counts: list[FeatureCounts]) -> None:
         self.penalties = [
-            WarmStartPenalty([model], own) for model, own in zip(models, counts, strict=True)
+            WarmStartPenalty([model], features)
+            for model, features in zip(models, counts, strict=True)
         ]
 
     def samplers(self) -> tuple:

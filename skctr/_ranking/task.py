@@ -29,7 +29,7 @@ CONTENT_KINDS = ("text", "vector")
 
 def matches_content(space: FeatureSpace, fields: Sequence[np.ndarray]) -> bool:
     """Tell whether both sides have text, or both have vectors, which match before any training."""
-    query, document = ({space.kinds[field] for field in own} for own in fields)
+    query, document = ({space.kinds[field] for field in side} for side in fields)
     return bool(query & document & set(CONTENT_KINDS))
 
 
@@ -46,14 +46,16 @@ def content_is_unrelated(space: FeatureSpace, fields: Sequence[np.ndarray], pair
     n_queries = len(np.unique(pairs.queries))
     if not has_ids or not constants.LIKENESS_QUERIES <= n_queries <= len(pairs.queries) / 2:
         return False
-    rng, content = np.random.default_rng(0), np.isin(space.kinds, CONTENT_KINDS)
+    rng = np.random.default_rng(0)
+    content = np.isin(space.kinds, CONTENT_KINDS)
     pairs = pairs.take(rng.permutation(len(pairs.queries))[: constants.LIKENESS_PAIRS])
     left, right = (
         normalize(as_matrix(keep_fields(take(rows, chosen), content)))
         for rows, chosen in zip(pairs.rows, (pairs.queries, pairs.documents), strict=True)
     )
     others = right[np.roll(np.arange(len(pairs.queries)), 1)]
-    paired, chance = (np.asarray(left.multiply(own).sum(axis=1)) for own in (right, others))
+    paired = np.asarray(left.multiply(right).sum(axis=1))
+    chance = np.asarray(left.multiply(others).sum(axis=1))
     lead = paired.mean() - chance.mean() + 3 * (paired - chance).std() / len(paired) ** 0.5
     return bool(lead <= constants.MIN_LIKENESS * chance.std())
 
@@ -94,14 +96,16 @@ class Task:
     @cached_property
     def shared(self) -> np.ndarray:
         """Tell for each field whether the other side may have its features too."""
-        cosine, fields = isinstance(self.towers, CosineTowers), self.towers.fields
-        matches = cosine and matches_content(self.space, fields)
+        is_cosine = isinstance(self.towers, CosineTowers)
+        matches = is_cosine and matches_content(self.space, self.towers.fields)
         return matches & np.isin(self.space.kinds, CONTENT_KINDS)
 
     @cached_property
     def matched(self) -> np.ndarray:
         """Tell for each field whether it starts as a random projection, and has no penalty."""
-        return self.shared & (isinstance(self.towers, CosineTowers) and not self.towers.anchor)
+        return self.shared & (
+            isinstance(self.towers, CosineTowers) and not self.towers.bias_component
+        )
 
     @cached_property
     def histories(self) -> list[History]:
@@ -135,12 +139,14 @@ class Task:
         factor, and its embeddings by the root of it.
         """
         sides = [[QUERY, DOCUMENT]] if len(self.models) == 1 else [[QUERY], [DOCUMENT]]
-        counts = [count_features(pairs.rows, own, lists) for own in sides]
-        for model, own in zip(self.models, counts, strict=True):
-            add_counts([model], own, self.novelty)
-        norm, levels = mean_squared_norm(pairs), self._penalty_levels(pairs)
-        for model, own in zip(self.models, counts, strict=True):
-            table, features = model.table, own.features
+        counts = [count_features(pairs.rows, of_model, lists) for of_model in sides]
+        for model, counted in zip(self.models, counts, strict=True):
+            add_counts([model], counted, self.novelty)
+        norm = mean_squared_norm(pairs)
+        levels = self._penalty_levels(pairs)
+        for model, counted in zip(self.models, counts, strict=True):
+            table = model.table
+            features = counted.features
             std = constants.RANKING_STD / (gamma * table.n_factors * norm) ** 0.5
             draw_factors(table, features, std, self.rng)
             if alpha is None:
@@ -158,16 +164,17 @@ class Task:
         The rate falls with the number of columns, but a side's id keeps its pace. In FM and FFM the
         other columns go slower still, since their steps multiply each other in a side's own score.
         """
-        shares, table = np.ones(self.space.n_fields), self.models[0].table
+        shares = np.ones(self.space.n_fields)
+        table = self.models[0].table
         if self.retrieves and not self.matched.any():
-            shares *= constants.ATTRIBUTE_RATE if self.models[0].row_term.has_pairs else 1
+            if self.models[0].row_term.has_pairs:
+                shares *= constants.ATTRIBUTE_RATE
             sizes = np.sum([field_sums(model.table, self.space)[0] for model in self.models], 0)
             for field in self._id_fields(sizes):
                 if self.space.kinds[field] in ("ids", "sparse"):
                     shares[field] = max(mean_squared_norm(pairs) / constants.FEW_FIELDS, 1)
-            shares /= (
-                max(table.n_vectors - 1, 1) ** 0.5
-            )  # AdaGrad's sum is a mean over idle vectors too
+            # In FFM, AdaGrad's sum is a mean over the vectors that take no step too.
+            shares /= max(table.n_vectors - 1, 1) ** 0.5
         return shares + (1 - self.retrieves) * (constants.LIST_RATE - shares)
 
     def coupling(self, pairs: Pairs) -> float:
@@ -176,7 +183,8 @@ class Task:
         A step of an id moves the score for its query and, by the squared length of its attributes'
         sum, for every query. A fit meets all queries again and corrects that; a chunk does not.
         """
-        table, row_term = self.models[0].table, self.models[0].row_term
+        table = self.models[0].table
+        row_term = self.models[0].row_term
         if not row_term.has_pairs or row_term.works_by_field or not self.retrieves:
             return 1.0
         ids = self._id_fields(field_sums(table, self.space)[0])
@@ -186,15 +194,17 @@ class Task:
 
     def _id_fields(self, sizes: np.ndarray) -> list[int]:
         """Return the field that best tells each side's rows apart: of its ids, if it has any."""
-        kinds, (query, document) = self.space.kinds, self.towers.fields
+        kinds = self.space.kinds
+        query, document = self.towers.fields
         sides = (query if len(query) else document).tolist(), document.tolist()
         return [
-            max(own, key=lambda at: (kinds[at] == "ids", sizes[at]), default=0) for own in sides
+            max(side, key=lambda at: (kinds[at] == "ids", sizes[at]), default=0) for side in sides
         ]
 
     def _penalty_levels(self, pairs: Pairs) -> np.ndarray:
         sums = np.sum([field_sums(model.table, self.space) for model in self.models], axis=0)
-        ids, total = self._id_fields(sums[0]), self.models[0].table.total_weight + 1e-9
+        ids = self._id_fields(sums[0])
+        total = self.models[0].table.total_weight + 1e-9
         shares = np.full(self.space.n_fields, constants.ATTRIBUTE_PENALTY)
         for fields, rows in zip(self.towers.fields, pairs.rows, strict=True):
             # An effect that is spread over `m` columns would cost a share 1 / m of its penalty.
@@ -204,14 +214,15 @@ class Task:
             shares[[history.field for history in self.histories]] = 1
             shares *= constants.HISTORY_PENALTY
         levels = noise_levels(sums, self.towers.fields, ids) / total**0.5
-        return constants.PENALTY_SHARE * shares * levels * ~self.matched
+        return np.where(self.matched, 0, constants.PENALTY_SHARE * shares * levels)
 
     def credit(self, models: list[Model], pairs: Pairs, catalogue: Catalogue) -> None:
         """Let new ids be ranked by their attributes. Between chunks, that would slow learning."""
-        space, fields = self.space, self.towers.fields
+        space = self.space
+        fields = self.towers.fields
         if len(pairs.queries) < models[0].table.n_rows / 20:  # too little has changed
             return
-        ids = self._id_fields(np.sum([field_sums(own.table, space)[0] for own in models], 0))
+        ids = self._id_fields(np.sum([field_sums(model.table, space)[0] for model in models], 0))
         for side, rows in enumerate((pairs.rows[QUERY], catalogue.rows)):
             usable = np.zeros(space.n_fields, bool)
             usable[np.setdiff1d(fields[side], fields[1 - side])] = True
@@ -224,8 +235,12 @@ class Task:
         """Prepare trained models for ids that they have not seen."""
         space = self.space
         for model in models:
-            table, untrained = model.table, untrained_unknowns(model.table, space)
-            untrained = [own for own in untrained if not self.matched[space.fields[own[0]]]]
+            table = model.table
+            untrained = [
+                (unknown, members)
+                for unknown, members in untrained_unknowns(table, space)
+                if not self.matched[space.fields[unknown]]
+            ]
             fill_unknowns([model], untrained)
             # That is the mean over clicks. A new document should expect those of a mean document,
             # and for log-normal counts `c`, log(mean(c)) is the mean of log(c) weighted by sqrt(c).

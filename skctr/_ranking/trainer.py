@@ -34,30 +34,36 @@ _BATCH_FLOATS = 2**24  # the most that a batch's strips, or its logits, should t
 
 def kernel_tower(towers: Towers, model: Model, side: int, gamma: float, capacity: int) -> Tower:
     """Return the kernels' view of one side, with room for a batch of this many distinct rows."""
-    table, block = model.table, padded(model.table.n_factors)
-    own = facing = np.zeros(1, np.int64)
+    table = model.table
+    block = padded(table.n_factors)
+    side_fields = facing = np.zeros(1, np.int64)
     strips = np.zeros(table.n_fields, np.int64)
     if model.row_term.works_by_field:
-        own, facing = towers.fields[side], towers.fields[1 - side]
-        strips[own] = np.arange(len(own))
-    width, anchor, radius, in_series = len(own) * len(facing) * block, 1.0, 0.0, False
+        side_fields = towers.fields[side]
+        facing = towers.fields[1 - side]
+        strips[side_fields] = np.arange(len(side_fields))
+    width = len(side_fields) * len(facing) * block
+    bias_component = 1.0
+    radius = 0.0
+    in_series = False
     if isinstance(towers, CosineTowers):
-        anchor, radius = towers.anchor, gamma**0.5
+        bias_component = towers.bias_component
+        radius = gamma**0.5
         in_series = bool(model.dense_terms) and not towers.residual
         for layers in model.dense_terms if in_series else ():
             width = padded(layers.layout.outputs.stop - layers.layout.outputs.start, PANEL)
     share = 1 / (table.n_factors * max(table.n_vectors - 1, 1))
-    shape = side, len(own), len(facing), block, int(width)
-    scales = float32(anchor), float32(radius), float32(share)
+    shape = side, len(side_fields), len(facing), block, int(width)
+    scales = float32(bias_component), float32(radius), float32(share)
     layout = Layout(*shape, model.row_term.has_pairs, in_series, *scales)
-    n_inputs = max(len(own), 1) * table.factors.shape[1]
+    n_inputs = max(len(side_fields), 1) * table.factors.shape[1]
     check_memory(8 * capacity * (n_inputs + width), "Lower n_factors, or use fewer fields.")
     return Tower(
         layout,
         table.records,
         table.factors,
         strips,
-        block * np.append(own, facing).astype(np.int64),
+        block * np.append(side_fields, facing).astype(np.int64),
         training_tape(capacity, n_inputs),
         training_tape(capacity, width + 2),
         aligned_zeros(capacity, 5),
@@ -78,7 +84,7 @@ class ListTrainer:
     n_negatives: int | None  # to draw for each click, in place of the softmax over the batch
     batch_size: int  # in lists
     rate_shares: np.ndarray  # multiply the rate of each field's factors
-    goes_on: bool  # from earlier pairs
+    has_earlier_pairs: bool
     rng: np.random.Generator
     queries_only: bool = False  # leave the documents and the layers as they are
 
@@ -88,20 +94,25 @@ class ListTrainer:
             rows._replace(values=rows.full_values) for rows in (self.queries, self.catalogue.rows)
         ]
         self.retrieves = bool(self.lists.numbers[:, CLICKS].any())
-        queries, ends = self.lists.members[:, QUERY], self.lists.ends
+        queries = self.lists.members[:, QUERY]
+        ends = self.lists.ends
         self.mixes_queries = bool((queries != np.repeat(queries[ends[:-1]], np.diff(ends))).any())
         self.units = np.arange(len(ends) - 1)
         self.total_weight = float(self.lists.numbers[:, EVIDENCE].sum(dtype=float)) or 1.0
         self.cumulative = np.cumsum(self.catalogue.weights)
-        n_pairs, n_lists = len(self.lists.members), len(self.lists.ends) - 1
+        n_pairs = len(self.lists.members)
+        n_lists = len(ends) - 1
         floats = max(
             sum(tape.values.shape[1] for tape in (tower.inputs, tower.outputs))
             for tower in self._kernel_towers([1, 1])
         )
-        most_pairs = _BATCH_FLOATS / max(floats, self.batch_size * self.retrieves)
+        if self.retrieves:  # each pair also has a logit for every query
+            floats = max(floats, self.batch_size)
+        most_pairs = _BATCH_FLOATS / floats
         if self.rows[DOCUMENT].n_rows > most_pairs:
             self.batch_size = int(np.clip(most_pairs * n_lists / n_pairs, 1, self.batch_size))
-        self.n_drawn, self.corrections = 0, np.zeros(0, float32)
+        self.n_drawn = 0
+        self.corrections = np.zeros(0, float32)
         if self.retrieves and not self.n_negatives:
             self._plan_softmax(1 / -(-n_lists // self.batch_size))
 
@@ -110,11 +121,13 @@ class ListTrainer:
 
         A small batch is topped up from the catalogue, and so is a chunk of a longer stream.
         """
-        members, (_, _, counts, weights) = self.lists.members, self.catalogue
-        wanted = constants.MIN_NEGATIVES
-        self.n_drawn = int(max(wanted - batch_share * len(members), wanted * self.goes_on))
-        own_counts = np.bincount(members[:, DOCUMENT], minlength=len(counts))
-        log_misses = own_counts * np.log1p(-min(batch_share, 1 - 1e-9))
+        members = self.lists.members
+        counts = self.catalogue.counts
+        weights = self.catalogue.weights
+        n_in_batch = 0 if self.has_earlier_pairs else batch_share * len(members)
+        self.n_drawn = int(max(constants.MIN_NEGATIVES - n_in_batch, 0))
+        counts_in_lists = np.bincount(members[:, DOCUMENT], minlength=len(counts))
+        log_misses = counts_in_lists * np.log1p(-min(batch_share, 1 - 1e-9))
         log_misses -= self.n_drawn * counts / weights.sum()
         self.corrections = -np.log(1e-12 - np.expm1(log_misses)).astype(float32)
 
@@ -125,7 +138,8 @@ class ListTrainer:
         )
 
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        lists, summed = self.lists, 0.0
+        lists = self.lists
+        summed = 0.0
         if self.retrieves and self.n_negatives:
             chosen = np.zeros(len(lists.ends) - 1, bool)
             chosen[order] = True
@@ -142,7 +156,8 @@ class ListTrainer:
     def _negatives(self, n_clicks: int) -> np.ndarray:
         """Draw uniformly, from a pool for each batch, so that clicks share the embedding."""
         assert self.n_negatives
-        size, n_batches = max(self.batch_size, self.n_negatives), -(-n_clicks // self.batch_size)
+        size = max(self.batch_size, self.n_negatives)
+        n_batches = -(-n_clicks // self.batch_size)
         pools = self.rng.integers(self.rows[DOCUMENT].n_rows, size=(n_batches, size))
         batches = np.arange(n_clicks)[:, None] * n_batches // n_clicks
         return pools[batches, self.rng.integers(size, size=(n_clicks, self.n_negatives))]
@@ -161,15 +176,15 @@ class ListTrainer:
         terms = [term for model in self.models for term in model.dense_terms]
         firsts = np.empty_like(order)
         for start in range(0, n_batches, per_call):
-            own = ends[start : start + per_call + 1]
-            points = self.rng.random((len(own) - 1, self.n_drawn))
+            batch_ends = ends[start : start + per_call + 1]
+            points = self.rng.random((len(batch_ends) - 1, self.n_drawn))
             drawn = np.searchsorted(self.cumulative, points * self.cumulative[-1])
-            batches = ranking.Batches(lists, order, own, firsts, drawn)
+            batches = ranking.Batches(lists, order, batch_ends, firsts, drawn)
             step = terms[0].n_steps if terms else 0
             update = ranking.Update(self.loss, rates, dense, step, self.queries_only)
             arguments = ranking.Work(towers, sides, networks, softmax, scratch, batches, update)
             threads.run(shared_calls(partial(ranking.train_lists, arguments), n_threads))
-            for term in terms * (not self.queries_only):
+            for term in () if self.queries_only else terms:
                 term.n_steps += len(drawn)
         return float(scratch.losses.sum())
 
@@ -183,9 +198,10 @@ class ListTrainer:
             for side, capacity in enumerate(capacities)
         )
         span = 2 * PANEL if self.batch_size >= 2 * PANEL * n_threads else PANEL
-        n_tiles = -(-n_queries // span) * bool(len(self.corrections))
+        n_tiles = -(-n_queries // span) if len(self.corrections) else 0
         heights = towers[0].outputs.values.shape[1], capacities[DOCUMENT], 3
-        softmax = Softmax(self.corrections, *(aligned_zeros(n_tiles, own, span) for own in heights))
+        tiles = [aligned_zeros(n_tiles, height, span) for height in heights]
+        softmax = Softmax(self.corrections, *tiles)
         by_thread = aligned_zeros(n_threads, padded(towers[0].factors.shape[1], 2 * PANEL))
         scratch = ranking.Scratch(aligned_zeros(4, n_pairs), by_thread, np.zeros(n_pairs))
         networks = ranking.Networks()

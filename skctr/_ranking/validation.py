@@ -32,7 +32,8 @@ def choose_held(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Return a mask of about `size` pairs to hold out: the newest, if they have an `order`."""
-    n_pairs, n_queries = len(pairs.queries), pairs.shape[QUERY]
+    n_pairs = len(pairs.queries)
+    n_queries = pairs.shape[QUERY]
     # A check ranks the catalogue for each query, so the pairs come from a limited number of them.
     n_eligible = max(constants.MAX_HELD_QUERIES, 4 * n_queries * size // n_pairs)
     eligible = np.flatnonzero(rng.permutation(n_queries)[pairs.queries] < n_eligible)
@@ -67,49 +68,51 @@ class HeldOutPairs:
             clicks = self.pairs.take(np.flatnonzero(self.gains))
             chosen = np.unique(clicks.queries)
             chosen = chosen[:: -(-len(chosen) // constants.MAX_HELD_QUERIES)]
-            self.queries, self.clicks = (
-                take(self.pairs.rows[QUERY], chosen),
-                clicks.matrix()[chosen],
-            )
+            self.queries = take(self.pairs.rows[QUERY], chosen)
+            self.clicks = clicks.matrix()[chosen]
             self.weights = self.pairs.query_weights()[chosen]
             shown = sample_indices(self.pairs.shape[DOCUMENT], constants.MAX_HELD_DOCUMENTS)
             shown = np.union1d(shown, self.clicks.indices)
-            self.documents, self.clicks = (
-                take(self.pairs.rows[DOCUMENT], shown),
-                self.clicks[:, shown],
-            )
+            self.documents = take(self.pairs.rows[DOCUMENT], shown)
+            self.clicks = self.clicks[:, shown]
             self.hidden = None if self.known is None else self.known[chosen][:, shown]
 
     def __call__(self, models: list[Model]) -> Evaluation:
         parts = [(self.retrieves, self._in_catalogue(models))] if self.retrieves else []
         parts += self._in_lists(models) if self.compares else []
         total = sum(weight for weight, _ in parts)
-        shares = np.concatenate([own * (weight / total) for weight, own in parts])
+        shares = np.concatenate([losses * (weight / total) for weight, losses in parts])
         return Evaluation(float(shares.sum()), shares)
 
     def _in_catalogue(self, models: list[Model]) -> np.ndarray:
         left = self.towers.vectors(models, QUERY, self.queries)
         right = self.towers.vectors(models, DOCUMENT, self.documents)
         check_finite(left.sum(dtype=float), right.sum(dtype=float))
-        depth, n_threads = constants.VALIDATION_DEPTH, self.towers.n_threads
+        depth = constants.VALIDATION_DEPTH
+        n_threads = self.towers.n_threads
         values = catalogue_ndcg(left, right, self.clicks, self.hidden, depth, n_threads)
         return (1 - values) * self.weights / self.weights.sum()
 
     def _in_lists(self, models: list[Model]) -> list[tuple[float, np.ndarray]]:
         """Return 1 - NDCG and, as far as queries have a single grade, 1 - AUC across queries."""
-        pairs, gains, parts = self.pairs, self.gains, []
+        pairs = self.pairs
+        gains = self.gains
+        parts = []
         scores = self.towers.scores(models, pairs)
         check_finite(scores.sum())
         contrasted = has_contrast(pairs.queries, gains)
-        if share := float(contrasted.mean()):
-            groups, examples = distinct(queries := pairs.queries[contrasted])
+        share = float(contrasted.mean())
+        if share:
+            queries = pairs.queries[contrasted]
+            groups, examples = distinct(queries)
             lowest = np.full(len(examples), np.inf)
             np.minimum.at(lowest, groups, gains[contrasted])
             ranking = _ranks.rank(gains[contrasted] - lowest[groups], scores[contrasted], groups)
             weights = pairs.query_weights()[queries[examples]]
             parts.append((share, (1 - _ranks.ndcg(ranking, np.inf)) * weights / weights.sum()))
         if share < 1:
-            good, ranks = gains > gains.mean(), (rankdata(scores) - 0.5) / len(scores)
+            good = gains > gains.mean()
+            ranks = (rankdata(scores) - 0.5) / len(scores)
             concordance = (ranks - 0.5) * (good - good.mean()) / good.var()
             parts.append((1 - share, (0.5 - concordance) / len(scores)))
         return parts

@@ -122,7 +122,7 @@ def test_dssm_matches_users_vectors_only_if_the_log_does(related, plays):
     users, items = (tastes[own % 4] + rng.normal(size=(len(own), 24)) for own in (USERS, ITEMS))
     X = plays.assign(profile=list(users[plays["user"]]), cover=list(items[plays["item"]]))
     model = small(DSSMRanker, query=["user", "profile"]).fit(X)
-    assert bool(model.state_.anchor) != related
+    assert bool(model.state_.bias_component) != related
     queries = pd.DataFrame({"user": USERS, "profile": list(users)})
     top = model.top_k(queries, pd.DataFrame({"item": ITEMS, "cover": list(items)}))[0]
     assert (top % 4 == USERS[:, None] % 4).mean() > 0.95

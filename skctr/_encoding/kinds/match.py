@@ -22,8 +22,11 @@ from .ids import List
 
 # A number falls in the last of these steps that it reaches. They are part of the file format.
 _STEPS = np.array([1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64])
-# The keys: one of these, plus the number of a step, from 1, for the last three.
-_NO, _YES, _LENGTH, _COUNT, _AGO = 0, 1, 100, 200, 300
+_YES = 1  # its key. That of "no" is 0
+# The other keys are one of these plus the number of a step, from 1.
+_LENGTH = 100
+_COUNT = 200
+_AGO = 300
 _LABELS = {_LENGTH: "not among {}", _COUNT: "count {}", _AGO: "{} from the end"}
 
 
