@@ -24,7 +24,6 @@ from .planning import STATED, plan_field
 from .planning.histories import HistoryPlanner, stated_pairs
 from .row_encoder import CountedColumn, RowEncoder, without_entries
 from .settings import Settings
-from .stacking import spread
 from .vocabulary import Reservations, Vocabulary
 
 _MOST_ENCODERS = 32  # that are kept, one for each set of fields that has been asked for
@@ -67,10 +66,12 @@ class TableLayout:
             column = table.columns[first]
             options = {"streaming": streaming, "share_text": share_text}
             field = plan_field(name, first, column, target, settings, request, **options)
+            if request and first not in stated:
+                field = replace(field, reason="named in matches=")
             warn_of_float32_ids(field, column)
             return field
 
-        planned = spread(threads, plan_run, one_hot_runs(table, requests, streaming))
+        planned = threads.map(plan_run, one_hot_runs(table, requests, streaming))
         planned = HistoryPlanner(table, planned, target, matches, stated, sides).plan()
         fields = []
         reservations = Reservations(vocabulary)
@@ -127,15 +128,15 @@ class TableLayout:
             n_texts = len(np.unique(cells.keys)) if isinstance(field, Text) else 0
             return field, Counts(values, n_texts=n_texts)
 
-        results = spread(threads, count_field, self.fields)
+        results = threads.map(count_field, self.fields)
         fields = [field for field, _ in results]
         layout = self if fields == self.fields else replace(self, fields=fields)
         by_field = [counts for _, counts in results]
         for field in fields:
             if isinstance(field, List) and field.id_field is not None:
                 # An id may be in a history next time, and then it needs a feature there.
-                ids = by_field[field.id_field].values[-1]
-                by_field.append(Counts([ids.as_group(field.group)]))
+                ids = by_field[field.id_field].values
+                by_field.append(Counts([values.as_group(field.group) for values in ids]))
         total = _total(by_field, table.n_rows)
         return total._replace(layout=layout, columns=columns)
 

@@ -101,7 +101,7 @@ def byte_keys(strings: list[bytes]) -> np.ndarray:
     keys = np.empty(len(strings))
     offsets = np.fromiter(accumulate(map(len, strings), initial=0), np.int64, len(strings) + 1)
     offsets.flags.writeable = False  # like Arrow's, so that one compilation serves both
-    text_keys(np.frombuffer(b"".join(strings), np.uint8), offsets, 0, keys)
+    text_keys(np.frombuffer(b"".join(strings), np.uint8), offsets, keys)
     return keys
 
 
