@@ -168,6 +168,8 @@ def find_separator(texts: list[str], repeated: bool) -> str | None:
         firsts = {parts[0] for parts in lists}
         later = [item for parts in lists for item in parts[1:]]
         moved = np.mean([item in firsts for item in later]) > thresholds.MOVED_SHARE
-        if len(set(map(len, lists))) > 1 and (moved or (are_codes and separator != " ")):
+        lengths = set(map(len, lists))
+        is_compound_id = len(lengths) == 1 and min(lengths) <= thresholds.MOST_ID_PARTS
+        if not is_compound_id and (moved or (are_codes and separator != " ")):
             return separator
     return None

@@ -102,6 +102,7 @@ LISTS_SHARE = 0.15  # of the texts must have several items
 NEW_ITEMS_SHARES = {"|": 0.9, ";": 0.9, ",": 0.25, "\t": 0.9, "^": 0.9, " ": 0.01}
 MOVED_SHARE = 0.3  # of the later items also come first somewhere, unlike the state in "Austin, TX"
 SAME_LENGTH_SHARE = 0.85  # of the texts; if more have one number of parts, they are compound ids
+MOST_ID_PARTS = 4  # texts that all have more parts are padded lists, or a history's last items
 NEW_PARTS_SHARE = 0.5  # parts seen once, for each text; in "shop_eu_1043" there is one
 WEIGHTED_SHARE = 0.95  # of the items must end in a weight
 SEPARATOR_SHARE = 0.2  # of the commonest mark's texts, for a likelier mark to be preferred

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from history_logs import with_histories
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
@@ -266,3 +267,14 @@ def test_tied_rows_in_different_partitions_meet(make, large):
     assert model.validation_["tied_columns"] == ["unit"]
     assert logs.outcome(model, case.new)[0] < 1.05 * logs.yardstick(case, case.new)
     assert case.known is None or logs.outcome(model, case.known)[0] < 0.1
+
+
+def test_sequences_and_matches_are_found_and_counted_on_the_workers():
+    X, y = with_histories(1500, "match")
+    X["history"] = X["history"].map(lambda items: "|".join(map(str, items)))
+    rows = partitioned(X.assign(click=y))
+    model = quick(FMClassifier, encoder=FieldEncoder(kinds={"history": "sequence"}))
+    fitted = DaskEstimator(model).fit(rows[list(X)], rows["click"])
+    assert fitted.estimator_.encoder_.kinds_["item in history"] == "match"
+    new, clicks = with_histories(200, "match", seed=1, first_item=31)
+    assert roc_auc_score(clicks, fitted.estimator_.decision_function(new)) > 0.99
