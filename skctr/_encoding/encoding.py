@@ -63,6 +63,8 @@ class Encoding:
         `sides` has the columns of each side of a ranker that will encode them apart.
         """
         settings = Settings.from_params(params)
+        if sides is not None or not streaming:
+            settings = settings._replace(matches=None)
         vocabulary = Vocabulary()
         X = read(X)
         if not isinstance(X, Table):
@@ -135,8 +137,11 @@ class Encoding:
         if any(field.undecided or field.curve.moving for field in self.layout.fields):
             target = read_target(y, X.shape[0], n_classes, rows)
         layout = self.layout if fields is None else self.layout.with_stated_fields(fields)
+        settings = self.settings
+        if self.crosses:  # their numbers follow those of the other fields, so none can be added
+            settings = settings._replace(matches=None)
         with ThreadPool(n_threads) as threads:
-            return layout.count(X, target, self.vocabulary, self.settings, threads, adapt)
+            return layout.count(X, target, self.vocabulary, settings, threads, adapt)
 
     def count_crosses(self, rows: Rows) -> Counts:
         """Count the crosses' values, in rows that are encoded without them."""

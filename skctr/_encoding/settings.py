@@ -76,6 +76,7 @@ class Settings(NamedTuple):
     n_buckets: int | None
     max_features: int | None
     crosses: Any  # None, "auto", or lists of names and positions
+    matches: str | None = None  # "auto" while later chunks may still show a match
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
@@ -96,6 +97,7 @@ class Settings(NamedTuple):
             n_buckets=size("n_buckets"),
             max_features=size("max_features"),
             crosses=_read_crosses(params["crosses"]),
+            matches="auto" if params.get("matches") == "auto" else None,
         )
 
     def to_params(self) -> dict[str, Any]:

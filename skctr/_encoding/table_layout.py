@@ -129,6 +129,12 @@ class TableLayout:
             return field, Counts(values, n_texts=n_texts)
 
         results = threads.map(count_field, self.fields)
+        is_young = is_later_chunk and vocabulary.n_rows < thresholds.MATCH_ROWS
+        if settings.matches and is_young and table.n_rows >= thresholds.FEW_VALUES:
+            planner = HistoryPlanner(
+                table, [field for field, _ in results], target, "auto", (), None
+            )
+            results += map(count_field, planner.late_matches())
         fields = [field for field, _ in results]
         layout = self if fields == self.fields else replace(self, fields=fields)
         by_field = [counts for _, counts in results]
@@ -142,7 +148,9 @@ class TableLayout:
 
     def with_features(self, earlier: Any, vocabulary: Vocabulary) -> Self:
         """Reserve what the fields lack that have changed since the layout `earlier`."""
-        changed = [at for at, field in enumerate(self.fields) if field is not earlier.fields[at]]
+        changed = [
+            at for at, field in enumerate(self.fields) if field not in earlier.fields[at : at + 1]
+        ]
         if not changed:
             return self
         fields = list(self.fields)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.special import ndtr, pdtrc
 
 from .._input.keys import HASH_MULTIPLIER, KeyedCells, tags_of
 from .._kernels.encoding.keys import distinct
@@ -35,48 +36,65 @@ class Overlap(NamedTuple):
     """How a column of ids compares with the items of a list, over the same rows."""
 
     likeness: float  # of their values' frequencies, from 0 to 1 (Bhattacharyya, 1943)
-    is_related: bool  # a row's id is in its list more often than chance explains, or less
-    predicts: bool  # the target differs between the rows where it is and the others
+    returns: bool = False  # a row's id is in its list more often than chance explains
+    avoids: bool = False  # or less often, as where nobody buys an item twice
+    predicts: bool = False  # the target differs between the rows where it is and the others
 
 
 def overlap(ids: np.ndarray, lists: KeyedCells, signal: np.ndarray | None) -> Overlap:
     """Compare a key for each row with a list for each row. `signal` is NaN where it is hidden."""
-    codes, examples = distinct(np.concatenate([ids, lists.keys]))
-    id_codes, item_codes = np.split(codes, [len(ids)])
-    id_shares = np.bincount(id_codes, ~np.isnan(ids), len(examples)) / len(ids)
-    item_counts = np.bincount(item_codes, ~np.isnan(lists.keys), len(examples))
-    expected_hits = id_shares * item_counts  # of each value, were the ids shuffled
-    if not expected_hits.any():
-        return Overlap(0.0, False, False)
-    likeness = np.sqrt(expected_hits).sum() / np.sqrt(id_shares.sum() * item_counts.sum())
-
     rows = owners_of(np.asarray(lists.offsets))
     is_hit = lists.keys == ids[rows]
-    excess = np.bincount(item_codes, is_hit, len(examples)) - expected_hits
+    # Rows with the same id and the same list are one piece of evidence.
+    patterns, _ = distinct(_list_tags(lists, rows) * HASH_MULTIPLIER + tags_of(1, ids))
+    row_shares = 1 / np.bincount(patterns)[patterns]
+
+    codes, examples = distinct(np.concatenate([ids, lists.keys]))
+    id_codes, item_codes = np.split(codes, [len(ids)])
+    is_value = ~np.isnan(np.concatenate([ids, lists.keys])[examples])
+    id_shares = np.bincount(id_codes, row_shares, len(examples))[is_value] / row_shares.sum()
+    item_counts = np.bincount(item_codes, row_shares[rows], len(examples))[is_value]
+    expected_hits = id_shares * item_counts  # of each value, were the ids shuffled
+    if not expected_hits.any():
+        return Overlap(0.0)
+    likeness = np.sqrt(expected_hits).sum() / np.sqrt(id_shares.sum() * item_counts.sum())
+
+    hits = np.bincount(item_codes[is_hit], row_shares[rows[is_hit]], len(examples))[is_value]
+    excess = hits - expected_hits
     # The hits of one value come in bursts, so the variance is taken between values.
-    variance = excess @ excess + expected_hits.sum()
-    is_related = abs(excess.sum()) > thresholds.SIGNIFICANT * np.sqrt(variance)
+    standard_errors = excess.sum() / np.sqrt(excess @ excess + expected_hits.sum())
+    returns = standard_errors > thresholds.SIGNIFICANT
+    if hits.any():  # that needs ten hits; where chance gives next to none, this needs fewer
+        chance = pdtrc(np.count_nonzero(hits) - 1, expected_hits.clip(0, 1).sum())
+        returns |= chance < ndtr(-thresholds.SIGNIFICANT)
+    avoids = standard_errors < -thresholds.SIGNIFICANT
 
     predicts = False
     if signal is not None and not np.isnan(signal).all():
         visible = ~np.isnan(signal)
         has_hit = np.bincount(rows, is_hit, len(ids)).clip(0, 1).astype(int)
         predicts = bins_differ(signal[visible] - signal[visible].mean(), has_hit[visible])
-    return Overlap(float(likeness), bool(is_related), predicts)
+    return Overlap(float(likeness), bool(returns), bool(avoids), predicts)
+
+
+def _list_tags(lists: KeyedCells, rows: np.ndarray) -> np.ndarray:
+    """Return a hash of each list's items, whatever their order."""
+    tags = np.zeros(len(np.asarray(lists.offsets)) - 1, np.uint64)
+    np.add.at(tags, rows, tags_of(0, lists.keys))
+    return tags
 
 
 class Recency(NamedTuple):
     """How an item's age bears on what it tells. The evidence is in standard errors."""
 
-    decay: float  # the weight of an item over that of the next newer one
-    strength: float  # the evidence that the items tell anything
-    lead: float  # the evidence that this decay is better than equal weights
+    decay: float = 1.0  # the weight of an item over that of the next newer one
+    strength: float = 0.0  # the evidence that the items tell anything
+    lead: float = 0.0  # the evidence that this decay is better than equal weights
+    seems_reversed: bool = False  # the first items tell more than the last
 
 
-def estimate_recency(
-    lists: KeyedCells, ids: np.ndarray, signal: np.ndarray | None
-) -> tuple[Recency, Recency]:
-    """Return the best decay for lists that are oldest first, and for lists that are newest first.
+def estimate_recency(lists: KeyedCells, ids: np.ndarray, signal: np.ndarray | None) -> Recency:
+    """Return the best decay for lists that are oldest first.
 
     Each item votes on its row, by what rows with other lists show for that item and the row's id.
     The best decay is the one under which the weighted votes best predict the target or, without a
@@ -86,18 +104,30 @@ def estimate_recency(
     rows = owners_of(offsets)
     places = np.arange(len(rows)) - offsets[rows]
     ages = np.diff(offsets)[rows] - 1 - places
-    ballot = _Ballot(lists.keys, rows, ids)
-    gains = ballot.on_ids() if signal is None else ballot.on_target(signal)
-    return _best_decay(gains, ages), _best_decay(gains, places)
+    # Rows with one list are often one request, whose targets depend on each other.
+    gains = _Ballot(lists.keys, rows, ids, _list_tags(lists, rows)[rows]).gains(signal)
+    forward = _best_decay(gains, ages)
+    needed = max(forward.lead, 0) + thresholds.SIGNIFICANT
+    if _best_decay(gains, places).lead <= needed:
+        return forward
+    # A growing history keeps its first item, which then only names its user. Rule that out.
+    gains = _Ballot(lists.keys, rows, ids, tags_of(0, lists.keys[offsets[rows]])).gains(signal)
+    return forward._replace(seems_reversed=_best_decay(gains, places).lead > needed)
 
 
 Gains = Callable[[np.ndarray], np.ndarray]  # from each item's weight to each row's gain in fit
 
 
 class _Ballot:
-    """The items of some lists, one after another. `rows` has the row of each."""
+    """The items of some lists, one after another, each with its row and its group.
 
-    def __init__(self, items: np.ndarray, rows: np.ndarray, ids: np.ndarray) -> None:
+    An item's vote rests only on the other groups.
+    """
+
+    def __init__(
+        self, items: np.ndarray, rows: np.ndarray, ids: np.ndarray, groups: np.ndarray
+    ) -> None:
+        self.groups = groups
         self.rows = rows
         self.n_rows = len(ids)
         self.id_codes, _ = distinct(ids)
@@ -105,32 +135,30 @@ class _Ballot:
         self.item_tags = tags_of(0, items)
         self.pair_tags = self.item_tags * HASH_MULTIPLIER + tags_of(1, ids)[rows]
         self.pair_tags[self.is_return] = 0  # a return is one effect, whichever the item
-        self.list_tags = np.zeros(len(ids), np.uint64)
-        np.add.at(self.list_tags, rows, self.item_tags)
+
+    def gains(self, signal: np.ndarray | None) -> Gains:
+        return self._on_ids() if signal is None else self._on_target(signal)
 
     def _by_row(self, by_item: np.ndarray) -> np.ndarray:
         return np.bincount(self.rows, by_item, self.n_rows)
 
-    def _in_other_lists(self, tags: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
-        """Sum each of the values over the items with the same tag, in rows with another list.
-
-        Rows with one list are often one request, whose targets depend on each other.
-        """
+    def _in_other_groups(self, tags: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
+        """Sum each of the values over the items with the same tag in the other groups."""
         cells, _ = distinct(tags)
-        cells_by_list, _ = distinct(tags * HASH_MULTIPLIER + self.list_tags[self.rows])
+        cells_by_group, _ = distinct(tags * HASH_MULTIPLIER + self.groups)
         return [
-            np.bincount(cells, terms)[cells] - np.bincount(cells_by_list, terms)[cells_by_list]
+            np.bincount(cells, terms)[cells] - np.bincount(cells_by_group, terms)[cells_by_group]
             for terms in values
         ]
 
-    def on_ids(self) -> Gains:
+    def _on_ids(self) -> Gains:
         """Gain in log likelihood, by a mixture transition distribution (Raftery, 1985).
 
         `P(id) = sum_a w_a P(id | item_a) / sum_a w_a`, mixed evenly with the id's frequency.
         """
         ones = np.ones(len(self.rows))
-        (n_pairs,) = self._in_other_lists(self.pair_tags, ones)
-        (n_items,) = self._in_other_lists(self.item_tags, ones)
+        (n_pairs,) = self._in_other_groups(self.pair_tags, ones)
+        (n_items,) = self._in_other_groups(self.item_tags, ones)
         frequencies = np.bincount(self.id_codes)[self.id_codes] / self.n_rows
         smoothing = thresholds.VOTE_SMOOTHING
         chances = (n_pairs + smoothing * frequencies[self.rows]) / (n_items + smoothing)
@@ -144,14 +172,14 @@ class _Ballot:
 
         return gains
 
-    def on_target(self, signal: np.ndarray) -> Gains:
+    def _on_target(self, signal: np.ndarray) -> Gains:
         """Gain in squared error, by a regression on the weighted votes."""
         residuals = signal - signal.mean()
         id_effects = np.bincount(self.id_codes, residuals) / (np.bincount(self.id_codes) + 1)
         residuals -= id_effects[self.id_codes]
         votes = [self.is_return.astype(float)]
         for tags in self.item_tags, self.pair_tags:
-            sums, counts = self._in_other_lists(tags, residuals[self.rows], np.ones(len(tags)))
+            sums, counts = self._in_other_groups(tags, residuals[self.rows], np.ones(len(tags)))
             votes.append(sums / (counts + thresholds.VOTE_SMOOTHING))
 
         def gains(weights: np.ndarray) -> np.ndarray:

@@ -141,14 +141,21 @@ def test_matches_that_cannot_be_are_refused(params, message):
         FieldEncoder(**params).fit(X, CLICKS)
 
 
-@pytest.mark.parametrize("matches", ["auto", [("item", "history")]])
-def test_a_stream_learns_a_match(matches):
-    model = FMClassifier(encoder=FieldEncoder(matches=matches), random_state=0)
-    if matches != "auto":  # it need not show in the first chunk
-        model.partial_fit(X[:5].assign(history=None), CLICKS[:5], classes=[0, 1])
+@pytest.mark.parametrize(
+    ("kind", "matches"),
+    [(FMClassifier, [("item", "history")]), *((kind, "auto") for kind in CLASSIFIERS[1:5:2])],
+)
+def test_a_stream_learns_a_match_that_its_first_chunk_did_not_show(kind, matches, tmp_path):
+    model = small(kind, encoder=FieldEncoder(matches=matches))
+    if "crosses" in model.get_params():
+        model.set_params(crosses=None)
+    model.partial_fit(X[:5].assign(history=None), CLICKS[:5], classes=[0, 1])
+    skctr.save(model, tmp_path / "model.skctr")
+    model = skctr.load(tmp_path / "model.skctr")
     for start in range(0, len(X), 300):
         model.partial_fit(X[start : start + 300], CLICKS[start : start + 300], classes=[0, 1])
     assert roc_auc_score(NEW_CLICKS, scores(model, NEW)) > 0.99
+    assert_allclose(explain(model, NEW).score, scores(model, NEW), atol=1e-4)
 
 
 @pytest.fixture(scope="module", params=["ids", "bins"])

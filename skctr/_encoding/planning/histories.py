@@ -74,12 +74,9 @@ class HistoryPlanner:
                 raise ValueError(f"matches= needs a list in {name!r}, but kinds= asks for another.")
 
     def _plan_list(self, field: List) -> tuple[List, list[Partner]]:
-        glance = field.items(self._cells(field, self._spread_rows(thresholds.SPELLING_ROWS)))
-        unpadded = replace(field, padding=find_padding(glance))
-        n_items = max(len(glance.keys) / (len(np.asarray(glance.offsets)) - 1), 1)
-        n_rows = int(thresholds.HISTORY_ITEMS / n_items) + 1
+        unpadded, n_rows = self._glance(field)
         if self.matches == "auto":
-            partners = self._find_partners(unpadded, min(n_rows, thresholds.MATCH_ROWS))
+            partners = self._find_partners(unpadded, n_rows)
         else:
             partners = self._stated_partners(field)
         if not partners and not isinstance(field, Sequence):
@@ -88,6 +85,26 @@ class HistoryPlanner:
         if partners and self.sides is not None and self.fields[partners[0].field].kind != "text":
             field = replace(field, id_field=partners[0].field)
         return field, partners
+
+    def late_matches(self) -> list[Field]:
+        """Return fields for the lists whose match a stream's earlier chunks did not show."""
+        matched = {field.sources[1] for field in self.fields if isinstance(field, Match)}
+        matches: list[Field] = []
+        for field in self.fields:
+            if isinstance(field, List) and field.sources[0] not in matched:
+                with error_context(field.name):
+                    partners = self._find_partners(*self._glance(field))
+                matches += [Match.of(self.fields[at], field, reason) for at, reason in partners]
+        return [replace(match, group=at) for at, match in enumerate(matches, len(self.fields))]
+
+    def _glance(self, field: List) -> tuple[List, int]:
+        """Return the field without its padding, and how many of its rows make a sample."""
+        lists = field.items(self._cells(field, self._spread_rows(thresholds.SPELLING_ROWS)))
+        mean_length = max(np.diff(np.asarray(lists.offsets)).mean(), 1)
+        n_rows = int(thresholds.HISTORY_ITEMS / mean_length) + 1
+        if field.padding is None:
+            field = replace(field, padding=find_padding(lists))
+        return field, n_rows
 
     def _spread_rows(self, n_rows: int) -> np.ndarray:
         return sample_indices(self.table.n_rows, n_rows)
@@ -125,9 +142,9 @@ class HistoryPlanner:
     def _find_partners(self, field: List, n_rows: int) -> list[Partner]:
         """Return the fields that share the list's values, the most alike first.
 
-        Small whole numbers are often alike by chance, so only the most alike needs no evidence.
+        Small whole numbers are often alike by chance, so all but the most alike need evidence.
         """
-        rows = self._spread_rows(n_rows)
+        rows = self._spread_rows(min(n_rows, thresholds.MATCH_ROWS))
         lists = self._lists(field, rows)
         items = np.unique(lists.keys)
         signal = self.target and self.target.signal[rows]
@@ -140,11 +157,12 @@ class HistoryPlanner:
                     overlaps[at] = overlap(ids.keys, lists, signal)  # type: ignore[arg-type]
         partners = []
         for rank, at in enumerate(sorted(overlaps, key=lambda at: -overlaps[at].likeness)):
-            likeness, is_related, predicts = overlaps[at]
-            are_alike = likeness >= thresholds.SHARED_VALUES
-            if is_related or (are_alike and (predicts or rank == 0)):
+            found = overlaps[at]
+            are_alike = found.likeness >= thresholds.SHARED_VALUES
+            has_evidence = found.returns or (are_alike and found.predicts)
+            if has_evidence or (rank == 0 and (are_alike or found.avoids)):
                 partners.append(Partner(at, "the two columns share their values"))
-        return sorted(partners, key=lambda partner: not overlaps[partner.field].is_related)
+        return sorted(partners, key=lambda partner: not overlaps[partner.field].returns)
 
     def _with_recency(self, field: List, partners: list[Partner], n_rows: int) -> List:
         """Give a sequence its decay, and make a sequence of a list whose order matters."""
@@ -154,25 +172,23 @@ class HistoryPlanner:
         # Without a partner, the items may still act together with any column of ids.
         contexts = [partner.field for partner in partners] or self._candidates(field)
         estimates = [self._recency(field, self.fields[at], n_rows) for at in contexts]
-        forward, backward = max(
-            estimates or [self._recency(field, None, n_rows)],
-            key=lambda both: max(both[0].strength, both[1].strength),
-        )
-        if backward.lead > max(forward.lead, 0) + thresholds.SIGNIFICANT:
+        estimates = estimates or [self._recency(field, None, n_rows)]
+        recency = max(estimates, key=lambda estimate: estimate.strength)
+        if recency.seems_reversed:
             warnings.warn(
                 f"The first items in column {field.name!r} tell more than the last. A history "
                 "should be oldest first: if this one is newest first, reverse its lists.",
                 stacklevel=2,
             )
         if is_stated:
-            has_evidence = forward.strength > thresholds.SIGNIFICANT
-            return Sequence.of(field, forward.decay if has_evidence else thresholds.USUAL_DECAY)
-        if forward.lead > thresholds.SIGNIFICANT:
+            has_evidence = recency.strength > thresholds.SIGNIFICANT
+            return Sequence.of(field, recency.decay if has_evidence else thresholds.USUAL_DECAY)
+        if recency.lead > thresholds.SIGNIFICANT:
             reason = f"{field.reason}, whose last items tell the most"
-            return Sequence.of(replace(field, reason=reason), forward.decay)
+            return Sequence.of(replace(field, reason=reason), recency.decay)
         return field
 
-    def _recency(self, field: List, context: Field | None, n_rows: int) -> tuple[Recency, Recency]:
+    def _recency(self, field: List, context: Field | None, n_rows: int) -> Recency:
         rows = self._spread_rows(thresholds.RECENCY_ROWS)
         signal = None
         if self.target is not None:
@@ -187,6 +203,6 @@ class HistoryPlanner:
         chosen = shuffled[np.argsort(tags_of(0, ids[shuffled]), kind="stable")[:n_rows]]
         lists = self._lists(field, rows[chosen])
         if not len(lists.keys):
-            return Recency(1.0, 0.0, 0.0), Recency(1.0, 0.0, 0.0)
+            return Recency()
         has_target = signal is not None and np.ptp(signal) > 0
         return estimate_recency(lists, ids[chosen], signal[chosen] if has_target else None)  # type: ignore[index]
