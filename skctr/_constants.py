@@ -117,6 +117,7 @@ MATCHING_RATE = 0.015  # texts and vectors match from the start, which long step
 GRADED_MATCHING_RATE = 0.025
 # Where the query is a history. Its items are each in many pairs, so shorter steps do.
 HISTORY_RATE = 0.4  # of DSSM's usual rate, which would need twice the epochs for the same result
+HISTORY_FACTORS = 96  # of DSSM. Its larger batches are slow, and 128 gain only 2% of the NDCG
 HISTORY_PENALTY = 0.75  # of the usual penalties: a sum of several items' vectors averages its noise
 HISTORY_BATCH = 1024  # pairs: each query has one click, and only the batch's others as negatives
 SHARED_SIZES = 0.3, 1.0, 3.0, 10.0  # tried for the part of a vector that an item and its id share

@@ -67,6 +67,12 @@ class FeatureSpace:
         """The fields of the ids and of the list, for the field of each match."""
         return self.layout.matches
 
+    @cached_property
+    def id_fields(self) -> dict[int, int]:
+        """In a ranker, the field whose ids a list holds, for each list that has one."""
+        found = {at: field.id_field for at, field in enumerate(self.layout.fields)}
+        return {at: id_field for at, id_field in found.items() if id_field is not None}
+
     @property
     def inferred(self) -> bool:
         """Tell whether the fields were guessed from a sparse matrix."""

@@ -19,7 +19,7 @@ from .._support.threads import ThreadPool
 from .._support.validation import require
 from .checks import check_spelling, warn_of_float32_ids
 from .counts import Counts, ValueCounts, merge_values
-from .kinds import CLASSES, Field, Ids, List, Match, OneHot, Text
+from .kinds import CLASSES, Field, Ids, Match, OneHot, Text
 from .planning import STATED, plan_field
 from .planning.histories import HistoryPlanner, stated_pairs
 from .row_encoder import CountedColumn, RowEncoder, without_entries
@@ -139,7 +139,7 @@ class TableLayout:
         layout = self if fields == self.fields else replace(self, fields=fields)
         by_field = [counts for _, counts in results]
         for field in fields:
-            if isinstance(field, List) and field.id_field is not None:
+            if field.id_field is not None:
                 # An id may be in a history next time, and then it needs a feature there.
                 ids = by_field[field.id_field].values
                 by_field.append(Counts([values.as_group(field.group) for values in ids]))
@@ -291,7 +291,7 @@ class TableLayout:
                 by_column |= dict.fromkeys(fields[-1].sources, fields[-1])
         require(sorted(by_column) == list(range(n_columns)) and fields, "columns of the fields")
         for at, field in enumerate(fields):
-            if isinstance(field, List) and field.id_field is not None:
+            if field.id_field is not None:
                 require(type(field.id_field) is int and 0 <= field.id_field < len(fields), "list")
             reserved = field.reserved_features()
             require(all(0 <= feature < n_features for feature in reserved), "reserved features")

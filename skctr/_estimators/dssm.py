@@ -29,7 +29,7 @@ _PARAMETERS = RANKER_PARAMETERS | {
     "n_factors": (
         'int or "auto"',
         'Width of the embeddings, the first layer. "auto" is 512 where both sides have text or '
-        "both have vectors, and otherwise 128.",
+        "both have vectors, and otherwise 128, or 96 where one side has a history.",
     ),
     "hidden_layer_sizes": ("tuple of int", "The layers above the embeddings."),
     "residual": (
@@ -53,7 +53,8 @@ _PARAMETERS = RANKER_PARAMETERS | {
     ),
     "batch_size": (
         'int or "auto"',
-        'Queries in a mini-batch, each with its clicks. "auto" is 256, or less on few queries.',
+        'Queries in a mini-batch, each with its clicks. "auto" is 256, or up to 1024 where '
+        "the query is a history, and less on few queries.",
     ),
 }
 
@@ -144,7 +145,9 @@ class DSSMRanker(Ranker):
             raise ValueError("DSSMRanker needs the query's columns: name them with query=.")
         space, fields = encoding.space, list(map(encoding.fields_of, sides))
         matches = matches_content(space, fields) and not content_is_unrelated(space, fields, pairs)
-        n_factors = stated(self.n_factors, int) or (512 if matches else 128)
+        has_history = bool(space.id_fields)
+        usual_width = constants.HISTORY_FACTORS if has_history else 128
+        n_factors = stated(self.n_factors, int) or (512 if matches else usual_width)
         towers = []
         for _ in range(n_towers := 1 if self.shared else 2):
             pooling = Pooling.summed(space.n_fields, n_factors)

@@ -7,7 +7,6 @@ import numpy as np
 from .._data.log import Log
 from .._encoding.encoding import Encoding
 from .._encoding.groups import column_digests
-from .._encoding.kinds import List
 from .._input.columns import read_cells, take_cells
 from .._input.keys import is_number
 from .._input.table import Table
@@ -50,11 +49,10 @@ def plan_encoding(
             finest = max(ids, key=lambda at: len(np.unique(column_digests(sample, at))))
             if finest in whole:
                 changes[finest] = "ids"
-    for field in encoding.layout.fields:
-        if isinstance(field, List) and field.id_field is not None:
-            (at,) = encoding.layout.fields[field.id_field].sources
-            if found[at] != "ids":  # a history holds its numbers, so they are ids
-                changes[at] = "ids"
+    for id_field in encoding.space.id_fields.values():
+        (at,) = encoding.layout.fields[id_field].sources
+        if found[at] != "ids":  # a history holds its numbers, so they are ids
+            changes[at] = "ids"
     if text is not None:
         changes |= {at: "ids" for at, kind in found.items() if kind == "text"}
     named = {X.names[at]: kind for at, kind in changes.items()}

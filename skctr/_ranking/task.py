@@ -11,7 +11,6 @@ from sklearn.preprocessing import normalize
 from .. import _constants as constants
 from .._data.dataset import FeatureCounts
 from .._encoding.encoding import FeatureSpace
-from .._encoding.kinds import List
 from .._kernels.rankers.lists import Lists
 from .._kernels.rows import Rows, keep_fields, take
 from .._models.growth import draw_factors, fill_unknowns, untrained_unknowns
@@ -109,12 +108,9 @@ class Task:
 
     @cached_property
     def histories(self) -> list[History]:
-        fields = self.space.layout.fields
         return [
-            History(side, at, fields[at].id_field)
-            for side in (QUERY, DOCUMENT)
-            for at in self.towers.fields[side].tolist()
-            if isinstance(fields[at], List) and fields[at].id_field is not None
+            History(QUERY if field in self.towers.fields[QUERY] else DOCUMENT, field, id_field)
+            for field, id_field in self.space.id_fields.items()
         ]
 
     def start_content(self) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import nnls
 from scipy.special import ndtr, pdtrc
 
@@ -115,7 +116,8 @@ def estimate_recency(lists: KeyedCells, ids: np.ndarray, signal: np.ndarray | No
     return forward._replace(seems_reversed=_best_decay(gains, places).lead > needed)
 
 
-Gains = Callable[[np.ndarray], np.ndarray]  # from each item's weight to each row's gain in fit
+# From each item's age to each row's gain in fit, as (n_rows, len(DECAYS)).
+Gains = Callable[[np.ndarray], np.ndarray]
 
 
 class _Ballot:
@@ -130,6 +132,8 @@ class _Ballot:
         self.groups = groups
         self.rows = rows
         self.n_rows = len(ids)
+        self.offsets = np.append(0, np.cumsum(np.bincount(rows, minlength=len(ids))))
+        self.ones = np.ones(len(items))
         self.id_codes, _ = distinct(ids)
         self.is_return = items == ids[rows]
         self.item_tags = tags_of(0, items)
@@ -139,8 +143,11 @@ class _Ballot:
     def gains(self, signal: np.ndarray | None) -> Gains:
         return self._on_ids() if signal is None else self._on_target(signal)
 
-    def _by_row(self, by_item: np.ndarray) -> np.ndarray:
-        return np.bincount(self.rows, by_item, self.n_rows)
+    def _weighted_sums(self, by_item: np.ndarray, ages: np.ndarray, power: int = 1) -> np.ndarray:
+        """Return each row's sum of `by_item * decay ** (power * age)`, for each of the decays."""
+        weights = np.array(thresholds.DECAYS) ** (power * np.arange(ages.max() + 1)[:, None])
+        shape = self.n_rows, len(weights)
+        return sparse.csr_array((by_item, ages, self.offsets), shape) @ weights
 
     def _in_other_groups(self, tags: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
         """Sum each of the values over the items with the same tag in the other groups."""
@@ -156,19 +163,18 @@ class _Ballot:
 
         `P(id) = sum_a w_a P(id | item_a) / sum_a w_a`, mixed evenly with the id's frequency.
         """
-        ones = np.ones(len(self.rows))
-        (n_pairs,) = self._in_other_groups(self.pair_tags, ones)
-        (n_items,) = self._in_other_groups(self.item_tags, ones)
+        (n_pairs,) = self._in_other_groups(self.pair_tags, self.ones)
+        (n_items,) = self._in_other_groups(self.item_tags, self.ones)
         frequencies = np.bincount(self.id_codes)[self.id_codes] / self.n_rows
         smoothing = thresholds.VOTE_SMOOTHING
         chances = (n_pairs + smoothing * frequencies[self.rows]) / (n_items + smoothing)
-        return_share = np.mean(self._by_row(self.is_return) > 0)
+        return_share = len(np.unique(self.rows[self.is_return])) / self.n_rows
         chances = np.where(self.is_return, return_share, (1 - return_share) * chances)
         lifts = chances / frequencies[self.rows]
 
-        def gains(weights: np.ndarray) -> np.ndarray:
-            mean_excess = self._by_row(weights * (lifts - 1)) / np.maximum(self._by_row(weights), 1)
-            return np.log1p(mean_excess / 2)
+        def gains(ages: np.ndarray) -> np.ndarray:
+            total_weights = np.maximum(self._weighted_sums(self.ones, ages), 1)
+            return np.log1p(self._weighted_sums(lifts - 1, ages) / total_weights / 2)
 
         return gains
 
@@ -179,15 +185,15 @@ class _Ballot:
         residuals -= id_effects[self.id_codes]
         votes = [self.is_return.astype(float)]
         for tags in self.item_tags, self.pair_tags:
-            sums, counts = self._in_other_groups(tags, residuals[self.rows], np.ones(len(tags)))
+            sums, counts = self._in_other_groups(tags, residuals[self.rows], self.ones)
             votes.append(sums / (counts + thresholds.VOTE_SMOOTHING))
 
-        def gains(weights: np.ndarray) -> np.ndarray:
-            norms = np.sqrt(np.maximum(self._by_row(weights**2), 1))
-            inputs = np.column_stack([self._by_row(weights * vote) / norms for vote in votes])
-            inputs -= inputs.mean(axis=0)
-            slopes, _ = nnls(inputs, residuals)
-            return residuals**2 - (residuals - inputs @ slopes) ** 2
+        def gains(ages: np.ndarray) -> np.ndarray:
+            norms = np.sqrt(np.maximum(self._weighted_sums(self.ones, ages, power=2), 1))
+            by_decay = np.array([self._weighted_sums(vote, ages) / norms for vote in votes]).T
+            by_decay -= by_decay.mean(axis=1, keepdims=True)
+            fitted = np.column_stack([inputs @ nnls(inputs, residuals)[0] for inputs in by_decay])
+            return fitted * (2 * residuals[:, None] - fitted)
 
         return gains
 
@@ -196,8 +202,7 @@ def _best_decay(gains: Gains, ages: np.ndarray) -> Recency:
     def standard_errors(terms: np.ndarray) -> float:
         return float(terms.sum() / (np.linalg.norm(terms) + 1e-30))
 
-    powers = np.arange(ages.max() + 1)
-    by_decay = {decay: gains((decay**powers)[ages]) for decay in thresholds.DECAYS}
-    best = max(by_decay, key=lambda decay: by_decay[decay].sum())
-    lead = standard_errors(by_decay[best] - by_decay[1.0])
-    return Recency(best, standard_errors(by_decay[best]), lead)
+    by_decay = gains(ages).T
+    best = int(by_decay.sum(axis=1).argmax())
+    lead = standard_errors(by_decay[best] - by_decay[thresholds.DECAYS.index(1.0)])
+    return Recency(thresholds.DECAYS[best], standard_errors(by_decay[best]), lead)

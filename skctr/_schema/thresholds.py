@@ -108,7 +108,7 @@ WEIGHTED_SHARE = 0.95  # of the items must end in a weight
 SEPARATOR_SHARE = 0.2  # of the commonest mark's texts, for a likelier mark to be preferred
 
 # Lists that hold the ids of another column.
-HISTORY_ITEMS = 400_000  # in a sample of lists: a pair of an item and an id must recur in it
+HISTORY_ITEMS = 200_000  # in a sample of lists: a pair of an item and an id must recur in it
 MATCH_ROWS = 20_000  # in which a row's id is looked for in its list
 RECENCY_ROWS = 1_000_000  # from which the rows of some ids are picked
 SHARED_VALUES = 0.7  # the likeness of two columns' frequencies, which is 0.7 if half are shared

@@ -44,6 +44,7 @@ class Field:
     curve: Curve = NO_CURVE
     undecided: bool = False  # it has shown so few values that a stream may yet change its kind
     zone: str | None = None  # on whose clock it reads the times that carry a zone
+    id_field: int | None = None  # of a ranker's list: the other side's field whose ids it holds
     needs_float64: bool = False  # training had ids that float32 cannot hold
 
     multi_valued: ClassVar[bool] = True

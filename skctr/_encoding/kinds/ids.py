@@ -133,7 +133,6 @@ class List(Ids):
     separator: str = ""
     openers: str = OPENERS
     padding: float | None = None  # the value that only fills lists up, and is dropped
-    id_field: int | None = None  # in a ranker: the other side's field whose ids the items are
 
     multi_valued: ClassVar[bool] = True
 

@@ -169,11 +169,13 @@ class HistoryPlanner:
         is_stated = isinstance(field, Sequence)
         if not is_stated and field.sources[0] in self.stated:
             return field
-        # Without a partner, the items may still act together with any column of ids.
-        contexts = [partner.field for partner in partners] or self._candidates(field)
-        estimates = [self._recency(field, self.fields[at], n_rows) for at in contexts]
-        estimates = estimates or [self._recency(field, None, n_rows)]
-        recency = max(estimates, key=lambda estimate: estimate.strength)
+        # Without a partner, the items may act alone or together with any column of ids.
+        contexts: list[Field | None] = [self.fields[partner.field] for partner in partners]
+        contexts = contexts or [None, *(self.fields[at] for at in self._candidates(field))]
+        for context in contexts:
+            recency = self._recency(field, context, n_rows)
+            if recency.strength > thresholds.SIGNIFICANT:
+                break
         if recency.seems_reversed:
             warnings.warn(
                 f"The first items in column {field.name!r} tell more than the last. A history "
