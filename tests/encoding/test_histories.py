@@ -240,3 +240,14 @@ def test_a_ranker_tells_two_orders_of_the_same_items_apart():
     pairs = pd.DataFrame({"history": [[3, 9, 20], [20, 9, 3]] * 2, "item": [21, 4, 4, 21]})
     found = ranker.predict(pairs)
     assert found[:2].min() > found[2:].max()
+
+
+def test_a_ranker_shares_nothing_with_a_history_that_holds_the_answer():
+    clicks = pd.DataFrame(
+        np.random.default_rng(0).integers(40, size=(300, 2)), columns=["user", "item"]
+    )
+    whole_lists = clicks.groupby("user")["item"].agg(list).rename("history")
+    with pytest.warns(UserWarning, match="'history' holds the row's own 'item'"):
+        ranker = quick(skctr.DSSMRanker, query="history", document="item")
+        ranker.fit(clicks.join(whole_lists, on="user"))
+    assert not ranker.encoder_.encoding_.space.id_fields

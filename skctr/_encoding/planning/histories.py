@@ -15,7 +15,7 @@ from ..._schema.histories import Recency, estimate_recency, find_padding, overla
 from ..._schema.target import TargetSample
 from ..._support.sampling import sample_indices
 from ..kinds import Field, List, Match, Sequence
-from ..lists import list_for_each_row
+from ..lists import find_in_lists, list_for_each_row
 
 _ID_KINDS = "ids", "both", "bins", "text"  # whole numbers that seldom repeat are read as "bins"
 
@@ -79,6 +79,8 @@ class HistoryPlanner:
             partners = self._find_partners(unpadded, n_rows)
         else:
             partners = self._stated_partners(field)
+        if partners and self.sides is not None and self._holds_the_answer(unpadded, partners[0]):
+            partners = []  # or validation would favour nothing but the user's own items
         if not partners and not isinstance(field, Sequence):
             return field, []
         field = self._with_recency(unpadded, partners, n_rows)
@@ -105,6 +107,20 @@ class HistoryPlanner:
         if field.padding is None:
             field = replace(field, padding=find_padding(lists))
         return field, n_rows
+
+    def _holds_the_answer(self, field: List, partner: Partner) -> bool:
+        """Tell, with a warning, whether nearly every row's id is in its list."""
+        rows = self._spread_rows(thresholds.SPELLING_ROWS)
+        ids = self.fields[partner.field]
+        counts, _, _ = find_in_lists(self._cells(ids, rows).keys, self._lists(field, rows))
+        if np.mean(counts > 0) <= thresholds.NEARLY_ALL:
+            return False
+        warnings.warn(
+            f"In nearly every row, {field.name!r} holds the row's own {ids.name!r}, which the "
+            "ranker should predict. Let a history hold only earlier items, as HistoryEncoder does.",
+            stacklevel=2,
+        )
+        return True
 
     def _spread_rows(self, n_rows: int) -> np.ndarray:
         return sample_indices(self.table.n_rows, n_rows)
