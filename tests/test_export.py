@@ -120,7 +120,8 @@ def assert_agrees(model, *frames):
 
 def test_the_frame_has_every_kind_that_can_be_exported():
     kinds = set(FieldEncoder(kinds=KINDS).fit(X, CLICKS).kinds_.values())
-    assert kinds == {"ids", "boolean", "bins", "both", "raw", "date", "list", "one-hot", "vector"}
+    of_ids = {"ids", "boolean", "list", "match", "one-hot"}  # test_histories.py exports a sequence
+    assert kinds == of_ids | {"bins", "both", "raw", "date", "vector"}
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.metrics import ndcg_score
 from support import RANKERS, over, quick, small
 
-from skctr import DSSMRanker, FMRanker
+from skctr import DSSMRanker, FMRanker, HistoryEncoder
 from skctr.inspection import explain
 from skctr.metrics import group_auc, make_ranking_scorer, ndcg, recall_at_k
 
@@ -70,8 +70,8 @@ def test_a_new_users_clicks_are_enough(kind, plays):
 
 @over(RANKERS)
 def test_an_unseen_user_is_served_from_a_history(kind, plays):
-    X = plays.join(plays.groupby("user")["item"].agg(list).rename("history"), on="user")
-    model = small(kind, query=["user", "history"]).fit(X)
+    X = HistoryEncoder().fit_transform(plays.assign(time=plays.index % 12))
+    model = small(kind, query=["user", "history"], document="item").fit(X)
     new = pd.DataFrame({"user": -1, "history": [[at, at + 8, at + 20] for at in range(4)]})
     assert suited(model, new, range(4)) > 0.9
 

@@ -4,6 +4,7 @@ The rows are made by arithmetic, so that no release of any library can change th
 """
 
 import json
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +43,7 @@ ALL_ROWS = MORE_ROWS.assign(
     genres=["x|y", "y", "z|x|y", "z"] * 15,
     picture=[np.sin([at, 2 * at, 3 * at]) if at % 9 else None for at in AT],
 )
+HISTORY_ROWS = ROWS.assign(seen=[[0] * (at % 4) + [7, 9, 11, 7, 5][at % 4 :] for at in AT])
 MATRIX = sparse.csr_matrix(
     np.outer(AT + 3, np.arange(1, 13)) % 13 // 9 * (1 + AT % 4 * 25)[:, None]
 )
@@ -123,6 +125,7 @@ def cases(version):
         else case(name, ALL_ROWS)
         for name in names
     }
+    with_histories = skctr.FieldEncoder(kinds={"seen": "sequence"}, matches=[("ad", "seen")])
     steps = ("StatisticsEncoder", "TreeLeafEncoder", "LRClassifier")
     return (
         models
@@ -140,6 +143,8 @@ def cases(version):
             "rates": case("FMRegressor", ROWS, AT % 4 / 3, 3 + 3 * (AT % 5), loss="log_loss"),
             "StatisticsEncoder": case("StatisticsEncoder"),
             "TreeLeafEncoder": case("TreeLeafEncoder", subsample=1.0),
+            "HistoryEncoder": case("HistoryEncoder", item="ad"),
+            "histories": case("FMClassifier", HISTORY_ROWS, encoder=with_histories),
             "WordHasher": Case(lambda: skctr.WordHasher(16), ROWS["title"]),
             "Pipeline": Case(lambda: make_pipeline(*(small(name) for name in steps))),
         }
@@ -159,6 +164,8 @@ def outputs(model, X):
         has_probabilities = hasattr(model, "predict_proba")
         return np.append(scores, model.predict_proba(X) if has_probabilities else [])
     made = model.transform(X)
+    if isinstance(model, skctr.HistoryEncoder):
+        return np.array([zlib.crc32(str(items).encode()) % 997 for items in made["history"].tolist()])
     made = made if sparse.issparse(made) else made.iloc[:, X.shape[1] :].to_numpy(float)
     return made @ np.cos(np.arange(made.shape[1]))
 
