@@ -165,7 +165,9 @@ def outputs(model, X):
         return np.append(scores, model.predict_proba(X) if has_probabilities else [])
     made = model.transform(X)
     if isinstance(model, skctr.HistoryEncoder):
-        return np.array([zlib.crc32(str(items).encode()) % 997 for items in made["history"].tolist()])
+        return np.array(
+            [zlib.crc32(str(items).encode()) % 997 for items in made["history"].tolist()]
+        )
     made = made if sparse.issparse(made) else made.iloc[:, X.shape[1] :].to_numpy(float)
     return made @ np.cos(np.arange(made.shape[1]))
 
