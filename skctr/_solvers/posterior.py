@@ -1,11 +1,12 @@
 """Keep the models' posteriors up to date, from epoch to epoch or from chunk to chunk.
 
 One update serves fits, warm starts and streams. It is AdaGrad (Duchi et al., 2011), with the loss's
-curvature in place of the squared gradient, and with the prior's precision `a` as its `delta`:
+curvature in place of the squared gradient, and with the prior's precision `p` as its `delta`:
 
-    step = 1 / sqrt(a^2 + H / rate^2)
+    step = 1 / sqrt(p^2 + H / rate^2)
 
 `H` is all the curvature that a parameter has met. So its first step is Newton's under the prior.
+For a weight that earlier calls have trained, that prior is their posterior: `p = a + h`.
 """
 
 import copy
@@ -104,7 +105,7 @@ def _set_penalties(model: Model, features: Features, groups: np.ndarray, share: 
     table.records[features, FACTOR_DECAY] = per_row
 
 
-def _step_precisions(model: Model) -> np.ndarray:
+def _prior_precisions(model: Model) -> np.ndarray:
     """Return `a` for each prior group: its weights', and that of its field's mean factor."""
     priors = model.priors
     assert priors
@@ -200,9 +201,11 @@ class Posterior:
         _set_variances(
             model, features, groups, self.earlier[index, part] + self.of_one_pass[index, part]
         )
-        # The kernels' step is `rate / sqrt(sum)`, so the sum is `(rate * a)^2 + H`.
-        scaled_precisions = _step_precisions(model) * self.rates / self.first_step
-        sums = (scaled_precisions**2).astype(np.float32)[groups] + self.met[index, part]
+        # The kernels' step is `rate / sqrt(sum)`, so the sum is `(rate * p)^2 + H`.
+        precisions = _prior_precisions(model).astype(np.float32)[groups]
+        precisions[:, 0] += np.minimum(self.earlier[index, part, 0], constants.SETTLED_CURVATURE)
+        rates = np.array(self.rates, np.float32) / np.float32(self.first_step)
+        sums = (rates * precisions) ** 2 + self.met[index, part]
         self.sums_before[index, part] = _set_sums(model, features, sums)
 
     def samplers(self) -> tuple[Sampler | None, ...]:
