@@ -81,7 +81,7 @@ MAX_POOLED_VARIANCE = 1.0  # of a score in log odds, or of a standardised target
 SCALE_PRECISION = 8.0  # keeps the calibration slope near 1 on few rows
 
 # Streams, which meet each row once. So rare ids must move further, and frequent ones settle sooner.
-STREAM_FIRST_STEP = 2.0  # times Newton's
+STREAM_FIRST_STEP = 2.0  # of a factor, times Newton's: it must first grow out of zero
 SETTLED_CURVATURE = 3000  # past which a weight's steps shrink only as its root, and follow drift
 STREAM_FACTOR_RATE = 0.22
 DENSE_STREAM_RATE = 0.3  # of that in mini-batches, whose rows do not see each other's steps

@@ -167,7 +167,7 @@ class BayesianSolver(StochasticSolver):
             counts.features,
             data.space.prior_groups_of(counts.features),
             (linear_rate, factor_rate),
-            first_step=constants.STREAM_FIRST_STEP,
+            first_factor_step=constants.STREAM_FIRST_STEP,
             penalty_share=1 - data.novelty,
             temperature=temperature,
         )

@@ -129,7 +129,7 @@ class Posterior:
     groups: np.ndarray  # the prior group of each feature
     rates: tuple[float, float]  # of the weights and of the factors
     warm_up: int = 0  # epochs in which the variances rise, and the factors' priors wait
-    first_step: float = 1.0  # over Newton's
+    first_factor_step: float = 1.0  # over Newton's
     penalty_share: float = 1.0
     temperature: float = 1.0  # times the priors' own
     n_epochs: int = 0
@@ -204,8 +204,8 @@ class Posterior:
         # The kernels' step is `rate / sqrt(sum)`, so the sum is `(rate * p)^2 + H`.
         precisions = _prior_precisions(model).astype(np.float32)[groups]
         precisions[:, 0] += np.minimum(self.earlier[index, part, 0], constants.SETTLED_CURVATURE)
-        rates = np.array(self.rates, np.float32) / np.float32(self.first_step)
-        sums = (rates * precisions) ** 2 + self.met[index, part]
+        precisions[:, 1] /= self.first_factor_step
+        sums = (np.array(self.rates, np.float32) * precisions) ** 2 + self.met[index, part]
         self.sums_before[index, part] = _set_sums(model, features, sums)
 
     def samplers(self) -> tuple[Sampler | None, ...]:
