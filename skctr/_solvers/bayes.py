@@ -176,7 +176,7 @@ class BayesianSolver(StochasticSolver):
             features=counts.features,
             groups=data.space.prior_groups_of(counts.features),
             rates=(linear_rate, constants.STREAM_FACTOR_RATE),
-            first_step=constants.STREAM_FIRST_STEP,
+            first_factor_step=constants.STREAM_FIRST_STEP,
             penalty_share=1 - data.novelty,
             temperature=self._stream_temperature(data),
         )
