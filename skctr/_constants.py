@@ -51,6 +51,7 @@ HELD_RATE = 0.5  # steps on the held rows alone are shorter, or the others would
 
 # Steps. Rates fall with m, since all of a row's features move its score at once.
 LINEAR_RATE = 0.6  # over sqrt(m)
+AVERAGED_RATE = 2.0  # times that where epochs are averaged, which takes out the steps' noise
 SGD_RATE = 0.2  # over m
 
 # A fixed L2 penalty.

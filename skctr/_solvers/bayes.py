@@ -155,7 +155,7 @@ class BayesianSolver(StochasticSolver):
         linear_rate, factor_rate = self.l2_rates(data)
         if not have_fixed_priors(models):
             factor_rate = constants.FACTOR_RATE / first_factor_precision(models, data) ** 0.5
-        return linear_rate, factor_rate
+        return constants.AVERAGED_RATE * linear_rate, factor_rate
 
     def _least_gain(self, models: list[Model], data: Dataset) -> float:
         cost = 1 if models[0].table.n_factors else constants.LINEAR_EPOCH_COST
@@ -169,7 +169,7 @@ class BayesianSolver(StochasticSolver):
         New rows then need no penalty. Rows that come again are another epoch, and get it.
         """
         _prepare_for_more_rows(models, data, counts, rng)
-        linear_rate, _ = self._rates(models, data)
+        linear_rate, _ = self.l2_rates(data)
         posterior = Posterior(
             models,
             data,
@@ -271,7 +271,9 @@ def _refit(run: Run, fit: Fit) -> None:
         share = 0 if memorises else constants.SETTLING_SHARE
         if fit.warm_start:  # few new rows would overfit
             share *= 1 - float(fit.warm_start.share)
-        fit.refit(loop, stage, int(share * n_passes))
+        # Nothing validates these epochs, so those after the lowest loss count against them.
+        n_useful = max(n_passes - (loop.n_passes - n_passes), 0)
+        fit.refit(loop, stage, int(share * n_useful))
     settle_level(loop.best, fit)
 
 

@@ -179,7 +179,7 @@ class EpochLoop:
         self.n_averaged = 0
         self.rate_scale = 1.0  # where the decay on plateaus has got to
         self.n_passes = 0
-        self.n_best_passes = 0  # those behind the best models
+        self.n_best_passes = 0  # those behind the lowest loss
 
     def keep_start(self) -> None:
         """Make the models as they are now the ones to beat."""
@@ -278,7 +278,6 @@ class EpochLoop:
             evaluation, record = self._evaluate(candidates)
             taken = self._accepts(evaluation, stage)
             if taken:
-                self.n_best_passes = self.n_passes
                 calibrations = [(model.scale, model.shift) for model in candidates]
         if share == 1 and taken and self.best is not self.live:
             move(self.best, self.live, 1)
@@ -302,6 +301,7 @@ class EpochLoop:
         lowest = self.lowest
         if lowest is None or evaluation.loss < lowest.loss:
             self.lowest = evaluation
+            self.n_best_passes = self.n_passes
             return True
         n_errors = stage.accepted_errors + evaluation.extra_errors
         return evaluation.loss <= lowest.loss + n_errors * evaluation.standard_error(lowest)

@@ -106,15 +106,12 @@ def _set_penalties(model: Model, features: Features, groups: np.ndarray, share: 
     table.records[features, FACTOR_DECAY] = per_row
 
 
-def _prior_precisions(model: Model) -> np.ndarray:
-    """Return `a` for each prior group: its weights', and that of its field's mean factor."""
-    priors = model.priors
-    assert priors
-    of_factors = np.ones(len(priors.factors))
-    if model.table.n_factors:
-        of_factors = 1 / (1 / model.table.by_vector(priors.factors)).mean(axis=(1, 2))
-    by_group = np.column_stack([priors.linear, np.repeat(of_factors, N_PRIOR_GROUPS)])
-    return priors.dispersion * by_group
+def _mean_factor_precisions(model: Model) -> np.ndarray:
+    """Return, for each field, one over the mean prior variance of its factors."""
+    assert model.priors
+    if not model.table.n_factors:
+        return np.ones(model.table.n_fields)
+    return 1 / (1 / model.table.by_vector(model.priors.factors)).mean(axis=(1, 2))
 
 
 @dataclass
@@ -144,6 +141,8 @@ class Posterior:
         data = self.data
         self.learns_priors = not have_fixed_priors(models)
         self.factor_precision = first_factor_precision(models, data)
+        # The factors' steps keep these. Shorter steps could not undo what a tighter prior rejects.
+        self.starting_precisions = [_mean_factor_precisions(model) for model in models]
         self.met = np.array([stored_curvatures(model, self.features) for model in models])
         self.earlier = self.met * np.float32(data.novelty)  # rows that come again count once
         self.of_one_pass = np.zeros_like(self.met)
@@ -204,11 +203,19 @@ class Posterior:
         curvatures = self.earlier[index, part] + self.of_one_pass[index, part]
         _set_variances(model, features, groups, curvatures)
         # The kernels' step is `rate / sqrt(sum)`, so the sum is `(rate * p)^2 + H`.
-        precisions = _prior_precisions(model).astype(np.float32)[groups]
-        precisions[:, 0] += np.minimum(self.earlier[index, part, 0], constants.SETTLED_CURVATURE)
-        precisions[:, 1] /= self.first_factor_step
+        precisions = self._step_precisions(index, part)
         sums = (np.array(self.rates, np.float32) * precisions) ** 2 + self.met[index, part]
         self.sums_before[index, part] = _set_sums(model, features, sums)
+
+    def _step_precisions(self, index: int, part: slice) -> np.ndarray:
+        """Return `p` for some features of one model."""
+        priors = self.models[index].priors
+        assert priors
+        of_factors = self.starting_precisions[index] / self.first_factor_step
+        by_group = np.column_stack([priors.linear, np.repeat(of_factors, N_PRIOR_GROUPS)])
+        precisions = (priors.dispersion * by_group).astype(np.float32)[self.groups[part]]
+        precisions[:, 0] += np.minimum(self.earlier[index, part, 0], constants.SETTLED_CURVATURE)
+        return precisions
 
     def samplers(self) -> tuple[Sampler | None, ...]:
         warmth = min(1, (self.n_epochs + 1) / max(self.warm_up, 1))
