@@ -51,7 +51,7 @@ HELD_RATE = 0.5  # steps on the held rows alone are shorter, or the others would
 
 # Steps. Rates fall with m, since all of a row's features move its score at once.
 LINEAR_RATE = 0.6  # over sqrt(m)
-AVERAGED_RATE = 2.0  # times that where epochs are averaged, which takes out the steps' noise
+AVERAGED_RATE = 2.0  # times that under learned priors, where many epochs are averaged
 SGD_RATE = 0.2  # over m
 
 # A fixed L2 penalty.
@@ -63,6 +63,7 @@ WEAK_LEAD = 0.5  # standard errors by which they must validate better, or an out
 
 # Learned priors.
 FACTOR_RATE = 0.9  # times the factors' first prior standard deviation
+FIRST_FACTOR_STEP = 2.0  # times Newton's, since a factor must first grow out of zero
 FACTOR_STD = 0.5  # of the first factors, likewise. Smaller ones are pruned before they can learn
 COMING_CURVATURE = 0.15  # the share of a pass's curvature that shortens its steps from the start
 WARM_UP = 4  # epochs before the factors' priors move, for the same reason
@@ -76,13 +77,13 @@ FM_EVIDENCE = 0.8  # the share of an FM's effective parameters that counts. In F
 # The calibration slopes under which the factors have fitted noise. At 0.75, real pairs are pruned.
 LEAST_CLASS_SLOPE, LEAST_REGRESSION_SLOPE = 0.65, 0.9
 TIGHTENING = 5  # the factors' precisions are then multiplied by this power of the shortfall
+LOOSENING = 0.7  # of a factor's precision outlasts an epoch, or FFM's priors swing
 LEAST_FACTOR_PRECISION, MOST_FACTOR_PRECISION = 0.3, 1e4  # from there, a factor can still come back
 POOLED_PARAMETERS = 3  # a group's prior leans on all groups' variance, as if from this many weights
 MAX_POOLED_VARIANCE = 1.0  # of a score in log odds, or of a standardised target
 SCALE_PRECISION = 8.0  # keeps the calibration slope near 1 on few rows
 
-# Streams, which meet each row once. So rare ids must move further, and frequent ones settle sooner.
-STREAM_FIRST_STEP = 2.0  # of a factor, times Newton's: it must first grow out of zero
+# Streams, which meet each row once.
 SETTLED_CURVATURE = 3000  # past which a weight's steps shrink only as its root, and follow drift
 STREAM_FACTOR_RATE = 0.22
 DENSE_STREAM_RATE = 0.3  # of that in mini-batches, whose rows do not see each other's steps

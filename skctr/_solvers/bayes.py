@@ -155,7 +155,8 @@ class BayesianSolver(StochasticSolver):
         linear_rate, factor_rate = self.l2_rates(data)
         if not have_fixed_priors(models):
             factor_rate = constants.FACTOR_RATE / first_factor_precision(models, data) ** 0.5
-        return constants.AVERAGED_RATE * linear_rate, factor_rate
+            linear_rate *= constants.AVERAGED_RATE
+        return linear_rate, factor_rate
 
     def _least_gain(self, models: list[Model], data: Dataset) -> float:
         cost = 1 if models[0].table.n_factors else constants.LINEAR_EPOCH_COST
@@ -176,7 +177,6 @@ class BayesianSolver(StochasticSolver):
             features=counts.features,
             groups=data.space.prior_groups_of(counts.features),
             rates=(linear_rate, constants.STREAM_FACTOR_RATE),
-            first_factor_step=constants.STREAM_FIRST_STEP,
             penalty_share=1 - data.novelty,
             temperature=self._stream_temperature(data),
         )

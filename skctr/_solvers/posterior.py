@@ -127,7 +127,6 @@ class Posterior:
     groups: np.ndarray  # the prior group of each feature
     rates: tuple[float, float]  # of the weights and of the factors
     warm_up: int = 0  # epochs in which the variances rise, and the factors' priors wait
-    first_factor_step: float = 1.0  # over Newton's
     penalty_share: float = 1.0
     temperature: float = 1.0  # times the priors' own
     n_epochs: int = 0
@@ -211,7 +210,7 @@ class Posterior:
         """Return `p` for some features of one model."""
         priors = self.models[index].priors
         assert priors
-        of_factors = self.starting_precisions[index] / self.first_factor_step
+        of_factors = self.starting_precisions[index] / constants.FIRST_FACTOR_STEP
         by_group = np.column_stack([priors.linear, np.repeat(of_factors, N_PRIOR_GROUPS)])
         precisions = (priors.dispersion * by_group).astype(np.float32)[self.groups[part]]
         precisions[:, 0] += np.minimum(self.earlier[index, part, 0], constants.SETTLED_CURVATURE)

@@ -131,6 +131,8 @@ def update_factor_priors(
     counted = 1 if model.row_term.typical_partners else constants.FM_EVIDENCE
     found_slopes, precisions = factor_priors(evidence, counted, norm)
 
+    precisions = np.maximum(precisions, constants.LOOSENING * model.table.by_vector(priors.factors))
+
     # The rule can take noise or outliers for signal, which shows as a low calibration slope.
     least_slope = constants.LEAST_CLASS_SLOPE
     if data.loss.estimates_dispersion:

@@ -98,6 +98,8 @@ def priors():
         LOSS_SMOOTHING=1,
         FM_EVIDENCE=1,
         TIGHTENING=0,
+        LOOSENING=0,
+        AVERAGED_RATE=1,
     )
 
 
@@ -118,7 +120,8 @@ def streams():
         stream_loss,
         ["LR", "FM", "DeepFM"],
         ["criteo", "ml100k", "airline", "kick"],
-        STREAM_FIRST_STEP=1,
+        FIRST_FACTOR_STEP=1,
+        SETTLED_CURVATURE=0,
         DENSE_STREAM_RATE=1,
         DENSE_STREAM_TEMPERATURE=1,
         COMING_CURVATURE=0,
