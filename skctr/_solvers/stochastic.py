@@ -173,7 +173,8 @@ class StochasticSolver(Solver):
 
     def stopping(self, stage: Stage, summary: Summary) -> Stage:
         """Add the user's stopping rule to a stage."""
-        warm_up = max(stage.warm_up, constants.MIN_UPDATES / summary.n_rows - self.patience)
+        least_epochs = min(constants.MIN_UPDATES / summary.n_rows, constants.MOST_AUTO_EPOCHS)
+        warm_up = max(stage.warm_up, least_epochs - self.patience)
         patience = self.patience if self.can_stop else np.inf
         stage = replace(stage, patience=patience, tol=self.tol, warm_up=warm_up, obeys_scoring=True)
         if not self.network:

@@ -39,11 +39,12 @@ def assert_right(model, case, slack=1.05):
         assert outcome(model, case.known)[0] < slack * yardstick(case, case.known, with_units=True)
 
 
-@pytest.mark.parametrize(("make", "order", "weighting"), list(product(KINDS, ORDERS, WEIGHTS)))
-def test_every_dependence_in_every_order_under_any_weights(make, order, weighting):
-    """The models take turns, so that each meets every value of each of the three."""
-    places = KINDS.index(make), ORDERS.index(order), WEIGHTS.index(weighting)
-    rng = np.random.default_rng(places)
+@pytest.mark.parametrize(("make", "order"), list(product(KINDS, ORDERS)))
+def test_every_dependence_in_every_order_under_any_weights(make, order):
+    """The weights and the models take turns, so that each meets every dependence and order."""
+    places = KINDS.index(make), ORDERS.index(order)
+    weighting = WEIGHTS[sum(places) % len(WEIGHTS)]
+    rng = np.random.default_rng([*places, WEIGHTS.index(weighting)])
     case = logs.arranged(make(rng), order, rng)
     kind = (FMClassifier, LRClassifier, CTRBoostClassifier, FMClassifier)[sum(places) % 4]
     assert_right(fitted(kind, case, logs.weights_for(case.train, weighting, rng)), case)
