@@ -3,6 +3,7 @@
 from . import datasets, export, inspection, io, metrics
 from ._encoding.encoder import FieldEncoder
 from ._estimators.ctr_boost import CTRBoostClassifier, CTRBoostRegressor
+from ._estimators.ctr_boost_ranker import CTRBoostRanker
 from ._estimators.dcn import DCNClassifier, DCNRegressor
 from ._estimators.deepfm import DeepFMClassifier, DeepFMRegressor
 from ._estimators.dssm import DSSMRanker
@@ -18,6 +19,7 @@ from ._schema.words import WordHasher
 
 __all__ = [
     "CTRBoostClassifier",
+    "CTRBoostRanker",
     "CTRBoostRegressor",
     "DCNClassifier",
     "DCNRegressor",

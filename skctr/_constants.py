@@ -167,27 +167,38 @@ NETWORK_WARM_UP = 6  # checks in which the dense terms catch up
 # CTRBoost's later stages.
 # A fold's first stage trains until the whole one was within this share of its best loss,
 FOLD_SLACK, FOLD_EPOCHS = 0.01, 6  # and for at least this many epochs
+CLIPPED_SHARE = 0.1  # of the targets beyond a quantile, that the first stage sees clipped
 MEAN_FOLDS = 12  # for target means: with many more, a cell's means give away its rows' labels
-STOPPING_ROWS, MAX_TRIALS = 10_000, 3  # parts are set aside in turn until so many rows were
+STOPPING_ROWS = 10_000  # folds are set aside in turn until so many rows were,
+MAX_TRIALS = 3  # or so many folds
 STOPPING_EVENTS = 10  # rows among them without the usual target, below which nothing is kept
-STAGE_STANDARD_ERRORS = 0.5, 2.5  # that a stage must gain there; more if the first found nothing
+STAGE_LEAD = 0.5  # standard errors that a stage must gain there,
+LONE_LEAD = 2.5  # or this many if the first stage has found nothing
 CLOCK_CORRELATION = 0.9  # with the blocks of time, beyond which a number is the time itself
-SEARCH_CELLS, SEARCH_ROWS = 20_000_000, 200_000  # views times rows; and at least this many rows
+SEARCH_CELLS = 20_000_000  # views times rows in the search for crosses,
+SEARCH_ROWS = 200_000  # which takes at least this many rows
 BACKFITTING_PASSES = 2
-DESCRIBED = 64, 40, 30  # ids, pairs and triples of them, whose counts and means the trees see,
-DESCRIBED_CELLS = 1e8  # with fewer pairs and triples once their number times the rows passes this
+DESCRIBED_IDS = 64  # whose counts and means the trees see,
+DESCRIBED_CROSSES = 70  # and pairs and triples of them,
+DESCRIBED_CELLS = 1e8  # with fewer of those once their number times the rows passes this
+FREE_CELLS = 4096  # the commonest cells of a cross are stored,
+CELLS_PER_NAT = 200  # and this many more for each unit of its log marginal likelihood
 MEAN_SMOOTHING = 1.0  # rows' worth of the overall mean
 RELEARNED_SIGNAL = 0.25  # of the score, in units of the noise, that the trees start without
 TREE_SHARES = 0.95, 0.6  # of what the trees change, that may be kept: a blend with the score before
-TREE_RATES = 0.06, 0.3  # the least and the most. More rows can take longer steps:
-TREE_RATE_GROWTH = 20_000, 0.35  # the least, times (n_rows / a)^b
+TREE_RATE = 0.06  # the default learning rate,
+TREE_RATE_ROWS = 20_000  # which past this many rows grows as their cube root,
+MAX_TREE_RATE = 0.3  # up to this
 TREE_SEQUENCES = 2  # that are averaged: as good as one with half the steps, and threads share them
 MORE_TREES = 1.4  # the final fit has more rows and is an average, so it overfits later
 LEAF_PENALTY = 5.0  # L2, on the summed loss
-# Splits are chosen on this times sqrt(n) rows, among this times sqrt(n) inputs at each level. The
-# noise of both samples smooths the trees.
-SPLIT_ROWS, SPLIT_INPUTS = 50, 1.0
-TREES_PER_CHECK, TREE_PATIENCE = 10, 80
+LEAST_LEAF = 1.0
+EX = 1
+# The noise of two samples smooths the trees.
+SPLIT_ROWS = 50  # splits are chosen on this times sqrt(n) rows,
+SPLIT_INPUTS = 1.0  # among this times sqrt(n) inputs at each node
+TREES_PER_CHECK = 10
+TREE_PATIENCE = 80  # rounds without a gain, besides a quarter of those so far
 
 # Threads, each of which trains its own copies of the frequent features.
 MIN_THREAD_ROWS = 4096  # for each thread, or fewer threads train

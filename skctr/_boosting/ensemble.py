@@ -1,95 +1,132 @@
-"""The fitted later stages, for all of an estimator's scores."""
+"""The fitted later stages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import numpy as np
-from scipy.special import logsumexp
 
 from .._encoding.encoding import Encoding
 from .._kernels.rows import Rows
 from .._support.documents import Document
 from .._support.threads import ThreadPool
 from .._support.validation import require
-from .correction import N_SCORES, Correction
+from .correction import Correction, relative_scores
 from .rare import FullVocabulary
-from .views import Views
+from .rowset import Rowset
+from .updating import CellMemory
+from .views import Readings, Views
 
-BLOCK_ROWS = 1024  # so that the trees' inputs stay in cache
-
-
-def log_odds(scores: np.ndarray, index: int) -> np.ndarray:
-    """Return one model's score, or for several classes its log odds against the others."""
-    if len(scores) == 1:
-        return scores[0].copy()
-    return scores[index] - logsumexp(np.delete(scores, index, axis=0), axis=0)
+_BLOCK_INPUTS = 2**17  # numbers in a block of rows, so that the trees' inputs stay in cache
+_LEAST_BLOCK_ROWS = 32
 
 
-@dataclass
+def row_blocks(n_rows: int, n_inputs: int) -> list[slice]:
+    step = max(_BLOCK_INPUTS // n_inputs, _LEAST_BLOCK_ROWS)
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+@dataclass(frozen=True)
 class Ensemble:
     vocabulary: FullVocabulary
     views: Views
-    corrections: list[Correction]  # one for each model of the first stage, applied in turn; or none
+    # None, or one of all the scores. Format 2 has one for each class, which are applied in turn.
+    corrections: list[Correction]
+    memory: CellMemory | None = None  # what `partial_fit` needs, unless a file has left it out
 
     @classmethod
     def empty(cls, encoding: Encoding) -> Self:
         """Return later stages that change nothing."""
-        views = Views.of(encoding.space)
-        views = views.keeping(np.zeros(views.n_ids, bool), np.zeros(views.n_numbers, bool))
-        return cls(FullVocabulary(encoding, encoding), views, [])
+        return cls(FullVocabulary(encoding, encoding), Views.none(encoding.space), [])
+
+    @property
+    def has_cells(self) -> bool:
+        return any(len(correction.gains) for correction in self.corrections)
+
+    def following(self, vocabulary: FullVocabulary) -> Self:
+        """Return the same stages over a vocabulary that has grown."""
+        views = self.views.following(self.vocabulary.full.space, vocabulary.full.space)
+        corrections = [replace(correction, views=views) for correction in self.corrections]
+        return replace(self, vocabulary=vocabulary, views=views, corrections=corrections)
+
+    def updated(self, rowset: Rowset) -> Self:
+        """Return the stages with these rows added to their cells."""
+        assert self.memory
+        memory, correction = self.memory.updated(self.corrections[0], rowset)
+        return replace(self, corrections=[correction], memory=memory)
 
     def correct(self, scores: np.ndarray, rows: Rows, n_threads: int = 1) -> None:
         """Change the first stage's scores, of shape (n_models, n_rows), in place."""
+        if not self.corrections:
+            return
 
-        def correct_block(start: int) -> None:
-            block = scores[:, start : start + BLOCK_ROWS]
-            readings = self.views.read(rows, start, start + block.shape[1])
-            for index, correction in enumerate(self.corrections):
-                if not correction.is_empty:
-                    block[index] += correction(self.views, readings, log_odds(block, index))
+        def correct_block(block: slice) -> None:
+            readings = self.views.read(rows, block.start, block.stop)
+            for correction in self.corrections:
+                _apply(correction, readings, scores[:, block])
 
-        tasks = [partial(correct_block, start) for start in range(0, rows.n_rows, BLOCK_ROWS)]
-        with ThreadPool(min(n_threads, len(tasks))) as threads:
-            threads.run(tasks)
+        blocks = row_blocks(rows.n_rows, self.corrections[0].places.n_inputs)
+        with ThreadPool(min(n_threads, len(blocks))) as threads:
+            threads.run([partial(correct_block, block) for block in blocks])
 
     def explain(
-        self, scores: np.ndarray, rows: Rows, index: int, first_parts: np.ndarray
+        self, scores: np.ndarray, rows: Rows, model: int, first_parts: np.ndarray
     ) -> np.ndarray:
         """Split one score's correction by field, up to a constant, as (n_rows, n_fields).
 
-        What follows from the first stage's score is shared in proportion to its `first_parts`.
+        What follows from the first stage's scores is shared in proportion to its `first_parts`.
         """
-        readings, scores = self.views.read(rows, 0, rows.n_rows), scores.copy()
-        for earlier, correction in enumerate(self.corrections[:index]):
-            scores[earlier] += correction(self.views, readings, log_odds(scores, earlier))
-        own, fields = self.corrections[index], self.vocabulary.full.space.fields
-        by_input = own.explain(self.views, readings, log_odds(scores, index))
-        sources = own.sources(self.views, fields, first_parts.shape[1])
+        readings = self.views.read(rows, 0, rows.n_rows)
+        scores = scores.copy()
+        for correction in self.corrections:
+            if model in correction.models:
+                break
+            _apply(correction, readings, scores)
+        by_input = correction.explain(readings, relative_scores(scores, correction.models), model)
+        sources = correction.sources(self.vocabulary.full.space.fields, first_parts.shape[1])
+        of_scores = by_input[correction.places.scores.ravel()].sum(axis=0)
+
         # Where the first parts cancel out, the shares lean on their sizes, and so stay bounded.
-        sizes, total = np.abs(first_parts) + 1e-9, first_parts.sum(axis=1, keepdims=True)
-        shares = first_parts * total + 0.1 * sizes * sizes.sum(axis=1, keepdims=True)
-        of_score = by_input[:N_SCORES].sum(axis=0) / shares.sum(axis=1)
-        return by_input[N_SCORES:].T @ sources + of_score[:, None] * shares
+        sizes = np.abs(first_parts) + 1e-9
+        shares = first_parts * first_parts.sum(axis=1, keepdims=True)
+        shares += 0.1 * sizes * sizes.sum(axis=1, keepdims=True)
+        shares /= shares.sum(axis=1, keepdims=True)
+        return by_input.T @ sources + of_scores[:, None] * shares
 
     def crosses(self) -> dict[tuple[str, ...], float]:
-        gains, names = dict[tuple[str, ...], float](), self.views.names(self.vocabulary.full.space)
+        names = self.views.names(self.vocabulary.full.space)
+        gains: dict[tuple[str, ...], float] = {}
         for correction in self.corrections:
-            for members, gain in correction.found(names).items():
+            for members, gain in correction.named_gains(names).items():
                 gains[members] = gains.get(members, 0.0) + gain
         return dict(sorted(gains.items(), key=lambda item: -item[1]))
 
-    def to_document(self) -> Document:
+    def to_document(self, training_state: bool) -> Document:
         return {
             "encoding": self.vocabulary.to_document(),
             "views": self.views.to_document(),
             "corrections": [correction.to_document() for correction in self.corrections],
+            "memory": self.memory.to_document() if self.memory and training_state else None,
         }
 
     @classmethod
     def from_document(cls, document: Document, first: Encoding, n_models: int) -> Self:
         vocabulary = FullVocabulary.from_document(document["encoding"], first)
         views = Views.from_document(document["views"], vocabulary.full.space.n_features)
-        require(len(document["corrections"]) in (0, n_models), "number of corrections")
-        corrections = [Correction.from_document(own, views) for own in document["corrections"]]
-        return cls(vocabulary, views, corrections)
+        corrections = [Correction.from_document(part, views) for part in document["corrections"]]
+        models = list(range(n_models))
+        corrected = [correction.models for correction in corrections]
+        require(corrected in ([], [models], [[model] for model in models]), "corrected models")
+        memory = None
+        if document["memory"] is not None:
+            require(corrected == [models], "corrected models")
+            memory = CellMemory.from_document(document["memory"], corrections[0].table)
+        return cls(vocabulary, views, corrections, memory)
+
+
+def _apply(correction: Correction, readings: Readings, scores: np.ndarray) -> None:
+    before = relative_scores(scores, correction.models)
+    first_model = correction.models[0]
+    scores[first_model : first_model + len(before)] += (
+        correction.corrected(readings, before) - before
+    )

@@ -1,186 +1,205 @@
 """The course of a fit: try the later stages with some rows set aside, then fit them on all rows."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from .. import _constants as constants
-from .._encoding.cross_search import Labels
-from .._kernels.losses import apply_loss
-from .._kernels.rows import UNWEIGHTED, Rows
-from .._support.sampling import sample_indices
 from .._support.threads import ThreadPool
 from .._training.losses import Loss
-from .._training.sample import Sample
+from .booster import TreeSettings
 from .correction import Correction
-from .ensemble import Ensemble, log_odds
-from .first_stage import Refit, calibrated, cross_fitted_scores, is_clear_gain
-from .folds import Partition
-from .rare import FullVocabulary
+from .first_stage import is_clear_gain
+from .objectives import ObjectiveMaker
 from .rowset import Rowset
-from .stages import Stages, make_plan
-from .trees import TreeSettings
+from .selection import CrossChoice, ViewChoice, choose_crosses
+from .stages import StageFit
+from .statistics import Folds
+from .trial import Trial
 
-STAGE_NAMES = "first_stage", "crosses", "trees"
+_TRAIN_LOSS_ROWS = 10_000
 
 
-class Validation:
-    """The losses of the rows that each trial has set aside."""
+class Watcher(NamedTuple):
+    """How the caller follows the trees."""
 
-    def __init__(self, labels: Labels, masks: list[np.ndarray], standard_errors: float) -> None:
-        rows = [np.flatnonzero(mask) for mask in masks]
-        self.rows = [own[sample_indices(len(own), 2 * constants.MAX_HELD_ROWS)] for own in rows]
-        self.labels, self.standard_errors = labels.take(np.concatenate(self.rows)), standard_errors
+    # Takes a trial's number, its held rows and its correction. Higher is better.
+    scorer: Callable[[int, Rowset, Correction], float] | None = None
+    # Takes a check's record, a trial's fit and a way to get its best correction. True means stop.
+    callback: Callable[[dict[str, float], StageFit, Callable[[], Correction]], object] | None = None
 
-    def losses(self, trials: list[Stages], share: float = 0.0) -> np.ndarray:
-        """Return each row's part of the mean loss, with this share of what the trees change."""
-        held = [own.current(share, rows) for own, rows in zip(trials, self.rows, strict=True)]
-        loss, targets, weights = self.labels
-        return (
-            apply_loss(loss, np.concatenate(held), targets, UNWEIGHTED)[0] * weights / weights.sum()
-        )
 
-    def clearly_lower(self, losses: np.ndarray, before: np.ndarray) -> bool:
-        # Without a few clicks among the rows, any step toward "no click" would look like a gain.
-        n_events = np.count_nonzero(self.labels.targets != np.median(self.labels.targets))
-        enough = int(n_events) >= constants.STOPPING_EVENTS
-        return enough and is_clear_gain(before - losses, self.standard_errors)
+class TreeChoice(NamedTuple):
+    """How many rounds of trees to keep, what share of their change, and the trials' losses then."""
+
+    n_rounds: int
+    share: float
+    losses: list[np.ndarray]
 
 
 @dataclass
 class LaterFit:
+    views: ViewChoice
+    loss: Loss  # the first stage's
+    make_objective: ObjectiveMaker
+    in_blocks: bool
+    are_unlike: bool  # see `Folding`
+    standard_errors: float  # that a stage must gain
     max_crosses: int
     max_trees: int
-    trees: TreeSettings
+    tree_settings: TreeSettings
+    watcher: Watcher
     rng: np.random.Generator
     threads: ThreadPool
     bar: tqdm
+    stage_losses: dict[str, float] = field(default_factory=dict)
+    records: list[dict[str, float]] = field(default_factory=list)  # of the trees' checks
+    interrupted: bool = False
 
     def run(
-        self,
-        vocabulary: FullVocabulary,
-        rows: Rows,
-        sample: Sample,
-        loss: Loss,
-        split: Partition,
-        trials: np.ndarray,
-        refit: Refit,
-    ) -> tuple[bool, Ensemble, dict[str, float]]:
-        """Tell whether the first stage beats a constant. Return the later ones, and all losses.
+        self, splits: list[tuple[Rowset, Rowset]], whole: Rowset | None
+    ) -> tuple[StageFit, Correction]:
+        """Validate on each pair of training and held rows, and then fit the `whole` rows.
 
-        `rows` are the sample's, in the full vocabulary. Each is worth so many `trials`.
+        Without those, the first trial is the result.
         """
-        stops, given = split.validating, sample.full_weights
-        if len(sample.weights):  # so that they sum to Kish's sample size
-            unit = (given**2 / trials).sum() / given.sum()
-            sample = sample._replace(weights=sample.weights / np.float32(unit))
-        masks = [split.folds == stop for stop in stops]
-        all_scores = cross_fitted_scores(
-            refit, split.folds, stops, self.rng, self.threads, self.bar
-        )
-        all_scores.append(np.mean(all_scores, axis=0))  # for the final fit, which sets none aside
-        for scores, stop in zip(all_scores, [*stops, -1], strict=True):
-            scores[:], informative = calibrated(
-                scores, sample, loss, np.flatnonzero(split.folds != stop)
-            )
-        # Where the first stage finds nothing, a small gain of the others is likely to be chance.
-        margin = constants.STAGE_STANDARD_ERRORS[not informative]
+        trials = self._try_crosses(splits)
+        first = trials[0].fit
+        best = TreeChoice(0, 0.0, [trial.losses() for trial in trials])
+        if self._max_rounds:
+            boosted = self._try_trees(trials, 1 if whole else constants.TREE_SEQUENCES)
+            if self._helps(trials, best.losses, boosted.losses):
+                best = boosted
+        self.stage_losses["trees"] = self._reported(trials, best.losses)
+        if whole is None or self.interrupted:
+            return first, first.correction(best.n_rounds, best.share)
 
-        rowset = Rowset.of(rows, vocabulary.full.space, split)
-        weights, offsets = (
-            sample.full_weights.astype(np.float32),
-            sample.with_offsets(np.zeros(rows.n_rows)),
-        )
-        corrections, losses = [], np.zeros(len(STAGE_NAMES))
-        for index in range(loss.n_models):
-            labels = Labels(loss.kernel, loss.targets(sample.y, index), weights)
-            starts = [log_odds(scores, index) for scores in all_scores]
-            fits, validation = (
-                self._plan(rowset, labels, starts, offsets, masks),
-                Validation(labels, masks, margin),
-            )
-            correction, own = self._correct(fits, validation)
-            corrections.append(correction)
-            losses += own / loss.n_models
-            for scores, fit in zip(all_scores, fits, strict=True):
-                scores[index] += fit.current(fits[-1].share) - offsets - fit.scores
-        ensemble = Ensemble(vocabulary, rowset.views, corrections)
-        if all(correction.is_empty for correction in corrections):
-            ensemble = Ensemble.empty(vocabulary.first)
-        return (
-            informative,
-            ensemble,
-            dict(zip(STAGE_NAMES, map(loss.reported, losses.tolist()), strict=True)),
-        )
+        choice = first.choice
+        del trials, first  # whose bins would double the memory
+        splits.clear()
+        final = self._fit(whole, choice)
+        n_rounds = min(int(best.n_rounds * constants.MORE_TREES), self._max_rounds)
+        if n_rounds:
+            self._grow_final_trees(final, n_rounds)
+        return final, final.correction(n_rounds, best.share)
 
-    def _plan(
-        self,
-        rowset: Rowset,
-        labels: Labels,
-        starts: list[np.ndarray],
-        offsets: np.ndarray,
-        masks: list[np.ndarray],
-    ) -> list[Stages]:
-        """Return the trials, and then the final fit, which takes the first trial's crosses."""
+    @property
+    def _max_rounds(self) -> int:
+        return self.max_trees // constants.TREE_SEQUENCES
+
+    def _fit(self, rowset: Rowset, choice: CrossChoice | None) -> StageFit:
+        """Fit the effects of these crosses or, with None, of those that a search finds."""
+        folds = Folds(rowset.log, rowset.folds, self.in_blocks)
+        if choice is None:
+            choice = choose_crosses(self.views, rowset, folds, self.max_crosses, self.threads)
+        return StageFit(self.views, choice, rowset, folds, self.make_objective, self.threads)
+
+    def _try_crosses(self, splits: list[tuple[Rowset, Rowset]]) -> list[Trial]:
+        """Return a trial for each split, with effects only if those help."""
+
+        def trial_of(training: Rowset, held: Rowset, choice: CrossChoice | None) -> Trial:
+            return Trial(self._fit(training, choice), held, self.make_objective)
+
         self.bar.set_description("crosses")
-        trials = []
-        for start, mask in zip(starts[:-1], masks, strict=True):
-            shown = labels._replace(weights=labels.weights * ~mask)
-            plan = make_plan(rowset, shown, start + offsets, self.max_crosses, self.threads)
-            trials.append(Stages(rowset, shown, start, offsets, plan))
-        return [*trials, Stages(rowset, labels, starts[-1], offsets, trials[0].plan)]
+        trials = [trial_of(training, held, None) for training, held in splits]
+        before = [trial.first_losses() for trial in trials]
+        after = [trial.losses() for trial in trials]
+        if not self._helps(trials, before, after):
+            after = before
+            choices = [trial.fit.choice.without_effects() for trial in trials]
+            trials = [
+                trial_of(*split, choice) for split, choice in zip(splits, choices, strict=True)
+            ]
+        self.stage_losses["first_stage"] = self._reported(trials, before)
+        self.stage_losses["crosses"] = self._reported(trials, after)
+        return trials
 
-    def _correct(self, fits: list[Stages], validation: Validation) -> tuple[Correction, np.ndarray]:
-        """Keep the stages that help the trials. Also return the loss after each."""
-        *trials, final = fits
-        first = validation.losses(trials)
+    def _try_trees(self, trials: list[Trial], n_sequences: int) -> TreeChoice:
+        """Grow the trials' trees until they stall, and return the point with the lowest loss."""
         for trial in trials:
-            trial.fit_crosses(self.threads)
-        if not validation.clearly_lower(crossed := validation.losses(trials), first):
-            crossed = first
-            for fit in fits:
-                fit.drop_crosses()
-        final.fit_crosses(self.threads)
-
-        n_trees, boosted = self._try_trees(trials, final, validation)
-        if not (n_trees and validation.clearly_lower(boosted, crossed)):
-            n_trees, boosted, final.share = 0, crossed, 0.0
-        self.bar.reset(n_trees)
-        while (shortest := min(map(len, final.boosters))) < n_trees:
-            goal = min(shortest + constants.TREES_PER_CHECK, n_trees)
-            self.threads.run([partial(own.grow, goal - len(own)) for own in final.boosters])
-            self.bar.update(goal - self.bar.n)
-        return final.correction(n_trees, self.threads), np.sum([first, crossed, boosted], axis=1)
-
-    def _try_trees(
-        self, trials: list[Stages], final: Stages, validation: Validation
-    ) -> tuple[int, np.ndarray]:
-        """Return how long each final sequence of trees should be, and the trials' losses then."""
-        threads, longest = self.threads, self.max_trees // constants.TREE_SEQUENCES
-        for fit in [*trials, final]:
-            n_sequences = constants.TREE_SEQUENCES if fit is final else 1
-            fit.start_trees(self.trees, self.rng.spawn(n_sequences), threads)
-        boosters = [trial.boosters[0] for trial in trials]
+            trial.fit.start_trees(self.tree_settings, self.rng.spawn(n_sequences))
+            trial.follow_trees()
+        boosters = [booster for trial in trials for booster in trial.fit.boosters]
+        first = trials[0].fit
+        watched_rows = first.rowset.sample(_TRAIN_LOSS_ROWS)
+        watched = self.make_objective(first.rowset.take(watched_rows).outcomes)
         self.bar.set_description("trees")
-        self.bar.reset(longest)
-        best, best_scores = np.full(1, np.inf), [booster.scores for booster in boosters]
-        n_best = n_grown = n_trees = 0
-        while n_grown < min(longest, 1.25 * n_best + constants.TREE_PATIENCE):
-            n_more = min(constants.TREES_PER_CHECK, longest - n_grown)
-            tasks = [partial(booster.grow, n_more) for booster in boosters]
-            # Spare threads grow final trees, as far as those are sure to be wanted.
-            for own in sorted(final.boosters, key=len)[: -len(tasks) % threads.size]:
-                tasks.append(partial(own.grow, min(n_more, n_trees - len(own))))
-            threads.run(tasks)
-            n_grown += n_more
+        self.bar.reset(self._max_rounds)
+
+        best = TreeChoice(0, 0.0, [np.full(1, np.inf)])
+        best_merit = -np.inf
+        n_rounds = n_useful = 0
+        while n_rounds < min(self._max_rounds, 1.25 * n_useful + constants.TREE_PATIENCE):
+            n_more = min(constants.TREES_PER_CHECK, self._max_rounds - n_rounds)
+            self.threads.run([partial(booster.grow, n_more) for booster in boosters])
+            n_rounds += n_more
             self.bar.update(n_more)
-            for share in constants.TREE_SHARES:
-                if (losses := validation.losses(trials, share)).sum() < best.sum():
-                    best, best_scores = losses, [booster.scores.copy() for booster in boosters]
-                    n_best, final.share = n_grown, share
-            n_trees = min(int(n_best * constants.MORE_TREES), longest)
-        for booster, scores in zip(boosters, best_scores, strict=True):
-            booster.scores = scores
-        return n_trees, best
+
+            choices = [
+                TreeChoice(n_rounds, share, [trial.losses(share) for trial in trials])
+                for share in constants.TREE_SHARES
+            ]
+            current = min(choices, key=_total_loss)
+            best = min(best, current, key=_total_loss)
+            train_loss = watched.losses(boosters[0].scores[:, watched_rows]).sum()
+            record = {
+                "epoch": float(n_rounds),
+                "train_loss": watched.reported(train_loss / watched.total_weight, self.loss),
+                "validation_loss": self._reported(trials, current.losses),
+            }
+            merit = -record["validation_loss"]
+            if self.watcher.scorer:
+                merit = record["validation_score"] = self._score(trials, current)
+            if merit > best_merit:
+                best_merit = merit
+                n_useful = n_rounds
+
+            self.records.append(record)
+            best_so_far = partial(first.correction, best.n_rounds, best.share)
+            if self.watcher.callback and self.watcher.callback(record, first, best_so_far):
+                self.interrupted = True
+                break
+        return best
+
+    def _score(self, trials: list[Trial], choice: TreeChoice) -> float:
+        assert self.watcher.scorer
+        scores = [
+            self.watcher.scorer(at, trial.held, trial.fit.correction(choice.n_rounds, choice.share))
+            for at, trial in enumerate(trials)
+        ]
+        return float(np.mean(scores))
+
+    def _grow_final_trees(self, final: StageFit, n_rounds: int) -> None:
+        final.start_trees(self.tree_settings, self.rng.spawn(constants.TREE_SEQUENCES))
+        self.bar.reset(n_rounds)
+        for start in range(0, n_rounds, constants.TREES_PER_CHECK):  # so that Ctrl-C gets through
+            n_more = min(constants.TREES_PER_CHECK, n_rounds - start)
+            self.threads.run([partial(booster.grow, n_more) for booster in final.boosters])
+            self.bar.update(n_more)
+
+    def _helps(
+        self, trials: list[Trial], before: list[np.ndarray], after: list[np.ndarray]
+    ) -> bool:
+        """Tell whether a stage clearly lowers the losses of the held rows."""
+        targets = np.hstack([trial.held.outcomes.targets for trial in trials])
+        is_event = (targets != np.median(targets, axis=1, keepdims=True)).any(axis=0)
+        # Without a few clicks among the rows, any step toward "no click" would look like a gain.
+        if np.count_nonzero(is_event) < constants.STOPPING_EVENTS:
+            return False
+        gains = [old - new for old, new in zip(before, after, strict=True)]
+        if not self.are_unlike:
+            gains = [np.concatenate(gains)]
+        return all(is_clear_gain(part, self.standard_errors) for part in gains)
+
+    def _reported(self, trials: list[Trial], losses: list[np.ndarray]) -> float:
+        total_weight = sum(trial.objective.total_weight for trial in trials)
+        mean_loss = sum(part.sum() for part in losses) / max(total_weight, 1e-300)
+        return trials[0].objective.reported(float(mean_loss), self.loss)
+
+
+def _total_loss(choice: TreeChoice) -> float:
+    return float(sum(losses.sum() for losses in choice.losses))

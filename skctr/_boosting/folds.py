@@ -22,18 +22,20 @@ SPLITTER = Rule(
 )
 
 
-class Partition(NamedTuple):
+class Folding(NamedTuple):
     log: Log  # whose X holds positions
     folds: np.ndarray  # from 0 with no gaps
     in_time_order: bool
     in_blocks: bool  # of time, or of neighbouring rows: only what lasts beyond a fold counts
     validating: list[int]  # the folds that are set aside in turn
+    are_unlike: bool  # those folds stand for different futures, so a stage must help on each
 
 
 def stated_folds(cv: Any, X: Any, y: Any, groups: Any, classifies: bool) -> np.ndarray:
     """Put each row in the last test set that holds it. The rows in none come first, as fold 0."""
     splitter = check_cv(cv, y, classifier=classifies)
-    if (n_splits := splitter.get_n_splits(X, y, groups)) > MOST_SPLITS:
+    n_splits = splitter.get_n_splits(X, y, groups)
+    if n_splits > MOST_SPLITS:
         raise ValueError(f"cv makes {n_splits:,} splits, and the limit is {MOST_SPLITS:,}.")
     folds = np.zeros(len(y))
     for fold, (_, test) in enumerate(splitter.split(X, y, groups), 1):
@@ -55,7 +57,7 @@ def shares_of(stated: np.ndarray, trials: np.ndarray | None) -> np.ndarray:
 
 def partition(
     evidence: Evidence, n_folds: int | None, classifies: bool, rng: np.random.Generator
-) -> Partition:
+) -> Folding:
     """Cut the rows into `n_folds` or, with None, into the folds that their `times` state."""
     log = evidence.log
     if n_folds is None:
@@ -72,8 +74,10 @@ def partition(
         folds, validating = _with_random_fold(folds, group_codes(found.log), rng)
     else:
         validating = [last]
-    in_blocks = found.in_time_order or (evidence.order is not None and evidence.log.times is None)
-    return Partition(found.log, folds, found.in_time_order, in_blocks, validating)
+    in_stretches = evidence.order is not None and evidence.log.times is None
+    in_blocks = found.in_time_order or in_stretches
+    are_unlike = found.in_time_order and len(validating) > 1
+    return Folding(found.log, folds, found.in_time_order, in_blocks, validating, are_unlike)
 
 
 def _with_random_fold(

@@ -11,7 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._encoding.encoding import Counts, Encoding
+from .._encoding.counts import Counts, ValueCounts
+from .._encoding.encoding import Encoding
 from .._kernels.rows import Rows
 from .._support.documents import Document
 from .._support.validation import require
@@ -23,25 +24,42 @@ class FullVocabulary:
     full: Encoding  # the same, with more features at the end
 
     @classmethod
-    def of(cls, first: Encoding, X: Any) -> Self:
-        """Admit every value of the single-valued columns, unless the user has set a limit."""
+    def of(cls, first: Encoding, X: Any, earlier: list[ValueCounts] | None = None) -> Self:
+        """Admit every value of the single-valued columns, unless the user has set a limit.
+
+        `earlier` are the `rare_values` of a vocabulary that this one follows.
+        """
         if first.settings.max_features or "sparse" in first.space.kinds:
             return cls(first, first)
         full = replace(
             copy.deepcopy(first), settings=first.settings._replace(min_count=1), crosses=[]
         )
-        values = [
-            own for own in full.count(X).values if not full.layout.fields[own.group].multi_valued
-        ]
+        fields = full.layout.fields
+        values = [part for part in full.count(X).values if not fields[part.group].multi_valued]
         full.crosses = first.crosses
-        return cls(first, full if len(full.admit(Counts(values))) else first)
+        full.admit(Counts(earlier or []))
+        full.admit(Counts(values))
+        return cls(first, full if len(full.vocabulary) > len(first.vocabulary) else first)
+
+    def rare_values(self) -> list[ValueCounts]:
+        """Return the values that only the full encoding has."""
+        vocabulary = self.full.vocabulary
+        rare = np.arange(len(self.first.vocabulary), len(vocabulary))
+        by_group = []
+        for group in np.unique(vocabulary.groups[rare]).tolist():
+            features = rare[vocabulary.groups[rare] == group]
+            arrays = vocabulary.keys, vocabulary.counts, vocabulary.fields, vocabulary.labels
+            keys, counts, fields, labels = (array[features] for array in arrays)
+            by_group.append(ValueCounts(group, keys, counts, fields, labels.__getitem__, 0))
+        return by_group
 
     def encode(self, X: Any, n_threads: int = 1) -> Rows:
         return self.full.encode(X, crosses=False, n_threads=n_threads)
 
     @cached_property
     def _first_features(self) -> np.ndarray:
-        space, n_first = self.full.space, self.first.space.n_features
+        space = self.full.space
+        n_first = self.first.space.n_features
         rare = space.unknowns[space.fields[n_first:]]
         return np.append(np.arange(n_first), rare).astype(np.uint32)
 
@@ -59,9 +77,10 @@ class FullVocabulary:
 
     @classmethod
     def from_document(cls, document: Document | None, first: Encoding) -> Self:
-        own = cls(first, first if document is None else Encoding.from_document(document))
-        space, n_first = own.full.space, first.space.n_features
+        vocabulary = cls(first, first if document is None else Encoding.from_document(document))
+        space = vocabulary.full.space
+        n_first = first.space.n_features
         require(np.array_equal(space.fields[:n_first], first.space.fields), "rare values")
         require(space.n_fields == first.space.n_fields, "rare values")
-        require((own._first_features < n_first).all(), "rare values")
-        return own
+        require((vocabulary._first_features < n_first).all(), "rare values")
+        return vocabulary

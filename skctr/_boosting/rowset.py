@@ -1,67 +1,78 @@
-"""The training rows, as the later stages of every class and every validation see them."""
+"""Some rows, as the later stages see them."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from .. import _constants as constants
-from .._encoding.cross_search import dense_codes
-from .._encoding.space import LEVEL, NGRAM, PART_NAMES, FeatureSpace
-from .._kernels.rows import Rows
+from .._data.log import Log
+from .._data.split import group_codes
 from .._support.sampling import sample_indices
-from .folds import Partition
-from .statistics import Folds
-from .views import Readings, Views
-
-_SLOW_CYCLES = PART_NAMES.index("month"), PART_NAMES.index("day")
-_LEAST_RECURRING = 0.3  # the share of rows whose number must recur, for it to count as an id too
+from .._training.losses import Loss
+from .._training.sample import Sample
+from .correction import relative_scores
+from .objectives import Outcomes
+from .views import Readings
 
 
 class Rowset(NamedTuple):
-    views: Views
     readings: Readings
-    families: list[int]
-    ids: list[int]  # the views that get statistics, alone and in crosses
-    parts: np.ndarray
-    folds: Folds
+    scores: (
+        np.ndarray
+    )  # (n_models, n_rows): relative ones, from first stages that never saw the row
+    offsets: np.ndarray  # float32
+    outcomes: Outcomes
+    first_targets: np.ndarray  # what the first stage learns, which may be the targets clipped
+    log: Log  # for its groups, trials and sources
+    folds: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, space: FeatureSpace, split: Partition) -> Self:
-        views, parts, log = Views.of(space), split.folds, split.log
-        readings = views.read_all(rows)
-        kept = [np.ptp(own, axis=1) > 0 for own in readings]
-        if split.in_time_order:
-            # A clock would lead the trees to carry whatever happened last into all of the future.
-            clocks = _follow_the_parts(readings.numbers, parts)
-            slow = np.isin(space.fields, space.fields[views.examples[1][clocks]])
-            slow &= np.isin(space.parts, _SLOW_CYCLES)
-            kept = [
-                own & ~slow[features] for own, features in zip(kept, views.examples, strict=True)
-            ]
-            kept[1] &= ~clocks
-        readings = Readings(readings.ids[kept[0]], readings.numbers[kept[1]])
-        views = views.keeping(*kept).with_bins(space, readings.numbers)
-        ids = [
-            view
-            for view, feature in enumerate(views.examples[0])
-            if space.parts[feature] in (LEVEL, NGRAM)
-            and (space.kinds[space.fields[feature]] != "both" or _recur(readings.ids[view]))
-        ]
-        folds = Folds(log, parts, split.in_blocks)
-        return cls(views, readings, views.families(space), ids, parts, folds)
+    def of(
+        cls,
+        readings: Readings,
+        log: Log,
+        sample: Sample,
+        loss: Loss,
+        weight_unit: float,
+        folds: np.ndarray | None = None,
+    ) -> Self:
+        """Return the rows of a log with scores of 0. `sample` is the first stage's view of them."""
+        n_rows = len(log.y)
+        weights = (sample.full_weights / weight_unit).astype(np.float32)
+        targets = loss.all_targets(log.y)
+        return cls(
+            readings=readings,
+            scores=np.broadcast_to(0.0, targets.shape),
+            offsets=sample.with_offsets(np.zeros(n_rows, np.float32)),
+            outcomes=Outcomes(loss.kernel, targets, weights, log.groups),
+            first_targets=targets if sample.y is log.y else loss.all_targets(sample.y),
+            log=log._replace(X=None, offsets=None, times=None),
+            folds=np.zeros(n_rows, np.intp) if folds is None else folds,
+        )
 
+    def with_scores(self, scores: np.ndarray) -> Self:
+        return self._replace(scores=relative_scores(scores, list(range(len(scores)))))
 
-def _follow_the_parts(numbers: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    few = sample_indices(len(parts), 20_000)
-    x, y = (
-        numbers[:, few] - numbers[:, few].mean(axis=1, keepdims=True, dtype=float),
-        parts[few] - parts[few].mean(),
-    )
-    return np.abs(x @ y) > constants.CLOCK_CORRELATION * np.linalg.norm(x, axis=1) * np.linalg.norm(
-        y
-    )
+    @property
+    def first_outcomes(self) -> Outcomes:
+        return self.outcomes._replace(targets=self.first_targets)
 
+    def take(self, rows: np.ndarray) -> Self:
+        kernel, targets, weights, _ = self.outcomes
+        log = self.log.take(rows)
+        return type(self)(
+            self.readings.take(rows),
+            self.scores.take(rows, axis=1),
+            self.offsets[rows],
+            Outcomes(kernel, targets.take(rows, axis=1), weights[rows], log.groups),
+            self.first_targets.take(rows, axis=1),
+            log,
+            self.folds[rows],
+        )
 
-def _recur(ids: np.ndarray) -> bool:
-    counts = np.bincount(dense_codes(ids))
-    return bool(counts[counts > 2].sum() > _LEAST_RECURRING * len(ids))
+    def sample(self, n_rows: int) -> np.ndarray:
+        """Return the positions of about so many rows at most, in whole groups."""
+        groups = group_codes(self.log)
+        n_groups = groups.max() + 1
+        is_chosen = np.zeros(n_groups, bool)
+        is_chosen[sample_indices(n_groups, n_groups * n_rows // len(groups) + 1)] = True
+        return np.flatnonzero(is_chosen[groups])

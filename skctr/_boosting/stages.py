@@ -1,233 +1,268 @@
-"""Fit the crosses and the trees that correct one score, on the rows' out-of-fold values."""
+"""Fit the crosses and the trees to some rows, on the rows' out-of-fold values."""
 
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import _constants as constants
-from .._encoding.cross_search import MOST_MEMBERS, Cross, CrossSearch, Labels, Members, dense_codes
+from .._encoding.cross_search import Labels, Members
 from .._kernels.boosting.crosses import count_classes
 from .._kernels.losses import apply_loss
+from .._support.memory import check_memory
 from .._support.sampling import sample_indices
 from .._support.threads import ThreadPool
-from .correction import COUNT, MEAN, N_SCORES, CellTable, Correction
+from .binning import BinnedInputs, even_edges, quantile_edges
+from .booster import Booster, TreeSettings
+from .cells import CellTable, StoredCross, rounded
+from .correction import CROSSED, CROSSED_AGAIN, FIRST, Correction, InputPlaces, relative_scores
+from .objectives import ObjectiveMaker
 from .rowset import Rowset
-from .statistics import Cells, Folds, Statistic, mean_step
-from .trees import Booster, TreeInputs, Trees, TreeSettings
+from .selection import CrossChoice, ViewChoice
+from .statistics import CrossCells, Folds, Statistic, mean_step
+from .trees import Trees
+
+_STEP_ROWS = 20_000  # whose means set the step to which all are rounded
 
 
-class Plan(NamedTuple):
-    """Crosses of views. The view `len(views) + i` is the count class of `counted[i]`."""
+class StageFit:
+    """The later stages of one set of rows. It fits the crosses' effects when it is made."""
 
-    counted: list[Members]
-    chosen: list[Cross]  # those that get effects
-    described: list[Members]  # those that the trees get statistics of, besides the chosen
-
-
-def make_plan(
-    rowset: Rowset,
-    labels: Labels,
-    scores: np.ndarray,
-    most_crosses: int,
-    threads: ThreadPool,
-) -> Plan:
-    """Search among the rows that have weight."""
-    views, folds, n_rows = rowset.views, rowset.folds, len(scores)
-    if not len(views):
-        return Plan([], [], [])
-    rows = np.flatnonzero(labels.weights)
-    rows = rows[
-        sample_indices(len(rows), max(constants.SEARCH_CELLS // len(views), constants.SEARCH_ROWS))
-    ]
-    # Rows that stay together may agree for reasons that will not last.
-    together = folds.groups if folds.can_redraw else rowset.parts
-    rows = rows[np.argsort(together[rows], kind="stable")]
-    search = CrossSearch(
-        [views.column(rowset.readings, view, rows) for view in range(len(views))],
-        rowset.families,
-        labels.take(rows),
-        scores[rows],
-        threads,
-        folds=dense_codes(together[rows]),
-        # How many rows share a cell within a block of time says nothing of the next block.
-        counts=folds.can_redraw,
-    )
-    chosen, merits, strengths = search.run(most_crosses), search.merits, search.strengths
-    ids = sorted(sorted(rowset.ids, key=lambda view: -strengths[view])[: constants.DESCRIBED[0]])
-    described: list[Members] = [(view,) for view in ids]
-    triples = [members for members in merits if len(members) == 3 and set(members) <= set(ids)]
-    room = min(constants.DESCRIBED_CELLS / n_rows / sum(constants.DESCRIBED[1:]), 1)
-    for crosses, most in zip((combinations(ids, 2), triples), constants.DESCRIBED[1:], strict=True):
-        ranked = sorted(
-            crosses, key=lambda own: (-merits.get(own, -np.inf), -strengths[[*own]].min())
-        )
-        described += ranked[: int(most * room)]
-    return Plan(search.counted, chosen, described)
-
-
-@dataclass
-class Stages:
-    """One fit of the later stages. The rows of weight 0 get scores, but reach no one's inputs."""
-
-    rowset: Rowset
-    labels: Labels
-    scores: np.ndarray  # the first stage's, out of fold
-    offsets: np.ndarray
-    plan: Plan
-    share: float = 0.0  # of what the trees change, that is kept
-    _counts: list[np.ndarray] = field(default_factory=list)
-    _by_cell: dict[Members, tuple[np.ndarray, list[np.ndarray]]] = field(default_factory=dict)
-    _effects: dict[Members, np.ndarray] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.visible, self.crossed = self.labels.weights > 0, self.scores
-        for members in self.plan.counted:
-            counts = self.rowset.folds.counts(self._cells(members), self.visible)
-            self._counts.append(count_classes(counts.by_row).astype(np.uint8))
-
-    def _cells(self, members: Members) -> Cells:
-        views, readings = self.rowset[:2]
-        return Cells.of(
-            [
-                views.column(readings, view, slice(None))
-                if view < len(views)
-                else self._counts[view - len(views)]
-                for view in members
-            ]
-        )
-
-    def _backfit(self, cells: list[Cells], held: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Fit all the effects together without the held rows. Return those rows' sums, and them."""
-        labels = self.labels._replace(weights=self.labels.weights * ~held)
-        start, effects = self.scores + self.offsets, [np.zeros(len(own.keys)) for own in cells]
-        scores = start.copy()
-        for _ in range(constants.BACKFITTING_PASSES):
-            for own, cross, effect in zip(cells, self.plan.chosen, effects, strict=True):
-                labels.newton_step(own.codes, cross.precision, effect, scores)
-        return (scores - start)[held], effects
-
-    def fit_crosses(self, threads: ThreadPool) -> None:
-        if not self.plan.chosen:
-            return
-        parts, cells = self.rowset.parts, [self._cells(own.members) for own in self.plan.chosen]
-        masks = [parts == part for part in range(parts.max() + 1 + self.visible.all())]
-        self.crossed = self.scores.copy()
-        for start in range(0, len(masks), threads.size):
-            wave = masks[start : start + threads.size]
-            fits = threads.run([partial(self._backfit, cells, held) for held in wave])
-            for held, (sums, _) in zip(wave, fits, strict=True):
-                self.crossed[held] += sums
-        pairs = zip(self.plan.chosen, fits[-1][1], strict=True)  # the last fit held no row out
-        self._effects = {cross.members: effects for cross, effects in pairs}
-
-    def drop_crosses(self) -> None:
-        self.plan, self._effects = Plan([], [], self.plan.described), {}
-        self.crossed = self.scores
-
-    def _crosses(self, described: bool) -> list[Members]:
-        counted, chosen = self.plan.counted, [cross.members for cross in self.plan.chosen]
-        return list(dict.fromkeys([*counted, *chosen, *(self.plan.described if described else ())]))
-
-    def _describe(self, members: Members, folds: Folds) -> tuple[np.ndarray, list[Statistic]]:
-        """Return a cross's keys, its count classes and its rounded means."""
-        cells, (_, targets, weights) = self._cells(members), self.labels
-        counts, prior = folds.counts(cells, self.visible), np.average(targets, weights=weights)
-        means = folds.means(cells, targets, weights, constants.MEAN_SMOOTHING, prior)
-        step = mean_step(means.by_cell[cells.codes[sample_indices(len(targets), 20_000)]])
-        return cells.keys, [
-            Statistic(*(count_classes(own).astype(np.int8) for own in counts)),
-            Statistic(*(np.rint(own / step).clip(-127, 127).astype(np.int8) for own in means)),
-        ]
-
-    def _inputs(self, folds: Folds, threads: ThreadPool) -> TreeInputs:
-        """Work out the trees' inputs, in the places that `Correction.inputs` gives them."""
-        crosses, numbers = self._crosses(described=True), self.rowset.readings.numbers
-        first_number = N_SCORES + 3 * len(crosses)
-        inputs = TreeInputs(first_number + len(numbers), len(self.scores))
-
-        def describe(at: int, members: Members) -> None:
-            keys, statistics = self._describe(members, folds)
-            for kind in COUNT, MEAN:
-                inputs.set(N_SCORES + 3 * at + kind, statistics[kind].by_row)
-            if self.visible.all():
-                self._by_cell[members] = keys, [own.by_cell for own in statistics]
-
-        tasks = [partial(describe, *job) for job in enumerate(crosses)]
-        tasks += [partial(inputs.set, *job) for job in enumerate(numbers, first_number)]
-        for place in range(N_SCORES):
-            tasks.append(
-                partial(
-                    inputs.set, place, self.crossed if place else self.scores, evenly=place == 2
-                )
-            )
-        threads.run(tasks)
-        return inputs
-
-    def start_trees(
-        self, settings: TreeSettings, rngs: list[np.random.Generator], threads: ThreadPool
+    def __init__(
+        self,
+        views: ViewChoice,
+        choice: CrossChoice,
+        rowset: Rowset,
+        folds: Folds,
+        make_objective: ObjectiveMaker,
+        threads: ThreadPool,
     ) -> None:
-        """Start a sequence of trees for each generator. The sequences are averaged."""
-        self.centre = float(np.average(self.crossed, weights=self.labels.weights))
-        self.shrinkage = 1 - self._relearned_share()
-        start = self.centre + self.shrinkage * (self.crossed - self.centre) + self.offsets
+        self.views = views.views
+        self.number_signs = views.signs
+        self.choice = choice
+        self.rowset = rowset
+        self.folds = folds
+        self.objective = make_objective(rowset.outcomes)
+        self.threads = threads
+        self.n_models, self.n_rows = rowset.scores.shape
+        self.mean_targets = np.average(
+            rowset.first_targets, axis=1, weights=rowset.outcomes.weights.astype(float)
+        )
+
+        self._count_views: list[np.ndarray] = []
+        for members in choice.counted:
+            counts, _ = self._counts(members, self._cells(members))
+            self._count_views.append(count_classes(counts.by_row).astype(np.uint8))
+        self._effects: dict[Members, np.ndarray] = {}
+        self.crossed = rowset.scores  # with each row's out-of-fold effects
+        if choice.fitted:
+            self._fit_effects()
+        self.shift = self.objective.shift(self.crossed + rowset.offsets)
+
         self.boosters: list[Booster] = []
-        for rng in rngs:
+        self._stored: list[StoredCross] = []
+        self._start_intercepts = np.zeros(self.n_models)
+        self._start_shrinkage = 1.0
+
+    # Cells.
+
+    def _cells(self, members: Members) -> CrossCells:
+        def column(view: int) -> np.ndarray:
+            if view < len(self.views):
+                return self.views.column(self.rowset.readings, view)
+            return self._count_views[view - len(self.views)]
+
+        return CrossCells.of([column(view) for view in members])
+
+    def _counts(self, members: Members, cells: CrossCells) -> tuple[Statistic, float]:
+        """Return the counts, and the highest that is too rare to store. A row sees that as 0."""
+        counts = self.folds.counts(cells)
+        most_cells = self.choice.most_cells(members)
+        if len(cells.keys) <= most_cells:
+            return counts, 0.0
+        n_dropped = len(cells.keys) - int(most_cells)
+        rare_count = float(np.float32(np.partition(counts.by_cell, n_dropped - 1)[n_dropped - 1]))
+        counts.by_row[counts.by_row <= rare_count] = 0
+        return counts, rare_count
+
+    # Effects.
+
+    def _fit_effects(self) -> None:
+        crosses = [cross.members for cross in self.choice.fitted]
+        cells = [self._cells(members) for members in crosses]
+        is_stored = []
+        for members, cross_cells in zip(crosses, cells, strict=True):
+            is_stored.append(self._counts(members, cross_cells)[0].by_row > 0)
+        self.crossed = self.rowset.scores.copy()
+
+        def fit_without(fold: int) -> None:
+            is_held = self.rowset.folds == fold
+            all_effects = self._backfit(cells, self.rowset.outcomes.weights * ~is_held)
+            if not is_held.any():
+                self._effects = dict(zip(crosses, all_effects, strict=True))
+            held = np.flatnonzero(is_held)
+            for effects, cross_cells, stored in zip(all_effects, cells, is_stored, strict=True):
+                self.crossed[:, held] += effects[:, cross_cells.codes[held]] * stored[held]
+
+        folds = np.flatnonzero(np.bincount(self.rowset.folds))
+        self.threads.run([partial(fit_without, fold) for fold in (*folds, -1)])
+
+    def _backfit(self, cells: list[CrossCells], weights: np.ndarray) -> list[np.ndarray]:
+        """Fit all the effects together, and return each cross's as (n_models, n_cells)."""
+        all_effects = [np.zeros((self.n_models, len(cross.keys))) for cross in cells]
+        scores = self.rowset.scores + self.rowset.offsets
+        for _ in range(constants.BACKFITTING_PASSES):
+            for model, targets in enumerate(self.rowset.first_targets):
+                labels = Labels(self.rowset.outcomes.kernel, targets, weights)
+                before = relative_scores(scores, [model])[0]
+                log_odds = before.copy()
+                for cross, cross_cells, effects in zip(
+                    self.choice.fitted, cells, all_effects, strict=True
+                ):
+                    precision = cross.precisions[model]
+                    labels.newton_step(cross_cells.codes, precision, effects[model], log_odds)
+                scores[model] += log_odds - before
+        return all_effects
+
+    # Statistics.
+
+    def _describe(
+        self, members: Members, all_folds: list[Folds]
+    ) -> tuple[StoredCross, np.ndarray, list[np.ndarray]]:
+        """Return a cross, its rows' count classes, and their rounded means under each of the folds."""
+        cells = self._cells(members)
+        counts, rare_count = self._counts(members, cells)
+        weights = self.rowset.outcomes.weights
+        centred = (self.rowset.first_targets - np.float32(self.mean_targets[:, None])) * weights
+        totals = [np.bincount(cells.codes, values) for values in (weights, *centred)]
+
+        examples = cells.codes[sample_indices(self.n_rows, _STEP_ROWS)]
+        smoothed = totals[0][examples] + constants.MEAN_SMOOTHING
+        steps = np.array([mean_step(sums[examples] / smoothed) for sums in totals[1:]])
+        all_means = []
+        for folds in all_folds:
+            scales = (counts.by_row > 0) / (
+                folds.sums(cells, weights).by_row + constants.MEAN_SMOOTHING
+            )
+            means = np.array([folds.sums(cells, values).by_row * scales for values in centred])
+            all_means.append(rounded(means, steps[:, None]))
+
+        trials = counts.by_cell.astype(np.float32)
+        kept = np.flatnonzero(trials > rare_count)
+        kept = kept[np.argsort(cells.keys[kept])]
+        effects = np.zeros((len(kept), self.n_models), np.float32)
+        precisions = np.zeros(0)
+        for cross in self.choice.fitted:
+            if cross.members == members:
+                effects[:] = self._effects[members][:, kept].T
+                precisions = np.array(cross.precisions)
+        by_cell = np.column_stack([column[kept] for column in (trials, *totals)]).astype(np.float32)
+        stored = StoredCross(
+            members, cells.keys[kept], by_cell, effects, rare_count, steps, precisions
+        )
+        return stored, count_classes(counts.by_row).astype(np.int8), all_means
+
+    def _bin_inputs(self, places: InputPlaces, all_folds: list[Folds]) -> list[BinnedInputs]:
+        """Return the trees' inputs under each of the folds, and store the crosses."""
+        n_bytes = len(all_folds) * (places.n_inputs - places.effects.size) * self.n_rows
+        check_memory(n_bytes, "Pass fewer rows, columns or classes.", "Boosting")
+        all_inputs = [BinnedInputs.unset(places.n_inputs, self.n_rows) for _ in all_folds]
+
+        def bin_cross(cross: int, members: Members) -> StoredCross:
+            stored, classes, all_means = self._describe(members, all_folds)
+            for inputs, means in zip(all_inputs, all_means, strict=True):
+                inputs.set_integers(places.counts[cross], classes)
+                for place, model_means in zip(places.means[cross], means, strict=True):
+                    inputs.set_integers(place, model_means)
+            return stored
+
+        def bin_numbers(place: int, numbers: np.ndarray, evenly: bool = False) -> None:
+            first, *others = all_inputs
+            first.set(place, numbers, even_edges(numbers) if evenly else quantile_edges(numbers))
+            for inputs in others:
+                inputs.edges[place] = first.edges[place]
+                inputs.bins[place] = first.bins[place]
+
+        crosses = enumerate(self.choice.crosses(for_trees=True))
+        self._stored = self.threads.run([partial(bin_cross, *cross) for cross in crosses])
+        numbers = zip(places.numbers, self.rowset.readings.numbers, strict=True)
+        tasks = [partial(bin_numbers, *number) for number in numbers]
+        for model, scores in enumerate(places.scores.T):
+            tasks.append(partial(bin_numbers, scores[FIRST], self.rowset.scores[model]))
+            tasks.append(partial(bin_numbers, scores[CROSSED], self.crossed[model]))
+            tasks.append(partial(bin_numbers, scores[CROSSED_AGAIN], self.crossed[model], True))
+        self.threads.run(tasks)
+        return all_inputs
+
+    # Trees.
+
+    def start_trees(self, settings: TreeSettings, rngs: list[np.random.Generator]) -> None:
+        """Start a sequence of trees for each generator. The sequences are averaged."""
+        n_crosses = len(self.choice.crosses(for_trees=True))
+        places = InputPlaces.of(self.n_models, n_crosses, self.views.n_numbers)
+        if self.folds.can_redraw:
             # Means from other folds have other noise, which the average of the sequences cancels.
-            if (folds := self.rowset.folds).can_redraw:
-                folds = folds.redrawn(constants.MEAN_FOLDS, rng)
-            if folds.can_redraw or not self.boosters:
-                inputs = self._inputs(folds, threads)
-            self.boosters.append(Booster(inputs, self.labels, start, settings, rng))
+            all_folds = [self.folds.redrawn(constants.MEAN_FOLDS, rng) for rng in rngs]
+            all_inputs = self._bin_inputs(places, all_folds)
+        else:
+            all_inputs = self._bin_inputs(places, [self.folds]) * len(rngs)
+        signs = np.zeros(places.n_inputs, np.int8)
+        signs[places.numbers] = self.number_signs
+
+        relearned = self._relearned_share()
+        centres = np.average(self.crossed, axis=1, weights=self.rowset.outcomes.weights)
+        shrunk = (1 - relearned) * self.crossed + self.rowset.offsets
+        self._start_shrinkage = 1 - relearned
+        self._start_intercepts = relearned * centres
+        self._start_intercepts += self.objective.shift(shrunk + self._start_intercepts[:, None])
+        start = shrunk + self._start_intercepts[:, None]
+        for inputs, rng in zip(all_inputs, rngs, strict=True):
+            candidates = [_candidates(inputs, places, model) for model in range(self.n_models)]
+            booster = Booster(inputs, candidates, signs, self.objective, start, settings, rng)
+            self.boosters.append(booster)
 
     def _relearned_share(self) -> float:
         """Return the share of the score that the trees start without, and learn in their own way.
 
         That blends two models, which pays on noisy targets. It would only coarsen a strong signal.
         """
-        loss, targets, weights = self.labels
-        _, gradients, curvatures = apply_loss(loss, self.crossed + self.offsets, targets, weights)
-        signal = curvatures @ (self.crossed - self.centre) ** 2 / weights.sum()
-        noise = gradients @ gradients / (curvatures @ weights + 1e-30)
-        return min(1.0, constants.RELEARNED_SIGNAL * float(noise / (signal + 1e-30)) ** 0.5)
+        kernel, all_targets, weights, _ = self.rowset.first_outcomes
+        ratios = []
+        for model, targets in enumerate(all_targets):
+            log_odds = relative_scores(self.crossed, [model])[0]
+            scores = log_odds + self.rowset.offsets
+            _, gradients, curvatures = apply_loss(kernel, scores, targets, weights)
+            deviations = log_odds - np.average(log_odds, weights=weights)
+            signal = curvatures @ deviations**2 / weights.sum()
+            noise = gradients @ gradients / (curvatures @ weights + 1e-30)
+            ratios.append(signal / (noise + 1e-30))
+        return min(1.0, constants.RELEARNED_SIGNAL / (float(np.mean(ratios)) + 1e-30) ** 0.5)
 
-    def current(self, share: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Return some rows' scores and offsets, with this share of what the trees have changed."""
-        before = self.crossed[rows] + self.offsets[rows]
-        if not share:
-            return before
-        return before + share * (np.mean([own.scores[rows] for own in self.boosters], 0) - before)
+    # The result.
 
-    def correction(self, n_trees: int, threads: ThreadPool) -> Correction:
-        """Return the fitted stages, with the first `n_trees` of each sequence."""
-        crosses, gains = self._crosses(bool(n_trees)), {m: gain for m, gain, _ in self.plan.chosen}
+    def stored_crosses(self, for_trees: bool) -> list[StoredCross]:
+        crosses = self.choice.crosses(for_trees)
+        if len(self._stored) < len(crosses):
+            described = self.threads.run([partial(self._describe, cross, []) for cross in crosses])
+            self._stored = [stored for stored, _, _ in described]
+        return self._stored[: len(crosses)]
 
-        def sorted_cells(members: Members) -> list[np.ndarray]:
-            keys, statistics = self._by_cell.pop(members)
-            effects = self._effects.get(members, np.zeros(len(keys))).astype(np.float32)
-            order = np.argsort(keys)
-            return [keys[order], np.column_stack(statistics)[order], effects[order]]
-
-        empty: list[np.ndarray] = [
-            np.zeros(0, np.int64),
-            np.zeros((0, 2), np.int8),
-            np.zeros(0, np.float32),
-        ]
-        cells = [empty, *threads.run([partial(sorted_cells, members) for members in crosses])]
-        padded = [members + (-1,) * (MOST_MEMBERS - len(members)) for members in crosses]
-        table = CellTable(
-            np.array(padded, np.int64).reshape(-1, MOST_MEMBERS),
-            np.cumsum([len(keys) for keys, *_ in cells]),
-            *map(np.concatenate, zip(*cells, strict=True)),
-        )
+    def correction(self, n_rounds: int = 0, share: float = 0.0) -> Correction:
+        """Return the fitted stages, keeping this share of what the first rounds of trees change."""
+        crosses = self.stored_crosses(for_trees=share > 0)
+        gains = {cross.members: cross.gain for cross in self.choice.fitted}
+        sequences = [booster.trees(n_rounds) for booster in self.boosters]
         return Correction(
-            table,
-            np.array([gains.get(members, 0.0) for members in crosses]),
-            Trees.joined(
-                [own.trees(n_trees) for own in self.boosters], self.share / len(self.boosters)
-            ),
-            self.centre,
-            1 - self.share * (1 - self.shrinkage),
+            views=self.views,
+            models=list(range(self.n_models)),
+            table=CellTable.of(crosses, self.n_models),
+            gains=np.array([gains.get(cross.members, 0.0) for cross in crosses]),
+            trees=Trees.joined(sequences, share / max(len(sequences), 1)),
+            intercepts=(1 - share) * self.shift + share * self._start_intercepts,
+            shrinkage=1 - share + share * self._start_shrinkage,
         )
+
+
+def _candidates(inputs: BinnedInputs, places: InputPlaces, model: int) -> np.ndarray:
+    """Return the inputs of one class's trees. Of the other classes, they read one score each."""
+    by_model = np.vstack([places.scores[[FIRST, CROSSED_AGAIN]], places.means])
+    return np.setdiff1d(inputs.varying, np.delete(by_model, model, axis=1))

@@ -21,17 +21,17 @@ MEAN_STEP = 1 / 3
 
 def cross_keys(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     """Return a key for each row's combination of values, which have up to 32 bits each."""
-    keys, n_at_once = np.zeros(len(columns[0]), np.int64), len(MULTIPLIERS)
+    keys = np.zeros(len(columns[0]), np.int64)
     for place, column in enumerate(columns):
-        if place and not place % n_at_once:
+        if place and not place % len(MULTIPLIERS):
             keys *= MULTIPLIERS[1] ** 2
-        keys += MULTIPLIERS[place % n_at_once] * column
+        keys += MULTIPLIERS[place % len(MULTIPLIERS)] * column
     return keys
 
 
-class Cells(NamedTuple):
+class CrossCells(NamedTuple):
     keys: np.ndarray  # int64 (n_cells,)
-    codes: np.ndarray  # uint32 (n_rows,)
+    codes: np.ndarray  # uint32 (n_rows,): each row's cell
 
     @classmethod
     def of(cls, columns: Sequence[np.ndarray] | np.ndarray) -> Self:
@@ -46,10 +46,10 @@ class Statistic(NamedTuple):
 
 
 def _sum_others(
-    by_part: tuple[np.ndarray, np.ndarray], cells: Cells, values: np.ndarray
+    by_fold: tuple[np.ndarray, np.ndarray], cells: CrossCells, values: np.ndarray
 ) -> Statistic:
     sums = Statistic(np.empty(len(cells.keys)), np.zeros(len(values)))
-    sum_other_folds(*by_part, cells.codes, np.asarray(values, np.float32), *sums)
+    sum_other_folds(*by_fold, cells.codes, np.asarray(values, np.float32), *sums)
     return sums
 
 
@@ -61,14 +61,15 @@ class Folds:
     """
 
     def __init__(self, log: Log, folds: np.ndarray, in_blocks: bool) -> None:
-        self.groups = groups = group_codes(log)
-        self.in_blocks, self.trials = in_blocks, log.full_trials
+        self.groups = group_codes(log)
+        self.in_blocks = in_blocks
+        self.trials = log.full_trials
         # A row in no group stands for several trials, of which a count leaves out only one.
         self._other_trials = np.where(log.groups == FREE, self.trials - 1, 0)
         self.can_redraw = not in_blocks and not self._other_trials.any()
-        self.has_groups = groups.max() + 1 < len(groups)
         self._by_fold = sorted_rows(folds.astype(np.uint32))
-        self._by_group = sorted_rows(groups.astype(np.uint32)) if self.has_groups else None
+        has_groups = self.groups.max() + 1 < len(self.groups)
+        self._by_group = sorted_rows(self.groups.astype(np.uint32)) if has_groups else None
 
     def redrawn(self, n_folds: int, rng: np.random.Generator) -> Self:
         """Return other random folds of the same groups."""
@@ -77,12 +78,12 @@ class Folds:
         redrawn._by_fold = sorted_rows(folds[self.groups])
         return redrawn
 
-    def sums(self, cells: Cells, values: np.ndarray) -> Statistic:
+    def sums(self, cells: CrossCells, values: np.ndarray) -> Statistic:
         return _sum_others(self._by_fold, cells, values)
 
-    def counts(self, cells: Cells, visible: np.ndarray | bool = True) -> Statistic:
+    def counts(self, cells: CrossCells) -> Statistic:
         if self.in_blocks:
-            return self.sums(cells, self.trials * visible)
+            return self.sums(cells, self.trials)
         if self._by_group is None:
             counts = np.bincount(cells.codes, self.trials)
             return Statistic(counts, counts[cells.codes] - self.trials + self._other_trials)
@@ -90,11 +91,19 @@ class Folds:
         return Statistic(by_cell, by_row + self._other_trials)
 
     def means(
-        self, cells: Cells, targets: np.ndarray, weights: np.ndarray, smooth: float, prior: float
+        self,
+        cells: CrossCells,
+        targets: np.ndarray,
+        weights: np.ndarray,
+        smooth: float,
+        prior: float,
     ) -> Statistic:
         """Return the means less `prior`, which counts as `smooth` rows (Micci-Barreca, 2001)."""
-        sums, totals = self.sums(cells, (targets - prior) * weights), self.sums(cells, weights)
-        return Statistic(*(own / (total + smooth) for own, total in zip(sums, totals, strict=True)))
+        sums = self.sums(cells, (targets - prior) * weights)
+        totals = self.sums(cells, weights)
+        return Statistic(
+            sums.by_cell / (totals.by_cell + smooth), sums.by_row / (totals.by_row + smooth)
+        )
 
 
 def mean_step(means: np.ndarray) -> float:

@@ -1,108 +1,143 @@
 """What the later stages see of a row: an id and a number for each part of each field."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from .._encoding.space import FIRST_CYCLE, KNOT, LEVEL, LINE, NGRAM, PART_NAMES, FeatureSpace
+from .._input.keys import tags_of
 from .._kernels.boosting.views import read_rows
+from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._support.documents import Document
 from .._support.memory import check_memory
 from .._support.validation import require, require_array
-from .trees import bins_of, quantile_edges
+from .binning import bins_of, quantile_edges
 
+ID, NUMBER = range(2)  # the columns of `slots`
 MOST_SLOTS = 512  # of ids, and of numbers. Only a sparse matrix is likely to offer more
 MOST_COMPONENTS = 32  # of a vector, that are read as numbers
 COARSENESSES = 16, 4, 64  # the bins of a number in a cross. The search starts from the first
-_QUANTITIES = "bins", "raw", "vector"  # kinds of field that have ids only for their gaps
+_CYCLE_BINS = 8  # of a part of the calendar, whose finest view is its id
+_QUANTITIES = "bins", "raw", "vector"  # kinds of field that are read as numbers alone
 
 
 class Readings(NamedTuple):
     ids: np.ndarray  # uint32 (n_ids, n_rows): a digest of the features; 0 for none
     numbers: np.ndarray  # float32 (n_numbers, n_rows)
 
-
-def _salts(n_features: int) -> np.ndarray:
-    """Scramble the features one to one, so that the sum over a list tells it from other lists."""
-    bits = np.arange(1, n_features + 1, dtype=np.uint32)
-    for _ in range(2):
-        bits = (bits ^ (bits >> 16)) * np.uint32(0x45D9F3B)
-    return bits ^ (bits >> 16)
+    def take(self, rows: np.ndarray) -> "Readings":
+        return Readings(self.ids.take(rows, axis=1), self.numbers.take(rows, axis=1))
 
 
 def _slots(labels: np.ndarray, wanted: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Number the labels of the wanted features, or the commonest labels, and give the rest -1."""
-    slots, codes = np.full(len(labels), -1), np.unique(labels[wanted], return_inverse=True)[1]
-    kept = np.argsort(-np.bincount(codes, counts[wanted]), kind="stable").argsort() < MOST_SLOTS
-    slots[wanted] = np.where(kept, np.cumsum(kept) - 1, -1)[codes]
+    codes = np.unique(labels[wanted], return_inverse=True)[1]
+    ranks = np.argsort(-np.bincount(codes, counts[wanted]), kind="stable").argsort()
+    slots = np.full(len(labels), -1)
+    slots[wanted] = _renumbered(ranks < MOST_SLOTS)[codes]
     return slots
 
 
+def _renumbered(kept: np.ndarray) -> np.ndarray:
+    """Number the kept items from 0. The others get -1, and so does one more at the end."""
+    return np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+
+
 def _ranks_within(groups: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    order, ranks = np.lexsort((numbers, groups)), np.empty(len(groups))
+    order = np.lexsort((numbers, groups))
+    ranks = np.empty(len(groups))
     ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return ranks
 
 
-@dataclass
+def _first_features(slots: np.ndarray) -> np.ndarray:
+    used, features = np.unique(slots, return_index=True)
+    return features[used >= 0]
+
+
+def _is_cycle(part: int) -> bool:
+    return bool(FIRST_CYCLE <= part < NGRAM)
+
+
+@dataclass(frozen=True)
 class Views:
     """A *view* is a column that can be crossed: first the ids, then numbers cut into bins."""
 
     slots: np.ndarray  # int16 (n_features, 2): the id and the number that it adds to, or -1
+    salts: np.ndarray  # uint32 (n_features,): what it adds to the id. Lists have their sums
     coefficients: np.ndarray  # float32 (n_features,): what it adds to the number
     sources: np.ndarray  # int64 (n_binned,): the number that each binned view cuts
     edges: np.ndarray  # float32 (n_binned, 64), padded with infinity
 
     @classmethod
+    def none(cls, space: FeatureSpace) -> Self:
+        return cls(
+            slots=np.full((space.n_features, 2), -1, np.int16),
+            salts=np.zeros(space.n_features, np.uint32),
+            coefficients=np.zeros(space.n_features, np.float32),
+            sources=np.zeros(0, np.int64),
+            edges=np.zeros((0, max(COARSENESSES)), np.float32),
+        )
+
+    @classmethod
     def of(cls, space: FeatureSpace) -> Self:
         """Return views without bins. A number is read as its rank, from 1, and a gap as 0."""
         fields, parts, groups = space.fields, space.parts, space.prior_groups
-        plain, kinds = fields < space.n_plain_fields, np.array(space.kinds)
-        is_id = plain & (parts != KNOT) & (parts != LINE) & ~np.isin(kinds, _QUANTITIES)[fields]
-        is_id &= (kinds != "date")[fields] | (parts != LEVEL)
-        ranked = plain & ~np.isnan(space.numbers) & ((parts != LEVEL) | (kinds == "ids")[fields])
-        coefficients = np.ones(len(fields), np.float32)
-        coefficients[ranked] = 1 + _ranks_within(groups[ranked], space.numbers[ranked])
-        lines = (parts == LINE) & ~np.isin(fields, fields[parts == KNOT])
-        components = np.zeros(len(fields), int)
-        components[lines] = _ranks_within(fields[lines], np.flatnonzero(lines))
-        is_number = ranked | lines | np.isin(kinds, ("sparse", "list"))[fields]
-        is_number &= components < MOST_COMPONENTS
+
+        def of_kind(*kinds: str) -> np.ndarray:
+            return np.isin(space.kinds, kinds)[fields]
+
+        is_plain = fields < space.n_plain_fields
+        is_id = is_plain & (parts != KNOT) & (parts != LINE) & ~of_kind(*_QUANTITIES)
+        is_id &= ~of_kind("date") | (parts != LEVEL)
         id_slots = _slots(groups, is_id, space.counts)
+
+        is_ranked = is_plain & ~np.isnan(space.numbers) & ((parts != LEVEL) | of_kind("ids"))
+        coefficients = np.ones(len(fields), np.float32)
+        coefficients[is_ranked] = 1 + _ranks_within(groups[is_ranked], space.numbers[is_ranked])
+        is_line = (parts == LINE) & ~np.isin(fields, fields[parts == KNOT])
+        components = np.zeros(len(fields), int)
+        components[is_line] = _ranks_within(fields[is_line], np.flatnonzero(is_line))
+        is_number = is_ranked | is_line | of_kind("sparse", "list")
+        is_number &= components < MOST_COMPONENTS
         number_slots = _slots(groups * MOST_COMPONENTS + components, is_number, space.counts + 1)
-        slots = np.column_stack([id_slots, number_slots]).astype(np.int16)
-        no_edges = np.zeros((0, max(COARSENESSES)), np.float32)
-        return cls(slots, coefficients, np.zeros(0, np.int64), no_edges)
+
+        tags = tags_of(space.vocabulary.groups, space.vocabulary.keys)
+        return replace(
+            cls.none(space),
+            slots=np.column_stack([id_slots, number_slots]).astype(np.int16),
+            salts=(tags >> 32).astype(np.uint32),
+            coefficients=coefficients,
+        )
 
     @cached_property
-    def examples(self) -> list[np.ndarray]:
-        """A feature of each id, and one of each number."""
-        found = (np.unique(own, return_index=True) for own in self.slots.T)
-        return [features[slots >= 0] for slots, features in found]
+    def id_features(self) -> np.ndarray:
+        """A feature of each id."""
+        return _first_features(self.slots[:, ID])
 
     @cached_property
-    def salts(self) -> np.ndarray:
-        return _salts(len(self.slots))
-
-    @property
-    def n_ids(self) -> int:
-        return len(self.examples[0])
-
-    @property
-    def n_numbers(self) -> int:
-        return len(self.examples[1])
-
-    def __len__(self) -> int:
-        return self.n_ids + len(self.sources)
+    def number_features(self) -> np.ndarray:
+        """A feature of each number."""
+        return _first_features(self.slots[:, NUMBER])
 
     @property
     def features(self) -> np.ndarray:
         """A feature of each view."""
-        return np.append(self.examples[0], self.examples[1][self.sources])
+        return np.append(self.id_features, self.number_features[self.sources])
+
+    @property
+    def n_ids(self) -> int:
+        return len(self.id_features)
+
+    @property
+    def n_numbers(self) -> int:
+        return len(self.number_features)
+
+    def __len__(self) -> int:
+        return self.n_ids + len(self.sources)
 
     def read(self, rows: Rows, start: int, stop: int) -> Readings:
         ids = np.zeros((self.n_ids, stop - start), np.uint32)
@@ -116,52 +151,94 @@ class Views:
         return self.read(rows, 0, rows.n_rows)
 
     def keeping(self, ids: np.ndarray, numbers: np.ndarray) -> Self:
-        """Return views without bins, of only the ids and the numbers where these masks are true."""
-        places = [np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1) for kept in (ids, numbers)]
-        slots = np.column_stack([places[at][self.slots[:, at]] for at in (0, 1)]).astype(np.int16)
-        return type(self)(slots, self.coefficients, self.sources[:0], self.edges[:0])
+        """Keep only the ids and the numbers where these masks are true. None has bins yet."""
+        id_slots = _renumbered(ids)[self.slots[:, ID]]
+        number_slots = _renumbered(numbers)[self.slots[:, NUMBER]]
+        return replace(self, slots=np.column_stack([id_slots, number_slots]).astype(np.int16))
 
-    def with_bins(self, space: FeatureSpace, numbers: np.ndarray) -> Self:
-        """Add the numbers' binned views. The order of plain ids means too little to earn any."""
-        sources, edges = [], []
-        for source, feature in enumerate(self.examples[1]):
-            kind, part = space.kinds[space.fields[feature]], space.parts[feature]
-            choices: Sequence[int] = () if kind == "ids" else COARSENESSES
-            found = [quantile_edges(numbers[source], n_bins) for n_bins in choices]
-            if FIRST_CYCLE <= part < NGRAM:  # which has its own id for the finest view
-                found = [quantile_edges(numbers[source], 8)] * (len(found[0]) > 8)
-            for own in {len(own): own for own in found if len(own)}.values():
-                sources.append(source)
-                edges.append(
-                    np.pad(own, (0, self.edges.shape[1] - len(own)), constant_values=np.inf)
-                )
-        padded = np.array(edges, np.float32).reshape(-1, self.edges.shape[1])
-        return type(self)(self.slots, self.coefficients, np.array(sources, np.int64), padded)
+    def with_bins(self, space: FeatureSpace, numbers: np.ndarray, crossable: np.ndarray) -> Self:
+        """Add binned views of the `crossable` numbers. The order of plain ids earns none."""
+        sources = []
+        all_edges = []
+        for source in np.flatnonzero(crossable):
+            feature = self.number_features[source]
+            if space.kinds[space.fields[feature]] == "ids":
+                continue
+            choices = [quantile_edges(numbers[source], n_bins) for n_bins in COARSENESSES]
+            if _is_cycle(space.parts[feature]):
+                has_many = len(choices[0]) > _CYCLE_BINS
+                choices = [quantile_edges(numbers[source], _CYCLE_BINS)] if has_many else []
+            by_length = {len(edges): edges for edges in choices if len(edges)}
+            sources += [source] * len(by_length)
+            all_edges += by_length.values()
+        padded = np.full((len(sources), max(COARSENESSES)), np.inf, np.float32)
+        for row, edges in zip(padded, all_edges, strict=True):
+            row[: len(edges)] = edges
+        return replace(self, sources=np.array(sources, np.int64), edges=padded)
 
-    def column(self, readings: Readings, view: int, rows: np.ndarray | slice) -> np.ndarray:
+    def following(self, old_space: FeatureSpace, space: FeatureSpace) -> Self:
+        """Return the same views of an encoding that has grown, whatever its features' numbers.
+
+        A new feature joins the slots of its like, and its rank falls between its neighbours'.
+        """
+        fresh = Views.of(space)
+        earlier = old_space.vocabulary.find(space.vocabulary.groups, space.vocabulary.keys)
+        known = np.flatnonzero(earlier != NOT_FOUND)
+        earlier = earlier[known]
+
+        slots = np.empty_like(fresh.slots)
+        for kind in ID, NUMBER:
+            kept_slots = np.full(MOST_SLOTS + 1, -1)
+            kept_slots[fresh.slots[known, kind]] = self.slots[earlier, kind]
+            kept_slots[-1] = -1
+            slots[:, kind] = kept_slots[fresh.slots[:, kind]]
+        slots[known] = self.slots[earlier]
+
+        coefficients = fresh.coefficients.copy()
+        coefficients[known] = self.coefficients[earlier]
+        new = np.setdiff1d(np.flatnonzero(slots[:, NUMBER] >= 0), known)
+        for slot in np.unique(slots[new, NUMBER]):
+            neighbours = known[slots[known, NUMBER] == slot]
+            neighbours = neighbours[np.argsort(fresh.coefficients[neighbours])]
+            joining = new[slots[new, NUMBER] == slot]
+            coefficients[joining] = np.interp(
+                fresh.coefficients[joining],
+                fresh.coefficients[neighbours],
+                coefficients[neighbours],
+            )
+        salts = fresh.salts.copy()
+        salts[known] = self.salts[earlier]
+        return replace(self, slots=slots, salts=salts, coefficients=coefficients)
+
+    def column(
+        self, readings: Readings, view: int, rows: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
         if view < self.n_ids:
             return readings.ids[view, rows]
-        numbers = readings.numbers[self.sources[view - self.n_ids], rows]
-        return bins_of(numbers, self.edges[view - self.n_ids])
+        binned = view - self.n_ids
+        return bins_of(readings.numbers[self.sources[binned], rows], self.edges[binned])
 
     def families(self, space: FeatureSpace) -> list[int]:
         """Label alike the views of one number, and those of a calendar part and its bins."""
         features = self.features
-        own = np.where(space.parts[features] == LINE, -1 - features, space.prior_groups[features])
-        return own.tolist()
+        is_component = space.parts[features] == LINE
+        return np.where(is_component, -1 - features, space.prior_groups[features]).tolist()
 
     def names(self, space: FeatureSpace) -> list[str]:
-        n_bins = [0] * self.n_ids + (np.isfinite(self.edges).sum(axis=1) + 1).tolist()
         names = []
-        for feature, bins in zip(self.features, n_bins, strict=True):
-            name, part = space.names[space.fields[feature]], space.parts[feature]
-            name += f".{PART_NAMES[part]}" * bool(FIRST_CYCLE <= part < NGRAM)
-            names.append(f"{name} ({bins} bins)" if bins else name)
+        for view, feature in enumerate(self.features):
+            name = space.names[space.fields[feature]]
+            if _is_cycle(space.parts[feature]):
+                name += f".{PART_NAMES[space.parts[feature]]}"
+            if view >= self.n_ids:
+                name += f" ({np.isfinite(self.edges[view - self.n_ids]).sum() + 1} bins)"
+            names.append(name)
         return names
 
     def to_document(self) -> Document:
         return {
             "slots": self.slots,
+            "salts": self.salts,
             "coefficients": self.coefficients,
             "binned_numbers": self.sources,
             "edges": self.edges,
@@ -169,9 +246,10 @@ class Views:
 
     @classmethod
     def from_document(cls, document: Document, n_features: int) -> Self:
-        names = "slots", "coefficients", "binned_numbers", "edges"
+        names = "slots", "salts", "coefficients", "binned_numbers", "edges"
         views = cls(*(document[name] for name in names))
         require_array(views.slots, np.int16, (n_features, 2), "slots")
+        require_array(views.salts, np.uint32, (n_features,), "salts")
         require_array(views.coefficients, np.float32, (n_features,), "coefficients")
         require((views.slots < (views.n_ids, views.n_numbers)).all(), "slots")
         require_array(views.sources, np.int64, (None,), "binned numbers")

@@ -50,7 +50,8 @@ def useful_crosses(
     chosen = visible[sample_indices(len(visible), n_rows)]
     codes = strongest_features(space.without_lines(take(rows, chosen)), n_fields)
     for stiffness in constants.COLUMN_STIFFNESSES:
-        search = CrossSearch(codes, range(n_fields), *Labels.of(signal[chosen]), ThreadPool(1))
+        labels, start = Labels.of(signal[chosen])
+        search = CrossSearch(codes, range(n_fields), [labels], start[None], ThreadPool(1))
         search.fit_columns(stiffness)
         if found := [list(cross.members) for cross in search.run(most) if len(cross.members) > 1]:
             break

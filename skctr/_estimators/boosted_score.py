@@ -23,7 +23,8 @@ class BoostedScore(Score):
         return False
 
     def encode(self, X: Any) -> Rows:
-        rows, space = self.later.vocabulary.encode(X), self.encoding.space
+        rows = self.later.vocabulary.encode(X)
+        space = self.encoding.space
         common = self.later.vocabulary.first_rows(rows)
         crossed = keep_entries(common, space.fields[common.features] >= space.n_plain_fields)
         return join([rows, crossed._replace(fields=rows.fields)])
@@ -33,15 +34,19 @@ class BoostedScore(Score):
         return np.array([model.scores(common) for model in self.first.models])
 
     def scores(self, rows: Rows) -> np.ndarray:
-        self.later.correct(scores := self._first_scores(rows), rows)
+        scores = self._first_scores(rows)
+        self.later.correct(scores, rows)
         return scores[self.index]
 
     def parts(self, rows: Rows, reference: Rows) -> Parts:
-        common, reference = map(self.later.vocabulary.without_rare, (rows, reference))
-        parts, usual = (self.model.explain(own, reference) for own in (common, reference))
-        centred = [own - usual[kind] for kind, own in parts.items()]
-        by_field = sum(own if own.ndim == 2 else (own.sum(1) + own.sum(2)) / 2 for own in centred)
+        reference = self.later.vocabulary.without_rare(reference)
+        parts = self.model.explain(self.later.vocabulary.without_rare(rows), reference)
         if not self.later.corrections:
             return parts
-        trees = self.later.explain(self._first_scores(rows), rows, self.index, np.asarray(by_field))
+        usual = self.model.explain(reference, reference)
+        by_field = np.zeros((rows.n_rows, self.encoding.space.n_fields))
+        for kind, part in parts.items():
+            centred = part - usual[kind]
+            by_field += (centred.sum(1) + centred.sum(2)) / 2 if kind == "pairs" else centred
+        trees = self.later.explain(self._first_scores(rows), rows, self.index, by_field)
         return parts | {"trees": trees}

@@ -159,8 +159,12 @@ def validation_rows(X_val: Any, y_val: Any, sample_weight_val: Any) -> Given | N
 
 
 def plan_of(
-    estimator: Supervised, callback: Callable[..., object] | None = None
+    estimator: Supervised, callback: Callable[..., object] | None = None, holds_out: bool = True
 ) -> tuple[SupervisedSpecification, int, Reporting]:
     """Return what a first fit needs besides its rows. The specification has no classes yet."""
     estimator._check_parameters()
-    return estimator._specification(True), estimator._seed(None), estimator._reporting(callback)
+    return (
+        estimator._specification(holds_out),
+        estimator._seed(None),
+        estimator._reporting(callback),
+    )

@@ -1,6 +1,5 @@
 """Each boosted tree's leaf as a categorical column (He et al., 2014)."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +8,10 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import Tags, check_random_state
 
-from .._boosting.trees import Booster, TreeInputs, Trees, TreeSettings
+from .._boosting.binning import BinnedInputs, quantile_edges
+from .._boosting.booster import Booster, TreeSettings
+from .._boosting.objectives import Objective, Outcomes
+from .._boosting.trees import Trees
 from .._encoding.cross_search import Labels
 from .._encoding.encoder import FieldEncoder
 from .._encoding.space import KNOT, LINE
@@ -26,6 +28,7 @@ _RULES = {
 _LEAST_ROWS_FOR_MEAN = 50  # the mean target of a rarer id would give its rows' targets away
 _HUGE = 1e30  # scikit-learn's trees work in float32, and not all of them take NaN
 _N_TREES, _LEARNING_RATE = 20, 0.2
+_BLOCK_ROWS = 16_384  # that are made dense at a time
 _MOST_SPARSE_COLUMNS = 256  # the fullest ones, which the default trees read
 
 
@@ -33,15 +36,18 @@ def _default_trees(matrix: Any, signal: np.ndarray, rng: np.random.Generator) ->
     columns = np.arange(matrix.shape[1])
     if sparse.issparse(matrix):
         columns = np.argsort(-matrix.getnnz(axis=0), kind="stable")[:_MOST_SPARSE_COLUMNS]
-    inputs = TreeInputs(len(columns), len(signal))
+    inputs = BinnedInputs.unset(len(columns), len(signal))
     for place, numbers in enumerate(_dense_columns(matrix, columns)):
-        inputs.set(place, numbers)
-    labels, start = Labels.of(signal)
-    depth = int(np.log2(np.clip(len(signal) // 1000, 8, 32)))
-    booster = Booster(inputs, labels, start, TreeSettings(_LEARNING_RATE, depth), rng)
+        inputs.set(place, numbers, quantile_edges(numbers))
+    (loss, targets, weights), start = Labels.of(signal)
+    objective = Objective(Outcomes(loss, targets[None], weights))
+    n_leaves = int(np.clip(len(signal) // 1000, 8, 32))
+    settings = TreeSettings(_LEARNING_RATE, max_depth=n_leaves, max_leaves=n_leaves)
+    no_signs = np.zeros(len(columns), np.int8)
+    booster = Booster(inputs, [inputs.varying], no_signs, objective, start[None], settings, rng)
     booster.grow(_N_TREES)
     trees = booster.trees(_N_TREES)
-    return replace(trees, features=columns[trees.features])
+    return trees.reading(columns[trees.nodes.inputs])
 
 
 def _dense_columns(matrix: Any, columns: np.ndarray) -> np.ndarray:
@@ -50,12 +56,14 @@ def _dense_columns(matrix: Any, columns: np.ndarray) -> np.ndarray:
 
 def _leaves(trees: Any, matrix: Any) -> np.ndarray:
     if isinstance(trees, Trees):
-        return np.transpose(
-            [
-                trees.leaves(_dense_columns(matrix, own), tree)
-                for tree, own in enumerate(trees.features)
-            ]
-        )
+        columns, places = np.unique(trees.nodes.inputs, return_inverse=True)
+        reading_columns = trees.reading(places)
+        leaves = np.empty((matrix.shape[0], len(trees)), np.int32)
+        for start in range(0, len(leaves), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            inputs = np.ascontiguousarray(_dense_columns(matrix[block], columns), np.float32)
+            leaves[block] = reading_columns.leaves(inputs).T
+        return leaves
     if hasattr(trees, "calc_leaf_indexes"):  # CatBoost
         leaves = trees.calc_leaf_indexes(matrix)
     elif hasattr(trees, "apply"):  # scikit-learn and XGBoost
@@ -217,8 +225,11 @@ class TreeLeafEncoder(Appender):
             require_array(
                 by_feature, np.float64, (self.encoder_.encoding_.space.n_features,), "means"
             )
-        # Only numpy indexes with the trees' inputs, and it checks them.
-        self.estimator_, self._leaves = Trees.from_document(state["trees"], 2**62), state["leaves"]
+        # numpy picks the columns that the trees read, and it checks them.
+        self.estimator_, self._leaves = (
+            Trees.from_document(state["trees"], 2**32, 1),
+            state["leaves"],
+        )
         require(len(self._leaves) == len(self.estimator_), "leaves")
         for known in self._leaves:
             require(isinstance(known, np.ndarray) and known.ndim == 1, "leaves")

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from .._boosting.folds import SPLITTER, partition, stated_folds
-from .._boosting.statistics import Cells, Folds, cross_keys, mean_step
+from .._boosting.statistics import CrossCells, Folds, cross_keys, mean_step
 from .._data.evidence import FREE
 from .._data.log import Log
 from .._data.splitter import Splitter
@@ -168,7 +168,7 @@ class StatisticsEncoder(Appender):
         )
         self._tallies, columns = [], []
         for fields in self._choose_crosses(rows, y, n_classes):
-            cells = Cells.of(levels[fields])
+            cells = CrossCells.of(levels[fields])
             counts = folds.counts(cells)
             means = [
                 folds.means(cells, target, weights, self.smooth, prior)

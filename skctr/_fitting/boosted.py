@@ -1,64 +1,73 @@
 """The steps of CTRBoost's fit: a whole fit of the first stage, and then the later stages."""
 
-import math
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils import _safe_indexing
 from tqdm import tqdm
 
 from .. import _constants as constants
-from .._boosting.first_stage import FLAT, Refit
-from .._boosting.fitting import LaterFit
-from .._boosting.folds import LEAST_FOLDS, N_FOLDS, SPLITTER, Partition, partition, stated_folds
+from .._boosting.booster import TreeSettings
+from .._boosting.correction import Correction
+from .._boosting.ensemble import Ensemble
+from .._boosting.first_stage import CrossFit, Refit, cross_fit, fold_calibration
+from .._boosting.fitting import LaterFit, Watcher
+from .._boosting.folds import LEAST_FOLDS, N_FOLDS, SPLITTER, Folding, partition, stated_folds
+from .._boosting.objectives import ObjectiveMaker
 from .._boosting.rare import FullVocabulary
-from .._boosting.trees import TreeSettings
-from .._data.dataset import IdTie, MemoryDataset, Outlook
+from .._boosting.rowset import Rowset
+from .._boosting.selection import ViewChoice, choose_views
+from .._boosting.stages import StageFit
+from .._boosting.updating import CellMemory
 from .._data.evidence import Evidence
 from .._data.log import Log
 from .._data.split import Split
-from .._kernels.rows import Rows, take
-from .._solvers.bayes import WeakPenaltySolver
-from .._solvers.calibration import Calibration, match_means
-from .._solvers.new_ids import without_untrained_ids
-from .._solvers.progress import Monitor
-from .._solvers.solver import Solver
+from .._input.table import Table, read
+from .._solvers.calibration import Calibration
 from .._support.threads import ThreadPool
 from .._training.sample import Sample
 from . import driver
-from .arguments import Given, read_labels
+from .arguments import Given, locate_offset, read_labels
+from .boosted_first import FirstStageSpecification, flatten, refit
 from .boosted_state import BoostedState
-from .reporting import Reporting
-from .state import SupervisedState
-from .supervised import SupervisedSpecification
+from .reporting import Checkpoint, Reporting
 
 LEAST_ROWS = 60  # with fewer, no gain could be told from chance
 
 
 class BoostingProblem(NamedTuple):
     vocabulary: FullVocabulary
-    rows: Rows  # in that vocabulary
+    views: ViewChoice
+    rowset: Rowset  # whose scores are still to come
     sample: Sample  # the same rows, as the first stage sees them
-    split: Partition
-    trials: np.ndarray
+    weight_unit: float  # of the sample's weights, that is 1 in the rowset
+    folding: Folding
     refit: Refit
+    given: Given
+    validation: Given | None
 
 
 @dataclass(frozen=True)
 class BoostedSpecification(driver.Specification):
-    first: SupervisedSpecification
+    first: FirstStageSpecification
     first_seed: int
     first_reporting: Reporting
+    make_objective: ObjectiveMaker
+    monotonic_cst: Any
     cv: Any
     max_crosses: int
     max_trees: int
     max_depth: int
+    max_leaves: int
     learning_rate: float | None
     n_threads: int
 
-    def read(self, given: Given, earlier: None) -> Log:
-        return self.first.read(given)
+    def read(self, given: Given, earlier: BoostedState | None) -> Log:
+        return self.first.read_unclipped(given, earlier)
 
     def prepare(
         self,
@@ -69,24 +78,35 @@ class BoostedSpecification(driver.Specification):
         rng: np.random.Generator,
     ) -> tuple[BoostedState, BoostingProblem | None]:
         """The later stages read the first one's encoding, so that stage is fitted here."""
-        first = driver.fit(
-            self.first, given, validation, None, self.first_seed, self.first_reporting
-        )
-        state = BoostedState.of(self.first_reporting.as_estimator(first))
+        first = self._constrained_first_stage(given.X, None)
+        fitted = driver.fit(first, given, validation, None, self.first_seed, self.first_reporting)
+        first.forget_monotonic(fitted.models, fitted.encoding.space)
+        state = BoostedState.of(self.first_reporting.as_estimator(fitted))
         log = log._replace(X=state.encoding.conform(log.X))
-        evidence, split = self._partition(given, log, rng)
-        if len(split.folds) < LEAST_ROWS or split.folds.max() + 1 < LEAST_FOLDS:
+        evidence, folding = self._partition(given, log, rng)
+        if len(folding.folds) < LEAST_ROWS or folding.folds.max() + 1 < LEAST_FOLDS:
+            self._shift_first_stage(state, log)
             return state, None
-        state.validation = first.validation | self._account(evidence, split)
+        if validation is None:
+            state.validation = fitted.validation | self._account(evidence, folding)
 
-        log = evidence.with_cells(split.log)
+        log = evidence.with_cells(folding.log)
         vocabulary = FullVocabulary.of(state.encoding, log.X)
         rows = vocabulary.encode(log.X, self.n_threads)
-        sample = self.first.sample(vocabulary.first_rows(rows), log, state.target)
-        whole_groups = evidence.whole_groups[evidence.of_rows[split.log.X]]
-        unsplit = split.log._replace(X=np.arange(len(log.y)), groups=whole_groups)
-        refit = partial(_refit, self.first, first, sample, unsplit, self.first.id_tie(evidence))
-        return state, BoostingProblem(vocabulary, rows, sample, split, log.full_trials, refit)
+        space = vocabulary.full.space
+        views, readings = choose_views(rows, space, folding, first.field_signs(space))
+        sample = first.sample(vocabulary.first_rows(rows), first.clipped(log), state.target)
+        sample = first.without_monotonic(sample, state.encoding.space)
+        weights = sample.full_weights
+        weight_unit = float((weights**2 / log.full_trials).sum() / weights.sum())  # (Kish, 1965)
+        rowset = Rowset.of(readings, log, sample, state.target.loss, weight_unit, folding.folds)
+
+        whole_groups = evidence.whole_groups[evidence.of_rows[folding.log.X]]
+        unsplit = folding.log._replace(X=np.arange(len(log.y)), y=sample.y, groups=whole_groups)
+        fit_fold = partial(refit, first, fitted, sample, unsplit, first.id_tie(evidence))
+        return state, BoostingProblem(
+            vocabulary, views, rowset, sample, weight_unit, folding, fit_fold, given, validation
+        )
 
     def solve(
         self,
@@ -97,20 +117,107 @@ class BoostedSpecification(driver.Specification):
     ) -> BoostedState:
         if problem is None:
             return state
-        vocabulary, rows, sample, split, trials, refit = problem
-        trees = self._tree_settings(rows.n_rows)
+        folding = problem.folding
+        validating = [-1] if problem.validation else folding.validating
         with ThreadPool(self.n_threads) as threads, tqdm(disable=not reporting.label) as bar:
-            fit = LaterFit(self.max_crosses, self.max_trees, trees, rng, threads, bar)
-            informative, state.later, state.validation_losses = fit.run(
-                vocabulary, rows, sample, state.target.loss, split, trials, refit
+            cross_fits = cross_fit(problem.refit, folding.folds, validating, rng, threads, bar)
+            whole, is_informative = _whole_rowset(state, problem, cross_fits)
+            if not is_informative:
+                flatten(state, problem.sample)
+            if problem.validation:
+                splits = [(whole, self._validation_rowset(state, problem))]
+                trial_states = [state]
+            else:
+                splits, trial_states = _trials(state, problem, cross_fits)
+
+            later = LaterFit(
+                views=problem.views,
+                loss=state.target.loss,
+                make_objective=self.make_objective,
+                in_blocks=folding.in_blocks,
+                are_unlike=folding.are_unlike,
+                # Where the first stage finds nothing, a small gain is likely to be chance.
+                standard_errors=constants.STAGE_LEAD if is_informative else constants.LONE_LEAD,
+                max_crosses=self.max_crosses,
+                max_trees=self.max_trees,
+                tree_settings=self._tree_settings(len(folding.folds)),
+                watcher=_watcher(state, trial_states, problem, reporting),
+                rng=rng,
+                threads=threads,
+                bar=bar,
             )
-        if not informative:
-            _flatten(state, sample)
+            fit, correction = later.run(splits, None if problem.validation else whole)
+        state = _with_later_stages(state, problem, fit, correction)
+        state.validation_losses = later.stage_losses
+        for record in later.records:
+            for name, value in record.items():
+                state.history.setdefault(name, []).append(value)
         return state
+
+    def prepare_chunk(
+        self, given: Given, log: Log, earlier: BoostedState, rng: np.random.Generator
+    ) -> tuple[BoostedState, tuple[BoostedState, Log]]:
+        """Update a copy of the first stage. The later ones share its features, and must follow."""
+        if self.first.solver.is_full_batch:
+            raise ValueError(
+                "partial_fit needs a first stage whose solver can learn from a stream."
+            )
+        if earlier.later.has_cells and earlier.later.memory is None:
+            raise ValueError(
+                "This model was saved by release 0.2, whose crosses cannot learn more. Fit it again."
+            )
+        first = self._constrained_first_stage(given.X, earlier)
+        fitted = earlier.first_stage.state_.copy()
+        fitted = driver.partial_fit(first, given, fitted, fitted.seed)
+        first.forget_monotonic(fitted.models, fitted.encoding.space)
+        state = replace(
+            BoostedState.of(self.first_reporting.as_estimator(fitted)),
+            history=earlier.history,
+            validation=earlier.validation,
+            validation_losses=earlier.validation_losses,
+        )
+        return state, (earlier, log)
+
+    def learn_chunk(
+        self, state: BoostedState, problem: tuple[BoostedState, Log], rng: np.random.Generator
+    ) -> None:
+        earlier, log = problem
+        later = earlier.later
+        if not later.corrections:
+            return
+        evidence = self.first.examine(log, splits=False, memorises=True)
+        log = evidence.with_cells(evidence.log)
+        vocabulary = FullVocabulary.of(state.encoding, log.X, later.vocabulary.rare_values())
+        later = later.following(vocabulary)
+        if later.memory:
+            # The earlier first stage has not seen these rows, as the folds had not seen theirs.
+            first_rows = earlier.encoding.encode(log.X, n_threads=self.n_threads)
+            sample = self.first.sample(first_rows, self.first.clipped(log), state.target)
+            readings = later.views.read_all(vocabulary.encode(log.X, self.n_threads))
+            rowset = Rowset.of(readings, log, sample, state.target.loss, later.memory.weight_unit)
+            scores = np.array([model.scores(first_rows) for model in earlier.models])
+            later = later.updated(rowset.with_scores(scores))
+        state.later = later
+
+    # The parts of those steps.
+
+    def _constrained_first_stage(
+        self, X: Any, earlier: BoostedState | None
+    ) -> FirstStageSpecification:
+        if self.monotonic_cst is None:
+            return self.first
+        table = read(X)
+        if not isinstance(table, Table):
+            raise ValueError("monotonic_cst needs a frame or a dense array, and X is sparse.")
+        if earlier:
+            names = earlier.column_names or table.names
+            return self.first.constrained(self.monotonic_cst, names, earlier.offset)
+        offset = locate_offset(table, self.first.offset)
+        return self.first.constrained(self.monotonic_cst, table.names, offset)
 
     def _partition(
         self, given: Given, log: Log, rng: np.random.Generator
-    ) -> tuple[Evidence, Partition]:
+    ) -> tuple[Evidence, Folding]:
         """Return the folds that `cv` asks for. It is shown the arguments as the user gave them."""
         classifies = self.first.classifies
         n_folds = N_FOLDS if self.cv is None else self.cv
@@ -121,68 +228,116 @@ class BoostedSpecification(driver.Specification):
         evidence = self.first.examine(log, splits=True, memorises=True)
         return evidence, partition(evidence, n_folds, classifies, rng)
 
-    def _account(self, evidence: Evidence, split: Partition) -> dict[str, Any]:
+    def _account(self, evidence: Evidence, folding: Folding) -> dict[str, Any]:
         splitter = self.first.splitter
         if SPLITTER.accepts(self.cv):
             stated_by = "the last test set of cv, and a random sample", "cv= was passed"
             splitter = replace(splitter, stated_by=stated_by)
-        held = np.isin(split.folds, split.validating)
-        return splitter.account(evidence, Split(split.log, split.folds, split.in_time_order), held)
+        split = Split(folding.log, folding.folds, folding.in_time_order)
+        return splitter.account(evidence, split, np.isin(folding.folds, folding.validating))
 
     def _tree_settings(self, n_rows: int) -> TreeSettings:
         rate = self.learning_rate
         if rate is None:
-            (least, most), (usual_rows, power) = constants.TREE_RATES, constants.TREE_RATE_GROWTH
-            rate = np.clip(least * (n_rows / usual_rows) ** power, least, most)
-        return TreeSettings(float(rate), int(self.max_depth))
+            growth = max(n_rows / constants.TREE_RATE_ROWS, 1) ** (1 / 3)
+            rate = min(constants.TREE_RATE * growth, constants.MAX_TREE_RATE)
+        return TreeSettings(float(rate), int(self.max_depth), int(self.max_leaves))
+
+    def _scored_rowset(self, state: BoostedState, later: Ensemble, log: Log) -> Rowset:
+        """Return rows with the whole first stage's scores."""
+        rows = later.vocabulary.encode(log.X, self.n_threads)
+        sample = self.first.sample(later.vocabulary.first_rows(rows), log, state.target)
+        readings = later.views.read_all(rows)
+        rowset = Rowset.of(readings, log, sample, state.target.loss, sample.full_weights.mean())
+        return rowset.with_scores(np.array([model.scores(sample.rows) for model in state.models]))
+
+    def _validation_rowset(self, state: BoostedState, problem: BoostingProblem) -> Rowset:
+        assert problem.validation
+        later = Ensemble(problem.vocabulary, problem.views.views, [])
+        return self._scored_rowset(state, later, self.read(problem.validation, state))
+
+    def _shift_first_stage(self, state: BoostedState, log: Log) -> None:
+        """On too few rows for later stages, move the mean to what the loss asks for."""
+        rowset = self._scored_rowset(state, state.later, log)
+        shift = self.make_objective(rowset.outcomes).shift(rowset.scores + rowset.offsets)
+        state.models[0].shift += shift
 
 
-def _flatten(state: SupervisedState, sample: Sample) -> None:
-    """Make a first stage that has found nothing predict the mean."""
-    models, loss = state.models, state.target.loss
-    Calibration(FLAT, np.zeros(len(models))).store(models)
-    data = MemoryDataset(sample, state.encoding.space, loss)
-    data.on_probe(match_means, models, loss, data.summary.means).store(models)
+def _whole_rowset(
+    state: BoostedState, problem: BoostingProblem, cross_fits: list[CrossFit]
+) -> tuple[Rowset, bool]:
+    """Return all the rows with out-of-fold scores, and whether those beat a constant."""
+    scores = np.mean([fit.scores for fit in cross_fits], axis=0)
+    calibration = _calibration(state, problem, scores, np.arange(scores.shape[1]))
+    return problem.rowset.with_scores(calibration(scores)), calibration.scale > 0
 
 
-def _fold_solver(solver: Solver, state: SupervisedState) -> tuple[Solver, bool]:
-    """Return a quicker way to a model like the fitted one, and whether it must stop early."""
-    model, losses = state.models[0], np.array(state.history["validation_loss"])
-    if not np.isfinite(losses).any():
-        return solver, False
-    if model.priors and model.priors.are_fixed and not model.dense_terms:
-        return WeakPenaltySolver(**vars(solver)), True
-    # The last epochs gain so little that the later stages cannot tell they are missing.
-    near = losses <= np.nanmin(losses) + constants.FOLD_SLACK * abs(np.nanmin(losses))
-    n_epochs = max(math.ceil(state.history["epoch"][near.argmax()]), constants.FOLD_EPOCHS)
-    solver = replace(solver, max_epochs=min(n_epochs, solver.max_epochs or n_epochs))
-    return solver, bool(model.dense_terms or not model.priors)
+def _calibration(
+    state: BoostedState, problem: BoostingProblem, scores: np.ndarray, rows: np.ndarray
+) -> Calibration:
+    sample = problem.sample._replace(weights=problem.rowset.outcomes.weights)
+    return fold_calibration(scores, sample, state.target.loss, rows)
 
 
-def _refit(
-    spec: SupervisedSpecification,
-    state: SupervisedState,
-    sample: Sample,
-    log: Log,
-    tie: IdTie | None,
-    train: np.ndarray,
-    scored: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Fit the first stage afresh on the `train` rows, and score the `scored` ones.
+def _trials(
+    state: BoostedState, problem: BoostingProblem, cross_fits: list[CrossFit]
+) -> tuple[list[tuple[Rowset, Rowset]], list[BoostedState]]:
+    """Return for each validating fold the training and the held rows, and a first stage."""
+    folds = problem.folding.folds
+    splits = []
+    states = []
+    for fold, (scores, models) in zip(problem.folding.validating, cross_fits, strict=True):
+        training_rows = np.flatnonzero(folds != fold)
+        calibration = _calibration(state, problem, scores, training_rows)
+        rowset = problem.rowset.with_scores(calibration(scores))
+        held = rowset.take(np.flatnonzero(folds == fold))
+        splits.append((rowset.take(training_rows), held.take(held.sample(constants.MAX_HELD_ROWS))))
 
-    `log` tells what its hold-out must respect. Its X is each row's position in the sample.
-    """
-    solver, stops_early = _fold_solver(replace(spec.solver, n_threads=1), state)
-    splitter = spec.splitter if stops_early else replace(spec.splitter, fraction=0)
-    log = log._replace(weights=sample.full_weights).take(train)
-    split = splitter.hold_out(log, spec.classifies, rng)
-    weights = split.log.full_weights.astype(np.float32) if len(sample.weights) else sample.weights
-    sample, upcoming = sample.take(split.log.X)._replace(weights=weights), take(sample.rows, scored)
-    space = state.encoding.space
-    outlook = Outlook(tie, upcoming=upcoming)
-    data = MemoryDataset(sample, space, state.target.loss, split.folds == 1, outlook=outlook)
-    models = spec.new_models(state.encoding, len(state.models), rng)
-    models = solver.fit(models, data, Monitor(), rng).models
-    rows = without_untrained_ids(upcoming, models[0].table, space)
-    return np.array([model.scores(rows) for model in models])
+        inner = Calibration.of(models)
+        shifts = calibration.scale * inner.shifts + calibration.shifts
+        Calibration(calibration.scale * inner.scale, shifts).store(models)
+        states.append(replace(state, models=models))
+    return splits, states
+
+
+def _with_later_stages(
+    state: BoostedState, problem: BoostingProblem, fit: StageFit, correction: Correction
+) -> BoostedState:
+    later = state.later
+    if not correction.is_empty:
+        crosses = fit.stored_crosses(for_trees=len(correction.trees) > 0)
+        memory = CellMemory(crosses, fit.mean_targets, problem.weight_unit)
+        later = Ensemble(problem.vocabulary, correction.views, [correction], memory)
+    return replace(state, later=later)
+
+
+def _watcher(
+    state: BoostedState,
+    trial_states: list[BoostedState],
+    problem: BoostingProblem,
+    reporting: Reporting,
+) -> Watcher:
+    """Return what shows the trees' progress to the user's `scoring` and `callback`."""
+
+    def score(trial: int, held: Rowset, correction: Correction) -> float:
+        """The scorer gets a whole model, of which no stage has seen the held rows."""
+        assert reporting.scorer
+        X, y, _, _ = problem.validation or problem.given
+        rows = held.log.sources
+        X = _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, rows)
+        options = {} if held.log.weights is None else {"sample_weight": held.log.weights}
+        later = Ensemble(problem.vocabulary, correction.views, [correction])
+        model = reporting.as_estimator(replace(trial_states[trial], later=later))
+        return reporting.scorer(model, X, read_labels(y)[rows], **options)
+
+    def call_back(
+        record: dict[str, float], fit: StageFit, best: Callable[[], Correction]
+    ) -> object:
+        def get_model() -> Any:
+            so_far = _with_later_stages(state, problem, fit, best())
+            return reporting.as_estimator(copy.deepcopy(so_far))
+
+        assert reporting.callback
+        return reporting.callback(Checkpoint(get_model, **record))
+
+    return Watcher(score if reporting.scorer else None, call_back if reporting.callback else None)

@@ -9,6 +9,7 @@ from .._boosting.ensemble import Ensemble
 from .._data.background import Background
 from .._encoding.encoding import Encoding
 from .._kernels.rows import Rows, join_to_each
+from .._solvers.progress import new_history
 from .._support.documents import Document
 from .._support.validation import require
 from .state import SupervisedState
@@ -25,7 +26,8 @@ class BoostedState(SupervisedState):
         """Return a state that has no later stages yet."""
         first = first_stage.state_
         later = Ensemble.empty(first.encoding)
-        return cls(**vars(first), first_stage=first_stage, later=later, validation_losses={})
+        shared = vars(first) | {"history": new_history()}
+        return cls(**shared, first_stage=first_stage, later=later, validation_losses={})
 
     @property
     def scoring_encoding(self) -> Encoding:
@@ -43,7 +45,8 @@ class BoostedState(SupervisedState):
     def to_document(self, training_state: bool) -> Document:
         return {
             "first_stage": self.first_stage,
-            "later_stages": self.later.to_document(),
+            "later_stages": self.later.to_document(training_state),
+            "history": self.history,
             "validation_losses": self.validation_losses,
             "validation": self.validation,
             "background": self.background.to_document(),
@@ -57,6 +60,7 @@ class BoostedState(SupervisedState):
         encoding = state.encoding
         state.later = Ensemble.from_document(document["later_stages"], encoding, len(state.models))
         state.validation_losses = dict(document["validation_losses"])
+        state.history = {name: list(map(float, part)) for name, part in document["history"].items()}
         state.validation = dict(document.get("validation", {}))
         if document["background"]:
             state.background = Background.from_document(

@@ -9,12 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._support.validation import require
-from . import format1
+from . import format1, format2
 from .archive import ArchiveReader, write_archive
 from .values import Packer, is_storable, unpack
 from .writing import replacing
 
-FORMAT = 2
+FORMAT = 3
 
 
 def save(
@@ -99,7 +99,7 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
                 reader = ArchiveReader(archive, file, mmap)
                 document = reader.document()
                 if (version := document["skctr_format"]) <= FORMAT:
-                    model = {1: format1.unpack, FORMAT: unpack}[version](
+                    model = {1: format1.unpack, 2: format2.unpack, FORMAT: unpack}[version](
                         document["model"], reader.array
                     )
                     require(is_storable(model), "kind of model")

@@ -131,17 +131,26 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "$objects": _objects,
     "$random_state": random_state,
     "$splitter": splitter_from_document,
-    "$estimator": lambda own: Stored(own["class"], own["parameters"], own["state"]).build(),
 }
 
 
-def unpack(value: Any, array: Callable[[str], np.ndarray]) -> Any:
+def unpack(
+    value: Any,
+    array: Callable[[str], np.ndarray],
+    migrate: Callable[[Stored], Stored] | None = None,
+) -> Any:
     """Invert `Packer.pack`. `array` returns the member of a name."""
     if isinstance(value, list):
-        return [unpack(item, array) for item in value]
+        return [unpack(item, array, migrate) for item in value]
     if not isinstance(value, dict):
         return value
     if not any(key.startswith("$") for key in value):
-        return {key: unpack(item, array) for key, item in value.items()}
+        return {key: unpack(item, array, migrate) for key, item in value.items()}
     ((tag, contents),) = value.items()
-    return array(contents) if tag == "$array" else _BUILDERS[tag](unpack(contents, array))
+    if tag == "$array":
+        return array(contents)
+    contents = unpack(contents, array, migrate)
+    if tag != "$estimator":
+        return _BUILDERS[tag](contents)
+    stored = Stored(contents["class"], contents["parameters"], contents["state"])
+    return (migrate(stored) if migrate else stored).build()

@@ -15,7 +15,8 @@ from ..losses import evaluate
 
 N_POOLS = 128
 _G, _H, _SQUARES, _N_FOLDS, _FOLD_G, _LAST_FOLD = range(6)  # a cell's running sums
-_WEAKEST_PRECISION, _N_PRECISIONS = 0.25, 15  # each is twice the one before
+_WEAKEST_PRECISION = 0.25
+_N_PRECISIONS = 15  # each is twice the one before
 
 
 @inline
@@ -31,7 +32,7 @@ def count_classes(counts: np.ndarray) -> np.ndarray:
 
 @inline
 def _pool_cell(pools: np.ndarray, g: float, h: float, squares: float, shared: bool) -> None:
-    # Each fold's own square is replaced by its expectation, so that only agreement between folds
+    # Each fold's square is replaced by its expectation, so that only agreement between folds
     # is evidence. An outlier is none, and nor is an effect that lasts for one block of time.
     pool = uint64(min(max(_half_octaves(h) + 40, 0), N_POOLS - 1))
     pools[pool, 0] += shared
@@ -46,9 +47,11 @@ def _best_prior(pools: np.ndarray) -> tuple[float, float]:
     Under a prior N(0, 1 / p) on its effect, a cell gains (G^2 / (H + p) - log(1 + H / p)) / 2
     (Laplace's approximation; MacKay, 1992). Cells of like H share a pool, which is then emptied.
     """
-    best_gain, best_precision = 0.0, _WEAKEST_PRECISION * 2**_N_PRECISIONS
+    best_gain = 0.0
+    best_precision = _WEAKEST_PRECISION * 2**_N_PRECISIONS
     for step in range(_N_PRECISIONS):
-        precision, gain = _WEAKEST_PRECISION * (1 << step), 0.0
+        precision = _WEAKEST_PRECISION * (1 << step)
+        gain = 0.0
         for pool in range(N_POOLS):
             n_cells = pools[pool, 0]
             if n_cells > 0:

@@ -1,188 +1,126 @@
-"""Oblivious trees: all the nodes of a level share one split (Prokhorenkova et al., 2018).
+"""Finish, apply and explain trees whose nodes lie end to end in flat arrays.
 
-A tree is an input and a threshold for each level, and a value for each leaf. Bit d of a leaf's
-number tells whether its rows are above the threshold of level d.
+A row goes from node n to `children[n]`, or to the node after that if its input is above the node's
+threshold. A leaf is its own child, and its threshold is infinite.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
-from numpy import float32, int32, int64, uint8, uint64
+from numpy import uint32
 
-from ..encoding.keys import mix
 from ..jit import exact_kernel, inline, kernel
-from ..losses import LOGISTIC, SQUARED
+from .growing import INPUT, LEAF
 
-N_BINS = 32
-AT_ONCE = 4  # inputs whose histograms are filled in one pass over the rows
-_LOW_HALF = 2**32 - 1
+VALUE, SIZE, LOW, HIGH = range(4)  # the columns of `finish_tree`'s nodes
 
 
-@exact_kernel
-def find_bins(numbers: np.ndarray, edges: np.ndarray, bins: np.ndarray) -> None:
-    """Count the edges below each number."""
-    for row in range(len(numbers)):
-        count = 0
-        for edge in range(len(edges)):
-            count += numbers[row] > edges[edge]
-        bins[row] = count
+class Nodes(NamedTuple):
+    inputs: np.ndarray  # uint32 (n_nodes,)
+    thresholds: np.ndarray  # float32 (n_nodes,)
+    children: np.ndarray  # uint32 (n_nodes,)
+    values: np.ndarray  # float32 (n_nodes,): a leaf's value, or the mean of those below a node
 
 
 @inline
-def _exp(x: float32) -> float32:
-    """Return `exp(x / 256)^256` to about four digits. Unlike `math.exp`, it vectorises."""
-    y = min(max(x, float32(-30)), float32(30)) * float32(1 / 256)
-    power = float32(1) + y * (float32(1) + y * (float32(1 / 2) + float32(1 / 6) * y))
-    for _ in range(8):
-        power *= power
-    return power
+def _average_upwards(parents: np.ndarray, nodes: np.ndarray) -> None:
+    for split in range(len(parents) - 1, -1, -1):
+        lower = 2 * split + 1
+        size = nodes[lower, SIZE] + nodes[lower + 1, SIZE]
+        difference = nodes[lower + 1, VALUE] - nodes[lower, VALUE]
+        nodes[parents[split], SIZE] = size
+        nodes[parents[split], VALUE] = nodes[lower, VALUE] + difference * (
+            nodes[lower + 1, SIZE] / size
+        )
 
 
 @kernel
-def differentiate(
-    loss: int, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray, out: np.ndarray
-) -> tuple[float, float]:
-    """Fill `out` (2, n_rows) with the negative gradients g and curvatures h. Sum |g| and h."""
-    sizes = curvatures = 0.0
-    for row in range(len(scores)):
-        score = float32(scores[row])
-        power = _exp(score)
-        miss = float32(1) / (float32(1) + power) if loss == LOGISTIC else float32(1)
-        mean = score if loss == SQUARED else power * miss
-        g = weights[row] * (targets[row] - mean)
-        h = weights[row] if loss == SQUARED else weights[row] * mean * miss
-        out[0, row], out[1, row] = g, h
-        sizes, curvatures = sizes + abs(g), curvatures + h
-    return sizes, curvatures
+def finish_tree(
+    splits: np.ndarray,
+    signs: np.ndarray,
+    leaf_values: np.ndarray,
+    leaf_sizes: np.ndarray,
+    parents: np.ndarray,
+    leaf_nodes: np.ndarray,
+    nodes: np.ndarray,
+) -> None:
+    """Number a grown tree's nodes, and make it monotonic in the inputs that have a sign.
 
-
-@kernel
-def sample_rows(
-    derivatives: np.ndarray,
-    g_unit: float,
-    h_unit: float,
-    share: float,
-    seed: int,
-    chosen: np.ndarray,
-    packed: np.ndarray,
-) -> uint64:
-    """Draw rows with a chance that grows with their derivatives, and weight them by its inverse.
-
-    Both derivatives of a row are packed as whole numbers of units into one integer, so that a
-    histogram takes one addition. Return how many rows were drawn.
+    Split s divides the node `parents[s]` into the nodes 2s + 1 and 2s + 2. Where its input has a
+    sign, the node's mean becomes a bound on all the leaves of either side. `leaf_values` are
+    clipped in place, and `parents`, `leaf_nodes` and `nodes` (n_nodes, 4) are filled.
     """
-    for row in range(derivatives.shape[1]):
-        g, h = derivatives[0, row] * float32(1 / g_unit), derivatives[1, row] * float32(1 / h_unit)
-        chance = min(float32(share) * (abs(g) + float32(0.5) * h), float32(1)) + float32(1e-20)
-        draw = float32(int32(mix(uint64(seed + row)) >> uint64(33)) | 1) * float32(2.0**-31)
-        both = (int64(int32(g / chance)) << 32) + int32(h / chance)
-        packed[row] = both if draw <= chance else 0
-    n_chosen = uint64(0)
-    for row in range(derivatives.shape[1]):
-        both = packed[row]
-        chosen[n_chosen], packed[n_chosen] = row, both
-        n_chosen += uint64(both != 0)
-    return n_chosen
+    leaf_nodes[0] = 0
+    for split in range(len(splits)):
+        parents[split] = leaf_nodes[splits[split, LEAF]]
+        leaf_nodes[splits[split, LEAF]] = 2 * split + 1
+        leaf_nodes[split + 1] = 2 * split + 2
+    for leaf in range(len(leaf_nodes)):
+        nodes[leaf_nodes[leaf], VALUE] = leaf_values[leaf]
+        nodes[leaf_nodes[leaf], SIZE] = leaf_sizes[leaf] + 1e-9
+    _average_upwards(parents, nodes)
+
+    nodes[0, LOW] = -math.inf
+    nodes[0, HIGH] = math.inf
+    for split in range(len(splits)):
+        parent = parents[split]
+        lower = 2 * split + 1
+        nodes[lower, LOW] = nodes[lower + 1, LOW] = nodes[parent, LOW]
+        nodes[lower, HIGH] = nodes[lower + 1, HIGH] = nodes[parent, HIGH]
+        bound = min(max(nodes[parent, VALUE], nodes[parent, LOW]), nodes[parent, HIGH])
+        sign = signs[splits[split, INPUT]]
+        if sign > 0:
+            nodes[lower, HIGH] = nodes[lower + 1, LOW] = bound
+        elif sign < 0:
+            nodes[lower, LOW] = nodes[lower + 1, HIGH] = bound
+    for leaf in range(len(leaf_nodes)):
+        node = leaf_nodes[leaf]
+        nodes[node, VALUE] = min(max(nodes[node, VALUE], nodes[node, LOW]), nodes[node, HIGH])
+        leaf_values[leaf] = nodes[node, VALUE]
+    _average_upwards(parents, nodes)
 
 
 @inline
-def _split_gain(g: float, h: float, all_g: float, all_h: float, l2: float) -> float:
-    return g * g / (h + l2) + (all_g - g) ** 2 / (all_h - h + l2)
-
-
-@kernel
-def choose_splits(
-    bins: np.ndarray,
-    chosen: np.ndarray,
-    packed: np.ndarray,
-    candidates: np.ndarray,
-    l2: float,
-    leaves: np.ndarray,
-    histograms: np.ndarray,
-    gains: np.ndarray,
-    splits: np.ndarray,
-) -> None:
-    """Fill `splits` (depth, 2) with each level's input and the last bin on its lower side.
-
-    `bins` is (n_inputs, n_rows). `candidates` (depth, a multiple of AT_ONCE) are the inputs to try.
-    The scratch is zeros: `leaves` by chosen row, `histograms` (AT_ONCE, N_BINS << depth), and
-    `gains` by bin.
-    """
-    for level in range(len(splits)):
-        best = -math.inf
-        for first in range(0, candidates.shape[1], AT_ONCE):
-            inputs = candidates[level, first:]
-            a, b, c, d = bins[inputs[0]], bins[inputs[1]], bins[inputs[2]], bins[inputs[3]]
-            for at in range(len(chosen)):
-                row, both, start = chosen[at], packed[at], uint64(leaves[at]) * uint64(N_BINS)
-                i, j, k, m = start + a[row], start + b[row], start + c[row], start + d[row]
-                histograms[0, i] += both
-                histograms[1, j] += both
-                histograms[2, k] += both
-                histograms[3, m] += both
-            for offset in range(AT_ONCE):
-                for leaf in range(1 << level):
-                    sums, total = histograms[offset, leaf * N_BINS :], 0
-                    for edge in range(N_BINS):
-                        total += sums[edge]
-                        sums[edge] = total
-                    for edge in range(N_BINS):
-                        g, h = float(sums[edge] >> 32), float(sums[edge] & _LOW_HALF)
-                        gains[edge] += _split_gain(g, h, total >> 32, total & _LOW_HALF, l2)
-                        sums[edge] = 0
-                for edge in range(N_BINS):
-                    if gains[edge] > best:
-                        best, splits[level, 0], splits[level, 1] = gains[edge], inputs[offset], edge
-                    gains[edge] = 0
-        column, edge = bins[splits[level, 0]], splits[level, 1]
-        for at in range(len(chosen)):
-            leaves[at] |= uint8(column[chosen[at]] > edge) << level
-
-
-@kernel
-def fit_leaves(
-    bins: np.ndarray,
-    splits: np.ndarray,
-    derivatives: np.ndarray,
-    rate: float,
-    l2: float,
-    leaves: np.ndarray,
-    sums: np.ndarray,
-    scores: np.ndarray,
-) -> None:
-    """Take a Newton step in each leaf, on all the rows, and add it to their scores.
-
-    `leaves` and `sums` (n_leaves, 2) start as zeros. `sums` ends as each leaf's value and H.
-    """
-    for level in range(len(splits)):
-        column, edge = bins[splits[level, 0]], uint8(splits[level, 1])
-        for row in range(len(leaves)):
-            leaves[row] |= uint8(1 << level) if column[row] > edge else uint8(0)
-    for row in range(len(leaves)):
-        sums[leaves[row], 0] += derivatives[0, row]
-        sums[leaves[row], 1] += derivatives[1, row]
-    for leaf in range(len(sums)):
-        sums[leaf, 0] = float32(rate * min(max(sums[leaf, 0] / (sums[leaf, 1] + l2), -4.0), 4.0))
-    for row in range(len(leaves)):
-        scores[row] += sums[leaves[row], 0]
+def _child(nodes: Nodes, node: int, inputs: np.ndarray, row: int) -> uint32:
+    is_above = inputs[nodes.inputs[node], row] > nodes.thresholds[node]
+    return uint32(nodes.children[node] + uint32(is_above))
 
 
 @exact_kernel
 def add_trees(
+    nodes: Nodes,
+    roots: np.ndarray,
+    depths: np.ndarray,
+    outputs: np.ndarray,
     inputs: np.ndarray,
-    features: np.ndarray,
-    thresholds: np.ndarray,
-    values: np.ndarray,
-    leaves: np.ndarray,
+    reached: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Add every tree's value to `scores`. `inputs` is (n_inputs, n_rows); `leaves` is scratch."""
-    for tree in range(len(features)):
-        for row in range(len(leaves)):
-            leaves[row] = 0
-        for level in range(features.shape[1]):
-            column, threshold = inputs[features[tree, level]], thresholds[tree, level]
-            for row in range(len(leaves)):
-                leaves[row] |= np.uint32(column[row] > threshold) << level
-        for row in range(len(leaves)):
-            scores[row] += values[tree, leaves[row]]
+    """Add each tree's value to its output in `scores` (n_outputs, n_rows).
+
+    `inputs` is (n_inputs, n_rows). `reached` ends as each row's leaf in the last tree. All the rows
+    step down together, so that none waits for its own loads.
+    """
+    for tree in range(len(roots)):
+        for row in range(len(reached)):
+            reached[row] = roots[tree]
+        for _ in range(depths[tree]):
+            for row in range(len(reached)):
+                reached[row] = _child(nodes, reached[row], inputs, row)
+        for row in range(len(reached)):
+            scores[outputs[tree], row] += nodes.values[reached[row]]
+
+
+@exact_kernel
+def credit_inputs(
+    nodes: Nodes, roots: np.ndarray, depths: np.ndarray, inputs: np.ndarray, parts: np.ndarray
+) -> None:
+    """Add to `parts`, shaped like `inputs`, each split's change to the mean (Saabas, 2014)."""
+    for tree in range(len(roots)):
+        for row in range(inputs.shape[1]):
+            node = uint32(roots[tree])
+            for _ in range(depths[tree]):
+                child = _child(nodes, node, inputs, row)
+                parts[nodes.inputs[node], row] += nodes.values[child] - nodes.values[node]
+                node = child

@@ -48,27 +48,33 @@ def look_up_cells(
     scratch: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fill `out` (n_crosses, 3, n_rows) with each cell's count class, mean and effect, or zeros.
+    """Fill `out` with each cell's `statistics` and then its `effects`, or with zeros.
 
+    `out` is (n_crosses, those columns, n_rows). A cell's first statistic is its count class.
     `members` (n_crosses, 4) holds views, then -1. The views are the ids, then the bins of the
     numbers `sources` between `edges`, then the count classes of earlier crosses. Cross c has the
-    rising `keys[starts[c] : starts[c + 1]]`, at least one. `scratch` is int64 (2, n_rows).
+    rising `keys[starts[c] : starts[c + 1]]`. `scratch` is int64 (2, n_rows).
     """
-    wanted, cells, n_rows = scratch[0], scratch[1], ids.shape[1]
+    wanted, cells = scratch[0], scratch[1]
+    n_rows = ids.shape[1]
     for cross in range(len(members)):
         for row in range(n_rows):
-            wanted[row], cells[row] = 0, starts[cross]
+            wanted[row] = 0
+            cells[row] = starts[cross]
         for place in range(members.shape[1]):
-            view, multiplier = members[cross, place], MULTIPLIERS[place]
-            coarse, counted = view - len(ids), view - len(ids) - len(sources)
+            view = members[cross, place]
+            multiplier = MULTIPLIERS[place]
+            binned = view - len(ids)
+            counted = binned - len(sources)
             if counted >= 0:
                 for row in range(n_rows):
                     wanted[row] += multiplier * int64(out[counted, 0, row])
-            elif coarse >= 0:
+            elif binned >= 0:
                 for row in range(n_rows):
-                    number, n_below = numbers[sources[coarse], row], 0
+                    number = numbers[sources[binned], row]
+                    n_below = 0
                     for edge in range(edges.shape[1]):
-                        n_below += number > edges[coarse, edge]
+                        n_below += number > edges[binned, edge]
                     wanted[row] += multiplier * n_below
             elif view >= 0:
                 for row in range(n_rows):
@@ -80,9 +86,14 @@ def look_up_cells(
             for row in range(n_rows):
                 cells[row] += half * (keys[uint64(cells[row] + half)] <= wanted[row])
             span -= half
+        n_statistics = statistics.shape[1]
         for row in range(n_rows):
             cell = uint64(cells[row])
-            found = keys[cell] == wanted[row]
-            out[cross, 0, row] = statistics[cell, 0] * found
-            out[cross, 1, row] = statistics[cell, 1] * found
-            out[cross, 2, row] = effects[cell] * found
+            if span and keys[cell] == wanted[row]:
+                for column in range(n_statistics):
+                    out[cross, column, row] = statistics[cell, column]
+                for column in range(effects.shape[1]):
+                    out[cross, n_statistics + column, row] = effects[cell, column]
+            else:
+                for column in range(out.shape[1]):
+                    out[cross, column, row] = 0

@@ -1,0 +1,60 @@
+"""The later stages as fitted on some rows, and their scores of other rows that validate them."""
+
+import numpy as np
+
+from .binning import bins_of
+from .correction import CROSSED, Correction
+from .ensemble import row_blocks
+from .objectives import ObjectiveMaker
+from .rowset import Rowset
+from .stages import StageFit
+
+
+class Trial:
+    """The held rows are scored as new rows will be, so their labels reach nothing that is fitted."""
+
+    def __init__(self, fit: StageFit, held: Rowset, make_objective: ObjectiveMaker) -> None:
+        self.fit = fit
+        self.held = held
+        self.objective = make_objective(held.outcomes)
+        self._crossed = self._corrected(fit.correction())
+        self._boosted: list[np.ndarray] = []
+
+    def _corrected(self, correction: Correction) -> np.ndarray:
+        scores = self.held.scores.copy()
+        for block in row_blocks(scores.shape[1], correction.places.n_inputs):
+            readings = self.held.readings.take(np.arange(block.start, block.stop))
+            scores[:, block] = correction.corrected(readings, scores[:, block])
+        return scores + self.held.offsets
+
+    def follow_trees(self) -> None:
+        """Have the fit's sequences of trees score the held rows as they grow."""
+        start = self.fit.correction(n_rounds=0, share=1.0)
+        n_rows = len(self.held.offsets)
+        n_inputs = start.places.n_inputs
+        all_bins = [np.zeros((n_inputs, n_rows), np.uint8) for _ in self.fit.boosters]
+        scores = np.empty(self.held.scores.shape, np.float32)
+        for block in row_blocks(n_rows, n_inputs // 64 + 1):  # long ones: each input costs a call
+            readings = self.held.readings.take(np.arange(block.start, block.stop))
+            inputs = start.inputs(readings, self.held.scores[:, block])
+            crossed = inputs[start.places.scores[CROSSED]]
+            scores[:, block] = start.intercepts[:, None] + start.shrinkage * crossed
+            for booster, bins in zip(self.fit.boosters, all_bins, strict=True):
+                for place in booster.inputs.varying:
+                    bins[place, block] = bins_of(inputs[place], booster.inputs.edges[place])
+        for booster, bins in zip(self.fit.boosters, all_bins, strict=True):
+            self._boosted.append(scores + self.held.offsets)
+            booster.follow(bins, self._boosted[-1])
+
+    def first_losses(self) -> np.ndarray:
+        """Return each held row's weighted loss under the first stage alone."""
+        training = self.fit.rowset
+        shift = self.fit.objective.shift(training.scores + training.offsets)
+        return self.objective.losses(self.held.scores + self.held.offsets + shift)
+
+    def losses(self, share: float = 0.0) -> np.ndarray:
+        """Return the same with the crosses, and with this share of what the trees change."""
+        scores = self._crossed
+        if share:
+            scores = scores + share * (np.mean(self._boosted, axis=0) - scores)
+        return self.objective.losses(scores)

@@ -1,0 +1,99 @@
+"""Add a chunk of rows to the cells of fitted crosses. The trees stay as they are."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from .._kernels.losses import apply_loss
+from .._support.documents import Document
+from .._support.validation import require, require_array
+from .cells import WEIGHT, CellTable, StoredCross
+from .correction import CROSSED, Correction, relative_scores
+from .objectives import Outcomes
+from .rowset import Rowset
+from .statistics import cross_keys
+
+
+@dataclass(frozen=True)
+class CellMemory:
+    """The exact sums behind a correction's rounded statistics."""
+
+    crosses: list[StoredCross]
+    mean_targets: np.ndarray  # float64 (n_models,): what the cells' targets are centred on
+    weight_unit: float  # of the first stage's weights, that is one row of evidence here
+
+    def updated(self, correction: Correction, rowset: Rowset) -> tuple[Self, Correction]:
+        """Learn from rows that the first stage has scored before it saw them."""
+        readings = rowset.readings
+        outcomes = rowset.first_outcomes
+        centred = (outcomes.targets - self.mean_targets[:, None]) * outcomes.weights
+        by_row = np.vstack([rowset.log.full_trials, outcomes.weights, centred])
+        views = correction.views
+        inputs = correction.inputs(readings, rowset.scores)
+        crossed = inputs[correction.places.scores[CROSSED]] + rowset.offsets.astype(float)
+
+        def column(view: int) -> np.ndarray:
+            if view < len(views):
+                return views.column(readings, view)
+            return inputs[correction.places.counts[view - len(views)]].astype(np.int64)
+
+        crosses = []
+        for cross in self.crosses:
+            row_keys = cross_keys([column(view) for view in cross.members])
+            cross, codes = _with_rows(cross, row_keys, by_row)
+            _move_effects(cross, codes, outcomes, crossed)
+            crosses.append(cross.without_rare_cells())
+        table = CellTable.of(crosses, len(crossed))
+        return replace(self, crosses=crosses), replace(correction, table=table)
+
+    def to_document(self) -> Document:
+        return {
+            "crosses": [cross.to_document() for cross in self.crosses],
+            "mean_targets": self.mean_targets,
+            "weight_unit": self.weight_unit,
+        }
+
+    @classmethod
+    def from_document(cls, document: Document, table: CellTable) -> Self:
+        require(len(document["crosses"]) == len(table.members), "crosses")
+        require_array(document["mean_targets"], np.float64, table.effects.shape[1:], "mean targets")
+        require(document["weight_unit"] > 0, "weights")
+        crosses = [
+            StoredCross.from_document(part, table, cross)
+            for cross, part in enumerate(document["crosses"])
+        ]
+        return cls(crosses, document["mean_targets"], float(document["weight_unit"]))
+
+
+def _with_rows(
+    cross: StoredCross, row_keys: np.ndarray, by_row: np.ndarray
+) -> tuple[StoredCross, np.ndarray]:
+    """Return the cross with the rows added to its totals, and each row's cell."""
+    keys, cells = np.unique(np.append(cross.keys, row_keys), return_inverse=True)
+    old_cells, codes = np.split(cells, [len(cross.keys)])
+    sums = [np.bincount(codes, values, len(keys)) for values in by_row]
+    totals = np.column_stack(sums).astype(np.float32)
+    totals[old_cells] += cross.totals
+    effects = np.zeros((len(keys), cross.effects.shape[1]), np.float32)
+    effects[old_cells] = cross.effects
+    return cross._replace(keys=keys, totals=totals, effects=effects), codes
+
+
+def _move_effects(
+    cross: StoredCross, codes: np.ndarray, outcomes: Outcomes, scores: np.ndarray
+) -> None:
+    """Take Newton's step `G / (H + precision)` in each cell, and add it to the rows' scores.
+
+    G is over the new rows, as the earlier ones are fitted already. H is over all the cell's rows,
+    and is taken to be their weight times the new rows' mean curvature.
+    """
+    for model, precision in enumerate(cross.precisions):
+        log_odds = relative_scores(scores, [model])[0]
+        targets = outcomes.targets[model]
+        _, gradients, curvatures = apply_loss(outcomes.kernel, log_odds, targets, outcomes.weights)
+        h = cross.totals[:, WEIGHT] * (curvatures.sum() / outcomes.weights.sum())
+        g = -np.bincount(codes, gradients, len(h))
+        steps = (g / (h + precision)).clip(-1, 1)
+        cross.effects[:, model] += steps
+        scores[model] += steps[codes]

@@ -1,0 +1,256 @@
+"""Grow one tree, best leaf first, from histograms of binned inputs (Ke et al., 2017).
+
+A tree starts as leaf 0. Its split number s moves the rows of one leaf whose bin of one input is
+above an edge into the new leaf s + 1. G and H are a leaf's sums of the negative gradients g and of
+the curvatures h.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32, int32, int64, uint8, uint64
+
+from ..encoding.keys import mix
+from ..jit import exact_kernel, inline, kernel
+
+N_BINS = 64
+AT_ONCE = 4  # inputs whose histograms are filled in one pass over the rows
+LEAF, INPUT, EDGE = range(3)  # the columns of `splits`
+START, STOP, DEPTH, BEST_INPUT, BEST_EDGE = range(5)  # the columns of `Workspace.leaves`
+_LOW_HALF = 2**32 - 1
+_BLOCK_ROWS = 4096  # whose leaves stay in cache through all the splits
+
+
+class Workspace(NamedTuple):
+    """The arrays in which one tree after another is grown."""
+
+    rows: np.ndarray  # uint32 (2, n_rows): the drawn rows, leaf by leaf; then scratch
+    packed: np.ndarray  # int64 (2, n_rows): their g in the high half and h in the low; then scratch
+    histograms: np.ndarray  # int64 (AT_ONCE, N_BINS), zeros between uses
+    edge_gains: np.ndarray  # float32 (N_BINS,)
+    leaves: np.ndarray  # int64 (n_leaves, 5)
+    gains: np.ndarray  # float64 (n_leaves,): of each leaf's best split
+
+
+@exact_kernel
+def find_bins(numbers: np.ndarray, edges: np.ndarray, bins: np.ndarray) -> None:
+    """Count the edges below each number."""
+    for row in range(len(numbers)):
+        count = 0
+        for edge in range(len(edges)):
+            count += numbers[row] > edges[edge]
+        bins[row] = count
+
+
+@kernel
+def draw_rows(
+    derivatives: np.ndarray, g_unit: float, h_unit: float, rate: float, seed: int, space: Workspace
+) -> int:
+    """Draw rows with a chance that grows with their derivatives, and weight them by its inverse.
+
+    Both derivatives of a row are packed as whole numbers of units into one integer, so that a
+    histogram takes one addition. Return how many rows were drawn.
+    """
+    rows = space.rows[0]
+    packed = space.packed[0]
+    for row in range(derivatives.shape[1]):
+        g = derivatives[0, row] * float32(1 / g_unit)
+        h = derivatives[1, row] * float32(1 / h_unit)
+        chance = min(float32(rate) * (abs(g) + float32(0.5) * h), float32(1)) + float32(1e-20)
+        draw = float32(int32(mix(uint64(seed + row)) >> uint64(33)) | 1) * float32(2.0**-31)
+        both = (int64(int32(g / chance)) << 32) + int32(h / chance)
+        packed[row] = both if draw <= chance else 0
+    n_drawn = uint64(0)
+    for row in range(derivatives.shape[1]):
+        both = packed[row]
+        rows[n_drawn] = row
+        packed[n_drawn] = both
+        n_drawn += uint64(both != 0)
+    return int64(n_drawn)
+
+
+@inline
+def _fill_histograms(bins: np.ndarray, inputs: np.ndarray, leaf: int, space: Workspace) -> None:
+    a, b, c, d = bins[inputs[0]], bins[inputs[1]], bins[inputs[2]], bins[inputs[3]]
+    rows = space.rows[0]
+    packed = space.packed[0]
+    histograms = space.histograms
+    for at in range(uint64(space.leaves[leaf, START]), uint64(space.leaves[leaf, STOP])):
+        row = rows[at]
+        both = packed[at]
+        # All four loads come first, so that none waits for a store.
+        i, j, k, m = a[row], b[row], c[row], d[row]
+        histograms[0, i] += both
+        histograms[1, j] += both
+        histograms[2, k] += both
+        histograms[3, m] += both
+
+
+@inline
+def _weigh_edges(sums: np.ndarray, sign: int, l2: float, least_h: float, gains: np.ndarray) -> None:
+    """Give each edge the gain `G_l^2 / (H_l + l2) + G_r^2 / (H_r + l2) - G^2 / (H + l2)`.
+
+    That is equation 7 of Chen and Guestrin (2016). A split against the input's `sign` gains 0.
+    """
+    total = 0
+    for edge in range(N_BINS):
+        total += sums[edge]
+        sums[edge] = total
+    g = float32(total >> 32)
+    h = float32(total & _LOW_HALF)
+    unsplit = g * g / (h + float32(l2))
+    for edge in range(N_BINS):
+        left_g = float32(int32(sums[edge] >> 32))
+        left_h = float32(int32(sums[edge] & _LOW_HALF))
+        left_value = left_g / (left_h + float32(l2))
+        right_value = (g - left_g) / (h - left_h + float32(l2))
+        gain = left_g * left_value + (g - left_g) * right_value - unsplit
+        is_large = min(left_h, h - left_h) > float32(least_h)
+        is_allowed = float32(sign) * (right_value - left_value) >= 0
+        gains[edge] = gain if is_large & is_allowed else float32(0)
+        sums[edge] = 0
+
+
+@inline
+def _partition(column: np.ndarray, edge: int, start: int, stop: int, space: Workspace) -> int:
+    """Put a leaf's rows that are above the edge last, in their order. Return where they start."""
+    rows, moved_rows = space.rows[0], space.rows[1]
+    packed, moved_packed = space.packed[0], space.packed[1]
+    middle = uint64(start)
+    n_moved = uint64(0)
+    for at in range(uint64(start), uint64(stop)):
+        row = rows[at]
+        both = packed[at]
+        is_above = uint64(column[row] > edge)
+        rows[middle] = moved_rows[n_moved] = row
+        packed[middle] = moved_packed[n_moved] = both
+        n_moved += is_above
+        middle += uint64(1) - is_above
+    for at in range(n_moved):
+        rows[middle + at] = moved_rows[at]
+        packed[middle + at] = moved_packed[at]
+    return int64(middle)
+
+
+@kernel
+def choose_splits(
+    bins: np.ndarray,
+    signs: np.ndarray,
+    candidates: np.ndarray,
+    n_drawn: int,
+    max_depth: int,
+    l2: float,
+    least_h: float,
+    stride: int,
+    space: Workspace,
+    splits: np.ndarray,
+) -> int:
+    """Fill `splits` (n_leaves - 1, 3) from the drawn rows, and return how many were made.
+
+    `bins` is (n_inputs, n_rows). Each row of `candidates` (2 * n_leaves - 1, a multiple of AT_ONCE)
+    holds the inputs that one node tries.
+    """
+    leaves = space.leaves
+    leaves[0, START] = leaves[0, DEPTH] = 0
+    leaves[0, STOP] = n_drawn
+    parent = 0
+    for n_splits in range(len(splits)):
+        # The root, or else the two leaves that the last split has made.
+        for side in range(min(n_splits, 1) + 1):
+            leaf = parent if side else n_splits
+            space.gains[leaf] = 0
+            n_tried = candidates.shape[1] if leaves[leaf, DEPTH] < max_depth else 0
+            for first in range(0, n_tried, AT_ONCE):
+                inputs = candidates[2 * n_splits - side, first:]
+                _fill_histograms(bins, inputs, leaf, space)
+                for place in range(AT_ONCE):
+                    sign = signs[inputs[place]]
+                    _weigh_edges(space.histograms[place], sign, l2, least_h, space.edge_gains)
+                    n_valid = 0
+                    for edge in range(N_BINS):
+                        if space.edge_gains[edge] > 0:
+                            space.histograms[place, n_valid] = edge
+                            n_valid += 1
+                    for t in range(0 if n_valid == 0 else stride if stride else n_valid):
+                        edge = space.histograms[
+                            place,
+                            int64(
+                                mix(
+                                    uint64(
+                                        n_drawn * 7919
+                                        + leaves[leaf, STOP] * 131
+                                        + (n_splits * 64 + first + place) * 17
+                                        + t
+                                    )
+                                )
+                                % uint64(n_valid)
+                            )
+                            if stride
+                            else t,
+                        ]
+                        if space.edge_gains[edge] > space.gains[leaf]:
+                            space.gains[leaf] = space.edge_gains[edge]
+                            leaves[leaf, BEST_INPUT] = inputs[place]
+                            leaves[leaf, BEST_EDGE] = edge
+                    for edge in range(N_BINS):
+                        space.histograms[place, edge] = 0
+
+        parent = 0
+        for leaf in range(n_splits + 1):
+            if space.gains[leaf] > space.gains[parent]:
+                parent = leaf
+        if space.gains[parent] <= 0:
+            return n_splits
+        splits[n_splits, LEAF] = parent
+        splits[n_splits, INPUT] = leaves[parent, BEST_INPUT]
+        splits[n_splits, EDGE] = leaves[parent, BEST_EDGE]
+
+        column = bins[leaves[parent, BEST_INPUT]]
+        stop = leaves[parent, STOP]
+        middle = _partition(column, leaves[parent, BEST_EDGE], leaves[parent, START], stop, space)
+        child = n_splits + 1
+        leaves[parent, STOP] = leaves[child, START] = middle
+        leaves[child, STOP] = stop
+        leaves[parent, DEPTH] = leaves[child, DEPTH] = leaves[parent, DEPTH] + 1
+    return len(splits)
+
+
+@kernel
+def find_leaves(bins: np.ndarray, splits: np.ndarray, leaves: np.ndarray) -> None:
+    """Fill `leaves`, which is uint8 (n_rows,). Each split is a vectorised pass over a block."""
+    for start in range(0, len(leaves), _BLOCK_ROWS):
+        block = leaves[start : start + _BLOCK_ROWS]
+        for row in range(len(block)):
+            block[row] = 0
+        for split in range(len(splits)):
+            column = bins[splits[split, INPUT], start:]
+            parent = uint8(splits[split, LEAF])
+            edge = uint8(splits[split, EDGE])
+            child = uint8(split + 1)
+            for row in range(len(block)):
+                moves = (block[row] == parent) & (column[row] > edge)
+                block[row] = child if moves else block[row]
+
+
+@kernel
+def sum_by_leaf(leaves: np.ndarray, derivatives: np.ndarray, sums: np.ndarray) -> None:
+    """Add up G and H in `sums` (4, n_leaves, 2). Four rows in turn do not wait for each other."""
+    for row in range(len(leaves)):
+        sums[row & 3, leaves[row], 0] += derivatives[0, row]
+        sums[row & 3, leaves[row], 1] += derivatives[1, row]
+
+
+@kernel
+def add_leaf_values(leaves: np.ndarray, values: np.ndarray, scores: np.ndarray) -> None:
+    for row in range(len(leaves)):
+        scores[row] += values[leaves[row]]
+
+
+@kernel
+def sum_sizes(derivatives: np.ndarray) -> tuple[float, float]:
+    """Return the sums of |g| and of h."""
+    g_total = h_total = 0.0
+    for row in range(derivatives.shape[1]):
+        g_total += abs(derivatives[0, row])
+        h_total += derivatives[1, row]
+    return g_total, h_total

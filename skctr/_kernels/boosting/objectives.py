@@ -1,0 +1,47 @@
+"""The passes over all the rows that the trees' losses need."""
+
+import numpy as np
+from numpy import float32
+
+from ..jit import inline, kernel
+from ..losses import LOGISTIC, SQUARED
+
+
+@inline
+def _exp(x: float32) -> float32:
+    """Return `exp(x / 256)^256` to about four digits. Unlike `math.exp`, it vectorises."""
+    y = min(max(x, float32(-30)), float32(30)) * float32(1 / 256)
+    power = float32(1) + y * (float32(1) + y * (float32(1 / 2) + float32(1 / 6) * y))
+    for _ in range(8):
+        power *= power
+    return power
+
+
+@kernel
+def differentiate(
+    loss: int, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill `out` (2, n_rows) with the negative gradients and the curvatures. All are float32."""
+    for row in range(len(scores)):
+        power = _exp(scores[row])
+        miss = float32(1) / (float32(1) + power) if loss == LOGISTIC else float32(1)
+        mean = scores[row] if loss == SQUARED else power * miss
+        out[0, row] = weights[row] * (targets[row] - mean)
+        out[1, row] = weights[row] if loss == SQUARED else weights[row] * mean * miss
+
+
+@kernel
+def leaf_quantiles(
+    order: np.ndarray,
+    residuals: np.ndarray,
+    weights: np.ndarray,
+    leaves: np.ndarray,
+    weights_below: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Give each leaf the residual at which its rows, in rising `order`, use up `weights_below`."""
+    for row in order:
+        leaf = leaves[row]
+        if weights_below[leaf] > 0:
+            out[leaf] = residuals[row]
+        weights_below[leaf] -= weights[row]
