@@ -35,7 +35,8 @@ class FullVocabulary:
             copy.deepcopy(first), settings=first.settings._replace(min_count=1), crosses=[]
         )
         fields = full.layout.fields
-        values = [part for part in full.count(X).values if not fields[part.group].multi_valued]
+        counted = full.count(X, adapt=False).values
+        values = [part for part in counted if not fields[part.group].multi_valued]
         full.crosses = first.crosses
         full.admit(Counts(earlier or []))
         full.admit(Counts(values))

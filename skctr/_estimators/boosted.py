@@ -10,6 +10,7 @@ from .._boosting.booster import MOST_LEAVES
 from .._boosting.folds import LEAST_FOLDS, SPLITTER
 from .._boosting.graph import correct
 from .._boosting.objectives import Objective, ObjectiveMaker
+from .._encoding.export import encode_in_graph
 from .._fitting.arguments import Given
 from .._fitting.boosted import BoostedSpecification
 from .._fitting.boosted_first import FirstStageSpecification
@@ -140,9 +141,9 @@ class Boosted(Predictor):
 
     def __skctr_graph__(self, graph: Graph) -> None:
         state = self._state
-        rows = state.encoding.to_graph(graph)
+        rows = encode_in_graph(state.encoding, graph)
         scores = [model.to_graph(rows) for model in state.models]
-        scores = correct(state.later, scores, state.scoring_encoding.to_graph(graph))
+        scores = correct(state.later, scores, encode_in_graph(state.scoring_encoding, graph))
         whole = state.target.scores_to_graph(concatenate(scores, 1), state.offset_name)
         self._outputs_to_graph(whole)
 

@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 
 from .. import _constants as constants
 from .._boosting.objectives import Objective, ObjectiveMaker, Pinball, Tweedie
-from .._encoding.encoder import FieldEncoder
+from .._encoding.field_encoder import FieldEncoder
 from .._fitting.arguments import Given, read_labels
 from .._fitting.targets import REGRESSION_LOSSES
 from .._support.validation import FRACTION, NONE, Rule, number, one_of

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import Tags, check_array, column_or_1d
 
 from .._boosting.objectives import Listwise, ObjectiveMaker
-from .._encoding.encoder import FieldEncoder
+from .._encoding.field_encoder import FieldEncoder
 from .._encoding.groups import column_groups, table_groups
 from .._fitting.arguments import Given, read_sample_weight
 from .._input.table import Table, locate, read

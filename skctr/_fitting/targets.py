@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from .. import _constants as constants
 from .._data.log import Log
 from .._data.weighting import Weighting
-from .._input.keys import spell
+from .._input.arrays import spell
 from .._input.table import listed
 from .._kernels.factors.optimisers import WEIGHT
 from .._kernels.factors.sweep import NO_OFFSETS
