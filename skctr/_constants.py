@@ -161,22 +161,23 @@ BACKFITTING_PASSES = 2
 DESCRIBED_IDS = 64  # whose counts and means the trees see,
 DESCRIBED_CROSSES = 70  # and pairs and triples of them,
 DESCRIBED_CELLS = 1e8  # with fewer of those once their number times the rows passes this
-FREE_CELLS = 4096  # the commonest cells of a cross are stored,
-CELLS_PER_NAT = 200  # and this many more for each unit of its log marginal likelihood
+MOST_CELLS = 4096  # the commonest cells of those are stored, which keeps the model small,
+RARE_CELL_GAIN = 0.005  # unless all the cells lower the loss by this share
+RACE_ROUNDS = 40  # after so many rounds of trees
 MEAN_SMOOTHING = 1.0  # rows' worth of the overall mean
 RELEARNED_SIGNAL = 0.25  # of the score, in units of the noise, that the trees start without
 TREE_SHARES = 0.95, 0.6  # of what the trees change, that may be kept: a blend with the score before
-TREE_RATE = 0.06  # the default learning rate,
+TREE_RATE = 0.08  # the default learning rate,
 TREE_RATE_ROWS = 20_000  # which past this many rows grows as their cube root,
 MAX_TREE_RATE = 0.3  # up to this
 TREE_SEQUENCES = 2  # that are averaged: as good as one with half the steps, and threads share them
 MORE_TREES = 1.4  # the final fit has more rows and is an average, so it overfits later
-LEAF_PENALTY = 5.0  # L2, on the summed loss
-LEAST_LEAF = 1.0
-EX = 1
-# The noise of two samples smooths the trees.
+LEAF_PENALTY = 20.0  # L2, on the summed loss
+LEAST_LEAF = 1.0  # the summed curvature on each side of a split
+# The noise of three samples smooths the trees.
 SPLIT_ROWS = 50  # splits are chosen on this times sqrt(n) rows,
-SPLIT_INPUTS = 1.0  # among this times sqrt(n) inputs at each node
+SPLIT_INPUTS = 1.0  # among this times sqrt(n) inputs in each leaf,
+SPLIT_EDGES = 2  # and so many edges of each
 TREES_PER_CHECK = 10
 TREE_PATIENCE = 80  # rounds without a gain, besides a quarter of those so far
 

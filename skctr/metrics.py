@@ -147,7 +147,7 @@ def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
         if len(estimator) > 1:
             X = estimator[:-1].transform(X)
         estimator = estimator[-1]
-    if not hasattr(estimator, "top_k"):
+    if not hasattr(estimator, "__skctr_queries__"):
         raise ValueError(
             f"{type(estimator).__name__} is no ranker, so the scorer needs query= and y."
         )

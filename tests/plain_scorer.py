@@ -185,37 +185,38 @@ def model_score(model, entries):
     )
 
 
-def salt_of(feature):
-    bits = int(feature) + 1
-    for _ in range(2):
-        bits = (bits ^ bits >> 16) * 0x45D9F3B % 2**32
-    return bits ^ bits >> 16
-
-
-def correction_of(correction, views, entries, score):
-    slots, trees = views["slots"], correction["trees"]
-    ids, numbers = [0] * (slots[:, 0].max() + 1), np.zeros(slots[:, 1].max() + 1, np.float32)
+def changes_of(correction, views, entries, scores):
+    """Return what a correction adds to its models' relative scores."""
+    slots = views["slots"]
+    ids = [0] * (slots[:, 0].max() + 1)
+    numbers = np.zeros(slots[:, 1].max() + 1, np.float32)
     for feature, _, x in entries:
-        if slots[feature, 0] >= 0 and x:
-            ids[slots[feature, 0]] = (ids[slots[feature, 0]] + salt_of(feature)) % 2**32
-        if slots[feature, 1] >= 0:
-            numbers[slots[feature, 1]] += np.float32(x) * views["coefficients"][feature]
+        id_slot, number_slot = slots[feature]
+        if id_slot >= 0 and x:
+            ids[id_slot] = (ids[id_slot] + int(views["salts"][feature])) % 2**32
+        if number_slot >= 0:
+            numbers[number_slot] += np.float32(x) * views["coefficients"][feature]
     values = ids + (numbers[views["binned_numbers"], None] > views["edges"]).sum(axis=1).tolist()
-    found = np.zeros((len(correction["members"]), 3))
+
+    found = np.zeros((len(correction["members"]), 1 + 2 * len(scores)))
     for cross, members in enumerate(correction["members"]):
         terms = zip(members, (1, 536870909, 402653189, 317811011), strict=True)
         key = sum(values[view] * multiplier for view, multiplier in terms if view >= 0)
         for cell in range(*correction["cell_starts"][cross : cross + 2]):
             if correction["cell_keys"][cell] == key:
-                found[cross] = *correction["statistics"][cell], correction["effects"][cell]
+                found[cross] = *correction["statistics"][cell], *correction["effects"][cell]
         values.append(int(found[cross, 0]))
-    crossed, centre = score + found[:, 2].sum(), correction["centre"]
-    inputs = np.array([score, crossed, crossed, *found.flat, *numbers], np.float32)
-    leaves = (inputs[trees["inputs"]] > trees["thresholds"]) @ 2 ** np.arange(
-        trees["inputs"].shape[1]
-    )
-    by_tree = trees["values"][np.arange(len(leaves)), leaves]
-    return centre + correction["shrinkage"] * (crossed - centre) - score + by_tree.sum()
+    crossed = scores + found[correction["gains"] != 0, -len(scores) :].sum(axis=0)
+    changes = correction["intercepts"] + correction["shrinkage"] * crossed - scores
+
+    trees = correction["trees"]
+    inputs = np.array([*scores, *crossed, *crossed, *found.flat, *numbers], np.float32)
+    for node, depth, output in zip(trees["roots"], trees["depths"], trees["outputs"], strict=True):
+        for _ in range(depth):
+            is_above = inputs[trees["inputs"][node]] > trees["thresholds"][node]
+            node = trees["children"][node] + is_above
+        changes[output] += trees["values"][node]
+    return changes
 
 
 def predict(estimator, row):
@@ -226,10 +227,12 @@ def predict(estimator, row):
     encoder, target, loss = state["encoder"]["state"], state["target"], state["target"]["loss"]
     entries = encode(encoder, cells := [row[name] for name in encoder["column_names"]])
     scores = np.array([model_score(model, entries) for model in state["models"]])
-    for at, correction in enumerate(later["corrections"] if later else ()):
+    for correction in later["corrections"] if later else ():
         entries = encode((later["encoding"] or encoder) | {"crosses": []}, cells)
-        others = np.logaddexp.reduce(np.delete(scores, at)) if len(scores) > 1 else 0
-        scores[at] += correction_of(correction, later["views"], entries, scores[at] - others)
+        models = correction["models"]
+        rivals = scores if len(models) > 1 else np.delete(scores, models)
+        relative = scores[models] - (np.logaddexp.reduce(rivals) if len(rivals) else 0)
+        scores[models] += changes_of(correction, later["views"], entries, relative)
     if target["class_factors"]:
         logs = np.log(target["class_factors"])
         scores += logs[1] - logs[0] if len(logs) == 2 else logs - logs.mean()

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._kernels.boosting import growing
-from .._kernels.boosting.growing import AT_ONCE, DEPTH, EDGE, INPUT, N_BINS, Workspace
+from .._kernels.boosting.growing import AT_ONCE, DEPTH, EDGE, INPUT, N_BINS, SplitSearch, Workspace
 from .._kernels.boosting.trees import VALUE, Nodes, finish_tree
 from .binning import BinnedInputs
 from .objectives import Objective
@@ -57,7 +57,7 @@ class Booster:
             rows=np.empty((2, n_rows), np.uint32),
             packed=np.empty((2, n_rows), np.int64),
             histograms=np.zeros((AT_ONCE, N_BINS), np.int64),
-            edge_gains=np.zeros(N_BINS, np.float32),
+            inputs=np.zeros(AT_ONCE, np.int64),
             leaves=np.zeros((settings.max_leaves, 5), np.int64),
             gains=np.zeros(settings.max_leaves),
         )
@@ -106,19 +106,18 @@ class Booster:
         n_drawn = growing.draw_rows(derivatives, g_unit, h_unit, rate, seed, self._workspace)
 
         n_tried = AT_ONCE * math.ceil(constants.SPLIT_INPUTS * len(candidates) ** 0.5 / AT_ONCE)
-        picks = self.rng.integers(len(candidates), size=(2 * len(splits) + 1, n_tried))
-        n_splits = growing.choose_splits(
-            self.inputs.bins,
-            self.signs,
-            candidates[picks],
-            n_drawn,
-            self.settings.max_depth,
-            constants.LEAF_PENALTY / h_unit,
-            constants.LEAST_LEAF / h_unit,
-            constants.EX,
-            self._workspace,
-            splits,
+        search = SplitSearch(
+            candidates=candidates,
+            signs=self.signs,
+            n_inputs=n_tried,
+            n_edges=constants.SPLIT_EDGES,
+            max_depth=self.settings.max_depth,
+            l2=constants.LEAF_PENALTY / h_unit,
+            least_h=int(min(constants.LEAST_LEAF / h_unit, _PACKED_TOTAL)),
         )
+        seed = int(self.rng.integers(2**62))
+        bins = self.inputs.bins
+        n_splits = growing.choose_splits(bins, n_drawn, seed, search, self._workspace, splits)
         return splits[:n_splits]
 
     def _finished(

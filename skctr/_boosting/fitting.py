@@ -70,8 +70,11 @@ class LaterFit:
         trials = self._try_crosses(splits)
         first = trials[0].fit
         best = TreeChoice(0, 0.0, [trial.losses() for trial in trials])
+        most_cells = np.inf
         if self._max_rounds:
-            boosted = self._try_trees(trials, 1 if whole else constants.TREE_SEQUENCES)
+            most_cells = self._choose_most_cells(trials)
+            self._start_trees(trials, most_cells, 1 if whole else constants.TREE_SEQUENCES)
+            boosted = self._try_trees(trials)
             if self._helps(trials, best.losses, boosted.losses):
                 best = boosted
         self.stage_losses["trees"] = self._reported(trials, best.losses)
@@ -84,7 +87,7 @@ class LaterFit:
         final = self._fit(whole, choice)
         n_rounds = min(int(best.n_rounds * constants.MORE_TREES), self._max_rounds)
         if n_rounds:
-            self._grow_final_trees(final, n_rounds)
+            self._grow_final_trees(final, most_cells, n_rounds)
         return final, final.correction(n_rounds, best.share)
 
     @property
@@ -118,11 +121,29 @@ class LaterFit:
         self.stage_losses["crosses"] = self._reported(trials, after)
         return trials
 
-    def _try_trees(self, trials: list[Trial], n_sequences: int) -> TreeChoice:
-        """Grow the trials' trees until they stall, and return the point with the lowest loss."""
+    def _start_trees(self, trials: list[Trial], most_cells: float, n_sequences: int) -> None:
         for trial in trials:
-            trial.fit.start_trees(self.tree_settings, self.rng.spawn(n_sequences))
+            trial.fit.start_trees(self.tree_settings, most_cells, self.rng.spawn(n_sequences))
             trial.follow_trees()
+
+    def _choose_most_cells(self, trials: list[Trial]) -> float:
+        """Race trees that see all the cells against trees that see only the commonest ones."""
+
+        def loss_of_few_trees() -> float:
+            n_rounds = min(constants.RACE_ROUNDS, self._max_rounds)
+            self.threads.run([partial(trial.fit.boosters[0].grow, n_rounds) for trial in trials])
+            return _total_loss(_best_share(trials, n_rounds))
+
+        self._start_trees(trials, constants.MOST_CELLS, 1)
+        if not any(trial.fit.drops_cells for trial in trials):
+            return constants.MOST_CELLS
+        without_rare = loss_of_few_trees()
+        self._start_trees(trials, np.inf, 1)
+        gain = without_rare - loss_of_few_trees()
+        return np.inf if gain > constants.RARE_CELL_GAIN * without_rare else constants.MOST_CELLS
+
+    def _try_trees(self, trials: list[Trial]) -> TreeChoice:
+        """Grow the trials' trees until they stall, and return the point with the lowest loss."""
         boosters = [booster for trial in trials for booster in trial.fit.boosters]
         first = trials[0].fit
         watched_rows = first.rowset.sample(_TRAIN_LOSS_ROWS)
@@ -139,11 +160,7 @@ class LaterFit:
             n_rounds += n_more
             self.bar.update(n_more)
 
-            choices = [
-                TreeChoice(n_rounds, share, [trial.losses(share) for trial in trials])
-                for share in constants.TREE_SHARES
-            ]
-            current = min(choices, key=_total_loss)
+            current = _best_share(trials, n_rounds)
             best = min(best, current, key=_total_loss)
             train_loss = watched.losses(boosters[0].scores[:, watched_rows]).sum()
             record = {
@@ -173,8 +190,8 @@ class LaterFit:
         ]
         return float(np.mean(scores))
 
-    def _grow_final_trees(self, final: StageFit, n_rounds: int) -> None:
-        final.start_trees(self.tree_settings, self.rng.spawn(constants.TREE_SEQUENCES))
+    def _grow_final_trees(self, final: StageFit, most_cells: float, n_rounds: int) -> None:
+        final.start_trees(self.tree_settings, most_cells, self.rng.spawn(constants.TREE_SEQUENCES))
         self.bar.reset(n_rounds)
         for start in range(0, n_rounds, constants.TREES_PER_CHECK):  # so that Ctrl-C gets through
             n_more = min(constants.TREES_PER_CHECK, n_rounds - start)
@@ -199,6 +216,14 @@ class LaterFit:
         total_weight = sum(trial.objective.total_weight for trial in trials)
         mean_loss = sum(part.sum() for part in losses) / max(total_weight, 1e-300)
         return trials[0].objective.reported(float(mean_loss), self.loss)
+
+
+def _best_share(trials: list[Trial], n_rounds: int) -> TreeChoice:
+    choices = [
+        TreeChoice(n_rounds, share, [trial.losses(share) for trial in trials])
+        for share in constants.TREE_SHARES
+    ]
+    return min(choices, key=_total_loss)
 
 
 def _total_loss(choice: TreeChoice) -> float:

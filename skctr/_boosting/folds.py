@@ -1,6 +1,5 @@
 """The folds of the later stages, and those of them that validate."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +67,7 @@ def partition(
     folds = np.unique(found.folds, return_inverse=True)[1]
     last = int(folds.max())
     if not found.in_time_order:
-        n_wanted = math.ceil(constants.STOPPING_ROWS * (last + 1) / len(folds))
+        n_wanted = max(round(constants.STOPPING_ROWS * (last + 1) / len(folds)), 1)
         validating = list(range(last, -1, -1))[: min(n_wanted, constants.MAX_TRIALS)]
     elif n_folds is None:
         folds, validating = _with_random_fold(folds, group_codes(found.log), rng)
@@ -83,14 +82,14 @@ def partition(
 def _with_random_fold(
     folds: np.ndarray, groups: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, list[int]]:
-    """Draw one more fold from all the stated ones, and validate on it as well as on the last.
+    """Draw one more fold from the earlier stated ones, and validate on it as well as on the last.
 
     A splitter may hold out only new users, or even each user's clicks without the misses. What the
     stages learn from such folds must not harm the rows of known users.
     """
     last = int(folds.max())
-    drawn = (rng.random(groups.max() + 1) < 1 / (last + 2))[groups]
-    with_drawn = np.where(drawn, last + 1, folds)
+    drawn = (rng.random(groups.max() + 1) < 1 / (last + 1))[groups]
+    with_drawn = np.where(drawn & (folds < last), last + 1, folds)
     if len(np.unique(with_drawn)) < last + 2:
         return folds, [last]
     return with_drawn, [last, last + 1]

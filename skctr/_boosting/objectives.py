@@ -15,7 +15,7 @@ from .._kernels.encoding.keys import distinct
 from .._kernels.losses import apply_loss
 from .._training.losses import Loss
 
-_LONGEST_STEP = 4.0  # in a leaf. Where the curvature vanishes, Newton's step has no bound
+_LONGEST_STEP = 4.0  # of a leaf's value, which an outlier or a flat loss would leave unbounded
 _LARGEST_SCORE = 30.0  # that is raised to a power
 
 
@@ -107,7 +107,7 @@ class Pinball(Objective):
         quantiles = np.zeros(len(sums))
         order = np.argsort(residuals)
         leaf_quantiles(order, residuals, self.weights, leaves, weights_below, quantiles)
-        return quantiles * sizes / (sizes + l2)
+        return (quantiles * sizes / (sizes + l2)).clip(-_LONGEST_STEP, _LONGEST_STEP)
 
 
 class Tweedie(Objective):
@@ -144,8 +144,8 @@ class Tweedie(Objective):
 class Listwise(Objective):
     """The cross entropy of a softmax over each list with its shares of the grades.
 
-    That is ListNet's loss (Cao et al., 2007), and it bounds NDCG (Bruch et al., 2019). A list counts
-    by the mean weight of its rows, and for nothing if it has no positive grade.
+    That is `-sum_i (y_i / sum_j y_j) log softmax(s)_i`, as in ListNet (Cao et al., 2007). A list
+    counts by the mean weight of its rows, and for nothing if it has no positive grade.
     """
 
     def __init__(self, outcomes: Outcomes) -> None:

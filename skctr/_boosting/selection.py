@@ -4,10 +4,12 @@ from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.stats import entropy
 
 from .. import _constants as constants
 from .._encoding.cross_search import Cross, CrossSearch, Labels, Members, dense_codes
 from .._encoding.space import LEVEL, NGRAM, PART_NAMES, FeatureSpace
+from .._kernels.boosting.growing import N_BINS
 from .._kernels.rows import Rows
 from .._support.sampling import sample_indices
 from .._support.threads import ThreadPool
@@ -54,7 +56,7 @@ def choose_views(
         view
         for view, feature in enumerate(views.id_features)
         if space.parts[feature] in (LEVEL, NGRAM)
-        and (space.kinds[space.fields[feature]] != "both" or _recur(readings.ids[view]))
+        and (space.kinds[space.fields[feature]] != "both" or _are_like_ids(readings.ids[view]))
     ]
     return ViewChoice(views, views.families(space), described, signs), readings
 
@@ -67,9 +69,11 @@ def _follow_the_folds(numbers: np.ndarray, folds: np.ndarray) -> np.ndarray:
     return np.abs(x @ y) > constants.CLOCK_CORRELATION * norms
 
 
-def _recur(ids: np.ndarray) -> bool:
-    counts = np.bincount(dense_codes(ids))
-    return bool(counts[counts > 2].sum() > _LEAST_RECURRING * len(ids))
+def _are_like_ids(values: np.ndarray) -> bool:
+    """Tell whether a number's values recur, and are too many for the trees' bins to tell apart."""
+    counts = np.bincount(dense_codes(values))
+    recur = counts[counts > 2].sum() > _LEAST_RECURRING * len(values)
+    return bool(recur and np.exp(entropy(counts)) > N_BINS)
 
 
 class CrossChoice(NamedTuple):
@@ -78,11 +82,6 @@ class CrossChoice(NamedTuple):
     counted: list[Members]
     fitted: list[Cross]  # those that get effects
     described: list[Members]  # those that the trees get statistics of, besides the others
-    merits: dict[Members, float]  # see `CrossSearch`
-
-    @classmethod
-    def none(cls) -> Self:
-        return cls([], [], [], {})
 
     def without_effects(self) -> Self:
         return self._replace(counted=[], fitted=[])
@@ -92,13 +91,6 @@ class CrossChoice(NamedTuple):
         crosses = [*self.counted, *(cross.members for cross in self.fitted)]
         return list(dict.fromkeys(crosses + self.described if for_trees else crosses))
 
-    def most_cells(self, members: Members) -> float:
-        """Return how many cells a cross may store. Most hold one row, and most crosses are idle."""
-        if len(members) == 1:
-            return np.inf
-        merit = max(self.merits.get(members, 0.0), 0.0)
-        return constants.FREE_CELLS + constants.CELLS_PER_NAT * merit
-
 
 def choose_crosses(
     choice: ViewChoice, rowset: Rowset, folds: Folds, most_crosses: int, threads: ThreadPool
@@ -106,7 +98,7 @@ def choose_crosses(
     """Search a sample of the rows for crosses that explain what the first stage has left."""
     views = choice.views
     if not len(views):
-        return CrossChoice.none()
+        return CrossChoice([], [], [])
     n_models, n_rows = rowset.scores.shape
     n_searched = max(constants.SEARCH_CELLS // len(views), constants.SEARCH_ROWS) // n_models
     rows = sample_indices(n_rows, n_searched)
@@ -128,9 +120,7 @@ def choose_crosses(
     )
     fitted = search.run(most_crosses)
     described = _described(choice.ids, search, n_rows * n_models, n_models)
-    # Evidence grows with the rows, of which the search may have seen only some.
-    merits = {members: merit * n_rows / len(rows) for members, merit in search.merits.items()}
-    return CrossChoice(search.counted, fitted, described, merits)
+    return CrossChoice(search.counted, fitted, described)
 
 
 def _described(ids: list[int], search: CrossSearch, n_scores: int, n_models: int) -> list[Members]:

@@ -18,7 +18,7 @@ from .correction import CROSSED, CROSSED_AGAIN, FIRST, Correction, InputPlaces, 
 from .objectives import ObjectiveMaker
 from .rowset import Rowset
 from .selection import CrossChoice, ViewChoice
-from .statistics import CrossCells, Folds, Statistic, mean_step
+from .statistics import CrossCells, Folds, mean_step
 from .trees import Trees
 
 _STEP_ROWS = 20_000  # whose means set the step to which all are rounded
@@ -50,7 +50,7 @@ class StageFit:
 
         self._count_views: list[np.ndarray] = []
         for members in choice.counted:
-            counts, _ = self._counts(members, self._cells(members))
+            counts = folds.counts(self._cells(members))
             self._count_views.append(count_classes(counts.by_row).astype(np.uint8))
         self._effects: dict[Members, np.ndarray] = {}
         self.crossed = rowset.scores  # with each row's out-of-fold effects
@@ -62,6 +62,7 @@ class StageFit:
         self._stored: list[StoredCross] = []
         self._start_intercepts = np.zeros(self.n_models)
         self._start_shrinkage = 1.0
+        self._most_cells = np.inf
 
     # Cells.
 
@@ -73,25 +74,11 @@ class StageFit:
 
         return CrossCells.of([column(view) for view in members])
 
-    def _counts(self, members: Members, cells: CrossCells) -> tuple[Statistic, float]:
-        """Return the counts, and the highest that is too rare to store. A row sees that as 0."""
-        counts = self.folds.counts(cells)
-        most_cells = self.choice.most_cells(members)
-        if len(cells.keys) <= most_cells:
-            return counts, 0.0
-        n_dropped = len(cells.keys) - int(most_cells)
-        rare_count = float(np.float32(np.partition(counts.by_cell, n_dropped - 1)[n_dropped - 1]))
-        counts.by_row[counts.by_row <= rare_count] = 0
-        return counts, rare_count
-
     # Effects.
 
     def _fit_effects(self) -> None:
         crosses = [cross.members for cross in self.choice.fitted]
         cells = [self._cells(members) for members in crosses]
-        is_stored = []
-        for members, cross_cells in zip(crosses, cells, strict=True):
-            is_stored.append(self._counts(members, cross_cells)[0].by_row > 0)
         self.crossed = self.rowset.scores.copy()
 
         def fit_without(fold: int) -> None:
@@ -100,8 +87,8 @@ class StageFit:
             if not is_held.any():
                 self._effects = dict(zip(crosses, all_effects, strict=True))
             held = np.flatnonzero(is_held)
-            for effects, cross_cells, stored in zip(all_effects, cells, is_stored, strict=True):
-                self.crossed[:, held] += effects[:, cross_cells.codes[held]] * stored[held]
+            for effects, cross_cells in zip(all_effects, cells, strict=True):
+                self.crossed[:, held] += effects[:, cross_cells.codes[held]]
 
         folds = np.flatnonzero(np.bincount(self.rowset.folds))
         self.threads.run([partial(fit_without, fold) for fold in (*folds, -1)])
@@ -128,9 +115,11 @@ class StageFit:
     def _describe(
         self, members: Members, all_folds: list[Folds]
     ) -> tuple[StoredCross, np.ndarray, list[np.ndarray]]:
-        """Return a cross, its rows' count classes, and their rounded means under each of the folds."""
+        """Return a cross, its rows' count classes, and their rounded means for each `Folds`."""
         cells = self._cells(members)
-        counts, rare_count = self._counts(members, cells)
+        counts = self.folds.counts(cells)
+        rare_count = self._rare_count(members, counts.by_cell)
+        counts.by_row[counts.by_row <= rare_count] = 0  # as a new row would find no such cell
         weights = self.rowset.outcomes.weights
         centred = (self.rowset.first_targets - np.float32(self.mean_targets[:, None])) * weights
         totals = [np.bincount(cells.codes, values) for values in (weights, *centred)]
@@ -160,6 +149,14 @@ class StageFit:
             members, cells.keys[kept], by_cell, effects, rare_count, steps, precisions
         )
         return stored, count_classes(counts.by_row).astype(np.int8), all_means
+
+    def _rare_count(self, members: Members, counts: np.ndarray) -> float:
+        """Return the count at and below which a cross's cells are not stored."""
+        keeps_all = len(members) == 1 or members in self.choice.crosses(for_trees=False)
+        if keeps_all or len(counts) <= self._most_cells:
+            return 0.0
+        last_dropped = len(counts) - int(self._most_cells) - 1
+        return float(np.float32(np.partition(counts, last_dropped)[last_dropped]))
 
     def _bin_inputs(self, places: InputPlaces, all_folds: list[Folds]) -> list[BinnedInputs]:
         """Return the trees' inputs under each of the folds, and store the crosses."""
@@ -195,8 +192,15 @@ class StageFit:
 
     # Trees.
 
-    def start_trees(self, settings: TreeSettings, rngs: list[np.random.Generator]) -> None:
-        """Start a sequence of trees for each generator. The sequences are averaged."""
+    def start_trees(
+        self, settings: TreeSettings, most_cells: float, rngs: list[np.random.Generator]
+    ) -> None:
+        """Start afresh, with a sequence of trees for each generator. The sequences are averaged.
+
+        `most_cells` are stored of each pair and triple that only the trees read.
+        """
+        self.boosters = []
+        self._most_cells = most_cells
         n_crosses = len(self.choice.crosses(for_trees=True))
         places = InputPlaces.of(self.n_models, n_crosses, self.views.n_numbers)
         if self.folds.can_redraw:
@@ -238,6 +242,10 @@ class StageFit:
         return min(1.0, constants.RELEARNED_SIGNAL / (float(np.mean(ratios)) + 1e-30) ** 0.5)
 
     # The result.
+
+    @property
+    def drops_cells(self) -> bool:
+        return any(cross.rare_count for cross in self._stored)
 
     def stored_crosses(self, for_trees: bool) -> list[StoredCross]:
         crosses = self.choice.crosses(for_trees)

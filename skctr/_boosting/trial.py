@@ -11,7 +11,7 @@ from .stages import StageFit
 
 
 class Trial:
-    """The held rows are scored as new rows will be, so their labels reach nothing that is fitted."""
+    """The held rows are scored as new rows will be, so nothing is fitted to their labels."""
 
     def __init__(self, fit: StageFit, held: Rowset, make_objective: ObjectiveMaker) -> None:
         self.fit = fit
@@ -42,6 +42,7 @@ class Trial:
             for booster, bins in zip(self.fit.boosters, all_bins, strict=True):
                 for place in booster.inputs.varying:
                     bins[place, block] = bins_of(inputs[place], booster.inputs.edges[place])
+        self._boosted = []
         for booster, bins in zip(self.fit.boosters, all_bins, strict=True):
             self._boosted.append(scores + self.held.offsets)
             booster.follow(bins, self._boosted[-1])
@@ -52,9 +53,11 @@ class Trial:
         shift = self.fit.objective.shift(training.scores + training.offsets)
         return self.objective.losses(self.held.scores + self.held.offsets + shift)
 
+    def scores(self, share: float) -> np.ndarray:
+        """Return the held rows' scores with the crosses and this share of what the trees change."""
+        if not share:
+            return self._crossed
+        return self._crossed + share * (np.mean(self._boosted, axis=0) - self._crossed)
+
     def losses(self, share: float = 0.0) -> np.ndarray:
-        """Return the same with the crosses, and with this share of what the trees change."""
-        scores = self._crossed
-        if share:
-            scores = scores + share * (np.mean(self._boosted, axis=0) - scores)
-        return self.objective.losses(scores)
+        return self.objective.losses(self.scores(share))

@@ -5,18 +5,20 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from .. import _constants as constants
 from .._boosting.objectives import Objective, ObjectiveMaker, Pinball, Tweedie
 from .._encoding.field_encoder import FieldEncoder
 from .._fitting.arguments import Given, read_labels
-from .._fitting.targets import REGRESSION_LOSSES
+from .._fitting.targets import REGRESSION_LOSSES, regression_targets
 from .._support.validation import FRACTION, NONE, Rule, number, one_of
 from .boosted import BoostedSupervised
 from .classifier import Classifier, ClassPredictions
 from .docstrings import documented
 from .fm import FMClassifier, FMRegressor
 from .regressor import TargetPredictions
+from .supervised import BATCH_SOLVERS
 
 PARAMETERS = {
     "estimator": (
@@ -39,7 +41,7 @@ PARAMETERS = {
         "A scikit-learn scorer that decides when the trees stop, in place of the loss. Its values "
         'are in `history_["validation_score"]`.',
     ),
-    "learning_rate": ('float or "auto"', 'Of the trees. "auto" grows from 0.06 with the rows.'),
+    "learning_rate": ('float or "auto"', 'Of the trees. "auto" grows from 0.08 with the rows.'),
     "cv": (
         "int, splitter or list of splits",
         "The folds. None or a number makes blocks of time where the rows are in time order, and "
@@ -50,6 +52,10 @@ PARAMETERS = {
     "random_state": ("int or RandomState", "Seeds the first stage, the folds and the trees."),
     "verbose": ("int", "Show progress bars."),
 }
+
+
+def _can_stream(model: BoostedSupervised) -> bool:
+    return getattr(model.estimator, "solver", None) not in BATCH_SOLVERS
 
 
 @documented(**PARAMETERS)
@@ -105,7 +111,7 @@ class CTRBoostClassifier(ClassPredictions, BoostedSupervised):
         max_crosses: int = 16,
         max_trees: int = 1000,
         max_depth: int = 12,
-        max_leaf_nodes: int = 64,
+        max_leaf_nodes: int = 128,
         learning_rate: float | str = "auto",
         monotonic_cst: Any = None,
         cv: Any = None,
@@ -122,6 +128,7 @@ class CTRBoostClassifier(ClassPredictions, BoostedSupervised):
     ) -> None:
         self._store_parameters(locals())
 
+    @available_if(_can_stream)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Update the first stage and the crosses with new rows. The trees stay as they are.
 
@@ -164,8 +171,8 @@ _FIRST_LOSSES = {
     **PARAMETERS,
     loss=(
         '{"squared_error", "absolute_error", "quantile", "log_loss", "poisson", "tweedie"}',
-        '"absolute_error" predicts the median, and "quantile" any quantile. "log_loss" is for rates '
-        'from 0 to 1, "poisson" for counts, and "tweedie" for amounts that are often 0.',
+        '"absolute_error" predicts the median, and "quantile" any quantile. "log_loss" is for '
+        'rates from 0 to 1, "poisson" for counts, and "tweedie" for amounts that are often 0.',
     ),
     quantile=("float", 'The quantile that `loss="quantile"` predicts, which needs it.'),
     power=(
@@ -214,7 +221,7 @@ class CTRBoostRegressor(TargetPredictions, BoostedSupervised):
         max_crosses: int = 16,
         max_trees: int = 1000,
         max_depth: int = 12,
-        max_leaf_nodes: int = 64,
+        max_leaf_nodes: int = 128,
         learning_rate: float | str = "auto",
         monotonic_cst: Any = None,
         cv: Any = None,
@@ -229,6 +236,7 @@ class CTRBoostRegressor(TargetPredictions, BoostedSupervised):
     ) -> None:
         self._store_parameters(locals())
 
+    @available_if(_can_stream)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Update the first stage and the crosses with new rows. The trees stay as they are.
 
@@ -258,6 +266,8 @@ class CTRBoostRegressor(TargetPredictions, BoostedSupervised):
         return None if self.loss == "squared_error" else _FIRST_LOSSES.get(self.loss, self.loss)
 
     def _first_targets(self, labels: Any) -> dict[str, float]:
+        if self.loss == "tweedie" and labels is not None:  # or the error would name "poisson"
+            regression_targets(read_labels(labels), self.loss)
         if self.loss not in ("absolute_error", "quantile"):
             return {}
         quantile = self.quantile or 0.5

@@ -158,13 +158,9 @@ class BoostedSpecification(driver.Specification):
         self, given: Given, log: Log, earlier: BoostedState, rng: np.random.Generator
     ) -> tuple[BoostedState, tuple[BoostedState, Log]]:
         """Update a copy of the first stage. The later ones share its features, and must follow."""
-        if self.first.solver.is_full_batch:
-            raise ValueError(
-                "partial_fit needs a first stage whose solver can learn from a stream."
-            )
         if earlier.later.has_cells and earlier.later.memory is None:
             raise ValueError(
-                "This model was saved by release 0.2, whose crosses cannot learn more. Fit it again."
+                "Release 0.2 saved this model without what its crosses need to learn. Fit it again."
             )
         first = self._constrained_first_stage(given.X, earlier)
         fitted = earlier.first_stage.state_.copy()

@@ -90,7 +90,9 @@ class FirstStageSpecification(SupervisedSpecification):
             return signs
         for number, column_field in enumerate(space.layout.fields):
             signs[number] = self.signs.get(column_field.sources[0], 0)
-            if signs[number] and column_field.kind != "raw":
+            if not signs[number]:
+                continue
+            if column_field.kind != "raw":
                 raise ValueError(
                     f"monotonic_cst needs one number in each cell of {column_field.name!r}, and "
                     "cannot be added to a fitted model."

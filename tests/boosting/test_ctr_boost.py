@@ -1,16 +1,16 @@
 import pickle
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
+from boosting_logs import assert_onnx_agrees, clicks, quick, three_way
 from every_kind import CROSSES, KINDS, every_kind
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import mean_poisson_deviance
-from sklearn.model_selection import GroupKFold, PredefinedSplit, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import constant_loss, loss, scores
 
@@ -22,40 +22,15 @@ from skctr import (
     FMClassifier,
     FMRegressor,
     LRClassifier,
-    LRRegressor,
     WideDeepClassifier,
 )
-from skctr._boosting import fitting
-from skctr.export import onnx_inputs, to_onnx
+from skctr._boosting.fitting import LaterFit
+from skctr._fitting import boosted
 from skctr.inspection import explain, field_importances
-
-STOCHASTIC = dict.fromkeys(
-    (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")),
-    "stochastic solvers and random folds",
-)
-
-
-def quick(kind=CTRBoostClassifier, **params):
-    first = (LRClassifier if kind is CTRBoostClassifier else LRRegressor)(max_iter=4)
-    wanted = {"estimator": first, "max_trees": 40, "max_depth": 4, "learning_rate": 0.4, "cv": 3}
-    return kind(**wanted | {"random_state": 0} | params)
-
-
-def three_way(n_rows, seed=0):
-    """Return rows, and log odds that no column and no pair of columns says anything about."""
-    rng = np.random.default_rng(seed)
-    X = pd.DataFrame(rng.integers(4, size=(n_rows, 5)), columns=list("abcde"))
-    X["user"] = rng.integers(500, size=n_rows).astype(str)
-    return X, np.where((X["a"] + X["b"] + X["d"]) % 4 < 2, 1.0, -2.0)
-
-
-def clicks(log_odds, seed=1):
-    return (np.random.default_rng(seed).random(len(log_odds)) < expit(log_odds)).astype(int)
 
 
 @parametrize_with_checks(
     [quick(kind, max_trees=10, max_crosses=1) for kind in (CTRBoostClassifier, CTRBoostRegressor)],
-    expected_failed_checks=lambda _: STOCHASTIC,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -107,24 +82,56 @@ def test_constant_columns_and_a_lone_click_leave_the_mean(log):
 
 
 def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
-    (X, odds), stopping, seen = three_way(3000), np.arange(3000) >= 2500, []
-    shelf, slot = np.char.add("k", np.array(np.divmod(np.arange(3000), 50)).astype(str))
-    X = X.assign(shelf=np.random.default_rng(1).permutation(shelf), slot=slot)  # so none is merged
-    current = fitting.Stages.current
+    """The labels also steer the merging and the folds, so they are changed after those."""
+    X, odds = three_way(3000)
+    y = clicks(odds)
+    prepare = boosted.BoostedSpecification.prepare
+    seen = []
 
-    def recording(stages, share, *rows):
-        seen.extend([current(stages, share)] * bool(share))
-        return current(stages, share, *rows)
+    def with_flipped_labels(spec, *arguments):
+        state, problem = prepare(spec, *arguments)
+        held = problem.folding.folds == problem.folding.validating[0]
+        problem.sample.y[held] ^= 1  # which the folds' fits of the first stage read
+        problem.rowset.log.y[held] = problem.sample.y[held]
+        problem.rowset.outcomes.targets[0] = problem.rowset.first_targets[0] = problem.sample.y
+        return state, problem
 
-    monkeypatch.setattr(fitting.Validation, "clearly_lower", lambda *_: True)
-    monkeypatch.setattr(fitting.Stages, "current", recording)
+    def recording(later, trials, before, after):
+        seen.append((trials[0].scores(0.5 if trials[0].fit.boosters else 0), after[0]))
+        return True
+
+    monkeypatch.setattr(LaterFit, "_helps", recording)
     first = LRClassifier(alpha=1e-3, max_iter=3, early_stopping=False)
-    model, y, recorded = quick(estimator=first, cv=PredefinedSplit(stopping - 1)), clicks(odds), []
-    for labels in y, np.where(stopping, y[::-1], y):
-        seen.clear()
-        model.fit(X, labels)
-        recorded.append(seen[0])
-    assert_array_equal(*recorded)
+    model = quick(estimator=first, max_trees=20).fit(X, y)
+    assert model.crosses_ and model.n_trees_
+    monkeypatch.setattr(boosted.BoostedSpecification, "prepare", with_flipped_labels)
+    model.fit(X, y)
+    for (scores_before, losses_before), (scores_after, losses_after) in zip(
+        seen[:2], seen[2:], strict=True
+    ):
+        assert_array_equal(scores_after, scores_before)
+        assert losses_after.sum() > 2 * losses_before.sum()
+
+
+def test_all_the_classes_share_their_crosses_and_learn_a_boundary():
+    X, _ = three_way(5000)
+    X[["u", "v"]] = np.random.default_rng(1).normal(size=(5000, 2))
+    y = np.where(np.hypot(X["u"], X["v"] - X["u"]) < 1, 3, (X["a"] + X["b"] + X["d"]) % 3)
+    model = quick(max_trees=60).fit(X[:4000], y[:4000])
+    assert next(iter(model.crosses_)) == ("a", "b", "d")
+    assert model.score(X[4000:], y[4000:]) > 0.95
+
+
+@pytest.mark.parametrize("pairs_matter", [False, True])
+def test_rare_cells_are_stored_only_where_they_help(pairs_matter, monkeypatch):
+    monkeypatch.setattr(skctr._constants, "MOST_CELLS", 100)
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(30, size=(6000, 2)), columns=list("ab"))
+    odds = 2 * rng.normal(size=(30, 30))[X["a"], X["b"]] * pairs_matter
+    X = X.astype(str).assign(u=rng.normal(size=6000), v=rng.normal(size=6000))
+    model = quick(max_crosses=0).fit(X, clicks(odds + X["u"] * X["v"]))
+    n_cells = np.diff(model.state_.later.corrections[0].table.starts).max()
+    assert n_cells == len(X[["a", "b"]].drop_duplicates()) if pairs_matter else n_cells <= 100
 
 
 @pytest.mark.parametrize("how", ["time", "sequences", "splitter", "groups", "group splitter"])
@@ -245,15 +252,7 @@ def test_the_explanation_sums_to_the_score(fitted):
 
 
 def test_onnx_agrees(fitted):
-    model, new = fitted
-    session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
-    name, method = (
-        ("probabilities", "predict_proba")
-        if hasattr(model, "classes_")
-        else ("predictions", "predict")
-    )
-    (got,) = session.run([name], onnx_inputs(model, new))
-    assert_allclose(got, getattr(model, method)(new), atol=1e-4, rtol=0)
+    assert_onnx_agrees(*fitted)
 
 
 @pytest.mark.parametrize(
@@ -263,7 +262,7 @@ def test_onnx_agrees(fitted):
         ({"estimator": FMRegressor()}, "another skctr model"),
         ({"estimator": FMClassifier(loss="hinge")}, "log_loss"),
         ({"cv": 2}, "cv of CTRBoostClassifier"),
-        ({"max_depth": 9}, "max_depth of CTRBoostClassifier"),
+        ({"max_leaf_nodes": 257}, "max_leaf_nodes of CTRBoostClassifier"),
     ],
 )
 def test_refusals(params, message, log):

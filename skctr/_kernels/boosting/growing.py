@@ -21,13 +21,25 @@ _LOW_HALF = 2**32 - 1
 _BLOCK_ROWS = 4096  # whose leaves stay in cache through all the splits
 
 
+class SplitSearch(NamedTuple):
+    """What each leaf tries. Curvatures are in the units of the packed ones."""
+
+    candidates: np.ndarray  # int64: the inputs to draw from
+    signs: np.ndarray  # int8 (n_inputs,): 1 or -1 where values must rise or fall with an input
+    n_inputs: int  # a multiple of AT_ONCE
+    n_edges: int  # of each input
+    max_depth: int
+    l2: float
+    least_h: int  # on each side of a split
+
+
 class Workspace(NamedTuple):
     """The arrays in which one tree after another is grown."""
 
     rows: np.ndarray  # uint32 (2, n_rows): the drawn rows, leaf by leaf; then scratch
     packed: np.ndarray  # int64 (2, n_rows): their g in the high half and h in the low; then scratch
     histograms: np.ndarray  # int64 (AT_ONCE, N_BINS), zeros between uses
-    edge_gains: np.ndarray  # float32 (N_BINS,)
+    inputs: np.ndarray  # int64 (AT_ONCE,): whose histograms those are
     leaves: np.ndarray  # int64 (n_leaves, 5)
     gains: np.ndarray  # float64 (n_leaves,): of each leaf's best split
 
@@ -87,28 +99,68 @@ def _fill_histograms(bins: np.ndarray, inputs: np.ndarray, leaf: int, space: Wor
 
 
 @inline
-def _weigh_edges(sums: np.ndarray, sign: int, l2: float, least_h: float, gains: np.ndarray) -> None:
-    """Give each edge the gain `G_l^2 / (H_l + l2) + G_r^2 / (H_r + l2) - G^2 / (H + l2)`.
+def _random_below(bound: int, counter: int) -> int:
+    return int64(((mix(uint64(counter)) >> uint64(32)) * uint64(bound)) >> uint64(32))
 
-    That is equation 7 of Chen and Guestrin (2016). A split against the input's `sign` gains 0.
+
+@inline
+def _try_edges(sums: np.ndarray, sign: int, seed: int, search: SplitSearch) -> tuple[float, int]:
+    """Return the gain and the edge of the best of a few random splits, and clear the histogram.
+
+    The gain is `G_l^2 / (H_l + l2) + G_r^2 / (H_r + l2) - G^2 / (H + l2)` (Chen and Guestrin, 2016,
+    equation 7). A split against the input's `sign` gains nothing.
     """
     total = 0
     for edge in range(N_BINS):
         total += sums[edge]
         sums[edge] = total
-    g = float32(total >> 32)
-    h = float32(total & _LOW_HALF)
-    unsplit = g * g / (h + float32(l2))
+    # The edges from `first` up to `stop` leave enough on both sides.
+    first = stop = 0
     for edge in range(N_BINS):
-        left_g = float32(int32(sums[edge] >> 32))
-        left_h = float32(int32(sums[edge] & _LOW_HALF))
-        left_value = left_g / (left_h + float32(l2))
-        right_value = (g - left_g) / (h - left_h + float32(l2))
-        gain = left_g * left_value + (g - left_g) * right_value - unsplit
-        is_large = min(left_h, h - left_h) > float32(least_h)
-        is_allowed = float32(sign) * (right_value - left_value) >= 0
-        gains[edge] = gain if is_large & is_allowed else float32(0)
+        first += (sums[edge] & _LOW_HALF) <= search.least_h
+        stop += ((total - sums[edge]) & _LOW_HALF) > search.least_h
+
+    g = float(total >> 32)
+    h = float(total & _LOW_HALF)
+    best_gain = 0.0
+    best_edge = 0
+    for draw in range(search.n_edges if first < stop else 0):
+        edge = first + _random_below(stop - first, seed + draw)
+        left_g = float(sums[edge] >> 32)
+        left_h = float(sums[edge] & _LOW_HALF)
+        left_value = left_g / (left_h + search.l2)
+        right_value = (g - left_g) / (h - left_h + search.l2)
+        gain = left_g * left_value + (g - left_g) * right_value - g * g / (h + search.l2)
+        if gain > best_gain and sign * (right_value - left_value) >= 0:
+            best_gain = gain
+            best_edge = edge
+    for edge in range(N_BINS):
         sums[edge] = 0
+    return best_gain, best_edge
+
+
+@inline
+def _find_split(
+    bins: np.ndarray, leaf: int, seed: int, search: SplitSearch, space: Workspace
+) -> None:
+    """Note a leaf's best split among random inputs and edges (Geurts et al., 2006)."""
+    inputs = space.inputs
+    space.gains[leaf] = 0
+    if space.leaves[leaf, DEPTH] == search.max_depth:
+        return
+    for _ in range(search.n_inputs // AT_ONCE):
+        for place in range(AT_ONCE):
+            seed += 1
+            inputs[place] = search.candidates[_random_below(len(search.candidates), seed)]
+        _fill_histograms(bins, inputs, leaf, space)
+        for place in range(AT_ONCE):
+            sign = search.signs[inputs[place]]
+            gain, edge = _try_edges(space.histograms[place], sign, seed + 1, search)
+            seed += search.n_edges
+            if gain > space.gains[leaf]:
+                space.gains[leaf] = gain
+                space.leaves[leaf, BEST_INPUT] = inputs[place]
+                space.leaves[leaf, BEST_EDGE] = edge
 
 
 @inline
@@ -135,21 +187,13 @@ def _partition(column: np.ndarray, edge: int, start: int, stop: int, space: Work
 @kernel
 def choose_splits(
     bins: np.ndarray,
-    signs: np.ndarray,
-    candidates: np.ndarray,
     n_drawn: int,
-    max_depth: int,
-    l2: float,
-    least_h: float,
-    stride: int,
+    seed: int,
+    search: SplitSearch,
     space: Workspace,
     splits: np.ndarray,
 ) -> int:
-    """Fill `splits` (n_leaves - 1, 3) from the drawn rows, and return how many were made.
-
-    `bins` is (n_inputs, n_rows). Each row of `candidates` (2 * n_leaves - 1, a multiple of AT_ONCE)
-    holds the inputs that one node tries.
-    """
+    """Fill `splits` (n_leaves - 1, 3) from the drawn rows, and return how many were made."""
     leaves = space.leaves
     leaves[0, START] = leaves[0, DEPTH] = 0
     leaves[0, STOP] = n_drawn
@@ -157,49 +201,15 @@ def choose_splits(
     for n_splits in range(len(splits)):
         # The root, or else the two leaves that the last split has made.
         for side in range(min(n_splits, 1) + 1):
-            leaf = parent if side else n_splits
-            space.gains[leaf] = 0
-            n_tried = candidates.shape[1] if leaves[leaf, DEPTH] < max_depth else 0
-            for first in range(0, n_tried, AT_ONCE):
-                inputs = candidates[2 * n_splits - side, first:]
-                _fill_histograms(bins, inputs, leaf, space)
-                for place in range(AT_ONCE):
-                    sign = signs[inputs[place]]
-                    _weigh_edges(space.histograms[place], sign, l2, least_h, space.edge_gains)
-                    n_valid = 0
-                    for edge in range(N_BINS):
-                        if space.edge_gains[edge] > 0:
-                            space.histograms[place, n_valid] = edge
-                            n_valid += 1
-                    for t in range(0 if n_valid == 0 else stride if stride else n_valid):
-                        edge = space.histograms[
-                            place,
-                            int64(
-                                mix(
-                                    uint64(
-                                        n_drawn * 7919
-                                        + leaves[leaf, STOP] * 131
-                                        + (n_splits * 64 + first + place) * 17
-                                        + t
-                                    )
-                                )
-                                % uint64(n_valid)
-                            )
-                            if stride
-                            else t,
-                        ]
-                        if space.edge_gains[edge] > space.gains[leaf]:
-                            space.gains[leaf] = space.edge_gains[edge]
-                            leaves[leaf, BEST_INPUT] = inputs[place]
-                            leaves[leaf, BEST_EDGE] = edge
-                    for edge in range(N_BINS):
-                        space.histograms[place, edge] = 0
+            seed += search.n_inputs * (1 + search.n_edges)
+            _find_split(bins, parent if side else n_splits, seed, search, space)
 
-        parent = 0
+        best_gain = 0.0
         for leaf in range(n_splits + 1):
-            if space.gains[leaf] > space.gains[parent]:
+            if space.gains[leaf] > best_gain:
+                best_gain = space.gains[leaf]
                 parent = leaf
-        if space.gains[parent] <= 0:
+        if best_gain == 0:
             return n_splits
         splits[n_splits, LEAF] = parent
         splits[n_splits, INPUT] = leaves[parent, BEST_INPUT]
