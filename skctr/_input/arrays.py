@@ -92,7 +92,7 @@ def from_arrow_text(array: Any) -> KeyedCells:
     if len(array):
         _, offsets, text = array.buffers()
         offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-        text_keys(read_only(np.frombuffer(text or b"", np.uint8)), read_only(offsets), 0, keys)
+        text_keys(read_only(np.frombuffer(text or b"", np.uint8)), read_only(offsets), keys)
         if array.null_count:  # Arrow lets a null cell cover bytes
             keys[np.asarray(array.is_null())] = np.nan
 

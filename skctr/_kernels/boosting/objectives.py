@@ -3,18 +3,9 @@
 import numpy as np
 from numpy import float32
 
-from ..jit import inline, kernel
+from ..elementary import rough_exp
+from ..jit import kernel
 from ..losses import LOGISTIC, SQUARED
-
-
-@inline
-def _exp(x: float32) -> float32:
-    """Return `exp(x / 256)^256` to about four digits. Unlike `math.exp`, it vectorises."""
-    y = min(max(x, float32(-30)), float32(30)) * float32(1 / 256)
-    power = float32(1) + y * (float32(1) + y * (float32(1 / 2) + float32(1 / 6) * y))
-    for _ in range(8):
-        power *= power
-    return power
 
 
 @kernel
@@ -23,7 +14,7 @@ def differentiate(
 ) -> None:
     """Fill `out` (2, n_rows) with the negative gradients and the curvatures. All are float32."""
     for row in range(len(scores)):
-        power = _exp(scores[row])
+        power = rough_exp(min(max(scores[row], float32(-30)), float32(30)))
         miss = float32(1) / (float32(1) + power) if loss == LOGISTIC else float32(1)
         mean = scores[row] if loss == SQUARED else power * miss
         out[0, row] = weights[row] * (targets[row] - mean)
