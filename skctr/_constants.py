@@ -175,8 +175,8 @@ MORE_TREES = 1.4  # the final fit has more rows and is an average, so it overfit
 LEAF_PENALTY = 20.0  # L2, on the summed loss
 LEAST_LEAF = 1.0  # the summed curvature on each side of a split
 # The noise of three samples smooths the trees.
-SPLIT_ROWS = 50  # splits are chosen on this times sqrt(n) rows,
-SPLIT_INPUTS = 1.0  # among this times sqrt(n) inputs in each leaf,
+SPLIT_ROWS = 30  # splits are chosen on this times sqrt(n) rows,
+SPLIT_INPUTS = 0.75  # among this times sqrt(n) inputs in each leaf,
 SPLIT_EDGES = 2  # and so many edges of each
 TREES_PER_CHECK = 10
 TREE_PATIENCE = 80  # rounds without a gain, besides a quarter of those so far

@@ -8,7 +8,7 @@ from scipy.stats import entropy
 
 from .. import _constants as constants
 from .._encoding.cross_search import Cross, CrossSearch, Labels, Members, dense_codes
-from .._encoding.space import LEVEL, NGRAM, PART_NAMES, FeatureSpace
+from .._encoding.space import LEVEL, NGRAM, FeatureSpace
 from .._kernels.boosting.growing import N_BINS
 from .._kernels.rows import Rows
 from .._support.sampling import sample_indices
@@ -19,7 +19,6 @@ from .rowset import Rowset
 from .statistics import Folds
 from .views import Readings, Views
 
-_SLOW_CYCLES = PART_NAMES.index("month"), PART_NAMES.index("day")
 _LEAST_RECURRING = 0.3  # the share of rows whose number must recur, for it to count as an id too
 _CLOCK_ROWS = 20_000
 
@@ -42,10 +41,13 @@ def choose_views(
     if folding.in_time_order:
         # A clock would lead the trees to carry whatever happened last into all of the future.
         is_clock = _follow_the_folds(numbers, folding.folds)
-        is_slow = np.isin(space.fields, space.fields[views.number_features[is_clock]])
-        is_slow &= np.isin(space.parts, _SLOW_CYCLES)
-        kept_ids &= ~is_slow[views.id_features]
-        kept_numbers &= ~is_slow[views.number_features] & ~is_clock
+        clock_fields = space.fields[views.number_features[is_clock]]
+        kept_numbers &= ~is_clock
+        for view, feature in enumerate(views.id_features):
+            if space.fields[feature] in clock_fields and not _comes_round(ids[view], folding.folds):
+                kept_ids[view] = False
+                group = space.prior_groups[feature]
+                kept_numbers &= space.prior_groups[views.number_features] != group
     readings = Readings(ids[kept_ids], numbers[kept_numbers])
     views = views.keeping(kept_ids, kept_numbers)
 
@@ -67,6 +69,12 @@ def _follow_the_folds(numbers: np.ndarray, folds: np.ndarray) -> np.ndarray:
     y = folds[rows] - folds[rows].mean()
     norms = np.linalg.norm(x, axis=1) * np.linalg.norm(y)
     return np.abs(x @ y) > constants.CLOCK_CORRELATION * norms
+
+
+def _comes_round(values: np.ndarray, folds: np.ndarray) -> bool:
+    """Tell whether a part of the calendar is no clock: most of its last values occurred early on."""
+    last = folds.max()
+    return bool(np.isin(values[folds == last], values[folds <= last // 2]).mean() > 0.5)
 
 
 def _are_like_ids(values: np.ndarray) -> bool:
