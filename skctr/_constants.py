@@ -178,6 +178,7 @@ LEAST_LEAF = 1.0  # the summed curvature on each side of a split
 SPLIT_ROWS = 30  # splits are chosen on this times sqrt(n) rows,
 SPLIT_INPUTS = 0.75  # among this times sqrt(n) inputs in each leaf,
 SPLIT_EDGES = 2  # and so many edges of each
+UPDATE_ROUNDS = 200  # that partial_fit adds, times a chunk's share of all the rows so far
 TREES_PER_CHECK = 10
 TREE_PATIENCE = 80  # rounds without a gain, besides a quarter of those so far
 

@@ -42,6 +42,12 @@ class InputPlaces(NamedTuple):
             n_inputs=first_number + n_numbers,
         )
 
+    def candidates(self, varying: np.ndarray) -> list[np.ndarray]:
+        """Return the inputs of each class's trees. Of another class, they read one score."""
+        by_model = np.vstack([self.scores[[FIRST, CROSSED_AGAIN]], self.means, self.effects])
+        others = [np.delete(by_model, model, axis=1) for model in range(by_model.shape[1])]
+        return [np.setdiff1d(varying, unread) for unread in others]
+
 
 def relative_scores(scores: np.ndarray, models: list[int]) -> np.ndarray:
     """Return some models' scores: of all the classes as log chances, and of one as log odds."""

@@ -19,6 +19,7 @@ from .views import Readings, Views
 
 _BLOCK_INPUTS = 2**17  # numbers in a block of rows, so that the trees' inputs stay in cache
 _LEAST_BLOCK_ROWS = 32
+_UPDATE_ROWS = 100_000  # that are added to the cells at a time, which bounds the memory
 
 
 def row_blocks(n_rows: int, n_inputs: int) -> list[slice]:
@@ -52,7 +53,11 @@ class Ensemble:
     def updated(self, rowset: Rowset) -> Self:
         """Return the stages with these rows added to their cells."""
         assert self.memory
-        memory, correction = self.memory.updated(self.corrections[0], rowset)
+        memory = self.memory
+        (correction,) = self.corrections
+        for start in range(0, len(rowset.offsets), _UPDATE_ROWS):
+            rows = np.arange(start, min(start + _UPDATE_ROWS, len(rowset.offsets)))
+            memory, correction = memory.updated(correction, rowset.take(rows))
         return replace(self, corrections=[correction], memory=memory)
 
     def correct(self, scores: np.ndarray, rows: Rows, n_threads: int = 1) -> None:

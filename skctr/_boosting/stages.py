@@ -220,7 +220,7 @@ class StageFit:
         self._start_intercepts += self.objective.shift(shrunk + self._start_intercepts[:, None])
         start = shrunk + self._start_intercepts[:, None]
         for inputs, rng in zip(all_inputs, rngs, strict=True):
-            candidates = [_candidates(inputs, places, model) for model in range(self.n_models)]
+            candidates = places.candidates(inputs.varying)
             booster = Booster(inputs, candidates, signs, self.objective, start, settings, rng)
             self.boosters.append(booster)
 
@@ -268,9 +268,3 @@ class StageFit:
             intercepts=(1 - share) * self.shift + share * self._start_intercepts,
             shrinkage=1 - share + share * self._start_shrinkage,
         )
-
-
-def _candidates(inputs: BinnedInputs, places: InputPlaces, model: int) -> np.ndarray:
-    """Return the inputs of one class's trees. Of the other classes, they read one score each."""
-    by_model = np.vstack([places.scores[[FIRST, CROSSED_AGAIN]], places.means])
-    return np.setdiff1d(inputs.varying, np.delete(by_model, model, axis=1))

@@ -1,4 +1,4 @@
-"""Add a chunk of rows to the cells of fitted crosses. The trees stay as they are."""
+"""Go on from fitted later stages with a chunk of new rows: add to their cells and their trees."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,11 +8,14 @@ import numpy as np
 from .._kernels.losses import apply_loss
 from .._support.documents import Document
 from .._support.validation import require, require_array
+from .binning import BinnedInputs, quantile_edges
+from .booster import Booster, TreeSettings
 from .cells import WEIGHT, CellTable, StoredCross
 from .correction import CROSSED, Correction, relative_scores
-from .objectives import Outcomes
+from .objectives import Objective, Outcomes
 from .rowset import Rowset
 from .statistics import cross_keys
+from .trees import Trees
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,29 @@ class CellMemory:
             for cross, part in enumerate(document["crosses"])
         ]
         return cls(crosses, document["mean_targets"], float(document["weight_unit"]))
+
+
+def with_more_trees(
+    correction: Correction,
+    rowset: Rowset,
+    objective: Objective,
+    number_signs: np.ndarray,
+    settings: TreeSettings,
+    n_rounds: int,
+    rng: np.random.Generator,
+) -> Correction:
+    """Add trees that mend the model's errors on rows that no stage has learned from yet."""
+    places = correction.places
+    inputs = BinnedInputs.unset(places.n_inputs, len(rowset.offsets))
+    for place, numbers in enumerate(correction.inputs(rowset.readings, rowset.scores)):
+        inputs.set(place, numbers, quantile_edges(numbers))
+    signs = np.zeros(places.n_inputs, np.int8)
+    signs[places.numbers] = number_signs
+    scores = correction.corrected(rowset.readings, rowset.scores) + rowset.offsets
+    candidates = places.candidates(inputs.varying)
+    booster = Booster(inputs, candidates, signs, objective, scores, settings, rng)
+    booster.grow(n_rounds)
+    return replace(correction, trees=Trees.joined([correction.trees, booster.trees(n_rounds)]))
 
 
 def _with_rows(

@@ -130,7 +130,7 @@ class CTRBoostClassifier(ClassPredictions, BoostedSupervised):
 
     @available_if(_can_stream)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Update the first stage and the crosses with new rows. The trees stay as they are.
+        """Update the first stage and the crosses with new rows, and add a few trees.
 
         On a model that is not fitted, this is `fit`.
 
@@ -238,7 +238,7 @@ class CTRBoostRegressor(TargetPredictions, BoostedSupervised):
 
     @available_if(_can_stream)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Update the first stage and the crosses with new rows. The trees stay as they are.
+        """Update the first stage and the crosses with new rows, and add a few trees.
 
         On a model that is not fitted, this is `fit`.
 

@@ -22,7 +22,7 @@ from .._boosting.rare import FullVocabulary
 from .._boosting.rowset import Rowset
 from .._boosting.selection import ViewChoice, choose_views
 from .._boosting.stages import StageFit
-from .._boosting.updating import CellMemory
+from .._boosting.updating import CellMemory, with_more_trees
 from .._data.evidence import Evidence
 from .._data.log import Log
 from .._data.split import Split
@@ -49,6 +49,12 @@ class BoostingProblem(NamedTuple):
     refit: Refit
     given: Given
     validation: Given | None
+
+
+class BoostingChunk(NamedTuple):
+    earlier: BoostedState
+    first: FirstStageSpecification
+    log: Log
 
 
 @dataclass(frozen=True)
@@ -156,7 +162,7 @@ class BoostedSpecification(driver.Specification):
 
     def prepare_chunk(
         self, given: Given, log: Log, earlier: BoostedState, rng: np.random.Generator
-    ) -> tuple[BoostedState, tuple[BoostedState, Log]]:
+    ) -> tuple[BoostedState, BoostingChunk]:
         """Update a copy of the first stage. The later ones share its features, and must follow."""
         if earlier.later.has_cells and earlier.later.memory is None:
             raise ValueError(
@@ -172,12 +178,12 @@ class BoostedSpecification(driver.Specification):
             validation=earlier.validation,
             validation_losses=earlier.validation_losses,
         )
-        return state, (earlier, log)
+        return state, BoostingChunk(earlier, first, log)
 
     def learn_chunk(
-        self, state: BoostedState, problem: tuple[BoostedState, Log], rng: np.random.Generator
+        self, state: BoostedState, problem: BoostingChunk, rng: np.random.Generator
     ) -> None:
-        earlier, log = problem
+        earlier, first, log = problem
         later = earlier.later
         if not later.corrections:
             return
@@ -192,7 +198,11 @@ class BoostedSpecification(driver.Specification):
             readings = later.views.read_all(vocabulary.encode(log.X, self.n_threads))
             rowset = Rowset.of(readings, log, sample, state.target.loss, later.memory.weight_unit)
             scores = np.array([model.scores(first_rows) for model in earlier.models])
-            later = later.updated(rowset.with_scores(scores))
+            rowset = rowset.with_scores(scores)
+            # The first stage does not count the rows that it has seen before.
+            new_share = 1 - earlier.models[0].table.n_rows / state.models[0].table.n_rows
+            signs = first.field_signs(vocabulary.full.space)
+            later = self._with_more_trees(later, rowset, new_share, signs, rng).updated(rowset)
         state.later = later
 
     # The parts of those steps.
@@ -238,6 +248,31 @@ class BoostedSpecification(driver.Specification):
             growth = max(n_rows / constants.TREE_RATE_ROWS, 1) ** (1 / 3)
             rate = min(constants.TREE_RATE * growth, constants.MAX_TREE_RATE)
         return TreeSettings(float(rate), int(self.max_depth), int(self.max_leaves))
+
+    def _with_more_trees(
+        self,
+        later: Ensemble,
+        rowset: Rowset,
+        new_share: float,
+        field_signs: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Ensemble:
+        """Grow trees for a chunk by its share of all the rows, if the fit had a use for any."""
+        (correction,) = later.corrections
+        n_grown = len(correction.trees) // len(correction.models)
+        n_rounds = min(int(constants.UPDATE_ROUNDS * new_share), self.max_trees - n_grown)
+        if not n_grown or n_rounds <= 0:
+            return later
+        rowset = rowset.take(rowset.sample(constants.MAX_HELD_ROWS))
+        signs = field_signs[later.vocabulary.full.space.fields[later.views.number_features]]
+        settings = self._tree_settings(len(rowset.offsets))
+        # As much as each tree of the fit counts in the average of its sequences.
+        settings = settings._replace(
+            learning_rate=settings.learning_rate / constants.TREE_SEQUENCES
+        )
+        objective = self.make_objective(rowset.outcomes)
+        correction = with_more_trees(correction, rowset, objective, signs, settings, n_rounds, rng)
+        return replace(later, corrections=[correction])
 
     def _scored_rowset(self, state: BoostedState, later: Ensemble, log: Log) -> Rowset:
         """Return rows with the whole first stage's scores."""

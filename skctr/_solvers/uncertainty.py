@@ -14,7 +14,9 @@ def check_has_posterior(model: Model, name: str) -> None:
     if model.dense_terms:
         raise ValueError(f"{name} has no posterior for its layers. LR, FM and FFM have return_std.")
     if not model.table.trainable:
-        raise ValueError("This model was saved without its training state, which has its posterior.")
+        raise ValueError(
+            "This model was saved without its training state, which has its posterior."
+        )
     if not model.priors:
         raise ValueError(
             f"This {name} has no posterior. return_std needs the default alpha and solver, and a "
