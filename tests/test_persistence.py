@@ -77,7 +77,10 @@ def test_released_files_open_with_the_same_scores_and_train_on(file, path):
     assert_allclose(before := outputs(model, case.X), expected, atol=1e-5)
     save(model, path)
     assert_array_equal(outputs(load(path), case.X), before)
-    if case.training_state and train_on(model, case) and hasattr(model, "predict"):
+    if file.parent.name == "format2" and file.stem.startswith("boosted"):
+        with pytest.raises(ValueError, match="Fit it again"):
+            train_on(model, case)
+    elif case.training_state and train_on(model, case) and hasattr(model, "predict"):
         assert 1e-4 < np.abs(outputs(model, case.X) - before).max() < 10 * (1 + np.ptp(before))
 
 
@@ -121,7 +124,7 @@ def test_a_file_for_serving_gives_the_same_outputs(name, path):
     save(model := fitted_case(name), path, training_state=False)
     loaded, X = load(path), CASES[name].X
     assert_array_equal(outputs(loaded, X), outputs(model, X))
-    if name.endswith(("Classifier", "Regressor", "FMRanker", "boosted")):
+    if name.endswith(("Classifier", "Regressor", "FMRanker", "BoostRanker", "boosted")):
         ours, theirs = explain(loaded, X), explain(model, X)
         assert_allclose(ours.by_field, theirs.by_field, atol=1e-5)
         assert_allclose(ours.score, scores(model, X), atol=1e-4)
@@ -164,8 +167,18 @@ def test_the_manual_is_enough_to_write_a_scorer(name, params, n_classes, path):
     assert_allclose(got, getattr(model, "predict_proba", model.predict)(new), atol=2e-5)
 
 
-def test_the_manual_describes_the_later_stages(path):
-    save(model := fitted_case("boosted"), path)
+def test_format_2_keeps_its_explanations_and_is_exported():
+    model = load(FOLDER / "format2" / "boosted classes.skctr")
+    X = CASES["boosted classes"].X[:12]
+    expected = json.loads((FOLDER / "format2" / "scores.json").read_text())["boosted explanation"]
+    assert_allclose(explain(model, X, target=2).trees, expected, atol=1e-5)
+    session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
+    assert_allclose(session.run(None, onnx_inputs(model, X))[0], model.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["boosted", "boosted classes"])
+def test_the_manual_describes_the_later_stages(name, path):
+    save(model := fitted_case(name), path)
     stored, rows = plain_scorer.read_file(path), CASES["boosted"].X[:40]
     got = [plain_scorer.predict(stored, row) for row in rows.to_dict("records")]
     assert_allclose(got, model.predict_proba(rows), atol=2e-5)

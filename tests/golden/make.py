@@ -123,19 +123,16 @@ def cases(version):
         else case(name, ALL_ROWS)
         for name in names
     }
+    boosted = {"max_crosses": 2, "max_trees": 30, "max_leaf_nodes": 8, "learning_rate": 0.3}
+    lists = LONG_ROWS.assign(request=np.arange(1500) // 5)
+    models["CTRBoostRanker"] = case("CTRBoostRanker", lists, LONG_CLICKS, query="request", **boosted)
     steps = ("StatisticsEncoder", "TreeLeafEncoder", "LRClassifier")
     return (
         models
         | variants()
         | {
-            "boosted": case(
-                "CTRBoostClassifier",
-                LONG_ROWS,
-                LONG_CLICKS,
-                max_crosses=2,
-                max_trees=30,
-                learning_rate=0.3,
-            ),
+            "boosted": case("CTRBoostClassifier", LONG_ROWS, LONG_CLICKS, **boosted),
+            "boosted classes": case("CTRBoostClassifier", LONG_ROWS, LONG_CLICKS + BIG, **boosted),
             "poisson": case("FMRegressor", ROWS, AT % 4, loss="poisson", offset="price"),
             "rates": case("FMRegressor", ROWS, AT % 4 / 3, 3 + 3 * (AT % 5), loss="log_loss"),
             "StatisticsEncoder": case("StatisticsEncoder"),
