@@ -228,7 +228,10 @@ def predict(estimator, row):
     entries = encode(encoder, cells := [row[name] for name in encoder["column_names"]])
     scores = np.array([model_score(model, entries) for model in state["models"]])
     for correction in later["corrections"] if later else ():
-        entries = encode((later["encoding"] or encoder) | {"crosses": []}, cells)
+        vocabulary = dict(encoder["vocabulary"])
+        for name, rare in (later["rare_values"] or {}).items():
+            vocabulary[name] = np.append(vocabulary[name], rare)
+        entries = encode(encoder | {"vocabulary": vocabulary, "crosses": []}, cells)
         models = correction["models"]
         rivals = scores if len(models) > 1 else np.delete(scores, models)
         relative = scores[models] - (np.logaddexp.reduce(rivals) if len(rivals) else 0)

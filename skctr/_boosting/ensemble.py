@@ -108,7 +108,7 @@ class Ensemble:
 
     def to_document(self, training_state: bool) -> Document:
         return {
-            "encoding": self.vocabulary.to_document(),
+            "rare_values": self.vocabulary.to_document(),
             "views": self.views.to_document(),
             "corrections": [correction.to_document() for correction in self.corrections],
             "memory": self.memory.to_document() if self.memory and training_state else None,
@@ -116,7 +116,7 @@ class Ensemble:
 
     @classmethod
     def from_document(cls, document: Document, first: Encoding, n_models: int) -> Self:
-        vocabulary = FullVocabulary.from_document(document["encoding"], first)
+        vocabulary = FullVocabulary.from_document(document["rare_values"], first)
         views = Views.from_document(document["views"], vocabulary.full.space.n_features)
         corrections = [Correction.from_document(part, views) for part in document["corrections"]]
         models = list(range(n_models))

@@ -17,6 +17,8 @@ from .._kernels.rows import Rows
 from .._support.documents import Document
 from .._support.validation import require
 
+RARE_ARRAYS = "keys", "groups", "fields", "counts", "labels"  # of a vocabulary
+
 
 @dataclass
 class FullVocabulary:
@@ -74,14 +76,19 @@ class FullVocabulary:
         return self.first.add_crosses(self.without_rare(rows))
 
     def to_document(self) -> Document | None:
-        return None if self.full is self.first else self.full.to_document(training_state=False)
+        """Return the vocabulary's arrays for the rare features alone."""
+        if self.full is self.first:
+            return None
+        arrays = self.full.vocabulary.to_document()
+        return {name: arrays[name][len(self.first.vocabulary) :] for name in RARE_ARRAYS}
 
     @classmethod
     def from_document(cls, document: Document | None, first: Encoding) -> Self:
-        vocabulary = cls(first, first if document is None else Encoding.from_document(document))
-        space = vocabulary.full.space
-        n_first = first.space.n_features
-        require(np.array_equal(space.fields[:n_first], first.space.fields), "rare values")
-        require(space.n_fields == first.space.n_fields, "rare values")
-        require((vocabulary._first_features < n_first).all(), "rare values")
+        if document is None:
+            return cls(first, first)
+        full = first.to_document(training_state=False)
+        for name in RARE_ARRAYS:
+            full["vocabulary"][name] = np.concatenate([full["vocabulary"][name], document[name]])
+        vocabulary = cls(first, Encoding.from_document(full))
+        require((vocabulary._first_features < len(first.vocabulary)).all(), "rare values")
         return vocabulary

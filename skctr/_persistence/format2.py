@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._boosting.rare import RARE_ARRAYS
 from .._support.documents import Document
 from .._support.validation import require, require_array
 from . import values
@@ -27,12 +28,21 @@ def _migrated(stored: Stored) -> Stored:
         return stored
     later = state["later_stages"]
     later = later | {
+        "rare_values": _rare_values(later["encoding"], state["first_stage"]),
         "views": later["views"] | {"salts": _salts(len(later["views"]["slots"]))},
         "corrections": [_correction(*item) for item in enumerate(later["corrections"])],
         "memory": None,
     }
     history = state["first_stage"].history_
     return stored._replace(state=state | {"later_stages": later, "history": history})
+
+
+def _rare_values(full: Document | None, first_stage: Any) -> Document | None:
+    """Format 2 repeated the first stage's whole encoding before the rare values."""
+    if full is None:
+        return None
+    n_first = len(first_stage.encoder_.encoding_.vocabulary)
+    return {name: full["vocabulary"][name][n_first:] for name in RARE_ARRAYS}
 
 
 def _salts(n_features: int) -> np.ndarray:

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 from boosting_logs import assert_it_serves, quick
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
 from sklearn.metrics import ndcg_score
 
 from skctr import CTRBoostRanker
@@ -29,19 +28,15 @@ def shown_lists(n_lists, seed):
 def ranker():
     X, y, _ = shown_lists(1500, 0)
     shuffled = np.random.default_rng(0).permutation(len(y))
-    model = quick(CTRBoostRanker, query="request", offset="log_seen", max_trees=80)
+    model = CTRBoostRanker("request", offset="log_seen", max_trees=140, cv=3, random_state=0)
     return model.fit(X.iloc[shuffled], y[shuffled])
 
 
 def test_an_offset_takes_the_bias_of_the_positions(ranker):
     X, _, appeal = shown_lists(500, 1)
-    unbiased = X.assign(log_seen=0.0)
-    errors = (ranker.predict(unbiased) - appeal).reshape(-1, LENGTH)
-    shown, y, _ = shown_lists(1500, 0)
-    unaware = clone(ranker).fit(shown.assign(log_seen=0.0), y)
-    unaware_errors = (unaware.predict(unbiased) - appeal).reshape(-1, LENGTH)
-    assert np.ptp(errors.mean(axis=0)) < 0.6 * np.ptp(unaware_errors.mean(axis=0))
-    assert errors.std(axis=1).mean() < 0.5 * appeal.reshape(-1, LENGTH).std(axis=1).mean()
+    errors = (ranker.predict(X.assign(log_seen=0.0)) - appeal).reshape(-1, LENGTH)
+    assert np.ptp(errors.mean(axis=0)) < 0.6  # of a bias of 3
+    assert errors.std(axis=1).mean() < 0.35 * appeal.reshape(-1, LENGTH).std(axis=1).mean()
 
 
 def test_the_score_is_the_mean_ndcg(ranker):
