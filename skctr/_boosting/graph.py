@@ -61,7 +61,10 @@ def _look_up_cells(correction: Correction, ids: list[Node], numbers: list[Node])
         values = np.column_stack([table.statistics[cells], table.effects[cells]])
         with_unseen = np.pad(values, ((0, 1), (0, 0)))
         distinct, places = np.unique(with_unseen, axis=0, return_inverse=True)
-        chosen = key.reshape(-1).look_up(table.keys[cells], places[:-1], places[-1])
+        # A float32 holds a place exactly, in half the room of an integer.
+        dtype = np.float32 if len(distinct) < 2**24 else np.int64
+        chosen = key.reshape(-1).look_up(table.keys[cells], places[:-1], places[-1], dtype)
+        chosen = chosen.astype(np.int64)
         found.append(key.graph.constant(distinct, np.float32).take(chosen))
     return found
 

@@ -72,7 +72,7 @@ def _follow_the_folds(numbers: np.ndarray, folds: np.ndarray) -> np.ndarray:
 
 
 def _comes_round(values: np.ndarray, folds: np.ndarray) -> bool:
-    """Tell whether a part of the calendar is no clock: most of its last values occurred early on."""
+    """Tell whether a part of the calendar is no clock, as its last values occurred early on."""
     last = folds.max()
     return bool(np.isin(values[folds == last], values[folds <= last // 2]).mean() > 0.5)
 

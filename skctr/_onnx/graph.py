@@ -118,16 +118,18 @@ class Node:
         choices = [self.graph.constant(choice, dtype) for choice in (if_true, if_false)]
         return self.apply("Where", *choices, dtype=dtype)
 
-    def look_up(self, keys: np.ndarray, values: np.ndarray, default: int) -> "Node":
-        """Map text, int64 or float64 to int64 through a hash table. NaN is a key like any other."""
+    def look_up(
+        self, keys: np.ndarray, values: np.ndarray, default: int, dtype: Any = np.int64
+    ) -> "Node":
+        """Map text, int64 or float64 to numbers by a hash table. NaN is a key like any other."""
         if not len(keys):
-            return self.full_like(default, np.int64)
+            return self.full_like(default, dtype)
         return self.apply(
             "LabelEncoder",
-            dtype=np.int64,
+            dtype=dtype,
             keys_tensor=np.asarray(keys, self.dtype),
-            values_tensor=np.asarray(values, np.int64),
-            default_tensor=np.array([default], np.int64),
+            values_tensor=np.asarray(values, dtype),
+            default_tensor=np.array([default], dtype),
         )
 
 
