@@ -144,9 +144,15 @@ class StageFit:
             if cross.members == members:
                 effects[:] = self._effects[members][:, kept].T
                 precisions = np.array(cross.precisions)
-        by_cell = np.column_stack([column[kept] for column in (trials, *totals)]).astype(np.float32)
+        by_cell = np.column_stack([trials[kept], *(sums[kept] for sums in totals)])
         stored = StoredCross(
-            members, cells.keys[kept], by_cell, effects, rare_count, steps, precisions
+            members,
+            cells.keys[kept],
+            by_cell.astype(np.float32),
+            effects,
+            rare_count,
+            steps,
+            precisions,
         )
         return stored, count_classes(counts.by_row).astype(np.int8), all_means
 

@@ -159,7 +159,7 @@ class Views:
     def with_bins(self, space: FeatureSpace, numbers: np.ndarray, crossable: np.ndarray) -> Self:
         """Add binned views of the `crossable` numbers. The order of plain ids earns none."""
         sources = []
-        all_edges = []
+        all_edges: list[np.ndarray] = []
         for source in np.flatnonzero(crossable):
             feature = self.number_features[source]
             if space.kinds[space.fields[feature]] == "ids":

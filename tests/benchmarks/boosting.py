@@ -1,7 +1,8 @@
-"""How CTRBoost scales: python tests/benchmarks/boosting.py [rows columns threads one_row]"""
+"""CTRBoost's costs: python tests/benchmarks/boosting.py [rows columns threads one_row kuairand]"""
 
 import os
 import resource
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -14,7 +15,8 @@ from real_data import click_task, for_trees
 from scipy.special import expit
 from sklearn.metrics import log_loss
 
-from skctr import CTRBoostClassifier
+from skctr import CTRBoostClassifier, save
+from skctr.export import to_onnx
 
 N_TEST = 100_000
 MOST_ROWS = int(os.environ.get("SKCTR_MOST_ROWS", 10_000_000))
@@ -108,5 +110,32 @@ def one_row():
         yield versus(f"one row as a {form}", times[0], "CatBoost", times[1])
 
 
+def kuairand():
+    """A fit on all the rows, and a fit on the first half with ten updates."""
+    warm_up()
+    X, y, X_test, y_test = click_task("kuairand")
+    model = CTRBoostClassifier(random_state=0)
+
+    def measured(job, seconds):
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "model.skctr")
+            save(model, path, training_state=False)
+            n_bytes = os.path.getsize(path)
+        return {
+            "job": job,
+            "seconds": seconds,
+            "loss": log_loss(y_test, model.predict_proba(X_test)),
+            "serving MB": n_bytes / 1e6,
+            "ONNX MB": to_onnx(model).ByteSize() / 1e6,
+        }
+
+    yield measured("all the rows", timed(partial(model.fit, X, y))[0])
+    half = len(y) // 2
+    yield measured("the first half", timed(partial(model.fit, X[:half], y[:half]))[0])
+    chunks = np.array_split(np.arange(half, len(y)), 10)
+    seconds = [timed(partial(model.partial_fit, X.iloc[rows], y[rows]))[0] for rows in chunks]
+    yield measured("and ten updates, each", np.mean(seconds))
+
+
 if __name__ == "__main__":
-    main(rows, columns, threads, one_row)
+    main(rows, columns, threads, one_row, kuairand)

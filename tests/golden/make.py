@@ -125,14 +125,13 @@ def cases(version):
     }
     boosted = {"max_crosses": 2, "max_trees": 30, "max_leaf_nodes": 8, "learning_rate": 0.3}
     lists = LONG_ROWS.assign(request=np.arange(1500) // 5)
-    models["CTRBoostRanker"] = case(
-        "CTRBoostRanker", lists, LONG_CLICKS, query="request", **boosted
-    )
+    ranker = case("CTRBoostRanker", lists, LONG_CLICKS, query="request", **boosted)
     steps = ("StatisticsEncoder", "TreeLeafEncoder", "LRClassifier")
     return (
         models
         | variants()
         | {
+            "CTRBoostRanker": ranker,
             "boosted": case("CTRBoostClassifier", LONG_ROWS, LONG_CLICKS, **boosted),
             "boosted classes": case("CTRBoostClassifier", LONG_ROWS, LONG_CLICKS + BIG, **boosted),
             "poisson": case("FMRegressor", ROWS, AT % 4, loss="poisson", offset="price"),

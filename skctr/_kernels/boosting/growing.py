@@ -5,7 +5,7 @@ above an edge into the new leaf s + 1. G and H are a leaf's sums of the negative
 the curvatures h.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32, int32, int64, uint8, uint64
@@ -57,7 +57,7 @@ def find_bins(numbers: np.ndarray, edges: np.ndarray, bins: np.ndarray) -> None:
 @kernel
 def draw_rows(
     derivatives: np.ndarray, g_unit: float, h_unit: float, rate: float, seed: int, space: Workspace
-) -> int:
+) -> int64:
     """Draw rows with a chance that grows with their derivatives, and weight them by its inverse.
 
     Both derivatives of a row are packed as whole numbers of units into one integer, so that a
@@ -99,7 +99,7 @@ def _fill_histograms(bins: np.ndarray, inputs: np.ndarray, leaf: int, space: Wor
 
 
 @inline
-def _random_below(bound: int, counter: int) -> int:
+def _random_below(bound: int, counter: int) -> Any:
     return int64(((mix(uint64(counter)) >> uint64(32)) * uint64(bound)) >> uint64(32))
 
 
@@ -164,7 +164,7 @@ def _find_split(
 
 
 @inline
-def _partition(column: np.ndarray, edge: int, start: int, stop: int, space: Workspace) -> int:
+def _partition(column: np.ndarray, edge: int, start: int, stop: int, space: Workspace) -> int64:
     """Put a leaf's rows that are above the edge last, in their order. Return where they start."""
     rows, moved_rows = space.rows[0], space.rows[1]
     packed, moved_packed = space.packed[0], space.packed[1]
