@@ -10,6 +10,7 @@ from .._support.documents import Document
 from .._support.validation import require, require_array
 
 _NODE_TYPES = Nodes(np.uint32, np.float32, np.uint32, np.float32)  # type: ignore[arg-type]
+_STEPS_AT_ONCE = 64  # of rows or, where those are few, of trees too
 
 
 @dataclass(frozen=True)
@@ -50,17 +51,15 @@ class Trees:
 
     def add_to(self, scores: np.ndarray, inputs: np.ndarray) -> None:
         """Add to `scores` (n_outputs, n_rows) the values for float32 (n_inputs, n_rows)."""
-        reached = np.empty(inputs.shape[1], np.uint32)
+        n_rows = inputs.shape[1]
+        reached = np.empty((_STEPS_AT_ONCE // n_rows + 1, n_rows), np.uint32)
         add_trees(self.nodes, self.roots, self.depths, self.outputs, inputs, reached, scores)
 
     def leaves(self, inputs: np.ndarray) -> np.ndarray:
-        """Return each row's leaf in each tree, as (n_trees, n_rows). Leaves count from 0."""
+        """Return each row's leaf, from 0, as (n_trees, n_rows). The trees have one output."""
         reached = np.empty((len(self), inputs.shape[1]), np.uint32)
         unused = np.zeros((1, inputs.shape[1]))
-        for tree in range(len(self)):
-            alone = slice(tree, tree + 1)
-            tree_arrays = self.roots[alone], self.depths[alone], np.zeros(1, np.uint16)
-            add_trees(self.nodes, *tree_arrays, inputs, reached[tree], unused)
+        add_trees(self.nodes, self.roots, self.depths, self.outputs, inputs, reached, unused)
         is_leaf = self.nodes.children == np.arange(len(self.nodes.children))
         n_earlier_leaves = np.cumsum(is_leaf, dtype=np.int32) - is_leaf
         return n_earlier_leaves[reached] - n_earlier_leaves[self.roots, None]

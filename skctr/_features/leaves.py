@@ -229,7 +229,7 @@ class TreeLeafEncoder(Appender):
         # numpy picks the columns that the trees read, and it checks them.
         self.estimator_ = Trees.from_document(state["trees"], 2**32, 1)
         self._leaves = state["leaves"]
-        require(len(self._leaves) == len(self.estimator_), "leaves")
+        require(len(self._leaves) == len(self.estimator_) > 0, "leaves")
         for known in self._leaves:
             require(isinstance(known, np.ndarray) and known.ndim == 1, "leaves")
             require(len(np.unique(known)) == len(known), "leaves")

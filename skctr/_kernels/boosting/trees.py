@@ -99,17 +99,24 @@ def add_trees(
 ) -> None:
     """Add each tree's value to its output in `scores` (n_outputs, n_rows).
 
-    `inputs` is (n_inputs, n_rows). `reached` ends as each row's leaf in the last tree. All the rows
-    step down together, so that none waits for its own loads.
+    `inputs` is (n_inputs, n_rows). As many trees as `reached` (n_trees, n_rows) has room for step
+    down together, so that no step waits for the one before. It ends as the last trees' leaves.
     """
-    for tree in range(len(roots)):
-        for row in range(len(reached)):
-            reached[row] = roots[tree]
-        for _ in range(depths[tree]):
-            for row in range(len(reached)):
-                reached[row] = _child(nodes, reached[row], inputs, row)
-        for row in range(len(reached)):
-            scores[outputs[tree], row] += nodes.values[reached[row]]
+    n_at_once, n_rows = reached.shape
+    for first in range(0, len(roots), n_at_once):
+        n_trees = min(n_at_once, len(roots) - first)
+        depth = 0
+        for tree in range(n_trees):
+            depth = max(depth, depths[first + tree])
+            for row in range(n_rows):
+                reached[tree, row] = roots[first + tree]
+        for _ in range(depth):
+            for tree in range(n_trees):
+                for row in range(n_rows):
+                    reached[tree, row] = _child(nodes, reached[tree, row], inputs, row)
+        for tree in range(n_trees):
+            for row in range(n_rows):
+                scores[outputs[first + tree], row] += nodes.values[reached[tree, row]]
 
 
 @exact_kernel
