@@ -8,6 +8,7 @@ LINE_STD = 0.5  # of the values of a quantity's line, so that it weighs about as
 LINE_RANGE = 5.0  # their range at most: the long tail of a skewed column would upset a network
 SLIGHT_BEND = 0.25  # the value of knots where the target shows no bend: a prior 16 times tighter
 NUMBERS_PER_NEW_KNOT = 200  # that a stream must bring from beyond the outer knots
+LEAST_ITEM_WEIGHT = 0.02  # in a sequence, where the newest has 1. Older items only cost time
 VECTOR_SQUARED_NORM = 2.0  # the mean of a vector column's, where an id has 1
 WILD_COMPONENT = 5.0  # standard deviations, at which a vector's components are clipped
 # Multiply the priors of the columns' own effects, in turn until a cross is found. Fitted in full,
@@ -80,7 +81,8 @@ MAX_POOLED_VARIANCE = 1.0  # of a score in log odds, or of a standardised target
 SCALE_PRECISION = 8.0  # keeps the calibration slope near 1 on few rows
 
 # Streams, which meet each row once. So rare ids must move further, and frequent ones settle sooner.
-STREAM_FIRST_STEP = 2.0  # times Newton's
+STREAM_FIRST_STEP = 2.0  # of a factor, times Newton's: it must first grow out of zero
+SETTLED_CURVATURE = 3000  # past which a weight's steps shrink only as its root, and follow drift
 STREAM_FACTOR_RATE = 0.22
 DENSE_STREAM_RATE = 0.3  # of that in mini-batches, whose rows do not see each other's steps
 DENSE_STREAM_TEMPERATURE = 0.05  # one pass cannot memorise, so draws would only add noise
@@ -113,14 +115,20 @@ LIST_RATE = 0.5  # of the factors' rate there
 RANKING_STD = 0.3  # the norm of a side's first vector
 RANKING_RATE = 0.4  # over m / FEW_FIELDS, where that is above 1
 FEW_FIELDS = 4
-# Without grades and with. Texts and vectors match from the start, which long steps would undo.
-MATCHING_RATES = 0.015, 0.025
+MATCHING_RATE = 0.015  # texts and vectors match from the start, which long steps would undo
+GRADED_MATCHING_RATE = 0.025
+# Where the query is a history. Its items are each in many pairs, so shorter steps do.
+HISTORY_RATE = 0.4  # of DSSM's usual rate, which would need twice the epochs for the same result
+HISTORY_FACTORS = 96  # of DSSM. Its larger batches are slow, and 128 gain only 2% of the NDCG
+HISTORY_PENALTY = 0.75  # of the usual penalties: a sum of several items' vectors averages its noise
+HISTORY_BATCH = 1024  # pairs: each query has one click, and only the batch's others as negatives
+SHARED_SIZES = 0.3, 1.0, 3.0, 10.0  # tried for the part of a vector that an item and its id share
 # In standard deviations of random pairs' cosines: the lead of a log's own pairs that shows a match.
 MIN_LIKENESS, LIKENESS_PAIRS = 0.5, 2000
 LIKENESS_QUERIES = 20  # with fewer, a random pair is too often one of the log's own
 VECTOR_SCALE = 1.2  # of the first projection of pretrained vectors
 TOWER_RATE = 1e-3  # Adam's, for DSSM's layers
-GAMMA, MATCHING_GAMMA = 40.0, 20.0  # with anchors, cosines lie closer together
+GAMMA, MATCHING_GAMMA = 40.0, 20.0  # with bias components, cosines lie closer together
 RANKING_BATCH, COMPARED_PAIRS = 256, 512  # lists in a batch; or its pairs, with no catalogue
 MATCHING_BATCH = 512  # clicks, each a list of its own, so that a text meets more negatives
 MIN_RANKING_STEPS = 16  # in an epoch

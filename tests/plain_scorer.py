@@ -67,14 +67,36 @@ def curve_entries(curve, number):
     return line, [(feature, curve["bend"] * share) for feature, share in pairs if share]
 
 
-def list_entries(features, weights):
-    norm, sums = math.hypot(*Counter(features).values()), Counter()
-    for feature, weight in zip(features, weights, strict=True):
-        sums[feature] += weight
-    return [(feature, total / norm) for feature, total in sums.items()]
+def list_entries(features, weights, shares=None):
+    counts, sums = Counter(), Counter()
+    for feature, weight, share in zip(
+        features, weights, shares or [1] * len(features), strict=True
+    ):
+        counts[feature] += share
+        sums[feature] += share * weight
+    return [(feature, total / math.hypot(*counts.values())) for feature, total in sums.items()]
 
 
-def field_entries(field, cells, known):
+def items_of(field, cell):
+    """Return a list's items without its padding, each with its weight."""
+    weighted = isinstance(cell, dict)
+    items = [(item, field["scale"] * cell[item] if weighted else 1) for item in cell or ()]
+    if field.get("padding") is None:
+        return items
+    return [item for item in items if bits_of(key_of(item[0])) != bits_of(field["padding"])]
+
+
+def match_keys(cell, items):
+    def step(number):
+        return sum(number >= least for least in (1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64))
+
+    places = [at for at, (item, _) in enumerate(items) if key_of(item) == key_of(cell)]
+    if not places:
+        return [0, 100 + step(max(len(items), 1))]
+    return [1, 200 + step(len(places)), 300 + step(len(items) - places[-1])]
+
+
+def field_entries(field, fields, cells, known):
     """Return a field's entries, and those that it brings to a cross."""
 
     def find(cell):
@@ -86,9 +108,15 @@ def field_entries(field, cells, known):
     if getattr(cell, "tzinfo", None):
         cell = cell.astimezone(zoneinfo.ZoneInfo(field["zone"])) if field.get("zone") else cell
         cell = cell.replace(tzinfo=None)
-    if kind == "list":
-        weights = [field["scale"] * own for own in cell.values()] if isinstance(cell, dict) else []
-        entries = list_entries(list(map(find, cell or [None])), weights or [1] * len(cell or [0]))
+    if kind in ("list", "sequence"):
+        items = items_of(field, cell)[-field.get("length", 2**31) :] or [(None, 1)]
+        shares = [field.get("decay", 1) ** age for age in reversed(range(len(items)))]
+        entries = list_entries([find(item) for item, _ in items], [w for _, w in items], shares)
+    elif kind == "match":
+        column = field["columns"][1]
+        lists = next(other for other in fields if other["columns"] == [column])
+        keys = match_keys(cell, items_of(lists, cells[column]))
+        entries = list_entries(list(map(find, keys)), [1] * len(keys))
     elif kind == "one-hot":
         on = [column for column in field["columns"] if cells[column]]
         entries = list_entries(list(map(find, on)), [cells[column] for column in on])
@@ -120,7 +148,9 @@ def encode(encoder, cells):
     vocabulary, fields = encoder["vocabulary"], encoder["layout"]["fields"]
     keys = list(map(bits_of, vocabulary["keys"]))
     known = {pair: at for at, pair in enumerate(zip(vocabulary["groups"], keys, strict=True))}
-    plain, members = zip(*(field_entries(field, cells, known) for field in fields), strict=True)
+    plain, members = zip(
+        *(field_entries(field, fields, cells, known) for field in fields), strict=True
+    )
     entries = list(itertools.chain(*plain))
     for group, cross in enumerate(encoder["crosses"], len(fields)):
         for combination in itertools.product(*(members[field] for field in cross)):

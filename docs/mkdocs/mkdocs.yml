@@ -11,6 +11,7 @@ nav:
   - Choosing a model: models.md
   - The most accurate model: boosting.md
   - How columns are read: columns.md
+  - Histories: histories.md
   - Tuning: tuning.md
   - Order, copies and sessions: validation.md
   - Weights, rates, counts and offsets: weights.md

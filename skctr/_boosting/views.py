@@ -101,7 +101,7 @@ class Views:
         is_line = (parts == LINE) & ~np.isin(fields, fields[parts == KNOT])
         components = np.zeros(len(fields), int)
         components[is_line] = _ranks_within(fields[is_line], np.flatnonzero(is_line))
-        is_number = is_ranked | is_line | of_kind("sparse", "list")
+        is_number = is_ranked | is_line | of_kind("sparse", "list", "sequence")
         is_number &= components < MOST_COMPONENTS
         number_slots = _slots(groups * MOST_COMPONENTS + components, is_number, space.counts + 1)
 

@@ -55,10 +55,16 @@ class Encoding:
         rows: np.ndarray | None = None,
         streaming: bool = False,
         share_text: bool = False,
+        sides: list[list[int]] | None = None,
         n_threads: int = 1,
     ) -> Self:
-        """Decide how to read each column, looking only at `y[rows]`. No value is counted yet."""
+        """Decide how to read each column, looking only at `y[rows]`. No value is counted yet.
+
+        `sides` has the columns of each side of a ranker that will encode them apart.
+        """
         settings = Settings.from_params(params)
+        if sides is not None or not streaming:
+            settings = settings._replace(matches=None)
         vocabulary = Vocabulary()
         X = read(X)
         if not isinstance(X, Table):
@@ -71,10 +77,11 @@ class Encoding:
                     read_target(y, X.n_rows, n_classes, rows),
                     vocabulary,
                     settings,
-                    params["kinds"] or {},
+                    params,
                     threads,
                     streaming=streaming,
                     share_text=share_text,
+                    sides=sides,
                 )
         return cls(settings, X.shape[1], X.names, X.named, layout, vocabulary)
 
@@ -130,8 +137,11 @@ class Encoding:
         if any(field.undecided or field.curve.moving for field in self.layout.fields):
             target = read_target(y, X.shape[0], n_classes, rows)
         layout = self.layout if fields is None else self.layout.with_stated_fields(fields)
+        settings = self.settings
+        if self.crosses:  # their numbers follow those of the other fields, so none can be added
+            settings = settings._replace(matches=None)
         with ThreadPool(n_threads) as threads:
-            return layout.count(X, target, self.vocabulary, self.settings, threads, adapt)
+            return layout.count(X, target, self.vocabulary, settings, threads, adapt)
 
     def count_crosses(self, rows: Rows) -> Counts:
         """Count the crosses' values, in rows that are encoded without them."""

@@ -19,7 +19,7 @@ from .._ranking.reading import plan_encoding
 from .._ranking.sides import choose_sides
 from .._ranking.solver import RankingSolver
 from .._ranking.task import CONTENT_KINDS, Task
-from .._ranking.validation import Validation, choose_held
+from .._ranking.validation import HeldOutPairs, choose_held
 from .arguments import Given, read_pairs
 from .driver import Specification
 from .ranker_state import RankerState
@@ -121,7 +121,7 @@ class RankingSpecification(Specification):
         train_loss = loss_before = np.nan
         task.start_content()
         if pairs.grades is None or np.ptp(pairs.grades):
-            loss_before = Validation(task.towers, pairs, task.consumed, None)(state.models).loss
+            loss_before = HeldOutPairs(task.towers, pairs, task.consumed, None)(state.models).loss
             train_loss = self.solver(state).update(task, pairs)
         _finish(state, task, pairs)
         state.record_chunk(train_loss, loss_before)
@@ -213,13 +213,16 @@ class RankingSpecification(Specification):
             kinds = params["kinds"] or {}
             stated_kinds = zip(locate(X.names, list(kinds), "kinds"), kinds.values(), strict=True)
             params["kinds"] = {X.names[at]: kind for at, kind in stated_kinds if at in columns}
+            if params["matches"] not in (None, "auto"):
+                pairs = (locate(X.names, pair, "matches") for pair in params["matches"])
+                params["matches"] = [[X.names[at] for at in pair] for pair in pairs]
             if text is not None:
                 text = [columns.index(at) for at in locate(X.names, text, "text") if at in columns]
         # Where there are misses, the encoder can tell a document's ids from its quantities.
         shown = log.y is not None and (log.y <= 0).mean() >= constants.SHOWN_MISSES
         judged = not self.shares_text and (shown or not sides[QUERY])
         judged_sides = sides[:1] if judged else sides
-        options = {"streaming": streaming, "share_text": self.shares_text}
+        options = {"streaming": streaming, "share_text": self.shares_text, "sides": sides}
         return plan_encoding(params, log, judged_sides, text, **options, n_threads=self.n_threads)
 
 

@@ -7,8 +7,10 @@ from minilm import sentence_vectors
 from real_data import read
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
 
-from skctr import DSSMRanker, FFMRanker, FMRanker
+from skctr import CTRBoostClassifier, DSSMRanker, FFMRanker, FMClassifier, FMRanker, HistoryEncoder
+from skctr.metrics import mean_reciprocal_rank
 
 RANKERS = DSSMRanker, FMRanker, FFMRanker
 
@@ -133,6 +135,30 @@ def matching():
     yield {"seconds": seconds, "AUC": roc_auc_score(test["label"], model.predict(test))}
 
 
+def shown_with_history():
+    """trivago: order the hotels of a shown list, given those that the session has touched."""
+    train, test = (read("trivago")[split] for split in ("train", "test"))
+    X = train.drop(columns=["label", "query_id"])
+    for kind in FMClassifier, CTRBoostClassifier:
+        kind(random_state=0).fit(X[:5000], train["label"][:5000])  # compiles
+        seconds, model = timed(lambda kind=kind: kind(random_state=0).fit(X, train["label"]))
+        rank = mean_reciprocal_rank(test["label"], model.decision_function(test), test["query_id"])
+        yield {"model": kind.__name__, "seconds": seconds, "mean reciprocal rank": rank}
+
+
+def next_item():
+    """Amazon Beauty: find each user's last item among all those that the user has not had."""
+    train, test = (read("beauty")[split] for split in ("train", "test"))
+    items = pd.concat([train, test])[["item_id", "attributes"]].drop_duplicates("item_id")
+    seen, relevant = (marks(rows, test["user_id"], items["item_id"]) for rows in (train, test))
+    history = HistoryEncoder("user_id", "item_id", "position")
+    ranker = DSSMRanker("history", ["item_id", "attributes"], random_state=0)
+    pipeline = make_pipeline(history, ranker).fit(train[:5000])  # compiles
+    seconds, _ = timed(lambda: pipeline.fit(train))
+    indices, _ = ranker.top_k(history.transform(test), items, k=100, exclude=seen)
+    yield {"seconds": seconds, **quality(indices, relevant)}
+
+
 def threads():
     """A whole default fit of DSSM on two threads, against one."""
     for name, X in ("ids", read("ml1m_pairs")["train"]), ("text", _home_depot(False)[0]):
@@ -144,4 +170,13 @@ def threads():
 
 
 if __name__ == "__main__":
-    main(recommending, side_features, search, search_with_vectors, matching, threads)
+    main(
+        recommending,
+        side_features,
+        search,
+        search_with_vectors,
+        matching,
+        shown_with_history,
+        next_item,
+        threads,
+    )
