@@ -113,7 +113,8 @@ class Correction:
         parts = self.trees.explain(inputs, output)
         effects = self.places.effects[:, output]
         parts[effects] += self.shrinkage * inputs[effects]
-        parts[self.places.scores[FIRST, output]] += (self.shrinkage - 1) * scores[output]
+        of_shrinking = self.intercepts[output] + (self.shrinkage - 1) * scores[output]
+        parts[self.places.scores[FIRST, output]] += of_shrinking
         return parts
 
     def sources(self, fields: np.ndarray, n_fields: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Write a small file of each model and transformer, with its outputs. Run once for a new format.
 
+Format 3 changed only the trees and CTRBoost, so its folder keeps only files that hold those.
 The rows are made by arithmetic, so that no release of any library can change them.
 """
 
@@ -134,7 +135,7 @@ def cases(version):
         models
         | variants()
         | {
-            "CTRBoostRanker": ranker,
+            "CTRBoostRanker": ranker._replace(training_state=False),
             "boosted": case("CTRBoostClassifier", LONG_ROWS, LONG_CLICKS, **boosted),
             "boosted classes": case("CTRBoostClassifier", LONG_ROWS, LONG_CLICKS + BIG, **boosted),
             "poisson": case("FMRegressor", ROWS, AT % 4, loss="poisson", offset="price"),
