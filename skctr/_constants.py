@@ -154,8 +154,8 @@ NETWORK_LEAD = 1.0  # standard errors by which it must beat its FM, as its best 
 NETWORK_WARM_UP = 6  # checks in which the dense terms catch up
 
 # CTRBoost's later stages.
-# A fold's first stage trains until the whole one was within this share of its best loss,
-FOLD_SLACK, FOLD_EPOCHS = 0.01, 6  # and for at least this many epochs
+FOLD_SLACK = 0.01  # a fold's first stage trains until the whole one was this near its best loss,
+FOLD_EPOCHS = 6  # and for at least this many epochs
 CLIPPED_SHARE = 0.1  # of the targets beyond a quantile, that the first stage sees clipped
 MEAN_FOLDS = 12  # for target means: with many more, a cell's means give away its rows' labels
 STOPPING_ROWS = 10_000  # folds are set aside in turn until so many rows were,
