@@ -156,7 +156,7 @@ class CTRBoostClassifier(ClassPredictions, BoostedSupervised):
             )
         if not is_fitted:
             return self.fit(X, y, sample_weight)
-        return self._learn_chunk(Given(X, y, sample_weight), None)
+        return self._partial_fit(Given(X, y, sample_weight), None)
 
 
 # Where the trees have a loss that the first stage lacks, it fits the mean on the same scale.
@@ -253,7 +253,7 @@ class CTRBoostRegressor(TargetPredictions, BoostedSupervised):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
-        return self._learn_chunk(Given(X, y, sample_weight), y)
+        return self._partial_fit(Given(X, y, sample_weight), y)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -121,8 +121,8 @@ class FirstStageSpecification(SupervisedSpecification):
                 levels = model.pooling.wiring.levels
                 levels[features[features < len(levels)]] = 0
 
-    def _encode(self, *arguments: Any) -> tuple[SupervisedState, Sample]:  # type: ignore[override]
-        state, sample = super()._encode(*arguments)
+    def _encode(self, *arguments: Any, **named: Any) -> tuple[SupervisedState, Sample]:
+        state, sample = super()._encode(*arguments, **named)
         return state, self.without_monotonic(sample, state.encoding.space)
 
     def validation_sample(self, given: Given, state: SupervisedState) -> Sample:

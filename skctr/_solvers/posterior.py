@@ -58,9 +58,8 @@ def store_curvatures(models: list[Model], features: Features, curvatures: np.nda
 
 def _set_sums(model: Model, features: Features, sums: np.ndarray) -> np.ndarray:
     records = model.table.records
-    sums = np.where(
-        records[features, SUMS] < FROZEN, np.float32(FIRST_SUM) + sums, np.float32(FROZEN)
-    )
+    is_trainable = records[features, SUMS] < FROZEN
+    sums = np.where(is_trainable, np.float32(FIRST_SUM) + sums, np.float32(FROZEN))
     records[features, SUMS] = sums
     return sums
 
@@ -81,11 +80,12 @@ def _set_variances(
     model: Model, features: Features, groups: np.ndarray, curvatures: np.ndarray
 ) -> None:
     """Write what the kernels need of `t = 1 / (a + h)` into the features' records."""
-    priors, records = model.priors, model.table.records
+    priors = model.priors
+    records = model.table.records
     assert priors
     linear_h, factor_h = np.ascontiguousarray(curvatures.T) / np.float32(priors.dispersion)
-    exists = records[features, LINEAR_SUM] < FROZEN
-    variances = exists / (priors.linear.astype(np.float32)[groups] + linear_h)
+    variances = 1 / (priors.linear.astype(np.float32)[groups] + linear_h)
+    variances[records[features, LINEAR_SUM] >= FROZEN] = 0
     if model.row_term.typical_partners and not priors.are_fixed:
         by_factor = priors.factors, priors.curvature_shares, priors.partner_squares
         fields = (groups // N_PRIOR_GROUPS).astype(np.uint32)
@@ -96,7 +96,8 @@ def _set_variances(
 
 def _set_penalties(model: Model, features: Features, groups: np.ndarray, share: float) -> None:
     """Spread this share of each feature's penalty over its rows: an epoch applies it once."""
-    priors, table = model.priors, model.table
+    priors = model.priors
+    table = model.table
     assert priors
     per_row = np.float32(share * priors.dispersion) / np.maximum(table.counts[features], 1e-3)
     table.records[features, LINEAR_DECAY] = priors.linear.astype(np.float32)[groups] * per_row
@@ -105,15 +106,12 @@ def _set_penalties(model: Model, features: Features, groups: np.ndarray, share: 
     table.records[features, FACTOR_DECAY] = per_row
 
 
-def _prior_precisions(model: Model) -> np.ndarray:
-    """Return `a` for each prior group: its weights', and that of its field's mean factor."""
-    priors = model.priors
-    assert priors
-    of_factors = np.ones(len(priors.factors))
-    if model.table.n_factors:
-        of_factors = 1 / (1 / model.table.by_vector(priors.factors)).mean(axis=(1, 2))
-    by_group = np.column_stack([priors.linear, np.repeat(of_factors, N_PRIOR_GROUPS)])
-    return priors.dispersion * by_group
+def _mean_factor_precisions(model: Model) -> np.ndarray:
+    """Return, for each field, one over the mean prior variance of its factors."""
+    assert model.priors
+    if not model.table.n_factors:
+        return np.ones(model.table.n_fields)
+    return 1 / (1 / model.table.by_vector(model.priors.factors)).mean(axis=(1, 2))
 
 
 @dataclass
@@ -136,12 +134,15 @@ class Posterior:
     learns_priors: bool = field(init=False)
     earlier: np.ndarray = field(init=False)  # the curvatures of the rows of earlier calls
     of_one_pass: np.ndarray = field(init=False)  # those of these rows; `h` is the sum of the two
-    met: np.ndarray = field(init=False)  # `H`
+    met: np.ndarray = field(init=False)  # `H`: the curvatures of all the passes so far
 
     def __post_init__(self) -> None:
-        models, data = self.models, self.data
+        models = self.models
+        data = self.data
         self.learns_priors = not have_fixed_priors(models)
         self.factor_precision = first_factor_precision(models, data)
+        # The factors' steps keep these. Shorter steps could not undo what a tighter prior rejects.
+        self.starting_precisions = [_mean_factor_precisions(model) for model in models]
         self.met = np.array([stored_curvatures(model, self.features) for model in models])
         self.earlier = self.met * np.float32(data.novelty)  # rows that come again count once
         self.of_one_pass = np.zeros_like(self.met)
@@ -193,20 +194,28 @@ class Posterior:
             in_parts(partial(self._apply_to_part, index), len(self.groups), size)
 
     def _apply_to_part(self, index: int, part: slice) -> None:
-        model, groups = self.models[index], self.groups[part]
+        model = self.models[index]
+        groups = self.groups[part]
         features: Features = slice(*part.indices(len(self.groups)))
         if not isinstance(self.features, slice):
             features = self.features[part]
         _set_penalties(model, features, groups, self.penalty_share)
-        _set_variances(
-            model, features, groups, self.earlier[index, part] + self.of_one_pass[index, part]
-        )
+        curvatures = self.earlier[index, part] + self.of_one_pass[index, part]
+        _set_variances(model, features, groups, curvatures)
         # The kernels' step is `rate / sqrt(sum)`, so the sum is `(rate * p)^2 + H`.
-        precisions = _prior_precisions(model).astype(np.float32)[groups]
-        precisions[:, 0] += np.minimum(self.earlier[index, part, 0], constants.SETTLED_CURVATURE)
-        precisions[:, 1] /= self.first_factor_step
+        precisions = self._step_precisions(index, part)
         sums = (np.array(self.rates, np.float32) * precisions) ** 2 + self.met[index, part]
         self.sums_before[index, part] = _set_sums(model, features, sums)
+
+    def _step_precisions(self, index: int, part: slice) -> np.ndarray:
+        """Return `p` for some features of one model."""
+        priors = self.models[index].priors
+        assert priors
+        of_factors = self.starting_precisions[index] / self.first_factor_step
+        by_group = np.column_stack([priors.linear, np.repeat(of_factors, N_PRIOR_GROUPS)])
+        precisions = (priors.dispersion * by_group).astype(np.float32)[self.groups[part]]
+        precisions[:, 0] += np.minimum(self.earlier[index, part, 0], constants.SETTLED_CURVATURE)
+        return precisions
 
     def samplers(self) -> tuple[Sampler | None, ...]:
         warmth = min(1, (self.n_epochs + 1) / max(self.warm_up, 1))
