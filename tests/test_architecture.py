@@ -92,7 +92,7 @@ MAY_ASK = (
     "inspection/",  # shows pairs and networks apart
     "_estimators/retriever.py",
     "_estimators/score.py",
-    "_fitting/boosted.py",
+    "_fitting/boosted_first.py",
     "_fitting/ranker_state.py",
     "_solvers/bayes.py",
     "_solvers/evidence_rule.py",

@@ -116,11 +116,7 @@ class FirstStageSpecification(SupervisedSpecification):
             return
         features = np.flatnonzero(self._hidden_features(space))
         for model in models:
-            model.table.weights[features] = 0
-            model.table.factors[features] = 0
-            if model.pooling:
-                levels = model.pooling.wiring.levels
-                levels[features[features < len(levels)]] = 0
+            model.ignore(features)
 
     def _encode(self, *arguments: Any, **named: Any) -> tuple[SupervisedState, Sample]:
         state, sample = super()._encode(*arguments, **named)

@@ -151,6 +151,14 @@ class Model:
         pooling = self.pooling and self.pooling.take(features)
         return replace(self, table=self.table.take(features), pooling=pooling)
 
+    def ignore(self, features: np.ndarray) -> None:
+        """Make the scores independent of these features' values."""
+        self.table.weights[features] = 0
+        self.table.factors[features] = 0
+        if self.pooling:
+            levels = self.pooling.wiring.levels
+            levels[features[features < len(levels)]] = 0
+
     def reserve(self, capacity: int) -> None:
         """Make the arrays writable, with room for this many features."""
         self.table.reserve(capacity)
