@@ -178,9 +178,9 @@ def validation_rows(X_val: Any, y_val: Any, sample_weight_val: Any) -> Given | N
 
 
 def plan_of(
-    estimator: Supervised, callback: Callable[..., object] | None = None
+    estimator: Supervised, callback: Callable[..., object] | None = None, holds_out: bool = True
 ) -> tuple[SupervisedSpecification, int, Reporting]:
     """Return what a first fit needs besides its rows. The specification has no classes yet."""
     estimator._check_parameters()
-    spec = estimator._specification(holds_out=True)
+    spec = estimator._specification(holds_out)
     return spec, estimator._seed(earlier=None), estimator._reporting(callback)

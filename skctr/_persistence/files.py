@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._support.validation import require
-from . import format1
+from . import format1, format2
 from .archive import ArchiveReader, write_archive
 from .values import Packer, is_storable, unpack
 from .writing import replacing
 
-FORMAT = 2
-_UNPACKERS = {1: format1.unpack, FORMAT: unpack}
+FORMAT = 3
+_UNPACKERS = {1: format1.unpack, 2: format2.unpack, FORMAT: unpack}
 
 
 def save(

@@ -1,5 +1,6 @@
 """Write a small file of each model and transformer, with its outputs. Run once for a new format.
 
+Format 3 changed only the trees and CTRBoost, so its folder keeps only files that hold those.
 The rows are made by arithmetic, so that no release of any library can change them.
 """
 
@@ -125,20 +126,18 @@ def cases(version):
         else case(name, ALL_ROWS)
         for name in names
     }
+    boosted = {"max_crosses": 2, "max_trees": 30, "max_leaf_nodes": 8, "learning_rate": 0.3}
+    lists = LONG_ROWS.assign(request=np.arange(1500) // 5)
+    ranker = case("CTRBoostRanker", lists, LONG_CLICKS, query="request", **boosted)
     with_histories = skctr.FieldEncoder(kinds={"seen": "sequence"}, matches=[("ad", "seen")])
     steps = ("StatisticsEncoder", "TreeLeafEncoder", "LRClassifier")
     return (
         models
         | variants()
         | {
-            "boosted": case(
-                "CTRBoostClassifier",
-                LONG_ROWS,
-                LONG_CLICKS,
-                max_crosses=2,
-                max_trees=30,
-                learning_rate=0.3,
-            ),
+            "CTRBoostRanker": ranker._replace(training_state=False),
+            "boosted": case("CTRBoostClassifier", LONG_ROWS, LONG_CLICKS, **boosted),
+            "boosted classes": case("CTRBoostClassifier", LONG_ROWS, LONG_CLICKS + BIG, **boosted),
             "poisson": case("FMRegressor", ROWS, AT % 4, loss="poisson", offset="price"),
             "rates": case("FMRegressor", ROWS, AT % 4 / 3, 3 + 3 * (AT % 5), loss="log_loss"),
             "StatisticsEncoder": case("StatisticsEncoder"),
