@@ -52,6 +52,7 @@ HELD_RATE = 0.5  # steps on the held rows alone are shorter, or the others would
 # Steps. Rates fall with m, since all of a row's features move its score at once.
 LINEAR_RATE = 0.6  # over sqrt(m)
 AVERAGED_RATE = 2.0  # times that under learned priors, where many epochs are averaged
+POISSON_FACTOR_SHARE = 0.15  # of the factors' steps and first size: a wild product is exponentiated
 SGD_RATE = 0.2  # over m
 
 # A fixed L2 penalty.
@@ -65,7 +66,7 @@ WEAK_LEAD = 0.5  # standard errors by which they must validate better, or an out
 FACTOR_RATE = 0.9  # times the factors' first prior standard deviation
 FIRST_FACTOR_STEP = 2.0  # times Newton's, since a factor must first grow out of zero
 FACTOR_STD = 0.5  # of the first factors, likewise. Smaller ones are pruned before they can learn
-COMING_CURVATURE = 0.15  # the share of a pass's curvature that shortens its steps from the start
+COMING_CURVATURE = 0.1  # the share of a pass's curvature that shortens its steps from the start
 WARM_UP = 4  # epochs before the factors' priors move, for the same reason
 WARM_UP_GAIN = 1e-2  # fewer, where the gains asked of them would sum to more: large logs need fewer
 FLAT_SHARE = 0.1  # of the quantities' mean variance, under which a direction among them is flat

@@ -20,7 +20,6 @@ from .._solvers.bayes import WeakPenaltySolver
 from .._solvers.calibration import Calibration, match_means
 from .._solvers.progress import Monitor
 from .._solvers.solver import Solver
-from .._training.losses import Poisson
 from .._training.sample import Sample
 from .arguments import Given
 from .state import SupervisedState
@@ -158,9 +157,7 @@ def _fold_solver(solver: Solver, state: SupervisedState) -> tuple[Solver, bool]:
     near = losses <= np.nanmin(losses) + constants.FOLD_SLACK * abs(np.nanmin(losses))
     n_epochs = max(math.ceil(state.history["epoch"][near.argmax()]), constants.FOLD_EPOCHS)
     solver = replace(solver, max_epochs=min(n_epochs, solver.max_epochs or n_epochs))
-    # Under an exponential link, one wild score would upset a calibration that no rows validate.
-    is_exponential = isinstance(state.target.loss, Poisson)
-    return solver, bool(model.dense_terms or not model.priors or is_exponential)
+    return solver, bool(model.dense_terms or not model.priors)
 
 
 def refit(

@@ -103,7 +103,8 @@ class BayesianSolver(StochasticSolver):
         start_priors(models, data)
         _clear_sums(models)
         step_along_flat_directions(models, data)
-        std = constants.FACTOR_STD / first_factor_precision(models, data) ** 0.5
+        precision = first_factor_precision(models, data)
+        std = data.loss.factor_share * constants.FACTOR_STD / precision**0.5
         for model in models:
             draw_factors(model.table, fit.counts.features, std, fit.rng)
 

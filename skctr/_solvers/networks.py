@@ -48,7 +48,7 @@ class NetworkSolver(BayesianSolver):
 
         fm.loop.restart_from_best()
         for fm_model, model in zip(fm_models, models, strict=True):
-            _copy_embeddings(fm_model, model, first_factor_precision(models, fit.data), fit.rng)
+            _copy_embeddings(fm_model, model, first_factor_precision(models, fit.data), fit)
         network = self.run_under(fit.loop(models), fit, fm.posterior.moved_to(models))
         stage = replace(network.stage, accepted_errors=0, warm_up=constants.NETWORK_WARM_UP)
         fit.run(network.loop, self.stopping(stage, fit.data.summary))
@@ -74,9 +74,7 @@ def _with_silent_terms(fm_model: Model, model: Model) -> Model:
     return whole
 
 
-def _copy_embeddings(
-    fm_model: Model, model: Model, precision: float, rng: np.random.Generator
-) -> None:
+def _copy_embeddings(fm_model: Model, model: Model, precision: float, fit: Fit) -> None:
     """Give the model copies of the trained embeddings, whose priors began at `precision`."""
     table = model.table = fm_model.table.copy()
     priors = model.priors = copy.deepcopy(fm_model.priors)
@@ -87,5 +85,5 @@ def _copy_embeddings(
         # The FM found no pairs, and its factors are too near 0 to be inputs to a network.
         priors.factors[:] = precision
         table.factors[:] = 0
-        std = constants.FACTOR_STD / precision**0.5
-        draw_factors(table, np.flatnonzero(table.counts), std, rng)
+        std = fit.data.loss.factor_share * constants.FACTOR_STD / precision**0.5
+        draw_factors(table, np.flatnonzero(table.counts), std, fit.rng)

@@ -66,6 +66,7 @@ class Solver(ABC):
 
     def steps(self, data: Dataset, linear_rate: float, factor_rate: float) -> Steps:
         """Return steps at these rates, unless the user has stated one."""
+        factor_rate *= data.loss.factor_share
         if self.learning_rate is not None:
             linear_rate = factor_rate = self.learning_rate
         dense = self._dense_steps(self.network, data.summary) if self.network else None

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit, log_expit, logit, softmax
 
+from .. import _constants as constants
 from .._kernels.losses import HINGE, LOGISTIC, POISSON, SQUARED, apply_loss
 from .._kernels.rows import UNWEIGHTED
 from .._onnx.graph import Node
@@ -29,6 +30,7 @@ class Loss:
     kernel: ClassVar[int]
     smooth: ClassVar[bool] = True  # so that it is a likelihood, and priors can be learned
     joint: ClassVar[bool] = False  # each model's loss depends on the others' scores
+    factor_share: ClassVar[float] = 1.0  # multiplies the factors' first size and their steps
 
     n_classes: int = 0  # none for a regression
     center: float = 0.0
@@ -200,6 +202,7 @@ class SquaredError(Loss):
 class Poisson(Loss):
     name = "poisson"
     kernel = POISSON
+    factor_share = constants.POISSON_FACTOR_SHARE
 
     @property
     def score_units(self) -> tuple[float, float]:

@@ -277,6 +277,9 @@ def test_skewed_and_correlated_counts_do_not_upset_a_regressor(kind, loss_name):
     y = rng.poisson(expected)
     model = small(kind, loss=loss_name).fit(X[:3500], y[:3500])
     assert r2_score(expected[3500:], model.predict(X[3500:])) > 0.8
+    if kind in REGRESSORS[:3]:  # networks need their validation
+        model.set_params(early_stopping=False, max_iter=6).fit(X[:3500], y[:3500])
+        assert r2_score(expected[3500:], model.predict(X[3500:])) > 0.5
 
 
 @pytest.mark.parametrize("solver", ["adagrad", "lbfgs", "trust-region"])

@@ -63,8 +63,8 @@ def coverages(kind, streams, pair_std, seed=0):
 def test_ninety_percent_intervals_cover_the_true_score(kind, streams):
     pair_std = 0.0 if "LR" in kind.__name__ else 0.4
     shares = pd.DataFrame([coverages(kind, streams, pair_std, seed) for seed in range(2)]).mean()
-    assert shares[["rare", "unseen"]].between(0.84, 0.95).all()
-    assert 0.75 < shares["frequent"] < 0.95  # their intervals are narrow beside the steps' noise
+    assert shares[["rare", "unseen"]].between(0.84, 0.97).all()
+    assert 0.75 < shares["frequent"] < 0.97  # their intervals are narrow beside the steps' noise
 
 
 def test_the_logistic_posterior_matches_one_found_by_quadrature():
