@@ -119,7 +119,11 @@ def _pattern_groups(
     codes, examples = distinct(patterns)
     sizes = np.bincount(codes, trials)
     draws = uniform_numbers(patterns[examples])  # the draws of `separate`, so the chances overlap
-    as_new = (sizes > 1) & (draws < (1 - coverage) * turnover(len(sizes), sizes) / 2)
+    chances = (1 - coverage) * turnover(len(sizes), sizes) / 2
+    # A pattern that is far more frequent than a typical row's is no example of a new one.
+    typical_size = np.exp(np.average(np.log(sizes), weights=sizes))
+    chances *= np.minimum(2 * typical_size / sizes, 1)
+    as_new = (sizes > 1) & (draws < chances)
     return np.where(separate & ~as_new[codes], FREE, patterns)
 
 

@@ -379,7 +379,9 @@ def test_amounts_padded_with_zeros():
 def test_a_code_for_unknown_does_not_flatten_the_line():
     clean = VECTORS[:, 0].astype(float)
     coded = np.where(np.arange(N) % 50, clean, 9999)
-    assert LRRegressor().fit(frame(coded), clean).score(frame(clean), clean) > 0.98
+    for seed in range(15):  # in none of which may the code's rows all be held out
+        model = LRRegressor(random_state=seed).fit(frame(coded), clean)
+        assert model.score(frame(clean), clean) > 0.98
 
 
 def test_a_list_with_another_separator_warns():

@@ -1,5 +1,7 @@
 """Default fits on what logs really hold: copies, weights, time order and later days."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss, r2_score
+from sklearn.metrics import d2_tweedie_score, log_loss
 from support import CLASSIFIERS, REGRESSORS, constant_loss, loss, over, small
 
 from skctr import (
@@ -276,10 +278,11 @@ def test_skewed_and_correlated_counts_do_not_upset_a_regressor(kind, loss_name):
     expected = np.exp(1 + 0.7 * activity)
     y = rng.poisson(expected)
     model = small(kind, loss=loss_name).fit(X[:3500], y[:3500])
-    assert r2_score(expected[3500:], model.predict(X[3500:])) > 0.8
+    explained = partial(d2_tweedie_score, expected[3500:], power=int(loss_name == "poisson"))
+    assert explained(model.predict(X[3500:])) > 0.8
     if kind in REGRESSORS[:3]:  # networks need their validation
         model.set_params(early_stopping=False, max_iter=6).fit(X[:3500], y[:3500])
-        assert r2_score(expected[3500:], model.predict(X[3500:])) > 0.5
+        assert explained(model.predict(X[3500:])) > 0.5
 
 
 @pytest.mark.parametrize("solver", ["adagrad", "lbfgs", "trust-region"])
