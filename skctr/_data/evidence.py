@@ -82,6 +82,12 @@ def examine(
             groups = whole_groups = patterns
 
     tie = _tie_among(log.X, rows)
+    may_be_folds = memorises and log.times is not None  # which a stated `cv` passes as times
+    is_in_order = rows.times is not None and not may_be_folds
+    if tie and tie.correlation <= 0 and not tie.is_id and is_in_order:
+        # Time keeps a list's rows together. And a key that changes at each click, such as a
+        # history, would leave the newest groups without their clicks.
+        tie = None
     design_effect = 1.0
     if tie:
         keys = tie.keys(log)[rows.X]

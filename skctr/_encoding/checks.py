@@ -134,7 +134,8 @@ def warn_of_empty_fields(fields: list[Field], counts: Counts, vocabulary: Vocabu
         columns = "columns" if len(names) > 1 else "column"
         warnings.warn(
             f"Almost no value recurs in the {columns} {listed(names)}, so the "
-            "model learns nothing there. Drop such a column or, if it holds numbers, dates, lists "
-            "or text, say so with FieldEncoder(kinds=).",
+            "model learns nothing of the values there. Drop such a column, unless it is a history "
+            "that is matched. If it holds numbers, dates, lists or text, say so with "
+            "FieldEncoder(kinds=).",
             stacklevel=2,
         )

@@ -253,6 +253,11 @@ class CTRBoostRegressor(TargetPredictions, BoostedSupervised):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
+        if self.loss == "quantile":
+            raise ValueError(
+                'partial_fit cannot update a model with loss="quantile": it would move the scores '
+                "that the trees split on. Call fit on all the rows."
+            )
         return self._partial_fit(Given(X, y, sample_weight), y)
 
     def _check_parameters(self) -> None:

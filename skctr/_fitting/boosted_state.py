@@ -49,6 +49,7 @@ class BoostedState(SupervisedState):
         return {
             "first_stage": self.first_stage,
             "later_stages": self.later.to_document(training_state),
+            "seed": self.seed,
             "history": self.history,
             "validation_losses": self.validation_losses,
             "validation": self.validation,
@@ -62,6 +63,8 @@ class BoostedState(SupervisedState):
         state = cls.of(first_stage)
         encoding = state.encoding
         state.later = Ensemble.from_document(document["later_stages"], encoding, len(state.models))
+        state.seed = int(document.get("seed", state.seed))
+        require(state.seed >= 0, "seed")
         state.validation_losses = dict(document["validation_losses"])
         state.history = {name: list(map(float, part)) for name, part in document["history"].items()}
         state.validation = dict(document.get("validation", {}))

@@ -72,4 +72,6 @@ def original_rows(X: Any, log: Log, classes: np.ndarray | None) -> RawRows:
     """Return the X, y and weights of some rows of a fit."""
     X = X.tocsr() if hasattr(X, "tocsr") else X
     y = log.y if classes is None else classes[log.y]
-    return _safe_indexing(X, log.sources), y, log.weights
+    is_arrow = hasattr(X, "num_rows")  # scikit-learn cannot index a RecordBatch
+    rows = X.take(log.sources) if is_arrow else _safe_indexing(X, log.sources)
+    return rows, y, log.weights

@@ -233,5 +233,21 @@ def test_constraints_and_updates_refuse_what_they_cannot_hold():
     model = quick().fit(X, odds > 0)
     with pytest.raises(ValueError, match="cannot be added to a fitted model"):
         model.set_params(monotonic_cst={"bid": 1}).partial_fit(X, odds > 0)
+    model = CTRBoostRegressor(loss="quantile", quantile=0.9, max_trees=4).fit(X, odds)
+    with pytest.raises(ValueError, match="cannot update"):
+        model.partial_fit(X, odds)
     model = quick(estimator=LRClassifier(solver="lbfgs", alpha=0.1)).fit(X, odds > 0)
     assert not hasattr(model, "partial_fit")
+
+
+def test_a_loaded_model_grows_the_same_further_trees(tmp_path):
+    X, odds = auctions(3000)
+    y = np.sign(odds) + np.random.default_rng(0).normal(0, 0.3, len(X))
+    model = CTRBoostRegressor(random_state=0).fit(X[:2000], y[:2000])
+    n_trees = model.n_trees_
+    skctr.save(model, tmp_path / "model")
+    updated = [
+        each.partial_fit(X[2000:], y[2000:]) for each in (model, skctr.load(tmp_path / "model"))
+    ]
+    assert 0 < n_trees < model.n_trees_
+    assert_array_equal(*(each.predict(X) for each in updated))

@@ -251,3 +251,16 @@ def test_a_ranker_shares_nothing_with_a_history_that_holds_the_answer():
         ranker = quick(skctr.DSSMRanker, query="history", document="item")
         ranker.fit(clicks.join(whole_lists, on="user"))
     assert not ranker.encoder_.encoding_.space.id_fields
+
+
+@pytest.mark.parametrize("options", [{}, {"validation_split": "last"}])
+def test_a_history_of_clicks_does_not_lower_the_predicted_rate(options):
+    """Rows with one user and one history never hold two clicks, but they are no shown list."""
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame(rng.integers([500, 200], size=(10_000, 2)), columns=["user", "item"])
+    log = log.astype(str).radd("k").assign(time=pd.date_range("2025", periods=10_000, freq="min"))
+    clicks = rng.random(10_000) < 0.1
+    rows = skctr.HistoryEncoder(only_clicks=True).fit_transform(log, clicks)
+    model = small(LRClassifier, **options).fit(rows, clicks)
+    assert model.validation_["tied_columns"] == []
+    assert model.predict_proba(rows[-2000:])[:, 1].mean() == pytest.approx(0.1, rel=0.2)

@@ -183,3 +183,12 @@ def test_serving_while_learning(tmp_path):
     assert model.n_iter_ == 24
     skctr.save(model, tmp_path / "model")
     assert_array_equal(scores(skctr.load(tmp_path / "model"), chunks[5]), scores(model, chunks[5]))
+
+
+def test_scoring_sees_the_held_rows_of_an_arrow_batch(log):
+    X, y = log
+    batch = LIBRARIES["arrow"](X).combine_chunks().to_batches()[0]
+    histories = [
+        quick(LRClassifier, scoring="roc_auc").fit(rows, y).history_ for rows in (X, batch)
+    ]
+    assert_allclose(*(history["validation_score"] for history in histories))
