@@ -78,6 +78,13 @@ class Model:
         plans = [term.layout.plan.tobytes() for term in self.dense_terms]
         return *map(type, self.terms), *plans, self.table.n_factors, self.table.trainable
 
+    def factor_prior_variances(self) -> np.ndarray:
+        """Return the mean prior variance of each field's factors, or 1 where there are none."""
+        assert self.priors
+        if not self.table.n_factors:
+            return np.ones(self.table.n_fields)
+        return (1 / self.table.by_vector(self.priors.factors)).mean(axis=(1, 2))
+
     def kernel(self, longest: int = 0) -> Any:
         return self.row_term.kernel(self.table, longest)
 

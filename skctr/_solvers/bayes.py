@@ -273,7 +273,8 @@ def _refit(run: Run, fit: Fit) -> None:
         if fit.warm_start:  # few new rows would overfit
             share *= 1 - float(fit.warm_start.share)
         # Nothing validates these epochs, so those after the lowest loss count against them.
-        n_useful = max(n_passes - (loop.n_passes - n_passes), 0)
+        n_later = loop.n_passes - n_passes
+        n_useful = max(n_passes - n_later, 0)
         fit.refit(loop, stage, int(share * n_useful))
     settle_level(loop.best, fit)
 

@@ -106,14 +106,6 @@ def _set_penalties(model: Model, features: Features, groups: np.ndarray, share: 
     table.records[features, FACTOR_DECAY] = per_row
 
 
-def _mean_factor_precisions(model: Model) -> np.ndarray:
-    """Return, for each field, one over the mean prior variance of its factors."""
-    assert model.priors
-    if not model.table.n_factors:
-        return np.ones(model.table.n_fields)
-    return 1 / (1 / model.table.by_vector(model.priors.factors)).mean(axis=(1, 2))
-
-
 @dataclass
 class Posterior:
     """The curvatures of some features, and what follows from them for a pass over the rows.
@@ -141,7 +133,7 @@ class Posterior:
         self.learns_priors = not have_fixed_priors(models)
         self.factor_precision = first_factor_precision(models, data)
         # The factors' steps keep these. Shorter steps could not undo what a tighter prior rejects.
-        self.starting_precisions = [_mean_factor_precisions(model) for model in models]
+        self.starting_precisions = [1 / model.factor_prior_variances() for model in models]
         self.met = np.array([stored_curvatures(model, self.features) for model in models])
         self.earlier = self.met * np.float32(data.novelty)  # rows that come again count once
         self.of_one_pass = np.zeros_like(self.met)

@@ -51,7 +51,7 @@ def learned_priors(model: Any, target: Any = None) -> pd.DataFrame:
     fields, parts = np.divmod(groups, N_PRIOR_GROUPS)
     columns = {"weight_std": unit / np.sqrt(priors.linear[groups])}
     if table.n_factors:
-        variances = (1 / table.by_vector(priors.factors)).mean(axis=(1, 2))
+        variances = score.model.factor_prior_variances()
         columns["factor_std"] = np.sqrt(unit * variances[fields])
     labels = np.array(space.names)[fields], np.array(PART_NAMES)[parts]
     return pd.DataFrame(columns, pd.MultiIndex.from_arrays(labels, names=["field", "part"]))
