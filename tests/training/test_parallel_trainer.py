@@ -34,7 +34,7 @@ def sorted_log():
     [
         quick(FMClassifier, max_iter=4),
         quick(LRClassifier, solver="ftrl"),
-        quick(DCNClassifier, max_iter=4),
+        quick(DCNClassifier, max_iter=3),
     ],
     ids=["FM", "FTRL", "DCN"],
 )
@@ -43,7 +43,7 @@ def test_sixteen_threads_learn_as_well_as_one(model, in_lockstep, sorted_log, mo
     if in_lockstep:
         monkeypatch.setattr(ParallelTrainer, "run_part", run_in_lockstep)
     one, many = (loss(model.set_params(n_jobs=n).fit(X, y), X_test, y_test) for n in (1, 16))
-    assert many < one + (0.003 if isinstance(model, DCNClassifier) else 0.002)
+    assert many < one + 0.002
 
 
 def test_a_few_ids_with_exact_products_do_not_overshoot(monkeypatch):
