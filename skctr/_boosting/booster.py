@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _constants as constants
 from .._kernels.boosting import growing
 from .._kernels.boosting.growing import AT_ONCE, DEPTH, EDGE, INPUT, N_BINS, SplitSearch, Workspace
 from .._kernels.boosting.trees import VALUE, Nodes, finish_tree
+from . import constants
 from .binning import BinnedInputs
 from .objectives import Objective
 from .trees import Trees

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from .. import _constants as constants
+from .._data import constants
 from .._models.model import Model
 from .._solvers.calibration import Calibration, calibrate
 from .._support.sampling import sample_indices

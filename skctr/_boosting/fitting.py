@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from .. import _constants as constants
 from .._support.threads import ThreadPool
 from .._training.losses import Loss
+from . import constants
 from .booster import TreeSettings
 from .correction import Correction
 from .first_stage import is_clear_gain

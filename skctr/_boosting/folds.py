@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from .. import _constants as constants
 from .._data.evidence import Evidence
 from .._data.log import Log
 from .._data.split import group_codes, split
 from .._support.validation import Rule
+from . import constants
 
 N_FOLDS = 6
 LEAST_FOLDS = 3  # one to validate on, and two to cross-fit

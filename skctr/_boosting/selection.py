@@ -6,13 +6,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.stats import entropy
 
-from .. import _constants as constants
 from .._encoding.cross_search import Cross, CrossSearch, Labels, Members, dense_codes
 from .._encoding.space import LEVEL, NGRAM, FeatureSpace
 from .._kernels.boosting.growing import N_BINS
 from .._kernels.rows import Rows
 from .._support.sampling import sample_indices
 from .._support.threads import ThreadPool
+from . import constants
 from .correction import relative_scores
 from .folds import Folding
 from .rowset import Rowset

@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from .. import _constants as constants
 from .._encoding.cross_search import Labels, Members
 from .._kernels.boosting.crosses import count_classes
 from .._kernels.losses import apply_loss
 from .._support.memory import check_memory
 from .._support.sampling import sample_indices
 from .._support.threads import ThreadPool
+from . import constants
 from .binning import BinnedInputs, even_edges, quantile_edges
 from .booster import Booster, TreeSettings
 from .cells import CellTable, StoredCross, rounded

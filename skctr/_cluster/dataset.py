@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import _constants as constants
 from .._data.dataset import (
     MAX_SCORES,
     PROBE_ROWS,
@@ -22,6 +21,7 @@ from .._support.sampling import sample_indices
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .._training.steps import Trainer
+from . import constants
 from .calls import Cluster, Future
 from .replica import N_UNITS, WorkerRows
 from .splitting import Part

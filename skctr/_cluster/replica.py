@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _constants as constants
 from .._kernels.factors.merging import Dynamics
 from .._kernels.factors.optimisers import RECORD
 from .._kernels.losses import SQUARED
@@ -16,6 +15,7 @@ from .._training.merging import dynamics_of, usage_of
 from .._training.sample import Sample
 from .._training.steps import Steps
 from .._training.trainers import sample_trainer
+from . import constants
 from .shards import LAST_LEVEL, Piece, Subscription, cut, paste
 
 N_UNITS = 100

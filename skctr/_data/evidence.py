@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _constants as constants
 from .._encoding.groups import with_coded_text
 from .._input.table import Table
 from .._kernels.encoding.keys import distinct
 from .._support.threads import ThreadPool, n_lent_threads
+from . import constants
 from .digests import scrambled, uniform_numbers
 from .log import Log
 from .ordering import Order

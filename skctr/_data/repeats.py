@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from .. import _constants as constants
 from .._encoding.groups import column_digests
 from .._input.columns import read_cells
 from .._input.table import Table
 from .._kernels.encoding.keys import distinct
+from . import constants
 from .digests import row_digests, scrambled, uniform_numbers
 from .log import Log
 

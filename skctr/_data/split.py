@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _constants as constants
 from .._kernels.encoding.keys import distinct
 from .._kernels.encoding.orders import shuffled
+from . import constants
 from .evidence import FREE
 from .log import Log
 

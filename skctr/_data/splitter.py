@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _constants as constants
 from .._input.table import listed
+from . import constants
 from .evidence import Evidence, examine
 from .log import Log
 from .ordering import Order, inferred_order, stated_order

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _constants as constants
 from .._input.table import Table
 from .._kernels.encoding.digests import pair_up
 from .._kernels.encoding.keys import distinct
+from . import constants
 from .digests import cell_digests
 from .log import Log
 from .repeats import coverage

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import _constants as constants
 from .._input.keys import HASH_MULTIPLIER, KeyedCells, name_keys, tags_of
 from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.encoding.pairs import pick_strongest
@@ -13,6 +12,7 @@ from .._kernels.rows import Rows, keep_entries, keep_fields, owners_of, take
 from .._support.memory import check_memory
 from .._support.sampling import sample_indices
 from .._support.threads import ThreadPool
+from . import constants
 from .cross_search import MOST_FAMILIES, CrossSearch, Labels
 from .space import FeatureSpace
 from .vocabulary import Vocabulary

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .. import _constants as constants
+from .. import _constants as solver_constants
 from .._kernels.encoding.assembly import SLOPE, AssemblyPlan, assemble
 from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import Rows
@@ -16,6 +16,7 @@ from .._schema.numbers import default_bins, place_knots
 from .._schema.target import TargetSample, bins_differ
 from .._support.sampling import sample_indices
 from .._support.validation import require, require_array
+from . import constants
 from .vocabulary import Reservations
 
 STREAM_BINS = 10
@@ -37,7 +38,7 @@ class Line(NamedTuple):
 def _split_codes(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Set apart the likes of 9999 for "not known": a value or two, far beyond all the others."""
     low, high = np.quantile(
-        numbers[sample_indices(len(numbers), constants.SETTLED_ROWS)], [0.1, 0.9]
+        numbers[sample_indices(len(numbers), solver_constants.SETTLED_ROWS)], [0.1, 0.9]
     )
     distances = np.abs(numbers - (low + high) / 2)
     far = distances > thresholds.CODE_DISTANCE * (high - low)
@@ -119,7 +120,7 @@ class Curve:
         bounded = target is None or target.bounded
         knots_alone = cls(knots=knots, features=np.full(len(knots), NOT_FOUND))
         # Where each value has a feature of its own, a line would only serve to go on past them.
-        sample = numbers[sample_indices(len(numbers), constants.SETTLED_ROWS)]
+        sample = numbers[sample_indices(len(numbers), solver_constants.SETTLED_ROWS)]
         if bounded and (with_ids or np.isin(sample, knots).all()):
             return knots_alone
         line = fit_line(numbers, bounded)
@@ -161,7 +162,7 @@ class Curve:
         if self.moving:
             seen = np.concatenate([self.waiting, numbers])
             knots = place_knots(seen, len(self.features) - 1)
-            if len(seen) < constants.SETTLED_ROWS:
+            if len(seen) < solver_constants.SETTLED_ROWS:
                 return replace(self, knots=knots, waiting=np.sort(seen))
             line = fit_line(seen, bounded, goes_on)
             return type(self)(line, self.line_feature, knots, self.features[: len(knots)])
@@ -171,14 +172,14 @@ class Curve:
         if not len(outside):
             return self
         seen = np.concatenate(
-            [self.waiting, outside[sample_indices(len(outside), constants.SETTLED_ROWS)]]
+            [self.waiting, outside[sample_indices(len(outside), solver_constants.SETTLED_ROWS)]]
         )
         below = -_further_knots(-self.knots[::-1], -seen)[::-1]
         above = _further_knots(self.knots, seen)
         knots = np.concatenate([below, self.knots, above])
         features = np.pad(self.features, (len(below), len(above)), constant_values=NOT_FOUND)
         waiting = np.sort(seen[(seen < knots[0]) | (seen > knots[-1])])
-        waiting = waiting[sample_indices(len(waiting), constants.SETTLED_ROWS)]
+        waiting = waiting[sample_indices(len(waiting), solver_constants.SETTLED_ROWS)]
         return replace(self, knots=knots, features=features, waiting=waiting)
 
     def with_features(self, group: int, reservations: Reservations, line_label: str) -> Self:

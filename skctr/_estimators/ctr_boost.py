@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from .. import _constants as constants
+from .._boosting import constants
 from .._boosting.objectives import Objective, ObjectiveMaker, Pinball, Tweedie
 from .._encoding.field_encoder import FieldEncoder
 from .._fitting.arguments import Given, read_labels

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import _constants as constants
 from .._encoding.encoding import Encoding
 from .._encoding.field_encoder import FieldEncoder
 from .._fitting.ranker_state import RankerState
@@ -14,6 +13,7 @@ from .._models.mlp import MLP
 from .._models.model import Model
 from .._models.pooling import Pooling
 from .._models.term import Term
+from .._ranking import constants
 from .._ranking.pairs import QUERY, Pairs
 from .._ranking.solver import RankingSolver
 from .._ranking.task import content_is_unrelated, matches_content

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import _constants as constants
 from .._encoding.encoding import Encoding
 from .._encoding.field_encoder import FieldEncoder
 from .._fitting.ranker_state import RankerState
 from .._kernels.losses import HINGE, LOGISTIC, SOFTMAX
+from .._ranking import constants
 from .._ranking.feedback import Feedback
 from .._ranking.pairs import Pairs
 from .._ranking.solver import RankingSolver

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 from tqdm import tqdm
 
-from .. import _constants as constants
+from .._boosting import constants
 from .._boosting.booster import TreeSettings
 from .._boosting.correction import Correction
 from .._boosting.ensemble import Ensemble
@@ -23,6 +23,7 @@ from .._boosting.rowset import Rowset
 from .._boosting.selection import ViewChoice, choose_views
 from .._boosting.stages import StageFit
 from .._boosting.updating import CellMemory, with_more_trees
+from .._data import constants as log_constants
 from .._data.evidence import Evidence
 from .._data.log import Log
 from .._data.split import Split
@@ -263,7 +264,7 @@ class BoostedSpecification(driver.Specification):
         n_rounds = min(int(constants.UPDATE_ROUNDS * new_share), self.max_trees - n_grown)
         if not n_grown or n_rounds <= 0:
             return later
-        rowset = rowset.take(rowset.sample(constants.MAX_HELD_ROWS))
+        rowset = rowset.take(rowset.sample(log_constants.MAX_HELD_ROWS))
         signs = field_signs[later.vocabulary.full.space.fields[later.views.number_features]]
         settings = self._tree_settings(len(rowset.offsets))
         # As much as each tree of the fit counts in the average of its sequences.
@@ -322,7 +323,8 @@ def _trials(
         calibration = _calibration(state, problem, scores, training_rows)
         rowset = problem.rowset.with_scores(calibration(scores))
         held = rowset.take(np.flatnonzero(folds == fold))
-        splits.append((rowset.take(training_rows), held.take(held.sample(constants.MAX_HELD_ROWS))))
+        held = held.take(held.sample(log_constants.MAX_HELD_ROWS))
+        splits.append((rowset.take(training_rows), held))
 
         inner = Calibration.of(models)
         shifts = calibration.scale * inner.shifts + calibration.shifts

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from .. import _constants as constants
+from .._boosting import constants
 from .._boosting.first_stage import FLAT
 from .._data.dataset import IdTie, MemoryDataset, Outlook
 from .._data.log import Log

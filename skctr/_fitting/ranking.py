@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _constants as constants
 from .._data.log import Log
 from .._data.splitter import Splitter
 from .._encoding.encoding import Encoding
 from .._encoding.field_encoder import FieldEncoder, fitted_encoder
 from .._input.table import Table, locate, read, warn_of_new_columns
 from .._models.growth import grow
+from .._ranking import constants
 from .._ranking.catalogue import Catalogue, KnownPairs
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs, encode_pairs
 from .._ranking.reading import plan_encoding

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .. import _constants as constants
 from .._data.stored_rows import require_starts, rows_from_document, rows_to_document
 from .._kernels.rows import Rows, stack, take
 from .._support.documents import Document
 from .._support.validation import require, require_array
+from . import constants
 from .pairs import DOCUMENT, QUERY, Pairs
 
 

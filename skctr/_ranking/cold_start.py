@@ -8,12 +8,12 @@ explains moves to them (after Gantner et al., 2010). No known id's score changes
 import numpy as np
 from scipy import sparse
 
-from .. import _constants as constants
 from .._encoding.encoding import FeatureSpace
 from .._kernels.encoding.keys import distinct
 from .._kernels.rows import Rows, keep_fields, take
 from .._models.model import Model
 from .._models.table import ParameterTable
+from . import constants
 
 
 def _ridge(

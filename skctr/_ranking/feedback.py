@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .. import _constants as constants
 from .._kernels.encoding.keys import distinct
 from .._kernels.rankers.lists import CLICKS, EVIDENCE, GAIN, SAMPLE_WEIGHT, Lists
 from .._kernels.rows import owners_of
+from . import constants
 from .catalogue import Catalogue
 from .pairs import DOCUMENT, QUERY, Pairs
 

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import _constants as constants
 from .._data.dataset import FeatureCounts
 from .._encoding.encoding import FeatureSpace
 from .._kernels.encoding.keys import distinct
@@ -18,6 +17,7 @@ from .._kernels.factors.optimisers import FACTOR_DECAY, LINEAR_DECAY
 from .._kernels.rankers.lists import EVIDENCE, Lists
 from .._kernels.rows import Rows, owners_of
 from .._models.table import ParameterTable
+from . import constants
 
 _MOST_FEATURES = 50_000  # to look at, so that a small chunk does no work the size of the table
 

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _constants as constants
 from .._encoding.vocabulary import RESERVED
 from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import owners_of, take
 from .._models.model import Model
 from .._solvers.epochs import Evaluation
+from . import constants
 from .pairs import Pairs
 from .task import History, Task
 

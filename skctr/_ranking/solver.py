@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .. import _constants as constants
+from .. import _constants as solver_constants
 from .._data.dataset import FeatureCounts
 from .._kernels.losses import SOFTMAX
 from .._kernels.rows import owners_of
@@ -16,6 +16,7 @@ from .._solvers.solver import Result
 from .._solvers.warm_start import WarmStartPenalty
 from .._support.threads import ThreadPool
 from .._training.steps import DenseSteps, Steps
+from . import constants
 from .catalogue import Catalogue, KnownPairs
 from .feedback import make_lists
 from .pairs import DOCUMENT, QUERY, Pairs
@@ -96,7 +97,7 @@ class RankingSolver:
             return 0
         # A history's items are in many pairs each, so their factors grow at once.
         for_factors = 0 if task.histories else constants.RANKING_WARM_UP * task.retrieves
-        for_few_pairs = constants.MIN_UPDATES / len(pairs.queries) - self.patience
+        for_few_pairs = solver_constants.MIN_UPDATES / len(pairs.queries) - self.patience
         return max(for_factors, for_few_pairs, 2)
 
     def _refit(

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from .. import _constants as constants
 from .._data.dataset import FeatureCounts
 from .._encoding.encoding import FeatureSpace
 from .._kernels.rankers.lists import Lists
@@ -17,6 +16,7 @@ from .._models.growth import draw_factors, fill_unknowns, untrained_unknowns
 from .._models.model import Model
 from .._models.table import ParameterTable
 from .._solvers.solver import add_counts
+from . import constants
 from .catalogue import Catalogue
 from .cold_start import as_matrix, credit_attributes
 from .pairs import DOCUMENT, QUERY, Pairs

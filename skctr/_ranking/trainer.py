@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from .. import _constants as constants
 from .._kernels.networks.layers import DenseOptimiser
 from .._kernels.networks.products import PANEL
 from .._kernels.rankers import ranking
@@ -22,6 +21,7 @@ from .._models.model import Model
 from .._support.memory import check_memory
 from .._support.threads import ThreadPool, resolve_n_jobs
 from .._training.steps import Steps
+from . import constants
 from .catalogue import Catalogue
 from .feedback import with_negatives
 from .pairs import DOCUMENT, QUERY

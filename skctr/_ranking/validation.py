@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import rankdata
 
-from .. import _constants as constants
 from .._data.digests import scrambled
 from .._data.evidence import stretches
 from .._data.log import Log
@@ -17,6 +16,7 @@ from .._kernels.rows import take
 from .._models.model import Model
 from .._solvers.epochs import Evaluation, check_finite
 from .._support.sampling import sample_indices
+from . import constants
 from . import ranks as _ranks
 from .feedback import gains_of, has_contrast
 from .pairs import DOCUMENT, QUERY, Pairs

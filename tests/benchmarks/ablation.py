@@ -16,6 +16,9 @@ from sklearn.metrics import log_loss
 
 import skctr
 from skctr import _constants as constants
+from skctr._boosting import constants as boosting_constants
+from skctr._encoding import constants as column_constants
+from skctr._ranking import constants as ranking_constants
 from skctr._schema import thresholds
 from skctr.metrics import group_auc
 
@@ -69,7 +72,8 @@ def ranking_loss(family, task, seed):
 
 
 def _losses(measure, cases, changed):
-    module = thresholds if changed.keys() & vars(thresholds).keys() else constants
+    modules = constants, boosting_constants, column_constants, ranking_constants, thresholds
+    module = next(module for module in modules if changed.keys() <= vars(module).keys())
     with patch.dict(vars(module), changed):
         return pd.DataFrame(
             {case: [measure(*case, seed) for seed in SEEDS] for case in cases}

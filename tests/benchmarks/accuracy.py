@@ -3,58 +3,74 @@
 import time
 
 import numpy as np
-import pandas as pd
-from catboost import CatBoostClassifier
 from harness import RESULTS, main
 from joblib import Parallel, delayed
-from real_data import CLICK_SETS, click_task, for_trees
-from sklearn.metrics import log_loss, roc_auc_score
+from real_data import REGRESSIONS, TABLES, click_task
+from sklearn.metrics import roc_auc_score
+from tree_peers import predictions, run_catboost, run_lightgbm
 
 import skctr
 
 FAMILIES = ["CTRBoost", "LR", "FM", "FFM", "WideDeep", "DeepFM", "DCN"]
+PEERS = {"CatBoost": run_catboost, "LightGBM": run_lightgbm}
 
 
-def measure(name, family, seed=0):
-    """Fit with defaults on one thread. Processor time lets two of these run at once."""
-    X, y, X_test, y_test = click_task(name)
-    if family == "CatBoost":
-        (X, ids), (X_test, _) = for_trees(name, X), for_trees(name, X_test)
-        options = {"thread_count": 1, "verbose": 0, "allow_writing_files": False}
-        model = CatBoostClassifier(cat_features=ids, **options)
-    else:
-        model = getattr(skctr, f"{family}Classifier")(random_state=seed)
+def run_skctr(name, X, y, X_test, family):
+    """Return the processor seconds of a default fit, and its test predictions."""
+    kind = getattr(skctr, family + ("Regressor" if name in REGRESSIONS else "Classifier"))
+    kind(random_state=0).fit(X[:: len(y) // 1000], y[:: len(y) // 1000])  # loads the kernels
+    model = kind(random_state=0)
     start = time.process_time()
     model.fit(X, y)
-    seconds, chances = time.process_time() - start, model.predict_proba(X_test)[:, 1]
-    off = (chances.mean() - y_test.mean()) / (y_test.std() / len(y_test) ** 0.5)
-    scores = {"loss": log_loss(y_test, chances), "AUC": roc_auc_score(y_test, chances)}
-    np.save(
-        RESULTS / f"{name} {family} {seed}.npy", -np.log(np.where(y_test, chances, 1 - chances))
-    )
-    return {"data": name, "model": family, **scores, "seconds": seconds, "off the rate": off}
+    return time.process_time() - start, predictions(name, model, X_test)
 
 
-def models():
-    """Means over three seeds. The time is the median, which leaves out compiling."""
-    with Parallel(2) as parallel:
-        for name in CLICK_SETS:
-            runs = parallel(delayed(measure)(name, own, s) for own in FAMILIES for s in range(3))
-            by_model = pd.DataFrame(runs).groupby(["data", "model"], sort=False)
-            means = by_model.mean().assign(seconds=by_model["seconds"].median())
-            yield from means.reset_index().to_dict("records")
+def measure(name, family):
+    """Fit on one thread. Processor time lets two of these run at once."""
+    X, y, X_test, y_test = click_task(name)
+    if family in PEERS:
+        seconds, predicted = PEERS[family](name, X, y, X_test)
+    else:
+        seconds, predicted = run_skctr(name, X, y, X_test, family)
+    result = {"data": name, "model": family, "seconds": seconds}
+    if name in REGRESSIONS:
+        losses = (predicted - y_test) ** 2
+        result["loss"] = np.sqrt(losses.mean())
+    else:
+        labels = np.searchsorted(np.unique(y), y_test)
+        losses = -np.log(predicted[np.arange(len(labels)), labels])
+        result["loss"] = losses.mean()
+        result["AUC"] = roc_auc_score(labels == 1, predicted[:, 1])
+    np.save(RESULTS / f"{name} {family}.npy", losses)
+    return result
+
+
+def measure_all(families, tables=TABLES):
+    jobs = (delayed(measure)(name, family) for name in tables for family in families)
+    yield from Parallel(2, return_as="generator")(jobs)
+
+
+def boosted():
+    return measure_all(["CTRBoost", "FM", "LightGBM"])
 
 
 def catboost():
-    yield from Parallel(2)(delayed(measure)(name, "CatBoost") for name in CLICK_SETS)
+    return measure_all(["CatBoost"])
+
+
+def single_models():
+    tables = ["criteo", "avazu", "amazon", "adult", "ml100k", "frappe", "anime", "airline", "kick"]
+    return measure_all(FAMILIES[1:], tables)
 
 
 def paired():
-    """CTRBoost's loss less CatBoost's on the same rows, from the last runs of the two above."""
-    for name in CLICK_SETS:
-        ours = np.mean([np.load(RESULTS / f"{name} CTRBoost {seed}.npy") for seed in range(3)], 0)
-        gaps = ours - np.load(RESULTS / f"{name} CatBoost 0.npy")
-        yield {"data": name, "gap": gaps.mean(), "standard error": gaps.std() / len(gaps) ** 0.5}
+    """CTRBoost's loss less each peer's on the same rows, from the last runs of those above."""
+    for name in TABLES:
+        ours = np.load(RESULTS / f"{name} CTRBoost.npy")
+        for peer in PEERS:
+            gaps = ours - np.load(RESULTS / f"{name} {peer}.npy")
+            error = gaps.std() / np.sqrt(len(gaps))
+            yield {"data": name, "peer": peer, "gap": gaps.mean(), "standard error": error}
 
 
 def calibration():
@@ -72,4 +88,4 @@ def calibration():
 
 
 if __name__ == "__main__":
-    main(models, catboost, paired, calibration)
+    main(boosted, catboost, single_models, paired, calibration)

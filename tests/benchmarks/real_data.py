@@ -5,21 +5,28 @@ from pathlib import Path
 
 import pandas as pd
 
-RANDOM_SPLITS = ["criteo", "avazu", "amazon", "adult", "ml100k", "frappe", "anime", "airline"]
-CLICK_SETS = [*RANDOM_SPLITS, "kuairand", "kick", "talkingdata", "coupons", "assistments"]
+RANDOM_SPLITS = [
+    *("criteo", "avazu", "amazon", "adult", "ml100k", "frappe", "anime", "airline"),
+    *("cell2cell", "otto", "airbnb"),
+]
+TIME_SPLITS = [
+    *("kuairand", "kick", "talkingdata", "coupons", "trivago", "algebra", "hotels", "walmart"),
+]
+TABLES = [*RANDOM_SPLITS, *TIME_SPLITS, "assistments"]
+REGRESSIONS = ["airbnb", "walmart"]
 
-# Only the peers are told which columns hold quantities. Each is a pattern of column names.
-QUANTITIES = {
-    "criteo": r"I\d+",
-    "adult": "age|fnlwgt|education_num|capital_gain|capital_loss|hours_per_week",
-    "ml100k": "age|year",
-    "anime": "episodes",
-    "airline": "distance",
-    "kuairand": r"hourmin|video_duration|server_\w+|\w+_user_num|register_days",
-    "kick": r"VehYear|VehicleAge|VehOdo|MMR\w+|VehBCost|WarrantyCost",
-    "coupons": "income_bracket",
-    "assistments": "step",
+# Only the peers are told which columns of numbers are ids. Each is a pattern of column names.
+_NAMED_AS_IDS = "(?i)id|^user$|^item$"
+NUMBERED_IDS = {
+    **dict.fromkeys(["avazu", "amazon", "frappe", "talkingdata"], "."),
+    **dict.fromkeys(["ml100k", "anime", "kuairand", "kick", "coupons"], _NAMED_AS_IDS),
+    **dict.fromkeys(["assistments", "trivago", "algebra"], _NAMED_AS_IDS),
+    "hotels": "^(agent|company)$",
+    "airbnb": "^host_id$",
+    "walmart": "^(Store|Dept)$",
 }
+# And which columns are times, though their type does not say so.
+UNTYPED_TIMES = {"airbnb": "last_review", "walmart": "Date", "trivago": "timestamp"}
 
 
 def read(name):
@@ -43,17 +50,25 @@ def click_task(name, splits=("train", "test")):
             clicks = (frame["rating"] >= 4).astype(int)
             parts += [frame.drop(columns=["rating", "timestamp", "genres"]), clicks.to_numpy()]
         else:
-            parts += [frame.drop(columns="label"), frame["label"].to_numpy()]
+            unused = ["history", "query_id"] if name == "trivago" else []
+            parts += [frame.drop(columns=["label", *unused]), frame["label"].to_numpy()]
     return parts
 
 
 def for_trees(name, X):
-    """Return `X` with ids as text and times as seconds, hour and weekday, and the ids' names."""
-    times = X.select_dtypes("datetime")
-    ids = X.drop(columns=times.columns).columns
-    ids = ids[~ids.str.fullmatch(QUANTITIES.get(name, ""))].tolist()
-    X = X.drop(columns=times.columns).astype(dict.fromkeys(ids, str)).fillna(dict.fromkeys(ids, ""))
-    for column, time in times.items():
-        X[f"{column} seconds"] = (time - pd.Timestamp(0)).dt.total_seconds()
-        X[f"{column} hour"], X[f"{column} weekday"] = time.dt.hour, time.dt.weekday
-    return X, ids
+    """Return `X` with ids as text and times in parts, and the names of the ids."""
+    numbered_ids = X.filter(regex=NUMBERED_IDS.get(name, "^$")).columns
+    columns, ids = {}, []
+    for column, cells in X.items():
+        is_number = cells.dtype.kind in "biuf"
+        if cells.dtype.kind == "M" or column == UNTYPED_TIMES.get(name):
+            times = pd.to_datetime(cells, unit="s" if is_number else None, utc=True)
+            columns[f"{column} seconds"] = (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+            for part in "hour", "day_of_week", "month":
+                columns[f"{column} {part}"] = getattr(times.dt, part)
+        elif is_number and column not in numbered_ids:
+            columns[column] = cells.astype(float)
+        else:
+            columns[column] = cells.astype(str).fillna("")
+            ids.append(column)
+    return pd.DataFrame(columns), ids

@@ -124,7 +124,7 @@ def test_all_the_classes_share_their_crosses_and_learn_a_boundary():
 
 @pytest.mark.parametrize("pairs_matter", [False, True])
 def test_rare_cells_are_stored_only_where_they_help(pairs_matter, monkeypatch):
-    monkeypatch.setattr(skctr._constants, "MOST_CELLS", 100)
+    monkeypatch.setattr(skctr._boosting.constants, "MOST_CELLS", 100)
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.integers(30, size=(6000, 2)), columns=list("ab"))
     odds = 2 * rng.normal(size=(30, 30))[X["a"], X["b"]] * pairs_matter

@@ -7,7 +7,8 @@ from scipy.stats import multivariate_normal
 from sklearn.metrics import log_loss, mean_pinball_loss, mean_tweedie_deviance
 from sklearn.tree import DecisionTreeRegressor
 
-from skctr import CTRBoostClassifier, FieldEncoder, LRClassifier, _constants
+from skctr import CTRBoostClassifier, FieldEncoder, LRClassifier
+from skctr._boosting import constants
 from skctr._boosting.binning import BinnedInputs, quantile_edges
 from skctr._boosting.booster import Booster, TreeSettings
 from skctr._boosting.ensemble import Ensemble
@@ -71,7 +72,7 @@ def one_tree(X, objective, max_leaves):
 def test_a_tree_is_scikit_learns_where_nothing_is_sampled(monkeypatch):
     settings = {"SPLIT_ROWS": 1e6, "SPLIT_INPUTS": 50, "SPLIT_EDGES": 50, "LEAF_PENALTY": 1e-6}
     for name, value in settings.items():
-        monkeypatch.setattr(_constants, name, value)
+        monkeypatch.setattr(constants, name, value)
     rng = np.random.default_rng(0)
     X = rng.integers(6, size=(4, 2000)).astype(np.float32)
     y = np.float32(np.sin(X[0] * X[1]) + (X[3] > 1) * X[2] / 3)
@@ -85,7 +86,7 @@ def test_a_tree_is_scikit_learns_where_nothing_is_sampled(monkeypatch):
 
 
 def test_a_leaf_takes_the_weighted_quantile_of_its_rows(monkeypatch):
-    monkeypatch.setattr(_constants, "LEAF_PENALTY", 1e-6)
+    monkeypatch.setattr(constants, "LEAF_PENALTY", 1e-6)
     rng = np.random.default_rng(0)
     X = rng.integers(2, size=(1, 500)).astype(np.float32)
     y = np.float32(rng.normal(size=500) + 2 * X[0] - 1)

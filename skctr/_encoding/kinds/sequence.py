@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ... import _constants as constants
 from ..._input.keys import KeyedCells
 from ..._kernels.rows import Rows
 from ..._onnx.graph import Node
 from ..._support.validation import require
+from .. import constants
 from ..graph_steps import item_ages
 from ..lists import ages_of, keep_items
 from ..vocabulary import Vocabulary

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from ... import _constants as constants
 from ..._input.keys import KeyedCells
 from ..._input.table import Table
 from ..._kernels.encoding.keys import NOT_FOUND
@@ -14,6 +13,7 @@ from ..._onnx.graph import Graph, GraphEntries, Node
 from ..._schema import thresholds
 from ..._schema.vectors import read_vectors, vector_matrix
 from ..._support.validation import require, require_array
+from .. import constants
 from ..counts import ValueCounts, count_values
 from ..curve import NO_FEATURE
 from ..graph_steps import Feed, levels_of

@@ -1,0 +1,38 @@
+"""The tuned constants of CTRBoost's later stages, each with its reason."""
+
+FOLD_SLACK = 0.01  # a fold's first stage trains until the whole one was this near its best loss,
+FOLD_EPOCHS = 6  # and for at least this many epochs
+CLIPPED_SHARE = 0.1  # of the targets beyond a quantile, that the first stage sees clipped
+MEAN_FOLDS = 12  # for target means: with many more, a cell's means give away its rows' labels
+STOPPING_ROWS = 10_000  # folds are set aside in turn until so many rows were,
+MAX_TRIALS = 3  # or so many folds
+STOPPING_EVENTS = 10  # rows among them without the usual target, below which nothing is kept
+STAGE_LEAD = 0.5  # standard errors that a stage must gain there,
+LONE_LEAD = 2.5  # or this many if the first stage has found nothing
+CLOCK_CORRELATION = 0.9  # with the blocks of time, beyond which a number is the time itself
+SEARCH_CELLS = 20_000_000  # views times rows in the search for crosses,
+SEARCH_ROWS = 200_000  # which takes at least this many rows
+BACKFITTING_PASSES = 2
+DESCRIBED_IDS = 64  # whose counts and means the trees see,
+DESCRIBED_CROSSES = 70  # and pairs and triples of them,
+DESCRIBED_CELLS = 1e8  # with fewer of those once their number times the rows passes this
+MOST_CELLS = 4096  # the commonest cells of those are stored, which keeps the model small,
+RARE_CELL_GAIN = 0.005  # unless all the cells lower the loss by this share
+RACE_ROUNDS = 40  # after so many rounds of trees
+MEAN_SMOOTHING = 1.0  # rows' worth of the overall mean
+RELEARNED_SIGNAL = 0.25  # of the score, in units of the noise, that the trees start without
+TREE_SHARES = 0.95, 0.6  # of what the trees change, that may be kept: a blend with the score before
+TREE_RATE = 0.08  # the default learning rate,
+TREE_RATE_ROWS = 20_000  # which past this many rows grows as their cube root,
+MAX_TREE_RATE = 0.3  # up to this
+TREE_SEQUENCES = 2  # that are averaged: as good as one with half the steps, and threads share them
+MORE_TREES = 1.4  # the final fit has more rows and is an average, so it overfits later
+LEAF_PENALTY = 20.0  # L2, on the summed loss
+LEAST_LEAF = 1.0  # the summed curvature on each side of a split
+# The noise of three samples smooths the trees.
+SPLIT_ROWS = 30  # splits are chosen on this times sqrt(n) rows,
+SPLIT_INPUTS = 0.75  # among this times sqrt(n) inputs in each leaf,
+SPLIT_EDGES = 2  # and so many edges of each
+UPDATE_ROUNDS = 200  # that partial_fit adds, times a chunk's share of all the rows so far
+TREES_PER_CHECK = 10
+TREE_PATIENCE = 80  # rounds without a gain, besides a quarter of those so far
