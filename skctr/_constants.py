@@ -16,6 +16,8 @@ MIN_UPDATES = 20_000  # rows to learn from before a stall counts: a tiny epoch c
 # Priors settle slowly. So a fit may stall for this share of its epochs, and then goes over all the
 # rows for as many.
 SETTLING_SHARE = 1 / 3
+CLEAR_LEAD = 1.0  # standard errors by which a rival model must win: a best check is partly luck
+RIVAL_FM_EPOCHS = 8  # at most, of the FM that an FFM is compared with
 SMALL_VALIDATION = 30  # on n rows, a loss must be worse by (this / n)^2 more standard errors
 # Up to each share of a pass, steps have this size. Ending small settles the frequent features.
 ANNEALING = (0.6, 1.0), (0.8, 0.6), (0.92, 0.3), (1.0, 0.12)
@@ -33,7 +35,6 @@ L2_FACTOR_RATE = 0.15  # and at most 1 / m
 L2_FACTOR_PENALTY = 1.5  # times m, on the summed loss, where priors cannot be learned
 L2_FACTOR_STD = 0.1  # of the first factors, and at most 0.7 / m
 WEAK_FACTOR_PENALTY = 0.03  # times m, in the first epochs of a default fit, which memorise pairs
-WEAK_LEAD = 0.5  # standard errors by which they must validate better, or an outlier could choose
 
 # Learned priors.
 FACTOR_RATE = 0.9  # times the factors' first prior standard deviation
@@ -76,7 +77,6 @@ LEAST_BATCH, MOST_BATCH = 16, 256  # a sixteenth of the rows, within these bound
 ROWS_PER_CHECK, MAX_CHECKS = 250_000, 8  # in an epoch, since a network can collapse within one
 NETWORK_EPOCHS = 115  # at most, with up to half for the FM. More gain under 0.001, and take long
 PRUNED_SIZE = 0.02  # the factors' mean square, over their first prior's, below which they restart
-NETWORK_LEAD = 1.0  # standard errors by which it must beat its FM, as its best check is partly luck
 NETWORK_WARM_UP = 6  # checks in which the dense terms catch up
 
 # Threads, each of which trains its own copies of the frequent features.

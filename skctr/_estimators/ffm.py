@@ -9,12 +9,15 @@ from .._encoding.field_encoder import FieldEncoder
 from .._models.ffm import FFM
 from .._models.linear import Linear
 from .._models.term import Term
+from .._solvers.field_aware import FieldAwareSolver
+from .._solvers.solver import Solver
 from .._support.validation import AUTO, Rule
 from .base import Estimator
 from .classifier import Classifier
 from .docstrings import documented
 from .regressor import Regressor
 from .rules import RULES
+from .supervised import Supervised
 
 _N_FACTORS = (
     'int or "auto"',
@@ -38,8 +41,14 @@ class _FFM(Estimator):
         return self._factors()
 
 
+class _SupervisedFFM(_FFM, Supervised):
+    def _solver(self) -> Solver:
+        solver = super()._solver()
+        return FieldAwareSolver(**vars(solver)) if solver.learns_priors else solver
+
+
 @documented(n_factors=_N_FACTORS)
-class FFMClassifier(_FFM, Classifier):
+class FFMClassifier(_SupervisedFFM, Classifier):
     """A field-aware factorization machine for clicks and other classes.
 
     Attributes
@@ -101,7 +110,7 @@ class FFMClassifier(_FFM, Classifier):
 
 
 @documented(n_factors=_N_FACTORS)
-class FFMRegressor(_FFM, Regressor):
+class FFMRegressor(_SupervisedFFM, Regressor):
     """A field-aware factorization machine for numeric targets.
 
     Attributes

@@ -78,6 +78,11 @@ class Model:
         plans = [term.layout.plan.tobytes() for term in self.dense_terms]
         return *map(type, self.terms), *plans, self.table.n_factors, self.table.trainable
 
+    @property
+    def can_rotate(self) -> bool:
+        """Whether the scores depend on the features' vectors only through their inner products."""
+        return self.table.n_vectors == 1 and self.row_term.has_pairs and not self.dense_terms
+
     def factor_prior_variances(self) -> np.ndarray:
         """Return the mean prior variance of each field's factors, or 1 where there are none."""
         assert self.priors
@@ -152,6 +157,16 @@ class Model:
     def copy(self) -> "Model":
         terms, pooling, priors = copy.deepcopy((self.terms, self.pooling, self.priors))
         return Model(self.table.copy(), terms, pooling, priors, self.scale, self.shift)
+
+    def with_row_term(self, term: RowTerm) -> "Model":
+        """Return a copy with another term for its pairs, with zero factors and with no priors."""
+        table = self.table
+        length = term.row_length(table.n_fields, table.n_factors)
+        without_factors = replace(table, factors=table.factors[:, :0])
+        table = without_factors.copy()
+        table.n_vectors = term.n_vectors(table.n_fields)
+        table.factors = aligned_zeros(len(table.records), length)
+        return Model(table, [*self.terms[:-1], term], scale=self.scale, shift=self.shift)
 
     def take(self, features: np.ndarray) -> "Model":
         """Return a model of only these features, numbered from 0."""

@@ -24,6 +24,7 @@ from .priors import (
     update_factor_priors,
     update_linear_priors,
 )
+from .rotation import Rotation
 from .stochastic import Fit, StochasticSolver, l2_factor_std, start_factors
 
 
@@ -69,7 +70,7 @@ class BayesianSolver(StochasticSolver):
             return self.learn_priors(weak, fit, max_epochs)
         memorises = self.memorise(weak, fit)
         learned = self.learn_priors(weak.fork(keep_best=memorises), fit, max_epochs)
-        if memorises and weak.beats(learned.loop, constants.WEAK_LEAD):
+        if memorises and weak.beats(learned.loop, constants.CLEAR_LEAD):
             return self._under_weak_penalty(weak, fit)
         return learned
 
@@ -112,6 +113,8 @@ class BayesianSolver(StochasticSolver):
         warm_up = max(int(min(constants.WARM_UP, affordable, max_epochs // 4)), 1)
         run = self.run_under(loop, fit, self._posterior(models, fit, warm_up))
         stage = replace(run.stage, warm_up=2 * warm_up, patient_share=constants.SETTLING_SHARE)
+        if models[0].can_rotate:
+            stage = replace(stage, regulariser=Rotation(run.posterior, loop))
         n_epochs = min(max_epochs, fit.progress.epochs_left)
         if len(data.held):
             n_epochs -= int(n_epochs * constants.SETTLING_SHARE / 2)

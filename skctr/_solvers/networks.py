@@ -53,7 +53,7 @@ class NetworkSolver(BayesianSolver):
         stage = replace(network.stage, accepted_errors=0, warm_up=constants.NETWORK_WARM_UP)
         fit.run(network.loop, self.stopping(stage, fit.data.summary))
         can_fall_back = models[0].row_term.has_pairs and fit.data.validates
-        if can_fall_back and not network.loop.beats(fm.loop, constants.NETWORK_LEAD):
+        if can_fall_back and not network.loop.beats(fm.loop, constants.CLEAR_LEAD):
             return fm
         return network
 

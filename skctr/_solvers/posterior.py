@@ -19,18 +19,8 @@ import numpy as np
 from .. import _constants as constants
 from .._data.dataset import Dataset, FeatureCounts
 from .._encoding.encoding import N_PRIOR_GROUPS
-from .._kernels.factors.optimisers import (
-    FACTOR_CURVATURE,
-    FACTOR_DECAY,
-    FIRST_SUM,
-    FROZEN,
-    LINEAR_DECAY,
-    LINEAR_STD,
-    LINEAR_SUM,
-    RECORD,
-    SUMS,
-)
-from .._kernels.factors.posteriors import pair_variances
+from .._kernels.factors.optimisers import FIRST_SUM, FROZEN, RECORD, SUMS
+from .._kernels.factors.records import Curvatures, PassSettings, add_pair_variances, prepare_records
 from .._models.model import Model
 from .._support.threads import in_parts
 from .._training.steps import Sampler
@@ -53,15 +43,9 @@ def stored_curvatures(model: Model, features: Features) -> np.ndarray:
 
 def store_curvatures(models: list[Model], features: Features, curvatures: np.ndarray) -> None:
     for model, of_model in zip(models, curvatures, strict=True):
-        _set_sums(model, features, of_model)
-
-
-def _set_sums(model: Model, features: Features, sums: np.ndarray) -> np.ndarray:
-    records = model.table.records
-    is_trainable = records[features, SUMS] < FROZEN
-    sums = np.where(is_trainable, np.float32(FIRST_SUM) + sums, np.float32(FROZEN))
-    records[features, SUMS] = sums
-    return sums
+        records = model.table.records
+        is_trainable = records[features, SUMS] < FROZEN
+        records[features, SUMS] = np.where(is_trainable, FIRST_SUM + of_model, FROZEN)
 
 
 def sampler_of(
@@ -74,36 +58,6 @@ def sampler_of(
     slopes = np.zeros_like(priors.factors) if slopes is None else slopes
     by_factor = priors.factors, slopes, priors.curvature_shares, priors.partner_variances
     return Sampler(model.table.n_factors, temperature, *by_factor)
-
-
-def _set_variances(
-    model: Model, features: Features, groups: np.ndarray, curvatures: np.ndarray
-) -> None:
-    """Write what the kernels need of `t = 1 / (a + h)` into the features' records."""
-    priors = model.priors
-    records = model.table.records
-    assert priors
-    linear_h, factor_h = np.ascontiguousarray(curvatures.T) / np.float32(priors.dispersion)
-    variances = 1 / (priors.linear.astype(np.float32)[groups] + linear_h)
-    variances[records[features, LINEAR_SUM] >= FROZEN] = 0
-    if model.row_term.typical_partners and not priors.are_fixed:
-        by_factor = priors.factors, priors.curvature_shares, priors.partner_squares
-        fields = (groups // N_PRIOR_GROUPS).astype(np.uint32)
-        pair_variances(fields, factor_h, *by_factor, variances)
-    records[features, LINEAR_STD] = np.sqrt(variances)
-    records[features, FACTOR_CURVATURE] = factor_h
-
-
-def _set_penalties(model: Model, features: Features, groups: np.ndarray, share: float) -> None:
-    """Spread this share of each feature's penalty over its rows: an epoch applies it once."""
-    priors = model.priors
-    table = model.table
-    assert priors
-    per_row = np.float32(share * priors.dispersion) / np.maximum(table.counts[features], 1e-3)
-    table.records[features, LINEAR_DECAY] = priors.linear.astype(np.float32)[groups] * per_row
-    if priors.are_fixed:  # otherwise the kernels multiply by each factor's own precision
-        per_row = per_row * priors.factors.flat[0]
-    table.records[features, FACTOR_DECAY] = per_row
 
 
 @dataclass
@@ -182,31 +136,42 @@ class Posterior:
         self.sums_before = np.empty_like(self.met)
         for index, model in enumerate(self.models):
             size = model.table.factors.shape[1] + RECORD
-            in_parts(partial(self._apply_to_part, index), len(self.groups), size)
+            prepare = partial(self._prepare_part, index, self._settings(index))
+            in_parts(prepare, len(self.groups), size)
 
-    def _apply_to_part(self, index: int, part: slice) -> None:
-        model = self.models[index]
-        groups = self.groups[part]
-        features: Features = slice(*part.indices(len(self.groups)))
-        if not isinstance(self.features, slice):
-            features = self.features[part]
-        _set_penalties(model, features, groups, self.penalty_share)
-        curvatures = self.earlier[index, part] + self.of_one_pass[index, part]
-        _set_variances(model, features, groups, curvatures)
-        # The kernels' step is `rate / sqrt(sum)`, so the sum is `(rate * p)^2 + H`.
-        precisions = self._step_precisions(index, part)
-        sums = (np.array(self.rates, np.float32) * precisions) ** 2 + self.met[index, part]
-        self.sums_before[index, part] = _set_sums(model, features, sums)
-
-    def _step_precisions(self, index: int, part: slice) -> np.ndarray:
-        """Return `p` for some features of one model."""
+    def _settings(self, index: int) -> PassSettings:
         priors = self.models[index].priors
         assert priors
-        of_factors = self.starting_precisions[index] / constants.FIRST_FACTOR_STEP
-        by_group = np.column_stack([priors.linear, np.repeat(of_factors, N_PRIOR_GROUPS)])
-        precisions = (priors.dispersion * by_group).astype(np.float32)[self.groups[part]]
-        precisions[:, 0] += np.minimum(self.earlier[index, part, 0], constants.SETTLED_CURVATURE)
-        return precisions
+        by_field = self.starting_precisions[index] / constants.FIRST_FACTOR_STEP
+        linear_rate, factor_rate = self.rates
+        return PassSettings(
+            weight_precisions=priors.linear.astype(np.float32),
+            factor_step_precisions=np.repeat(by_field, N_PRIOR_GROUPS).astype(np.float32),
+            factor_penalty=np.float32(priors.factors.flat[0] if priors.are_fixed else 1),
+            penalty_share=np.float32(self.penalty_share),
+            dispersion=np.float32(priors.dispersion),
+            linear_rate=np.float32(linear_rate),
+            factor_rate=np.float32(factor_rate),
+            settled_curvature=np.float32(constants.SETTLED_CURVATURE),
+        )
+
+    def _prepare_part(self, index: int, settings: PassSettings, part: slice) -> None:
+        model = self.models[index]
+        table = model.table
+        priors = model.priors
+        assert priors
+        features = np.arange(part.start, part.stop)
+        if not isinstance(self.features, slice):
+            features = self.features[part].astype(np.intp)
+        groups = self.groups[part].astype(np.intp, copy=False)
+        curvatures = Curvatures(
+            self.earlier[index, part], self.of_one_pass[index, part], self.met[index, part]
+        )
+        sums = self.sums_before[index, part]
+        prepare_records(table.records, table.counts, features, groups, curvatures, settings, sums)
+        if model.row_term.typical_partners and not priors.are_fixed:
+            by_factor = priors.factors, priors.curvature_shares, priors.partner_squares
+            add_pair_variances(table.records, features, groups // N_PRIOR_GROUPS, *by_factor)
 
     def samplers(self) -> tuple[Sampler | None, ...]:
         warmth = min(1, (self.n_epochs + 1) / max(self.warm_up, 1))

@@ -1,6 +1,7 @@
 """How one pass moves the parameters."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -16,8 +17,18 @@ def noise_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**62)) * 2 + 1
 
 
+@lru_cache(4)
+def _normal_draws(n_factors: int, row_length: int, variance: float) -> np.ndarray:
+    """Return a table of vectors. One serves every pass, whose seed says which entry gets which."""
+    width = padded(n_factors)
+    draws = aligned_zeros(N_DRAWS + row_length // width, width)
+    normal = np.random.default_rng(0).standard_normal((len(draws), n_factors), np.float32)
+    draws[:, :n_factors] = (normal - normal.mean(axis=0)) * variance**0.5
+    return draws
+
+
 class Sampler(NamedTuple):
-    """Makes the kernels' view of the posteriors, with fresh draws."""
+    """Makes the kernels' view of the posteriors, with a fresh seed."""
 
     n_factors: int
     temperature: float
@@ -27,11 +38,7 @@ class Sampler(NamedTuple):
     partner_variances: np.ndarray
 
     def __call__(self, rng: np.random.Generator) -> Noise:
-        n_factors = max(self.n_factors, 1)
-        width = padded(n_factors)
-        draws = aligned_zeros(N_DRAWS + self.precisions.shape[1] // width, width)
-        normal = rng.standard_normal((len(draws), n_factors), np.float32)
-        draws[:, :n_factors] = (normal - normal.mean(axis=0)) * self.temperature**0.5
+        draws = _normal_draws(max(self.n_factors, 1), self.precisions.shape[1], self.temperature)
         penalty = np.float32(self.temperature)
         smoothing = np.float32(self.temperature * constants.LOSS_SMOOTHING)
         return Noise(

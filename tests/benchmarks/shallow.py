@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from harness import main, race, timed, timing_epochs, versus
 from real_data import read
+from scipy.special import expit
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import GridSearchCV
@@ -21,7 +22,17 @@ from skctr.io import load_libffm
 EPOCHS = 4
 
 
-def encoded_log(n_rows, n_fields=39):
+def planted_fm_clicks(matrix):
+    """Return clicks from an FM with four factors, over the columns of a one-hot matrix."""
+    rng = np.random.default_rng(0)
+    weights = rng.normal(0, 0.15, matrix.shape[1])
+    factors = rng.normal(0, 0.13, (matrix.shape[1], 4))
+    pairs = ((matrix @ factors) ** 2 - matrix @ factors**2).sum(axis=1) / 2
+    scores = matrix @ weights + pairs
+    return (rng.random(len(scores)) < expit(scores - scores.mean() - 1.3)).astype(int)
+
+
+def encoded_log(n_rows, n_fields=39, effects="field-aware"):
     """Return a Criteo-shaped log as one-hot fields: training rows, test rows and the fields."""
     X, y = make_click_log(n_rows + 100_000, shape="criteo", random_state=0)
     counts = X.columns[:13]
@@ -30,6 +41,8 @@ def encoded_log(n_rows, n_fields=39):
     encoder = FieldEncoder(numeric="ids", min_count=1).fit(X[:n_rows])
     matrix = encoder.transform(X)
     matrix.sort_indices()
+    if effects == "FM":
+        y = planted_fm_clicks(matrix)
     return matrix[:n_rows], y[:n_rows], matrix[n_rows:], y[n_rows:], encoder.fields_
 
 
@@ -104,16 +117,19 @@ def whole_fits():
         X, y, fields = load_libffm(path)
         return kind(fields=fields, random_state=0).fit(X, y)
 
-    for n_rows, n_fields in (100_000, 10), (150_000, 24), (500_000, 39), (2_000_000, 20):
+    shapes = (100_000, 10), (150_000, 24), (500_000, 39)
+    logs = [(*shape, effects) for shape in shapes for effects in ("field-aware", "FM")]
+    for n_rows, n_fields, effects in [*logs, (2_000_000, 20, "field-aware")]:
         with tempfile.TemporaryDirectory() as folder:
-            peer = XLearn(folder, *(data := encoded_log(n_rows, n_fields)))
+            data = encoded_log(n_rows, n_fields, effects)
+            peer = XLearn(folder, *data)
             load_libffm(peer.folder / "test")  # compiles
             for name, kind in ("fm", FMClassifier), ("ffm", FFMClassifier):
                 kind(fields=data[4], max_iter=5).fit(data[0][:2000], data[1][:2000])  # compiles
                 seconds, model = timed(partial(fit, kind, peer.folder / "train"))
                 X, y, _ = load_libffm(peer.folder / "test", n_features=model.n_features_in_)
                 theirs, chances = peer.whole_fit(name, k=model.factors_.shape[-1])
-                job = f"{name.upper()}, {n_rows:,} rows, {n_fields} fields"
+                job = f"{name.upper()}, {n_rows:,} rows, {n_fields} fields, {effects} effects"
                 losses = log_loss(y, model.predict_proba(X)), log_loss(y, chances)
                 yield versus(job, seconds, "xLearn", theirs, loss=losses[0], their_loss=losses[1])
 

@@ -119,22 +119,3 @@ def sum_evidence(
             sums[2, field, at] += weight * factors[feature, at]
             sums[3, field, at] += row_share * square
             sums[4, field, at] += row_share * variance
-
-
-@kernel
-def pair_variances(
-    fields: np.ndarray,
-    curvatures: np.ndarray,
-    precisions: np.ndarray,
-    curvature_shares: np.ndarray,
-    partner_squares: np.ndarray,
-    variances: np.ndarray,
-) -> None:
-    """Add the variance that each feature's factors give a score, beside typical partners."""
-    for feature in range(len(fields)):
-        field = fields[feature]
-        summed = float32(0)
-        for at in range(precisions.shape[1]):
-            precision = precisions[field, at] + curvatures[feature] * curvature_shares[field, at]
-            summed += partner_squares[field, at] / precision
-        variances[feature] += summed
