@@ -10,7 +10,7 @@ import time
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import train_test_split
-from tables import pop_labels, read_table
+from tables import brief_messages, pop_labels, read_table
 
 import skctr
 from skctr.inspection import column_summary
@@ -29,21 +29,19 @@ if arguments.file:
     y = pop_labels(X, arguments.target)
 else:
     X, y = skctr.datasets.make_click_log(arguments.rows, random_state=0)
-X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, stratify=y, random_state=0)
 
-try:
-    print(
-        column_summary(skctr.FieldEncoder().fit(X, y))[["kind", "reason"]].to_string(), end="\n\n"
-    )
-except (TypeError, ValueError) as error:
-    raise SystemExit(error) from error
+with brief_messages():
+    X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, stratify=y, random_state=0)
 
-print(f"{len(X):,} training rows. A model's first run also compiles its kernels.")
-print(f"{'model':<10}{'log loss':>10}{'AUC':>8}{'seconds':>9}")
-for name in "Constant", "LR", "FM", "FFM", "WideDeep", "DeepFM", "DCN", "CTRBoost":
-    model = getattr(skctr, f"{name}Classifier", DummyClassifier)(random_state=0)
-    start = time.perf_counter()
-    chances = model.fit(X, y).predict_proba(X_test)[:, 1]
-    seconds = time.perf_counter() - start
-    loss, auc = log_loss(y_test, chances), roc_auc_score(y_test, chances)
-    print(f"{name:<10}{loss:>10.4f}{auc:>8.4f}{seconds:>9.1f}", flush=True)
+    summary = column_summary(skctr.FieldEncoder().fit(X, y))
+    print(summary[["kind", "reason"]].to_string(), end="\n\n")
+
+    print(f"{len(X):,} training rows. A model's first run also compiles its kernels.")
+    print(f"{'model':<10}{'log loss':>10}{'AUC':>8}{'seconds':>9}")
+    for name in "Constant", "LR", "FM", "FFM", "WideDeep", "DeepFM", "DCN", "CTRBoost":
+        model = getattr(skctr, f"{name}Classifier", DummyClassifier)(random_state=0)
+        start = time.perf_counter()
+        chances = model.fit(X, y).predict_proba(X_test)[:, 1]
+        seconds = time.perf_counter() - start
+        loss, auc = log_loss(y_test, chances), roc_auc_score(y_test, chances)
+        print(f"{name:<10}{loss:>10.4f}{auc:>8.4f}{seconds:>9.1f}", flush=True)

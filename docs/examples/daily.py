@@ -10,7 +10,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tables import pop_labels, read_table
+from tables import brief_messages, pop_labels, read_table
 
 import skctr
 from skctr.inspection import unseen_shares
@@ -23,7 +23,7 @@ def learn(path, name, X, y):
         loss = model.partial_fit(X, y).history_["validation_loss"][-1]
         note = f"log loss before learning {loss:.4f}; "
         note += f"{unseen.max():.0%} of the rows have a new {unseen.idxmax()}"
-    else:  # fit learns the priors, which the updates then go on from
+    else:  # only fit learns how strongly to regularise the interactions
         encoder = skctr.FieldEncoder(max_features=2_000_000)
         model = skctr.FMClassifier(half_life=10 * len(X), encoder=encoder, random_state=0).fit(X, y)
         note = f"a new model, from {len(X):,} rows"
@@ -38,12 +38,15 @@ parser.add_argument("--model", type=Path, default="clicks.skctr")
 parser.add_argument("--rows", type=int, default=100_000, help="size of the generated log")
 arguments = parser.parse_args()
 
-for file in arguments.files:
-    frame = read_table(file, arguments.target)
-    learn(arguments.model, file, frame, pop_labels(frame, arguments.target))
-if not arguments.files:
-    log, clicks = skctr.datasets.make_click_log(arguments.rows, random_state=0)
-    with tempfile.TemporaryDirectory() as folder:
-        days = log["time"].dt.date
-        for day, rows in log.groupby(days.clip(lower=sorted(set(days))[6])):  # a week of history
-            learn(Path(folder) / "clicks.skctr", day, rows, clicks[rows.index])
+with brief_messages():
+    for file in arguments.files:
+        frame = read_table(file, arguments.target)
+        learn(arguments.model, file, frame, pop_labels(frame, arguments.target))
+    if not arguments.files:
+        log, clicks = skctr.datasets.make_click_log(arguments.rows, random_state=0)
+        with tempfile.TemporaryDirectory() as folder:
+            days = log["time"].dt.date
+            for day, rows in log.groupby(
+                days.clip(lower=sorted(set(days))[6])
+            ):  # a week of history
+                learn(Path(folder) / "clicks.skctr", day, rows, clicks[rows.index])

@@ -12,7 +12,7 @@ import itertools
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupShuffleSplit
-from tables import read_table
+from tables import brief_messages, read_table
 
 from skctr import DSSMRanker
 
@@ -35,25 +35,22 @@ parser.add_argument("--ask", nargs="+", default=["blue wooden couch", "metal lih
 parser.add_argument("--rows", type=int, default=5000, help="number of generated clicks")
 arguments = parser.parse_args()
 
-clicks = (
-    read_table(arguments.file, "query", "title")
-    if arguments.file
-    else generated_clicks(arguments.rows)
-)
-clicks = clicks[["query", "title"]].dropna()
-train, test = next(
-    GroupShuffleSplit(test_size=0.1, random_state=0).split(clicks, groups=clicks["query"])
-)
-ranker = DSSMRanker("query", "title", text=["query", "title"], random_state=0).fit(
-    clicks.iloc[train]
-)
-print(f"NDCG on unseen queries: {ranker.score(clicks.iloc[test]):.3f}")
+if arguments.file:
+    clicks = read_table(arguments.file, "query", "title")[["query", "title"]].dropna()
+else:
+    clicks = generated_clicks(arguments.rows)
+
+with brief_messages():
+    splitter = GroupShuffleSplit(test_size=0.1, random_state=0)
+    train, test = next(splitter.split(clicks, groups=clicks["query"]))
+    ranker = DSSMRanker("query", "title", text=["query", "title"], random_state=0)
+    ranker.fit(clicks.iloc[train])
+    print(f"NDCG on unseen queries: {ranker.score(clicks.iloc[test]):.3f}")
 
 titles = clicks["title"].unique().tolist()
 catalogue = ranker.embed_documents(titles)
-for query, indices, scores in zip(
-    arguments.ask, *ranker.top_k(arguments.ask, catalogue, k=3), strict=True
-):
+for query in arguments.ask:
+    indices, scores = ranker.top_k([query], catalogue, k=3)
     print(f"\n{query}")
-    for index, score in zip(indices, scores, strict=True):
+    for index, score in zip(indices[0], scores[0], strict=True):
         print(f"  {score:.2f}  {titles[index]}")

@@ -10,17 +10,17 @@ from sklearn.base import RegressorMixin
 Estimator = TypeVar("Estimator", bound=type)
 
 _PARAMETERS = {
-    "n_factors": ("int", "Length of each feature's vectors."),
+    "n_factors": ("int", "Length of each feature's embedding."),
     "loss": (
         '{"log_loss", "hinge", "squared_error"}',
         'What to minimise. Only "log_loss", the logistic loss, gives `predict_proba`.',
     ),
     "solver": (
         '{"adagrad", "sgd", "ftrl"}',
-        "AdaGrad keeps one accumulator for a feature's weight and one for all its factors. FTRL "
-        "is AdaGrad with an L1 penalty by default. SGD cannot learn its regularisation.",
+        'The optimiser. FTRL is AdaGrad with an L1 penalty by default. With SGD, `alpha="auto"` is '
+        "a fixed penalty.",
     ),
-    "learning_rate": ('float or "auto"', '"auto" scales it to the number of fields.'),
+    "learning_rate": ('float or "auto"', 'The step size. "auto" allows for the number of fields.'),
     "alpha": (
         'float or "auto"',
         'A number adds `alpha / 2` times the squared weights to the mean loss. "auto" learns each '
@@ -37,18 +37,18 @@ _PARAMETERS = {
     "batch_norm": ("bool", "Normalise each hidden layer, over 64 rows of a mini-batch at a time."),
     "batch_size": (
         'int or "auto"',
-        'Most rows in a mini-batch. "auto" is 256, or less on few or heavy rows.',
+        'Most rows in a mini-batch. "auto" is 256, or fewer on a small table.',
     ),
     "max_iter": (
         'int or "auto"',
-        'Most epochs, counting those on all the rows. "auto" is 150, falling to 6 on millions of '
-        "rows, and also stops once more epochs would gain too little for their time.",
+        'Most epochs, including the last ones on all the rows. "auto" is up to 150, and as few as '
+        "6 on millions of rows. It also stops a large fit once the gains are very small.",
     ),
-    "tol": ("float", "A check that improves validation by less than this share counts as a stall."),
+    "tol": ("float", "The least relative fall in the validation loss that counts as improving."),
     "early_stopping": (
         'bool or "auto"',
-        'Stop when validation stalls, and keep the best weights. "auto" does so if it can hold '
-        "out rows whose targets differ.",
+        'Stop when the validation loss stops improving, and keep the best weights. "auto" does so '
+        "if it can hold out rows whose targets differ.",
     ),
     "validation_fraction": ("float", "Share of the rows to hold out, up to 100,000 rows."),
     "validation_split": (
@@ -58,9 +58,8 @@ _PARAMETERS = {
     ),
     "time": (
         'str, int, "auto" or None',
-        "The column of dates or numbers that puts the rows in order, so that the newest validate. "
-        '"auto" takes a date or a quantity by which the rows are sorted. None says that they have '
-        "no order.",
+        "The column of dates or numbers that orders the rows, so that the newest are held out. "
+        '"auto" looks for a sorted column. None says that the rows have no order.',
     ),
     "scoring": (
         "str or callable",
@@ -74,8 +73,8 @@ _PARAMETERS = {
     ),
     "n_iter_no_change": (
         "int",
-        "Stalls in a row after which to stop. Under learned priors, "
-        "a long fit may also stall for a third of its epochs.",
+        'Stop after this many validation checks without an improvement. With `alpha="auto"`, a '
+        "long fit waits for a third of its checks so far.",
     ),
     "class_weight": ('dict or "balanced"', "Multiplies the weight of each class's rows."),
     "negative_rate": (
@@ -84,7 +83,7 @@ _PARAMETERS = {
     ),
     "half_life": (
         "float",
-        "Rows after which `partial_fit` has forgotten half of what came before.",
+        "In `partial_fit`, the number of newer rows after which a row counts half.",
     ),
     "warm_start": ("bool", "Let `fit` go on from the fitted model, and keep what it learned."),
     "encoder": ("FieldEncoder", "How to read `X`. It is cloned, and searchable as `encoder__...`."),
@@ -94,7 +93,7 @@ _PARAMETERS = {
     ),
     "n_jobs": (
         "int",
-        "Threads; None is one and -1 is all. On one, a `random_state` always gives the same bits. "
+        "Threads; None is one and -1 is all. On one, a `random_state` always gives the same model. "
         "On more, rare features are updated without locks, so fits differ slightly.",
     ),
     "random_state": ("int or RandomState", "Seeds the first weights, the order and the noise."),
@@ -110,23 +109,25 @@ _REGRESSOR_PARAMETERS = {
 }
 
 NETWORK_PARAMETERS = {
-    "solver": ('{"adam", "adagrad"}', "How the network is trained."),
+    "solver": ('{"adam", "adagrad"}', "Trains the layers. The embeddings always use AdaGrad."),
     "learning_rate": (
         'float or "auto"',
-        'Of the network: "auto" is 0.003 for Adam and 0.01 for AdaGrad. It falls at each stall.',
+        'The step size of the layers. "auto" is 0.003 for Adam and 0.01 for AdaGrad. It falls '
+        "whenever the validation loss fails to improve.",
     ),
 }
 
 RANKER_PARAMETERS = {
     "query": (
         "column or list of columns",
-        "What identifies a query, by name or position. With two columns and no names, the first.",
+        "The query's columns, by name or position. If `X` has two columns, None means the first.",
     ),
     "document": (
         "column or list of columns",
         "The document's columns. By default, all the others.",
     ),
-    "max_iter": ("int", "Most epochs, counting those on all the rows."),
+    "max_iter": ("int", "Most epochs, including the last ones on all the rows."),
+    "n_iter_no_change": ("int", "Stop after this many validation checks without an improvement."),
     "validation_fraction": (
         "float",
         "Share of the rows to hold out, up to 20,000: whole queries where those are text or `qid`, "
@@ -134,8 +135,8 @@ RANKER_PARAMETERS = {
     ),
     "early_stopping": (
         'bool or "auto"',
-        'Stop when validation stalls, and keep the best parameters. "auto" does so if it can hold '
-        "out 100 rows.",
+        'Stop when the validation NDCG stops improving, and keep the best parameters. "auto" does '
+        "so if it can hold out 100 rows.",
     ),
     "n_jobs": ("int", "Threads; None is one and -1 is all. They do not change the result."),
 }
@@ -149,7 +150,7 @@ feature_importances_ : ndarray
 history_ : dict
     The `epoch`, `train_loss` and `validation_loss` of each check; `n_iter_` counts epochs.
 validation_ : dict
-    Which rows were held out and why, and how much evidence the rows were."""
+    Which rows were held out and why, and the effective sample size."""
 
 
 def documented(**overrides: tuple[str, str]) -> Callable[[Estimator], Estimator]:
