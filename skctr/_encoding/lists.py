@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._input.keys import KeyedCells
+from .._schema.items import keep_items as keep_items
 
 
 def sum_repeats(
@@ -60,16 +61,6 @@ def ages_of(lists: KeyedCells) -> np.ndarray:
     """Return, for each item, how many follow it in its list."""
     offsets = np.asarray(lists.offsets)
     return np.repeat(offsets[1:] - 1, np.diff(offsets)) - np.arange(len(lists.keys))
-
-
-def keep_items(lists: KeyedCells, kept: np.ndarray) -> KeyedCells:
-    """Return the lists with only the items where `kept` is true."""
-    if kept.all():
-        return lists
-    chosen = np.flatnonzero(kept)
-    offsets = np.searchsorted(chosen, np.asarray(lists.offsets))
-    weights = None if lists.weights is None else lists.weights[chosen]
-    return replace(lists.take(chosen), offsets=offsets, weights=weights, picks=lists.picks)
 
 
 def list_for_each_row(lists: KeyedCells) -> KeyedCells:

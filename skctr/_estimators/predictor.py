@@ -25,14 +25,17 @@ class Predictor(Estimator):
             X, offsets = state.split_offsets(X, type(self).__name__)
             if len(state.models) > 2:
                 check_memory(32 * len(state.models) * X.shape[0], "Pass fewer rows.", "Predicting")
-            scores = state.scoring_encoding.map(state.row_scores, X, self._n_threads)
-            scores = state.target.scores(scores, offsets)
             if not return_std:
-                return self._outputs(scores)
-            return self._with_stds(scores, state.encoding.encode(X, crosses=False))
+                scores = state.scoring_encoding.map(state.row_scores, X, self._n_threads)
+                return self._outputs(state.target.scores(scores, offsets))
+            scores, stds = state.scoring_encoding.map(self._scores_and_stds, X, self._n_threads)
+            return self._with_stds(state.target.scores(scores, offsets), stds)
 
-    def _with_stds(self, scores: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def _scores_and_stds(self, rows: Rows, n_threads: int) -> np.ndarray:
         stds = self._state.row_stds(rows, type(self).__name__)
+        return np.array([self._state.row_scores(rows, n_threads), stds])
+
+    def _with_stds(self, scores: np.ndarray, stds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._outputs(scores), self._output_stds(scores, stds)
 
     def score_candidates(self, context: Any, candidates: Any, *, return_std: bool = False) -> Any:
@@ -61,7 +64,8 @@ class Predictor(Estimator):
             scores = state.target.scores(scores, state.request_offsets(context, candidates))
             if not return_std:
                 return self._outputs(scores)
-            return self._with_stds(scores, join_to_each(context_row, candidate_rows))
+            rows = join_to_each(context_row, candidate_rows)
+            return self._with_stds(scores, state.row_stds(rows, type(self).__name__))
 
     def __skctr_feed__(self, X: Any) -> dict[str, np.ndarray]:
         state = self._state

@@ -10,6 +10,7 @@ import numpy as np
 from .._data.background import MAX_ROWS, MEAN_PRIORITY, Background
 from .._encoding.encoding import Encoding
 from .._kernels.rows import Rows, take
+from .._models.blocks import in_blocks
 from .._models.model import Model
 from .._ranking.explanation import cosine_parts, rows_by_field
 from .._ranking.towers import CosineTowers
@@ -60,10 +61,7 @@ class Score:
         per_field = table.factors.shape[1] + 1
         if self.has_pairs:
             per_field += table.n_fields
-        step = 2**20 // (table.n_fields * per_field) + 1
-        for start in range(0, rows.n_rows, step):
-            chosen = np.arange(start, min(start + step, rows.n_rows))
-            yield slice(start, start + step), take(rows, chosen)
+        return in_blocks(rows, table.n_fields * per_field)
 
     def rows_of(self, background: Background) -> Rows:
         return background.rows._replace(fields=self.encoding.space.fields)

@@ -19,8 +19,10 @@ from .._input.columns import error_context, read_cells
 from .._input.keys import KeyedCells, is_hashed, is_number
 from .._input.table import Table, listed, locate, read
 from .._kernels.encoding.keys import LARGEST_EXACT, distinct
-from .._schema.times import is_possible, read_instants, time_formats
+from .._schema import thresholds
+from .._schema.times import UNITS, is_possible, read_instants, time_formats
 from .._support.documents import Document, Storable
+from .._support.sampling import sample_indices
 from .._support.validation import BOOLEAN, NONE, check_parameters, instance, integer, require
 from .appender import as_pandas, refuse_sparse
 from .events import Events, ItemNames
@@ -35,6 +37,8 @@ _RULES = {
 _NUMBERS = "numbers"
 _WITH_ZONE = "times with a zone"
 _WITHOUT_ZONE = "times without a zone"
+_SAMPLED_TIMES = 100
+_FAR_SPANS = 10  # times the stored events' span: a test set that comes first is nearer to them
 
 
 class _Memory(NamedTuple):
@@ -46,14 +50,16 @@ class _Memory(NamedTuple):
     item_names: ItemNames
     clock: str  # what the column of times has held, or "" if nothing yet
     formats: list[str]  # of times that are written as text
+    labels: list[float]  # the lowest three of `y` so far, with `only_clicks`
 
 
 class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
     """Append each row's history: the items of its user's earlier events, oldest first.
 
     A row sees only strictly earlier times. So its own item, the rest of the list that it was shown
-    in, and the future stay out of its history. The rows may come in any order. A row that lacks
-    its user or its time has no history, and an event that is given twice counts once.
+    in, and the future stay out of its history. The rows may come in any order. An event that
+    is given twice counts once. A row that lacks its user has no history. One that lacks its time
+    has none in training, and `transform` takes it to be later than all the stored events.
 
     `fit_transform`, which a Pipeline calls, builds the histories from the rows themselves.
     `transform` takes them from the stored events, which are each user's last `max_length`.
@@ -69,8 +75,8 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
     max_length : int, default=50
         How many of the newest items to keep.
     only_clicks : bool, default=False
-        Only the rows whose `y` is above 0 are events. Every row still gets a history. Use it for
-        a log of impressions.
+        Only the rows whose `y` is above 0, or is the higher of the labels 1 and 2, are events.
+        Every row still gets a history. Use it for a log of impressions.
     max_users : int, default=None
         How many users to store. Those whose last event is the oldest give way.
     name : str, default="history"
@@ -139,7 +145,9 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
         memory = self.memory_
         table = self._read(X, memory)
         users, times, _ = self._users_and_times(table, memory)
-        starts, ends = memory.events.before(users, times)
+        _check_clock(times, memory.events)
+        # A request without a time is made now. A row without a user finds no events.
+        starts, ends = memory.events.before(users, np.where(np.isnan(times), np.inf, times))
         self._warn_of_lost_events(memory.events, users, times, starts, ends)
         return self._append(X, table, memory.events, starts, ends, memory.item_names)
 
@@ -149,10 +157,13 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
         if memory is None:
             if not table.n_rows:
                 raise ValueError("X needs a row to learn from.")
-            memory = _Memory(table.names, table.named, Events.none(), ItemNames.none(), "", [])
+            memory = _Memory(table.names, table.named, Events.none(), ItemNames.none(), "", [], [])
         users, times, memory = self._users_and_times(table, memory)
         items = self._cells(table, memory, "item")
-        is_event = ~np.isnan(times) & ~np.isnan(items.keys) & self._clicks(y, table.n_rows)
+        is_event = ~np.isnan(times) & ~np.isnan(items.keys)
+        if self.only_clicks:
+            is_click, memory = _read_clicks(y, table.n_rows, memory)
+            is_event &= is_click
         rows = np.flatnonzero(is_event)
         examples = rows[distinct(items.keys[rows])[1]]
         names = memory.item_names.with_items(items, examples, _are_integers(items, examples))
@@ -212,18 +223,6 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
         for position in positions:
             times = np.where(np.isnan(_single_cells(table, position).keys), np.nan, times)
         return table_digests(table, positions), times, memory
-
-    def _clicks(self, y: Any, n_rows: int) -> np.ndarray:
-        if not self.only_clicks:
-            return np.ones(n_rows, bool)
-        if y is None:
-            raise ValueError("only_clicks=True needs y, to tell which rows were clicked.")
-        labels = read_cells(column_or_1d(y))
-        if labels.family not in ("number", "boolean"):
-            raise ValueError("only_clicks=True needs numbers in y, with clicks above 0.")
-        if len(labels.keys) != n_rows:
-            raise ValueError(f"X has {n_rows} rows, but y has {len(labels.keys)}.")
-        return labels.keys > 0
 
     def _warn_of_lost_events(
         self, events: Events, users: np.ndarray, times: np.ndarray, starts: Any, ends: Any
@@ -300,6 +299,7 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
             },
             "clock": memory.clock,
             "formats": memory.formats,
+            "labels": memory.labels,
         }
 
     def __skctr_load__(self, state: Document) -> None:
@@ -313,6 +313,7 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
             item_names=ItemNames.from_document(state["item_names"], events.items),
             clock=state["clock"],
             formats=list(map(str, state["formats"])),
+            labels=list(map(float, state.get("labels", [0]))),
         )
 
     def __sklearn_tags__(self) -> Tags:
@@ -356,10 +357,74 @@ def _read_times(cells: KeyedCells, name: str, memory: _Memory) -> tuple[np.ndarr
         times = np.where(is_number(keys), keys, np.nan)
         if cells.seconds is not None:
             times += cells.seconds / 3600
+        times = _in_stored_unit(times, memory.events)
         clock = _NUMBERS
     if memory.clock not in ("", clock):
         raise TypeError(f"it holds {clock}, but the stored events have {memory.clock}")
     return times, memory._replace(clock=clock, formats=formats)
+
+
+def _some_times(events: Events) -> np.ndarray:
+    """Return a sample of the stored times, so that a request does not cost as much as all do."""
+    return events.times[sample_indices(len(events.times), _SAMPLED_TIMES)]
+
+
+def _unix_units(times: np.ndarray) -> np.ndarray:
+    """Return the ticks in a second, for each number that can be a Unix time, and else NaN."""
+    earliest, latest = thresholds.LIKELY_SECONDS
+    units = np.full(len(times), np.nan)
+    for unit in UNITS.values():
+        units[(earliest * unit < times) & (times < latest * unit)] = unit
+    return units
+
+
+def _in_stored_unit(times: np.ndarray, events: Events) -> np.ndarray:
+    """Where the stored events have Unix times, put those of any other unit into theirs."""
+    stored_units = np.unique(_unix_units(_some_times(events)))
+    if len(stored_units) != 1 or np.isnan(stored_units[0]):
+        return times
+    units = np.nan_to_num(_unix_units(times), nan=stored_units[0])
+    # Dividing by a whole ratio is exact where multiplying by its inverse is not.
+    return times * (stored_units / units).clip(1) / (units / stored_units).clip(1)
+
+
+def _check_clock(times: np.ndarray, events: Events) -> None:
+    """Refuse times that are all so long before the stored events that they must count otherwise."""
+    stored = _some_times(events)
+    times = times[~np.isnan(times)]
+    if not len(times) or len(np.unique(stored)) < thresholds.FEW_VALUES:
+        return
+    if times.max() < stored.min() - _FAR_SPANS * np.ptp(stored):
+        raise ValueError(
+            f"The rows' times, such as {times.max():.0f}, are all long before the stored events, "
+            f"which start at about {stored.min():.0f}. Give them the unit that the log had."
+        )
+
+
+def _read_clicks(y: Any, n_rows: int, memory: _Memory) -> tuple[np.ndarray, _Memory]:
+    """Return which rows were clicked, and the memory with their labels."""
+    if y is None:
+        raise ValueError("only_clicks=True needs y, to tell which rows were clicked.")
+    cells = read_cells(column_or_1d(y))
+    if cells.family not in ("number", "boolean"):
+        raise ValueError("only_clicks=True needs numbers in y, with clicks above 0.")
+    if len(cells.keys) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(cells.keys)}.")
+    labels = np.union1d(memory.labels, cells.keys[cells.present])[:3].tolist()
+    no_click = _no_click(labels)
+    earlier = np.array(memory.labels)
+    has_changed = ((earlier > no_click) != (earlier > _no_click(memory.labels))).any()
+    if has_changed or (len(labels) > 2 and labels[0] > 0):
+        raise ValueError(
+            f"only_clicks=True cannot tell the clicks among labels such as {listed(labels)}. "
+            "Pass a y that is 0 where there was no click."
+        )
+    return cells.keys > no_click, memory._replace(labels=labels)
+
+
+def _no_click(labels: list[float]) -> float:
+    """Return the label above which a row is a click. Of two, a classifier too takes the higher."""
+    return max(labels[0], 0) if len(labels) == 2 else 0
 
 
 def _lists(offsets: np.ndarray, places: np.ndarray, items: np.ndarray, names: ItemNames) -> Any:

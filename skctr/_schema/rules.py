@@ -9,6 +9,7 @@ import numpy as np
 
 from .._input.keys import KeyedCells, byte_keys, is_hashed, is_number, name_keys, tags_of
 from .._kernels.encoding.keys import LARGEST_EXACT
+from .items import ITEM_RULES
 
 TRUTHS = {
     form: float(word == "true")
@@ -116,4 +117,5 @@ RULES: dict[str, Callable[[KeyedCells], KeyedCells]] = {
     "round": lambda cells: cells if cells.rounded is None else replace(cells, keys=cells.rounded),
     "refuse_rounded": _refuse_rounded,
     "escape_bytes": _escape_bytes,  # bytes that are not UTF-8 are the text "\xff"
+    **ITEM_RULES,
 }

@@ -145,6 +145,11 @@ def find_joiner(texts: list[str]) -> str | None:
     return None
 
 
+def _stand_alone(lists: list[list[str]], cells: set[str]) -> bool:
+    """Tell whether most of the lists are made only of items that are also whole cells."""
+    return 2 * sum(map(cells.issuperset, lists)) > len(lists)
+
+
 def find_separator(texts: list[str], repeated: bool) -> str | None:
     """Return what separates the items of some distinct texts, or None unless they are lists.
 
@@ -153,12 +158,17 @@ def find_separator(texts: list[str], repeated: bool) -> str | None:
     for separator in SEPARATORS:
         lists = [[item for item in map(str.strip, text.split(separator)) if item] for text in texts]
         lists = list(filter(None, lists))
-        if sum(len(items) > 1 for items in lists) < max(thresholds.LISTS_SHARE * len(texts), 2):
+        joined = [items for items in lists if len(items) > 1]
+        if len(joined) < max(thresholds.STRAY_LISTS_SHARE * len(texts), 2):
             continue
         counts = Counter(chain.from_iterable(lists))
         items = list(counts.elements())
         codes_share = np.mean([" " not in item and bool(DIGIT.search(item)) for item in items])
         are_codes = codes_share > thresholds.NEARLY_ALL
+        # Where most cells hold one item, the others must join the likes of those.
+        joins_cells = (are_codes and separator != " ") or _stand_alone(joined, set(texts))
+        if len(joined) < thresholds.LISTS_SHARE * len(texts) and not joins_cells:
+            continue
         once = sum(count == 1 for count in counts.values()) / len(items)
         if not are_codes and once > thresholds.NEW_ITEMS_SHARES[separator]:
             continue

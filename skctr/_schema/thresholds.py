@@ -96,7 +96,8 @@ SPAN_QUANTILES = 0.01, 0.99  # of the times, so that a stray date does not cover
 CYCLE_DAYS = {"month": 350, "day": 58, "weekday": 6, "hour": 0.9}
 
 # Lists written as text.
-LISTS_SHARE = 0.15  # of the texts must have several items
+LISTS_SHARE = 0.15  # of the texts must have several items, unless those look like the other cells
+STRAY_LISTS_SHARE = 1 - NUMBERS_SHARE  # fewer are typing errors among ids
 # The most items that may occur only once. Prose has spaces and commas too, but keeps bringing
 # new words.
 NEW_ITEMS_SHARES = {"|": 0.9, ";": 0.9, ",": 0.25, "\t": 0.9, "^": 0.9, " ": 0.01}

@@ -27,6 +27,7 @@ SPELLINGS = {
     "zeros before": lambda items: [0] * (8 - len(items)) + items,
     "zeros after": lambda items: np.array(items + [0] * (8 - len(items))),
     "zeros as text": lambda items: "|".join(map(str, items + [0] * (8 - len(items)))),
+    "floats through a CSV": lambda items: str(np.array(items + [np.nan] * (8 - len(items)))),
     "NaN after": lambda items: np.array(items + [np.nan] * (8 - len(items))),
 }
 
@@ -82,6 +83,86 @@ def test_every_spelling_gives_the_same_features(spelling, kinds):
 def test_every_library_gives_the_same_features(library):
     encoder = FieldEncoder(kinds=SEQUENCE).fit(X, CLICKS)
     assert (encoder.transform(LIBRARIES[library](NEW)) != encoder.transform(NEW)).nnz == 0
+
+
+def joined(spell):
+    return lambda items: "|".join(map(spell, items))
+
+
+def as_floats(items):
+    return str(np.array(items, float) ** 3)  # with exponents only where the sizes differ much
+
+
+@pytest.mark.parametrize("matches", ["auto", [("item", "history")]])
+@pytest.mark.parametrize(
+    ("spell_id", "spell_items"),
+    [
+        ("{:05}".format, list),
+        (int, joined("{:05}".format)),
+        ("N{}".format, joined("n{}".format)),
+        ("n{}".format, lambda items: list(map("N{}".format, items))),
+        (lambda item: item**3, as_floats),
+    ],
+)
+def test_two_spellings_of_an_id_match(spell_id, spell_items, matches, tmp_path):
+    def respelled(rows):
+        return rows.assign(
+            item=rows["item"].map(spell_id), history=rows["history"].map(spell_items)
+        )
+
+    model = quick(LRClassifier, encoder=FieldEncoder(matches=matches)).fit(respelled(X), CLICKS)
+    rows = respelled(NEW)
+    found = scores(model, rows)
+    assert roc_auc_score(NEW_CLICKS, found) > 0.99
+    skctr.save(model, tmp_path / "model.skctr")
+    loaded = skctr.load(tmp_path / "model.skctr")
+    assert_allclose(
+        [scores(loaded, row)[0] for row in rows[:9].to_dict("records")], found[:9], 1e-5
+    )
+    session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
+    (chances,) = session.run(["probabilities"], onnx_inputs(model, rows))
+    assert_allclose(chances, model.predict_proba(rows), atol=1e-5)
+
+
+def test_ids_that_differ_only_in_case_stay_apart():
+    def spell(item):
+        return f"{'aA'[item % 2]}{item // 2}"
+
+    rows = X.assign(item=X["item"].map(spell), history=X["history"].map(joined(spell)))
+    row = {"item": "a5", "site": "a", "history": "A5|a6"}
+    assert "no" in entries(FieldEncoder().fit(rows, CLICKS), row, "item in history")
+
+
+def test_a_stream_matches_two_spellings_that_its_first_chunk_did_not_show():
+    rows = X.assign(item=X["item"].map("{:05}".format))
+    model = small(LRClassifier).partial_fit(rows[:30].assign(history=[[]] * 30), CLICKS[:30])
+    assert roc_auc_score(CLICKS, scores(model.partial_fit(rows, CLICKS), rows)) > 0.99
+    with pytest.raises(ValueError, match="spell their ids differently"):
+        to_onnx(model)
+
+
+def test_a_stated_match_that_cannot_fire_is_refused():
+    rows = X.assign(item=X["item"].map("sku-{}".format))
+    encoder = FieldEncoder(matches=[("item", "history")])
+    with pytest.raises(ValueError, match=r"'history'.*'item'.*share no value.*'sku-\d+'"):
+        encoder.fit(rows, CLICKS)
+    encoder.partial_fit(rows[:20], CLICKS[:20])  # so few rows could share none by chance
+
+
+@pytest.mark.parametrize("spell", [list, joined(str), str], ids=["lists", "joined", "printed"])
+@pytest.mark.parametrize("filler", [0, -1, np.nan])
+def test_padding_that_training_lacked_is_dropped(filler, spell):
+    encoder = FieldEncoder(kinds=SEQUENCE).fit(X.assign(history=X["history"].map(spell)), CLICKS)
+    padded = NEW["history"].map(lambda items: spell(items + [filler] * (8 - len(items))))
+    expected = encoder.transform(NEW.assign(history=NEW["history"].map(spell)))
+    assert (encoder.transform(NEW.assign(history=padded)) != expected).nnz == 0
+
+
+def test_items_numbered_zero_and_minus_one_are_matched():
+    encoder = FieldEncoder().fit(*with_histories(500, "match", first_item=-1))
+    for item in 0, -1:
+        row = {"item": item, "site": "a", "history": [5, item]}
+        assert "yes" in entries(encoder, row, "item in history")
 
 
 def test_an_item_numbered_zero_is_no_padding():

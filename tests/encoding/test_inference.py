@@ -113,6 +113,28 @@ def test_lists_of_ids_are_left_alone():
         assert kind_of(ids.tolist()) == "list"
 
 
+def mostly_single(items, mark, share):
+    others = np.random.default_rng(0).permutation(items)
+    return [f"{a}{mark}{b}" for a, b in zip(items[: int(share * N)], others, strict=False)] + list(
+        items[int(share * N) :]
+    )
+
+
+@pytest.mark.parametrize("mark", "|;^,")
+@pytest.mark.parametrize("form", ["N{}", "{}"])
+def test_lists_of_codes_may_mostly_hold_one_item(form, mark):
+    items = [form.format(code) for code in np.random.default_rng(0).integers(10**6, size=N)]
+    if (form, mark) != ("{}", ","):  # which are numbers with a decimal comma
+        assert kind_of(mostly_single(items, mark, 0.06)) == "list"
+        assert kind_of(mostly_single(items, mark, 0.005)) != "list"
+
+
+def test_joined_words_are_lists_only_if_they_also_stand_alone():
+    words = [chr(97 + code % 26) + chr(97 + code // 26) + "ville" for code in CODES]
+    assert kind_of(mostly_single(words, "|", 0.008)) == "list"
+    assert kind_of([f"new {word}" if word[0] in "ab" else word for word in words]) == "ids"
+
+
 def test_a_place_can_matter_in_any_shape():
     offsets = RNG.normal(size=(3 * N, 2))
     chances = expit(2 - (offsets**2).sum(axis=1))

@@ -82,9 +82,26 @@ def test_items_keep_their_identity_and_the_rows_order_changes_nothing(
     assert histories(shuffled.sort_index()) == histories(made)
 
 
-def test_only_clicks_are_events():
-    made = HistoryEncoder(only_clicks=True).fit_transform(LOG, CLICKS)
-    assert histories(made) == by_a_loop(LOG, LOG[CLICKS == 1])
+@pytest.mark.parametrize("labels", [(0, 1), (-1, 1), (1, 2), (False, True)])
+def test_only_clicks_are_events(labels, tmp_path):
+    y = np.take(labels, CLICKS)
+    encoder = HistoryEncoder(only_clicks=True)
+    assert histories(encoder.fit_transform(LOG, y)) == by_a_loop(LOG, LOG[CLICKS == 1])
+    skctr.save(encoder, tmp_path / "encoder.skctr")
+    loaded = skctr.load(tmp_path / "encoder.skctr")
+    for label, n_new in zip(labels, (0, 1), strict=True):  # a chunk may hold only one label
+        assert (
+            loaded.partial_fit(LOG[:1].assign(time=999), [label]).n_events_ == CLICKS.sum() + n_new
+        )
+
+
+@pytest.mark.parametrize("stored", [1, 10**3, 10**9])
+@pytest.mark.parametrize("given", [1, 10**3, 10**6])
+def test_unix_times_may_change_their_unit(stored, given):
+    seconds = LOG["time"] + 1_700_000_000
+    encoder = HistoryEncoder(max_length=N).fit(LOG[:200].assign(time=seconds * stored))
+    rows = LOG.assign(time=seconds * given)
+    assert histories(encoder.partial_fit(rows[200:]).transform(rows)) == by_a_loop(LOG, LOG, N)
 
 
 def test_rows_that_lack_a_user_a_time_or_an_item():
@@ -97,7 +114,7 @@ def test_rows_that_lack_a_user_a_time_or_an_item():
     )
     encoder = HistoryEncoder()
     assert histories(encoder.fit_transform(rows)) == [[], [], [], [], [], ["s"]]
-    assert histories(encoder.transform(rows)) == [[], [], [], [], [], ["s"]]
+    assert histories(encoder.transform(rows)) == [[], [], ["s", "t"], [], [], ["s"]]
     assert histories(encoder.transform(rows[:0])) == []
 
 
@@ -156,6 +173,15 @@ def test_several_columns_can_name_a_user_and_an_array_has_positions():
         (lambda: HistoryEncoder(name="item").fit_transform(LOG), "already has a column"),
         (lambda: HistoryEncoder().fit(LOG).transform(LOG[["user"]]), "time names 'time'"),
         (lambda: HistoryEncoder().fit(LOG).transform(LOG.assign(time=TIMES)), "have numbers"),
+        (
+            lambda: HistoryEncoder().fit(LOG.assign(time=LOG["time"] + 10**9)).transform(LOG),
+            "long before the stored events",
+        ),
+        (lambda: HistoryEncoder(only_clicks=True).fit(LOG, LOG["time"] + 1), "cannot tell"),
+        (
+            lambda: HistoryEncoder(only_clicks=True).fit(LOG, [1] * N).partial_fit(LOG, CLICKS + 1),
+            "cannot tell",
+        ),
     ],
 )
 def test_refusals_name_their_cause(call, message):

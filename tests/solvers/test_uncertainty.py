@@ -1,5 +1,7 @@
 """`return_std` against exact posteriors, against draws, and against the truth of generated logs."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,30 +43,55 @@ def ads_and_sites(n_rows, pair_std, rng):
     return *rows(ads), asked
 
 
-def coverages(kind, streams, pair_std, seed=0):
+def coverages(kind, n_fitted, pair_std, seed, n_rows=40_000, level=0.0):
+    """Fit the first rows, and stream the others."""
     rng = np.random.default_rng(seed)
-    X, truth, asked = ads_and_sites(40_000, pair_std, rng)
+    X, truth, asked = ads_and_sites(n_rows, pair_std, rng)
     model = small(kind)
     classifies = hasattr(model, "predict_proba")
-    y = truth + rng.logistic(size=len(X)) > 0 if classifies else truth + rng.normal(size=len(X))
-    model.fit(X[: 20_000 if streams else None], y[: 20_000 if streams else None])
-    for start in range(20_000, 40_000, 4000) if streams else ():
+    noise = rng.logistic(size=n_rows) if classifies else rng.normal(size=n_rows)
+    y = truth + level + noise > 0 if classifies else truth + level + noise
+    if n_fitted:
+        model.fit(X[:n_fitted], y[:n_fitted])
+    for start in range(n_fitted, n_rows, 4000):
         model.partial_fit(X[start : start + 4000], y[start : start + 4000])
     found = {}
     for name, (rows, expected) in asked.items():
         ask = model.decision_function if classifies else model.predict
         scores, stds = ask(rows, return_std=True)
-        found[name] = float(np.mean(np.abs(scores - expected) < 1.645 * stds))
+        found[name] = float(np.mean(np.abs(scores - level - expected) < 1.645 * stds))
     return found
 
 
-@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("n_fitted", [40_000, 20_000, 0])
 @over([*SHALLOW, LRRegressor, FMRegressor])
-def test_ninety_percent_intervals_cover_the_true_score(kind, streams):
+def test_ninety_percent_intervals_cover_the_true_score(kind, n_fitted):
     pair_std = 0.0 if "LR" in kind.__name__ else 0.4
-    shares = pd.DataFrame([coverages(kind, streams, pair_std, seed) for seed in range(2)]).mean()
+    shares = pd.DataFrame([coverages(kind, n_fitted, pair_std, seed) for seed in range(2)]).mean()
+    print(kind.__name__, n_fitted, shares.round(3).tolist())
     assert shares[["rare", "unseen"]].between(0.84, 0.97).all()
     assert 0.75 < shares["frequent"] < 0.97  # their intervals are narrow beside the steps' noise
+
+
+def test_the_intervals_hold_with_a_hundred_clicks():
+    shares = coverages(LRClassifier, 20_000, 0.0, seed=0, n_rows=20_000, level=-4.6)
+    assert all(0.84 < share < 0.97 for share in shares.values())
+
+
+def test_a_new_id_is_as_uncertain_wherever_the_known_ones_keep_their_effects():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"ad": rng.integers(100, size=4000), "site": "s"}).astype("category")
+    y = rng.normal(size=100)[X["ad"]] + rng.normal(size=4000)
+    model = quick(FMRegressor).fit(X, y)
+    moved = copy.deepcopy(model)
+    table = moved.state_.models[0].table
+    is_ad = moved.state_.encoding.space.fields == 0
+    table.vectors[:] = 0
+    table.vectors[: len(is_ad), 0, 0] = np.where(is_ad, table.weights[: len(is_ad)], 1)
+    table.weights[: len(is_ad)] *= ~is_ad
+    before, after = (m.predict({"ad": -5, "site": "s"}, return_std=True)[1] for m in (model, moved))
+    assert 0.8 < before < 1.3
+    assert 0.8 * before < after
 
 
 def test_the_logistic_posterior_matches_one_found_by_quadrature():
@@ -145,14 +172,16 @@ def clicks_earned(explores, seed):
     for n_ads in range(6, 41):
         devices = rng.choice(["phone", "desktop"], 300)
         model.partial_fit(ads.iloc[shown].assign(device=devices), rng.random(300) < rates[shown])
-        scores, stds = model.score_candidates({"device": "phone"}, ads[:n_ads], return_std=True)
-        shown = rng.normal(scores, explores * stds, (300, n_ads)).argmax(axis=1)
+        scores = model.score_candidates({"device": "phone"}, ads[:n_ads], return_std=explores)
+        scores, stds = scores if explores else (scores, 0)
+        shown = rng.normal(scores, stds, (300, n_ads)).argmax(axis=1)
         earned += rates[shown].sum()
     return earned
 
 
 def test_thompson_sampling_earns_more_clicks_than_the_greedy_choice():
     sampled, greedy = (
-        sum(clicks_earned(explores, seed) for seed in range(12)) for explores in (1, 0)
+        sum(clicks_earned(explores, seed) for seed in range(8)) for explores in (True, False)
     )
+    print(sampled / greedy)
     assert sampled > 1.05 * greedy

@@ -11,6 +11,7 @@ from ..._input.table import Table
 from ..._kernels.encoding.keys import LARGEST_EXACT, distinct
 from ..._kernels.rows import Rows
 from ..._onnx.graph import Graph, GraphEntries, Node, concatenate
+from ..._schema.items import ITEM_RULES, with_item_rules
 from ..._support.validation import require
 from ..counts import ValueCounts, count_values
 from ..graph_steps import Feed, find_keys, item_ages, list_entries
@@ -53,19 +54,25 @@ class Match(Field):
     lists: List  # the field that reads the list
 
     @classmethod
-    def of(cls, ids: Field, lists: List, reason: str) -> Self:
+    def of(cls, ids: Field, lists: List, reason: str, loose: bool = False) -> Self:
+        """The match takes its list's rules for items, and applies them to both its columns."""
         name = f"{ids.name} in {lists.name}"
         sources = [ids.sources[0], lists.sources[0]]
-        return cls(name=name, kind="match", sources=sources, reason=reason, lists=lists)
+        wanted = (*lists.rules, "loose") if loose else lists.rules
+        rules = tuple(rule for rule in ITEM_RULES if rule in wanted)
+        return cls(
+            name=name, kind="match", sources=sources, reason=reason, rules=rules, lists=lists
+        )
 
     def read(self, table: Table) -> KeyedCells:
         """Return the keys of each row as a list. Rows with the same keys share one."""
         with error_context(table.names[self.sources[0]]):
-            ids = read_cells(table.columns[self.sources[0]])
+            ids = with_item_rules(read_cells(table.columns[self.sources[0]]), self.rules)
             if ids.offsets is not None:
                 raise TypeError(f"it should hold one id a row, to look for in {self.lists.name!r}")
         with error_context(self.lists.name):
-            lists = self.lists.items(read_cells(table.columns[self.sources[1]]))
+            cells = read_cells(table.columns[self.sources[1]])
+            lists = self.lists.items(with_item_rules(cells, self.rules))
         counts, ages, lengths = find_in_lists(ids.keys, lists)
         is_hit = counts > 0
         second = np.where(is_hit, _COUNT + _step(counts), _LENGTH + _step(lengths.clip(1)))
@@ -92,6 +99,8 @@ class Match(Field):
     def to_graph(
         self, graph: Graph, vocabulary: Vocabulary, names: list[str]
     ) -> list[GraphEntries]:
+        if "loose" in self.rules and "loose" not in self.lists.rules:
+            raise ValueError("its two columns spell their ids differently, which ONNX cannot mend")
         ids = _as_text(graph.inputs[names[self.sources[0]]].node).unsqueeze(1)
         texts, present = self.lists.graph_items(graph)
         hits = texts.equals(ids).astype(np.int64) * present

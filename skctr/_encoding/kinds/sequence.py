@@ -9,10 +9,11 @@ import numpy as np
 from ..._input.keys import KeyedCells
 from ..._kernels.rows import Rows
 from ..._onnx.graph import Node
+from ..._schema.items import keep_items
 from ..._support.validation import require
 from .. import constants
 from ..graph_steps import item_ages
-from ..lists import ages_of, keep_items
+from ..lists import ages_of
 from ..vocabulary import Vocabulary
 from .field import encode_lists
 from .ids import Ids, List

@@ -11,6 +11,7 @@ from ... import _constants as constants
 from ..._input.columns import read_cells, take_cells
 from ..._input.keys import KeyedCells, infinity_keys, is_hashed, is_number
 from ..._schema import thresholds
+from ..._schema.items import are_printed_floats, with_item_rules
 from ..._schema.notation import Notation
 from ..._schema.numbers import choose_kind, default_bins
 from ..._schema.precision import fractions_fit_float32, needs_float64, raw_scales
@@ -77,7 +78,9 @@ class FieldBuilder:
         field = List(**self._common("list", reason), rules=("subseconds",), separator=separator)
         if separator and not profile.holds_lists and has_weights(profile.texts, separator):
             field = replace(field, weighted=True)
-        items = field.parse(profile.sample)
+        if profile.is_text and not profile.holds_lists and are_printed_floats(profile.texts):
+            field = replace(field, rules=(*field.rules, "loose", "fillers"))
+        items = field.parse(with_item_rules(profile.sample, field.rules))
         scale = 1.0
         if items.weights is not None:
             scale = float(raw_scales(np.nanmean(items.weights**2)))

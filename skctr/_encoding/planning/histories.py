@@ -12,10 +12,12 @@ from ..._input.keys import KeyedCells, tags_of
 from ..._input.table import Table, locate
 from ..._schema import thresholds
 from ..._schema.histories import Recency, estimate_recency, find_padding, overlap
+from ..._schema.items import Spellings, loosened, with_item_rules
 from ..._schema.target import TargetSample
 from ..._support.sampling import sample_indices
 from ..kinds import Field, List, Match, Sequence
 from ..lists import find_in_lists, list_for_each_row
+from .builder import AnyField
 
 _ID_KINDS = "ids", "both", "bins", "text"  # whole numbers that seldom repeat are read as "bins"
 
@@ -25,6 +27,7 @@ class Partner(NamedTuple):
 
     field: int
     reason: str
+    is_spelled_apart: bool  # such as "007" for the list's 7
 
 
 def stated_pairs(table: Table, matches: Any) -> list[tuple[int, int]]:
@@ -36,6 +39,11 @@ def stated_pairs(table: Table, matches: Any) -> list[tuple[int, int]]:
             raise ValueError(f"matches pairs the column {table.names[ids]!r} with itself.")
         pairs.append((ids, items))
     return list(dict.fromkeys(pairs))
+
+
+def _with_rules(field: AnyField, *rules: str) -> AnyField:
+    """Put the rules first. They start from the text, and would undo those that have read it."""
+    return replace(field, rules=tuple(dict.fromkeys((*rules, *field.rules))))
 
 
 @dataclass
@@ -51,20 +59,32 @@ class HistoryPlanner:
     # only note whose ids they hold.
     sides: list[list[int]] | None
 
+    def __post_init__(self) -> None:
+        self._samples: dict[tuple[List, int], KeyedCells] = {}
+
     def plan(self) -> list[Field]:
         """Return the fields, with some lists as sequences, and then a field for each match."""
         self._check_stated_lists()
-        fields = list(self.fields)
-        matches = []
+        histories = {}
         for at, field in enumerate(self.fields):
-            if not isinstance(field, List):
-                continue
+            if isinstance(field, List):
+                with error_context(field.name):
+                    histories[at] = self._as_history(field)
+        fields = list(self.fields)
+        partners = [partner for _, partners in histories.values() for partner in partners]
+        # Columns that are compared must follow one rule, and one can be in several matches.
+        loosens = any(partner.is_spelled_apart for partner in partners)
+        for partner in partners:
+            if loosens and fields[partner.field].kind == "ids":
+                fields[partner.field] = _with_rules(fields[partner.field], "loose", "truths")
+        for at, (field, partners) in histories.items():
+            if loosens and partners:
+                field = _with_rules(field, "loose")
             with error_context(field.name):
-                field, partners = self._plan_list(field)
-            fields[at] = field
+                fields[at] = field = self._complete(field, partners)
             for partner in partners if self.sides is None else ():
-                matches.append(Match.of(self.fields[partner.field], field, partner.reason))
-        return fields + list(matches)
+                fields.append(Match.of(fields[partner.field], field, partner.reason))
+        return fields
 
     def _check_stated_lists(self) -> None:
         lists = {field.sources[0] for field in self.fields if isinstance(field, List)}
@@ -73,20 +93,26 @@ class HistoryPlanner:
                 name = self.table.names[items]
                 raise ValueError(f"matches= needs a list in {name!r}, but kinds= asks for another.")
 
-    def _plan_list(self, field: List) -> tuple[List, list[Partner]]:
-        unpadded, n_rows = self._glance(field)
+    def _as_history(self, field: List) -> tuple[List, list[Partner]]:
+        """Return the field, without its padding if it is a history, and the ids that it holds."""
+        unpadded = self._unpadded(field)
         if self.matches == "auto":
-            partners = self._find_partners(unpadded, n_rows)
+            partners = self._find_partners(unpadded)
         else:
-            partners = self._stated_partners(field)
+            partners = self._stated_partners(unpadded)
         if partners and self.sides is not None and self._holds_the_answer(unpadded, partners[0]):
             partners = []  # or validation would favour nothing but the user's own items
         if not partners and not isinstance(field, Sequence):
             return field, []
-        field = self._with_recency(unpadded, partners, n_rows)
+        return unpadded, partners
+
+    def _complete(self, field: List, partners: list[Partner]) -> List:
+        if not partners and not isinstance(field, Sequence):
+            return field
+        field = self._with_recency(self._ready_for_padding(field, partners), partners)
         if partners and self.sides is not None and self.fields[partners[0].field].kind != "text":
-            field = replace(field, id_field=partners[0].field)
-        return field, partners
+            return replace(field, id_field=partners[0].field)
+        return field
 
     def late_matches(self) -> list[Field]:
         """Return fields for the lists whose match a stream's earlier chunks did not show."""
@@ -95,24 +121,34 @@ class HistoryPlanner:
         for field in self.fields:
             if isinstance(field, List) and field.sources[0] not in matched:
                 with error_context(field.name):
-                    partners = self._find_partners(*self._glance(field))
-                matches += [Match.of(self.fields[at], field, reason) for at, reason in partners]
+                    partners = self._find_partners(self._unpadded(field))
+                matches += [
+                    Match.of(self.fields[at], field, reason, loose)
+                    for at, reason, loose in partners
+                ]
         return [replace(match, group=at) for at, match in enumerate(matches, len(self.fields))]
 
-    def _glance(self, field: List) -> tuple[List, int]:
-        """Return the field without its padding, and how many of its rows make a sample."""
-        lists = field.items(self._cells(field, self._spread_rows(thresholds.SPELLING_ROWS)))
-        mean_length = max(np.diff(np.asarray(lists.offsets)).mean(), 1)
-        n_rows = int(thresholds.HISTORY_ITEMS / mean_length) + 1
-        if field.padding is None:
-            field = replace(field, padding=find_padding(lists))
-        return field, n_rows
+    def _unpadded(self, field: List) -> List:
+        if field.padding is not None:
+            return field
+        return replace(field, padding=find_padding(self._sample(field, thresholds.SPELLING_ROWS)))
+
+    def _ready_for_padding(self, field: List, partners: list[Partner]) -> List:
+        """Take 0 and -1 for padding unless they are ids, since a server may be the first to pad."""
+        n_rows = self._n_matched_rows(field)
+        samples = [self._ids(partner.field, field, n_rows) for partner in partners]
+        keys = np.concatenate([cells.keys for cells in (self._sample(field, n_rows), *samples)])
+        if np.count_nonzero(~np.isnan(keys)) < thresholds.FEW_SPELLING_ROWS:
+            return field
+        if field.padding is None and 0 not in keys:
+            field = replace(field, padding=0.0)
+        return field if -1 in keys else _with_rules(field, "fillers")
 
     def _holds_the_answer(self, field: List, partner: Partner) -> bool:
         """Tell, with a warning, whether nearly every row's id is in its list."""
-        rows = self._spread_rows(thresholds.SPELLING_ROWS)
         ids = self.fields[partner.field]
-        counts, _, _ = find_in_lists(self._cells(ids, rows).keys, self._lists(field, rows))
+        keys, lists = self._compared(field, partner, thresholds.SPELLING_ROWS)
+        counts, _, _ = find_in_lists(keys.keys, lists)
         if np.mean(counts > 0) <= thresholds.NEARLY_ALL:
             return False
         warnings.warn(
@@ -125,11 +161,45 @@ class HistoryPlanner:
     def _spread_rows(self, n_rows: int) -> np.ndarray:
         return sample_indices(self.table.n_rows, n_rows)
 
-    def _cells(self, field: Field, rows: np.ndarray) -> KeyedCells:
-        return read_cells(take_cells(self.table.columns[field.sources[0]], rows))
+    def _cells(self, field: Field, rows: np.ndarray, rules: tuple[str, ...]) -> KeyedCells:
+        cells = read_cells(take_cells(self.table.columns[field.sources[0]], rows))
+        return with_item_rules(cells, rules)
 
     def _lists(self, field: List, rows: np.ndarray) -> KeyedCells:
-        return list_for_each_row(field.items(self._cells(field, rows)))
+        return list_for_each_row(field.items(self._cells(field, rows, field.rules)))
+
+    def _sample(self, field: List, n_rows: int) -> KeyedCells:
+        key = field, n_rows
+        if key not in self._samples:
+            self._samples[key] = self._lists(field, self._spread_rows(n_rows))
+        return self._samples[key]
+
+    def _ids(self, at: int, lists: List, n_rows: int) -> KeyedCells:
+        """Return a sample of a field's ids, spelled as the list's items are."""
+        return self._cells(self.fields[at], self._spread_rows(n_rows), lists.rules)
+
+    def _compared(
+        self, field: List, partner: Partner, n_rows: int
+    ) -> tuple[KeyedCells, KeyedCells]:
+        """Return the ids and the lists of some rows, as their match would read them."""
+        ids = self._ids(partner.field, field, n_rows)
+        lists = self._sample(field, n_rows)
+        return (loosened(ids), loosened(lists)) if partner.is_spelled_apart else (ids, lists)
+
+    def _n_history_rows(self, field: List) -> int:
+        lengths = np.diff(np.asarray(self._sample(field, thresholds.SPELLING_ROWS).offsets))
+        return int(thresholds.HISTORY_ITEMS / max(lengths.mean(), 1)) + 1
+
+    def _n_matched_rows(self, field: List) -> int:
+        return min(self._n_history_rows(field), thresholds.MATCH_ROWS)
+
+    def _as_partners(self, field: List, candidates: list[int], reason: str) -> list[Partner]:
+        items = Spellings.of(self._sample(field, thresholds.SPELLING_ROWS))
+        partners = []
+        for at in candidates:
+            ids = Spellings.of(self._ids(at, field, thresholds.SPELLING_ROWS))
+            partners.append(Partner(at, reason, ids.differ_from(items)))
+        return partners
 
     def _candidates(self, field: List) -> list[int]:
         """Return the fields whose ids the list could hold: for a ranker, on the other side."""
@@ -152,35 +222,51 @@ class HistoryPlanner:
                     f"matches= pairs it with {self.table.names[ids]!r}, which is no column of "
                     f"ids{place}. Each pair has the ids first, and then the list"
                 )
-            partners.append(Partner(candidates[ids], "asked for in matches="))
+            partners += self._as_partners(field, [candidates[ids]], "asked for in matches=")
+            self._check_shared_values(field, partners[-1])
         return partners
 
-    def _find_partners(self, field: List, n_rows: int) -> list[Partner]:
+    def _check_shared_values(self, field: List, partner: Partner) -> None:
+        """Refuse a match that cannot fire, unless the rows are too few to tell."""
+        ids, lists = self._compared(field, partner, self._n_matched_rows(field))
+        n_filled = np.count_nonzero(np.diff(np.asarray(lists.offsets)))
+        if min(len(ids.present), len(lists.present), n_filled) < thresholds.FEW_SPELLING_ROWS:
+            return
+        if not np.isin(ids.keys, lists.keys).any():
+            (an_id,) = ids.texts(ids.present[:1])
+            (an_item,) = lists.texts(lists.present[:1])
+            raise ValueError(
+                f"matches= pairs it with {self.fields[partner.field].name!r}, but the two share no "
+                f"value. That column holds the likes of {an_id!r}, and this one {an_item!r}. "
+                "Write an id in the same way in both"
+            )
+
+    def _find_partners(self, field: List) -> list[Partner]:
         """Return the fields that share the list's values, the most alike first.
 
         Small whole numbers are often alike by chance, so all but the most alike need evidence.
         """
-        rows = self._spread_rows(min(n_rows, thresholds.MATCH_ROWS))
-        lists = self._lists(field, rows)
-        items = np.unique(lists.keys)
-        signal = self.target and self.target.signal[rows]
+        n_rows = self._n_matched_rows(field)
+        items = np.unique(self._sample(field, n_rows).keys)
+        signal = self.target and self.target.signal[self._spread_rows(n_rows)]
         overlaps = {}
-        for at in self._candidates(field):
-            glance = self._cells(self.fields[at], self._spread_rows(thresholds.SPELLING_ROWS))
-            if np.isin(glance.keys, items).any():
-                ids = self._cells(self.fields[at], rows)
+        reason = "the two columns share their values"
+        for partner in self._as_partners(field, self._candidates(field), reason):
+            glance = self._ids(partner.field, field, thresholds.SPELLING_ROWS)
+            if partner.is_spelled_apart or np.isin(glance.keys, items).any():
+                ids, lists = self._compared(field, partner, n_rows)
                 if ids.offsets is None:
-                    overlaps[at] = overlap(ids.keys, lists, signal)  # type: ignore[arg-type]
+                    overlaps[partner] = overlap(ids.keys, lists, signal)  # type: ignore[arg-type]
         partners = []
-        for rank, at in enumerate(sorted(overlaps, key=lambda at: -overlaps[at].likeness)):
-            found = overlaps[at]
+        for rank, partner in enumerate(sorted(overlaps, key=lambda key: -overlaps[key].likeness)):
+            found = overlaps[partner]
             are_alike = found.likeness >= thresholds.SHARED_VALUES
             has_evidence = found.returns or (are_alike and found.predicts)
             if has_evidence or (rank == 0 and (are_alike or found.avoids)):
-                partners.append(Partner(at, "the two columns share their values"))
-        return sorted(partners, key=lambda partner: not overlaps[partner.field].returns)
+                partners.append(partner)
+        return sorted(partners, key=lambda partner: not overlaps[partner].returns)
 
-    def _with_recency(self, field: List, partners: list[Partner], n_rows: int) -> List:
+    def _with_recency(self, field: List, partners: list[Partner]) -> List:
         """Give a sequence its decay, and make a sequence of a list whose order matters."""
         is_stated = isinstance(field, Sequence)
         if not is_stated and field.sources[0] in self.stated:
@@ -189,7 +275,7 @@ class HistoryPlanner:
         contexts: list[Field | None] = [self.fields[partner.field] for partner in partners]
         contexts = contexts or [None, *(self.fields[at] for at in self._candidates(field))]
         for context in contexts:
-            recency = self._recency(field, context, n_rows)
+            recency = self._recency(field, context)
             if recency.strength > thresholds.SIGNIFICANT:
                 break
         if recency.seems_reversed:
@@ -206,7 +292,8 @@ class HistoryPlanner:
             return Sequence.of(replace(field, reason=reason), recency.decay)
         return field
 
-    def _recency(self, field: List, context: Field | None, n_rows: int) -> Recency:
+    def _recency(self, field: List, context: Field | None) -> Recency:
+        n_rows = self._n_history_rows(field)
         rows = self._spread_rows(thresholds.RECENCY_ROWS)
         signal = None
         if self.target is not None:
@@ -214,7 +301,7 @@ class HistoryPlanner:
             signal = self.target.signal[rows]
         ids = np.full(len(rows), np.nan)
         if context is not None:
-            cells = self._cells(context, rows)
+            cells = self._cells(context, rows, field.rules)
             ids = cells.keys if cells.offsets is None else ids
         # A vote needs other rows with the same id, so the sample has all the rows of some ids.
         shuffled = np.random.default_rng(0).permutation(len(rows))

@@ -1,0 +1,78 @@
+"""How large a group's true effects are, and how far training has shrunk their estimates.
+
+The learned prior does not tell. One pass, an early stop or a few clicks leave the estimates small,
+and the evidence rule takes that for small effects. So the two are told apart here, by how the
+estimates grow with their curvature `h`. Rare ids' estimates are mostly noise, whose size is known,
+and so show the shrinkage. Frequent ids' show the effects. As in Fay and Herriot (1979),
+
+    estimate = s * (effect + noise)        effect ~ N(0, v)        noise ~ N(0, 1 / h)
+
+The share that training has learned is `s = h / (b + h + c sqrt(h))`. At the optimum under a prior,
+`b` is its precision and `c` is 0. AdaGrad's steps fall as `1 / sqrt(h)`, so one pass has `c > 0`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# The grid of the posterior, with `v` and `b` as multiples of their guesses.
+_LOG_VARIANCES = np.linspace(-6, 3, 28)[:, None, None]
+_LOG_PRECISIONS = np.linspace(-4, 3, 22)[:, None]
+_LAGS = np.array([0.0, 1.0, 2.0, 4.0])
+# A priori, `log v` lies about 1 from its guess and `log b` about 0.5, and any `c` is as likely.
+_LOG_PRIOR = -(_LOG_VARIANCES**2 + (_LOG_PRECISIONS / 0.5) ** 2) / 2 + np.zeros_like(_LAGS)
+
+
+class Shrinkage(NamedTuple):
+    """Each member is a number, or an array with one for each entry."""
+
+    variance: np.ndarray  # v
+    precision: np.ndarray  # b
+    lag: np.ndarray  # c
+
+    def gains(self, h: np.ndarray) -> np.ndarray:
+        """Return `s / h`."""
+        return 1 / (self.precision + h + self.lag * np.sqrt(h))
+
+    def squared_errors(self, h: np.ndarray, scale: float) -> np.ndarray:
+        """Return the mean of `(scale * estimate - effect)^2`, which is `1 / (b + h)` at best."""
+        gains = scale * self.gains(h)
+        return (1 - gains * h) ** 2 * self.variance + gains**2 * h
+
+
+def curvature_bins(h: np.ndarray) -> np.ndarray:
+    """Number the octaves of some curvatures from 0, up to 63."""
+    return (np.frexp(h)[1] + 24).clip(0, 63)
+
+
+def estimate_shrinkage(
+    estimates: np.ndarray, h: np.ndarray, variance: float, precision: float
+) -> Shrinkage:
+    """Return the posterior means of `log v`, `log b` and `c`, given guesses of `v` and `b`."""
+    log_posterior = _LOG_PRIOR.copy()
+    if len(h) > 1:
+        grid = Shrinkage(
+            variance * np.exp(_LOG_VARIANCES[..., None]),
+            precision * np.exp(_LOG_PRECISIONS[..., None]),
+            _LAGS[:, None],
+        )
+        log_posterior += _log_likelihoods(estimates, h, grid)
+    posterior = np.exp(log_posterior - log_posterior.max())
+    posterior /= posterior.sum()
+    return Shrinkage(
+        variance * np.exp(np.sum(posterior * _LOG_VARIANCES)),
+        precision * np.exp(np.sum(posterior * _LOG_PRECISIONS)),
+        np.sum(posterior * _LAGS),
+    )
+
+
+def _log_likelihoods(estimates: np.ndarray, h: np.ndarray, grid: Shrinkage) -> np.ndarray:
+    free_share = 1 - 1 / len(h)  # their mean belongs to the intercept
+    deviations = estimates - np.average(estimates, weights=h)
+    _, bins, counts = np.unique(curvature_bins(h), return_inverse=True, return_counts=True)
+    squares = np.bincount(bins, deviations**2) / counts / free_share
+    h = np.bincount(bins, h) / counts
+    expected = (grid.gains(h) * h) ** 2 * (grid.variance + 1 / h)
+    # The square of a count's noise has the relative variance 2 + 1 / h, and a normal one's has 2.
+    counts = free_share * counts * 2 / (2 + 1 / h)
+    return -(squares / expected + np.log(expected)) @ counts / 2
