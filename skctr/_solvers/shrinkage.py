@@ -14,6 +14,7 @@ The share that training has learned is `s = h / (b + h + c sqrt(h))`. At the opt
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 # The grid of the posterior, with `v` and `b` as multiples of their guesses.
 _LOG_VARIANCES = np.linspace(-6, 3, 28)[:, None, None]
@@ -46,23 +47,32 @@ def curvature_bins(h: np.ndarray) -> np.ndarray:
 
 
 def estimate_shrinkage(
-    estimates: np.ndarray, h: np.ndarray, variance: float, precision: float
+    estimates: np.ndarray,
+    h: np.ndarray,
+    groups: np.ndarray,
+    variance: float,
+    precisions: np.ndarray,
 ) -> Shrinkage:
-    """Return the posterior means of `log v`, `log b` and `c`, given guesses of `v` and `b`."""
-    log_posterior = _LOG_PRIOR.copy()
-    if len(h) > 1:
+    """Return each group's posterior means of `log v` and `log b`, given guesses of `v` and `b`.
+
+    One training has served all the groups, so they share their `c`.
+    """
+    log_posteriors = np.repeat(_LOG_PRIOR[None], len(precisions), axis=0)
+    for group in np.flatnonzero(np.bincount(groups) > 1):
         grid = Shrinkage(
             variance * np.exp(_LOG_VARIANCES[..., None]),
-            precision * np.exp(_LOG_PRECISIONS[..., None]),
+            precisions[group] * np.exp(_LOG_PRECISIONS[..., None]),
             _LAGS[:, None],
         )
-        log_posterior += _log_likelihoods(estimates, h, grid)
-    posterior = np.exp(log_posterior - log_posterior.max())
-    posterior /= posterior.sum()
+        members = groups == group
+        log_posteriors[group] += _log_likelihoods(estimates[members], h[members], grid)
+    by_lag = logsumexp(log_posteriors, axis=(1, 2), keepdims=True)
+    lag_chances = softmax(by_lag.sum(axis=0))
+    posteriors = np.exp(log_posteriors - by_lag) * lag_chances
     return Shrinkage(
-        variance * np.exp(np.sum(posterior * _LOG_VARIANCES)),
-        precision * np.exp(np.sum(posterior * _LOG_PRECISIONS)),
-        np.sum(posterior * _LAGS),
+        variance * np.exp(np.sum(posteriors * _LOG_VARIANCES, axis=(1, 2, 3))),
+        precisions * np.exp(np.sum(posteriors * _LOG_PRECISIONS, axis=(1, 2, 3))),
+        np.full(len(precisions), np.sum(lag_chances * _LAGS)),
     )
 
 

@@ -99,12 +99,11 @@ def _measure_spreads(model: Model, space: FeatureSpace) -> _Spreads:
     effects = _main_effects(model, space, features)
 
     variance = _MAIN_VARIANCE / space.n_fields
+    used = np.flatnonzero(np.bincount(np.append(space.prior_groups, space.unknown_groups)))
     by_group = np.zeros((3, len(priors.linear)))
-    for group in np.flatnonzero(np.bincount(np.append(space.prior_groups, space.unknown_groups))):
-        members = groups == group
-        by_group[:, group] = estimate_shrinkage(
-            effects[members], linear_h[members], variance, priors.linear[group]
-        )
+    by_group[:, used] = estimate_shrinkage(
+        effects, linear_h, np.searchsorted(used, groups), variance, priors.linear[used]
+    )
     return _Spreads(by_group, _factor_precisions(model, space.fields[features], factor_h), model)
 
 

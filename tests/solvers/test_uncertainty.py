@@ -68,9 +68,7 @@ def coverages(kind, n_fitted, pair_std, seed, n_rows=40_000, level=0.0):
 def test_ninety_percent_intervals_cover_the_true_score(kind, n_fitted):
     pair_std = 0.0 if "LR" in kind.__name__ else 0.4
     shares = pd.DataFrame([coverages(kind, n_fitted, pair_std, seed) for seed in range(2)]).mean()
-    print(kind.__name__, n_fitted, shares.round(3).tolist())
-    assert shares[["rare", "unseen"]].between(0.84, 0.97).all()
-    assert 0.75 < shares["frequent"] < 0.97  # their intervals are narrow beside the steps' noise
+    assert shares.between(0.84, 0.97).all()
 
 
 def test_the_intervals_hold_with_a_hundred_clicks():
@@ -181,7 +179,6 @@ def clicks_earned(explores, seed):
 
 def test_thompson_sampling_earns_more_clicks_than_the_greedy_choice():
     sampled, greedy = (
-        sum(clicks_earned(explores, seed) for seed in range(8)) for explores in (True, False)
+        sum(clicks_earned(explores, seed) for seed in range(12)) for explores in (True, False)
     )
-    print(sampled / greedy)
     assert sampled > 1.05 * greedy
