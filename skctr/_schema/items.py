@@ -11,7 +11,9 @@ import numpy as np
 
 from .._input.keys import KeyedCells, byte_keys
 from .notation import join_texts
+from .tags import is_printed_list
 
+MARKS = re.compile(r"[|;,^]")
 # The first two start with a plain character, which makes a search several times as quick.
 _LEADING_ZEROS = re.compile(r"0(?<![^\W_]0)(?<!\.0)0*(?=\d+(?![^\W_]))")
 _EMPTY_FRACTION = re.compile(r"\.(?<=\d\.)0*(?![\w.])")
@@ -61,13 +63,27 @@ def without_fillers(cells: KeyedCells) -> KeyedCells:
     return replace(cells, texts=texts)
 
 
+def split_if_joined(cells: KeyedCells) -> KeyedCells:
+    """Read text such as "7|9" as a list, in a column that training had as lists."""
+    if cells.offsets is not None or cells.family != "text":
+        return cells
+
+    def as_printed(text: str) -> str:
+        if is_printed_list(text) or not MARKS.search(text):
+            return text
+        return str(list(filter(None, map(str.strip, MARKS.split(text)))))
+
+    return replace(cells, texts=lambda positions: list(map(as_printed, cells.texts(positions))))
+
+
 def are_printed_floats(texts: list[str]) -> bool:
     """Tell whether some lists are arrays of floats as numpy prints them, such as "[7. nan]"."""
     joined = " ".join(texts)
     return bool(_NUMBERS_ONLY.fullmatch(joined) and _PRINTED_FLOAT.search(joined))
 
 
-ITEM_RULES = {"loose": loosened, "fillers": without_fillers}
+# In the order in which they are applied.
+ITEM_RULES = {"loose": loosened, "fillers": without_fillers, "joined": split_if_joined}
 
 
 def with_item_rules(cells: KeyedCells, rules: tuple[str, ...]) -> KeyedCells:

@@ -158,6 +158,12 @@ def test_padding_that_training_lacked_is_dropped(filler, spell):
     assert (encoder.transform(NEW.assign(history=padded)) != expected).nnz == 0
 
 
+@pytest.mark.parametrize("spelling", ["|", ",", "printed", "zeros as text"])
+def test_a_request_may_write_as_text_what_training_had_as_lists(spelling):
+    encoder = FieldEncoder().fit(X, CLICKS)
+    assert (encoder.transform(spelled(NEW, spelling)) != encoder.transform(NEW)).nnz == 0
+
+
 def test_items_numbered_zero_and_minus_one_are_matched():
     encoder = FieldEncoder().fit(*with_histories(500, "match", first_item=-1))
     for item in 0, -1:

@@ -12,7 +12,7 @@ from ..._input.keys import KeyedCells, tags_of
 from ..._input.table import Table, locate
 from ..._schema import thresholds
 from ..._schema.histories import Recency, estimate_recency, find_padding, overlap
-from ..._schema.items import Spellings, loosened, with_item_rules
+from ..._schema.items import ITEM_RULES, MARKS, Spellings, loosened, with_item_rules
 from ..._schema.target import TargetSample
 from ..._support.sampling import sample_indices
 from ..kinds import Field, List, Match, Sequence
@@ -42,8 +42,10 @@ def stated_pairs(table: Table, matches: Any) -> list[tuple[int, int]]:
 
 
 def _with_rules(field: AnyField, *rules: str) -> AnyField:
-    """Put the rules first. They start from the text, and would undo those that have read it."""
-    return replace(field, rules=tuple(dict.fromkeys((*rules, *field.rules))))
+    """Add rules. Those for items start from the text, so they precede any that read it."""
+    rules = (*field.rules, *rules)
+    first = [rule for rule in ITEM_RULES if rule in rules]
+    return replace(field, rules=tuple(dict.fromkeys((*first, *rules))))
 
 
 @dataclass
@@ -109,7 +111,7 @@ class HistoryPlanner:
     def _complete(self, field: List, partners: list[Partner]) -> List:
         if not partners and not isinstance(field, Sequence):
             return field
-        field = self._with_recency(self._ready_for_padding(field, partners), partners)
+        field = self._with_recency(self._ready_to_serve(field, partners), partners)
         if partners and self.sides is not None and self.fields[partners[0].field].kind != "text":
             return replace(field, id_field=partners[0].field)
         return field
@@ -133,13 +135,16 @@ class HistoryPlanner:
             return field
         return replace(field, padding=find_padding(self._sample(field, thresholds.SPELLING_ROWS)))
 
-    def _ready_for_padding(self, field: List, partners: list[Partner]) -> List:
-        """Take 0 and -1 for padding unless they are ids, since a server may be the first to pad."""
+    def _ready_to_serve(self, field: List, partners: list[Partner]) -> List:
+        """A server may be the first to pad or join the lists. Allow it, unless that hides ids."""
         n_rows = self._n_matched_rows(field)
         samples = [self._ids(partner.field, field, n_rows) for partner in partners]
         keys = np.concatenate([cells.keys for cells in (self._sample(field, n_rows), *samples)])
         if np.count_nonzero(~np.isnan(keys)) < thresholds.FEW_SPELLING_ROWS:
             return field
+        items = self._sample(field, thresholds.SPELLING_ROWS)
+        if not field.separator and not MARKS.search("".join(items.distinct_texts()[0])):
+            field = _with_rules(field, "joined")
         if field.padding is None and 0 not in keys:
             field = replace(field, padding=0.0)
         return field if -1 in keys else _with_rules(field, "fillers")
