@@ -84,5 +84,5 @@ def _log_likelihoods(estimates: np.ndarray, h: np.ndarray, grid: Shrinkage) -> n
     h = np.bincount(bins, h) / counts
     expected = (grid.gains(h) * h) ** 2 * (grid.variance + 1 / h)
     # The square of a count's noise has the relative variance 2 + 1 / h, and a normal one's has 2.
-    counts = free_share * counts * 2 / (2 + 1 / h)
-    return -(squares / expected + np.log(expected)) @ counts / 2
+    weights = free_share * counts * 2 / (2 + 1 / h)
+    return -(squares / expected + np.log(expected)) @ weights / 2

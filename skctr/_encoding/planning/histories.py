@@ -234,7 +234,7 @@ class HistoryPlanner:
     def _check_shared_values(self, field: List, partner: Partner) -> None:
         """Refuse a match that cannot fire, unless the rows are too few to tell."""
         ids, lists = self._compared(field, partner, self._n_matched_rows(field))
-        n_filled = np.count_nonzero(np.diff(np.asarray(lists.offsets)))
+        n_filled = int(np.count_nonzero(np.diff(np.asarray(lists.offsets))))
         if min(len(ids.present), len(lists.present), n_filled) < thresholds.FEW_SPELLING_ROWS:
             return
         if not np.isin(ids.keys, lists.keys).any():
