@@ -29,6 +29,7 @@ LINEAR_RATE = 0.6  # over sqrt(m)
 AVERAGED_RATE = 2.0  # times that under learned priors, where many epochs are averaged
 POISSON_FACTOR_SHARE = 0.15  # of the factors' steps and first size: a wild product is exponentiated
 SGD_RATE = 0.2  # over m
+CONTROLS_PER_CASE = 16  # rows of other classes that a class samples for each that it expects
 
 # A fixed L2 penalty.
 L2_FACTOR_RATE = 0.15  # and at most 1 / m

@@ -17,7 +17,7 @@ from .regressor import Regressor
 _PARAMETERS = NETWORK_PARAMETERS | {
     "crosses": (
         'list of tuples, "auto" or None',
-        'Cross-products of columns for the wide part. "auto" picks up to 12 useful pairs.',
+        'Cross-products of columns for the wide part. "auto" picks up to 12 useful ones.',
     ),
     "wide_columns": ("list", "The columns of the wide part, besides the crosses. None is all."),
     "deep_columns": ("list", "The columns of the network. None is all."),

@@ -50,21 +50,41 @@ class ClassTrainer:
     def _joint_turns(self, batch: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
         """Train class k on the logistic loss, with the offset `-log sum_{j != k} exp(s_j)`."""
 
-        def scores_of(trainer: RowTrainer) -> np.ndarray:
-            return trainer.model.raw_scores(self.sample.rows, threads.size, batch)
+        def scores_of(trainer: RowTrainer, rows: np.ndarray) -> np.ndarray:
+            return trainer.model.raw_scores(self.sample.rows, threads.size, rows)
 
-        scores = np.array([scores_of(trainer) for trainer in self.trainers], float)
+        y = self.sample.y[batch]
+        scores = np.array([scores_of(trainer, batch) for trainer in self.trainers], float)
         weights = self.sample.weights[batch] if len(self.sample.weights) else 1
-        summed = (weights * self.loss.row_losses(scores, self.sample.y[batch])).sum()
+        summed = (weights * self.loss.row_losses(scores, y)).sum()
         top = scores.max(axis=0)
         odds = np.exp(scores - top)
         total = odds.sum(axis=0)
         for index, trainer in enumerate(self.trainers):
-            others = np.maximum(total - odds[index], 1e-13 * total)
-            trainer.targets.offsets[batch] = -top - np.log(others)
-            self._train_class(index, batch, steps, threads)
-            total = others + np.exp(np.minimum(scores_of(trainer) - top, 80))
+            is_member = y == index
+            chances = _sampling_chances(trainer, odds[index] / total)
+            kept = np.flatnonzero(is_member | (trainer.rng.random(len(batch)) < chances))
+            if not len(kept):
+                continue
+            rows = batch[kept]
+            others = np.maximum(total - odds[index], 1e-13 * total)[kept]
+            trainer.targets.offsets[rows] = -top[kept] - np.log(others * chances[kept])
+            trainer.targets.decay_scales[rows] = np.where(is_member, 1, 1 / chances)[kept]
+            self._train_class(index, rows, steps, threads)
+            total[kept] = others + np.exp(np.minimum(scores_of(trainer, rows) - top[kept], 80))
         return float(summed)
+
+
+def _sampling_chances(trainer: RowTrainer, probabilities: np.ndarray) -> np.ndarray:
+    """Return the chance that a class learns from each row, should that be of another class.
+
+    Most rows are plainly not of a given class, and teach it little. Keeping them by their
+    probability, with the offset `-log chance`, is local case-control sampling (Fithian and Hastie,
+    2014). A network's batches cannot make up for the skipped rows' decay, so it keeps them all.
+    """
+    if trainer.model.dense_terms:
+        return np.ones_like(probabilities)
+    return np.clip(constants.CONTROLS_PER_CASE * probabilities, 1e-6, 1)
 
 
 def sample_trainer(
@@ -82,7 +102,9 @@ def sample_trainer(
         kind = partial(ParallelTrainer, frequent=frequent, n_threads=n_threads)
     for model in models:
         model.reserve(rows.n_features)
-    offsets = np.zeros(rows.n_rows, np.float32) if loss.joint else sample.offsets
-    targets = Targets(loss.kernel, loss.targets(sample.y, 0), sample.weights, offsets)
+    targets = Targets(loss.kernel, loss.targets(sample.y, 0), sample.weights, sample.offsets)
+    if loss.joint:  # each turn fills these in
+        offsets, decay_scales = np.zeros((2, rows.n_rows), np.float32)
+        targets = targets._replace(offsets=offsets, decay_scales=decay_scales)
     trainers = [kind(model, rows, targets, rng) for model in models]
     return trainers[0] if len(models) == 1 else ClassTrainer(trainers, sample, loss)

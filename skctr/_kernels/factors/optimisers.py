@@ -35,6 +35,7 @@ DECAYS = slice(LINEAR_DECAY, FACTOR_DECAY + 1)
 
 FIRST_SUM = 0.1  # where AdaGrad's sums start
 FROZEN = 2.0**120  # an AdaGrad sum that makes every step vanish
+_ONE = float32(1)
 
 
 class Optimiser(NamedTuple):
@@ -45,6 +46,7 @@ class Optimiser(NamedTuple):
     linear_base: float32
     factor_base: float32
     l1: float32
+    decay_scale: float32 = _ONE  # of a row that also brings the decay of rows that are skipped
 
     @staticmethod
     def build(rates: tuple[float, float], adaptive: bool, l1: float) -> "Optimiser":
@@ -65,11 +67,13 @@ class Step(NamedTuple):
 
 
 @inline
-def with_clipped_step(optimiser: Optimiser, weight: float32) -> Optimiser:
-    """Keep the first steps on a heavy row as short as those on a row of weight 1."""
+def for_row(optimiser: Optimiser, weight: float32, decay_scale: float32) -> Optimiser:
+    """Return a row's optimiser. Its first steps are no longer than at a weight of 1."""
     extra = float32(FIRST_SUM) * (weight * weight - float32(1)) if weight > 1 else float32(0)
-    linear, factor, linear_base, factor_base, l1 = optimiser
-    return Optimiser(linear, factor, linear_base + extra * linear, factor_base + extra * factor, l1)
+    linear, factor, linear_base, factor_base, l1, _ = optimiser
+    linear_base += extra * linear
+    factor_base += extra * factor
+    return Optimiser(linear, factor, linear_base, factor_base, l1, decay_scale)
 
 
 @inline
@@ -79,8 +83,10 @@ def without_overshoot(optimiser: Optimiser, reach: float32) -> Optimiser:
     `reach` is the share of the row's error that the full steps would remove.
     """
     scale = reach * reach if reach > 1 else float32(1)
-    linear, factor, linear_base, factor_base, l1 = optimiser
-    return Optimiser(scale * linear, scale * factor, scale * linear_base, scale * factor_base, l1)
+    linear, factor, linear_base, factor_base, l1, decay_scale = optimiser
+    return Optimiser(
+        scale * linear, scale * factor, scale * linear_base, scale * factor_base, l1, decay_scale
+    )
 
 
 @inline
@@ -108,7 +114,7 @@ def accumulate(
     """
     at = np.intp(feature) * RECORD
     sums = load(records, at + LINEAR_SUM, PAIR) + increments
-    decays = load(records, at + LINEAR_DECAY, PAIR)
+    decays = optimiser.decay_scale * load(records, at + LINEAR_DECAY, PAIR)
     store(records, at + LINEAR_SUM, sums)
     preconditioners = _preconditioners(optimiser, sums)
     return rough_inverse_root(preconditioners + decays * decays), decays, preconditioners

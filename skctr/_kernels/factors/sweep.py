@@ -11,9 +11,9 @@ from numpy import float32
 
 from ..jit import inline, kernel
 from ..losses import LOGISTIC, evaluate, is_unbounded
-from ..rows import Rows
+from ..rows import UNWEIGHTED, Rows
 from ..vectors import LINE, Vector, item, pair, prefetch
-from .optimisers import WEIGHT, Optimiser, step_sizes, update, with_clipped_step, without_overshoot
+from .optimisers import WEIGHT, Optimiser, for_row, step_sizes, update, without_overshoot
 from .posteriors import Noise, pick_draw
 
 NO_OFFSETS = np.empty(0, np.float32)
@@ -24,6 +24,7 @@ class Targets(NamedTuple):
     values: np.ndarray  # float32 (n_rows,)
     weights: np.ndarray  # float32 (n_rows,), or empty when every weight is 1
     offsets: np.ndarray = NO_OFFSETS  # float32 (n_rows,): added to the scores; empty for none
+    decay_scales: np.ndarray = UNWEIGHTED  # float32 (n_rows,), or empty when each is 1
 
 
 class Derivatives(NamedTuple):
@@ -181,7 +182,8 @@ def sweep(
             float32(weight * weight * increment_of(gradient, curvature, noise)),
         )
 
-        steps = with_clipped_step(optimiser, weight)
+        decay_scale = targets.decay_scales[row] if len(targets.decay_scales) else float32(1)
+        steps = for_row(optimiser, weight, decay_scale)
         increments = pair(derivatives.increment, 0)
         if is_unbounded(targets.loss):
             by_bias = derivatives.curvature * item(step_sizes(steps, model.bias, 0, increments), 0)

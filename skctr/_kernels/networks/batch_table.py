@@ -14,8 +14,8 @@ from ..factors.linear import linear_term
 from ..factors.optimisers import (
     WEIGHT,
     Optimiser,
+    for_row,
     update,
-    with_clipped_step,
     without_overshoot,
 )
 from ..factors.posteriors import Noise, pick_draw, sample_factors, updated_factors
@@ -201,7 +201,7 @@ def update_table(
     slot = 0
     for position in range(len(batch)):
         row = batch[position]
-        steps = with_clipped_step(optimiser, by_row[position, SAMPLE_WEIGHT])
+        steps = for_row(optimiser, by_row[position, SAMPLE_WEIGHT], float32(1))
         if is_unbounded(loss):
             reach = _reach(embeddings, rows, row, steps, readings, position, slot)
             steps = without_overshoot(steps, reach)
