@@ -1,5 +1,6 @@
 import ast
 from collections import defaultdict
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -82,18 +83,24 @@ def test_only_the_models_and_their_estimators_name_a_term():
 
 
 # To read one of these attributes is to ask which model one has.
-MODEL_QUESTIONS = {"has_pairs", "dense_terms", "typical_partners", "pooling", "network"}
+MODEL_QUESTIONS = {
+    "dense_terms",
+    "has_pairs",
+    "network",
+    "pooling",
+    "typical_partners",
+    "works_by_field",
+}
 # Anything else calls a method of `Model`, of a term or of a solver.
 MAY_ASK = (
     "_kernels/",
     "_models/",
     "_training/",  # chooses the kernel
-    "_ranking/",  # has its own kernels for towers
+    "_ranking/towers.py",  # defines the rankers' models
     "inspection/",  # shows pairs and networks apart
-    "_estimators/retriever.py",
+    "_estimators/base.py",  # refuses too many fields for some terms
     "_estimators/score.py",
     "_fitting/boosted_first.py",
-    "_fitting/ranker_state.py",
     "_solvers/bayes.py",
     "_solvers/evidence_rule.py",
     "_solvers/networks.py",
@@ -105,11 +112,13 @@ MAY_ASK = (
 )
 
 
+@cache
 def nodes_by_module():
+    nodes = []
     for path in PACKAGE.rglob("*.py"):
         module = path.relative_to(PACKAGE).as_posix()
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            yield module, node
+        nodes += [(module, node) for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))]
+    return nodes
 
 
 def test_only_the_listed_modules_ask_which_model_they_have():
@@ -121,6 +130,17 @@ def test_only_the_listed_modules_ask_which_model_they_have():
         and not module.startswith(MAY_ASK)
     ]
     assert not questions
+
+
+def test_nothing_asks_which_towers_a_ranker_has():
+    type_checks = [
+        f"{module}:{node.lineno}"
+        for module, node in nodes_by_module()
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "id", None) == "isinstance"
+        and "Towers" in ast.unparse(node.args[1])
+    ]
+    assert not type_checks
 
 
 def test_no_two_classes_share_a_name():

@@ -8,20 +8,22 @@ import numpy as np
 from .._encoding.encoding import Encoding
 from .._encoding.field_encoder import FieldEncoder
 from .._fitting.ranker_state import RankerState
+from .._fitting.ranking import NewRanker
 from .._models.linear import Linear
 from .._models.mlp import MLP
 from .._models.model import Model
 from .._models.pooling import Pooling
 from .._models.term import Term
 from .._ranking import constants
+from .._ranking.content import content_is_unrelated, shared_content
 from .._ranking.pairs import QUERY, Pairs
 from .._ranking.solver import RankingSolver
-from .._ranking.task import content_is_unrelated, matches_content
 from .._support.memory import check_memory
 from .._support.validation import AUTO, BOOLEAN, POSITIVE, Rule
 from .docstrings import RANKER_PARAMETERS, documented
 from .ranker import Ranker
 from .rules import RULES
+from .score import CosineScore, Score
 from .supervised import stated
 
 _PARAMETERS = RANKER_PARAMETERS | {
@@ -49,12 +51,12 @@ _PARAMETERS = RANKER_PARAMETERS | {
     ),
     "learning_rate": (
         'float or "auto"',
-        "Of the embeddings, which AdaGrad trains. It falls at each stall.",
+        "Of the embeddings, which AdaGrad trains. Columns other than a side's id take a share.",
     ),
     "batch_size": (
         'int or "auto"',
-        'Queries in a mini-batch, each with its clicks. "auto" is 256, or up to 1024 where '
-        "the query is a history, and less on few queries.",
+        'Queries in a mini-batch, each with its clicks. "auto" is 256, or as many more as hold 512 '
+        "clicks (1,024 where the query is a history), and less on few queries.",
     ),
 }
 
@@ -138,31 +140,37 @@ class DSSMRanker(Ranker):
     ) -> None:
         self._store_parameters(locals())
 
-    def _start(
+    def _new_ranker(
         self, encoding: Encoding, sides: list[list[int]], pairs: Pairs, rng: np.random.Generator
-    ) -> dict:
+    ) -> NewRanker:
         if not sides[QUERY]:
             raise ValueError("DSSMRanker needs the query's columns: name them with query=.")
-        space, fields = encoding.space, list(map(encoding.fields_of, sides))
-        matches = matches_content(space, fields) and not content_is_unrelated(space, fields, pairs)
-        has_history = bool(space.id_fields)
-        usual_width = constants.HISTORY_FACTORS if has_history else 128
-        n_factors = stated(self.n_factors, int) or (512 if matches else usual_width)
-        towers = []
-        for _ in range(n_towers := 1 if self.shared else 2):
+        space = encoding.space
+        fields = [encoding.fields_of(side) for side in sides]
+        shares_content = shared_content(space, fields).any()
+        matches = shares_content and not content_is_unrelated(space, fields, pairs)
+        if self.n_factors != "auto":
+            n_factors = int(self.n_factors)
+        elif matches:
+            n_factors = 512
+        else:
+            n_factors = constants.HISTORY_FACTORS if space.id_fields else 128
+        n_towers = 1 if self.shared else 2
+        models = []
+        for _ in range(n_towers):
             pooling = Pooling.summed(space.n_fields, n_factors)
             terms: list[Term] = [Linear(), *self._layers(n_factors, pooling, rng)]
             shape = space.fields, space.n_fields, n_factors
-            towers.append(Model.zeros(terms, *shape, pooling, n_towers))
-        bias_component = 0.0 if matches else 1.0
+            models.append(Model.zeros(terms, *shape, pooling, n_towers))
         residual = bool(self.residual) or not len(self.hidden_layer_sizes)
-        return {"models": towers, "residual": residual, "bias_component": bias_component}
+        return NewRanker(models, residual, bias_component=0.0 if matches else 1.0)
 
     def _layers(self, n_factors: int, pooling: Pooling, rng: np.random.Generator) -> list[MLP]:
         if not len(self.hidden_layer_sizes):
             return []
         sizes = [len(pooling.live), *map(int, self.hidden_layer_sizes)]
-        sizes += [n_factors] * bool(self.residual)
+        if self.residual:
+            sizes.append(n_factors)
         check_memory(32 * MLP.count(sizes), "Lower hidden_layer_sizes.")
         layers = MLP.create(sizes, self.activation, False, pooling.live, rng)
         if self.residual:
@@ -170,10 +178,21 @@ class DSSMRanker(Ranker):
         return [layers]
 
     def _solver(self, state: RankerState) -> RankingSolver:
+        usual_gamma = constants.GAMMA if state.bias_component else constants.MATCHING_GAMMA
         return replace(
             super()._solver(state),
-            gamma=stated(self.gamma)
-            or (constants.GAMMA if state.bias_component else constants.MATCHING_GAMMA),
+            gamma=stated(self.gamma) or usual_gamma,
             batch_size=stated(self.batch_size, int),
             dropout=float(self.dropout),
         )
+
+    def __skctr_scores__(self) -> list[Score]:
+        state = self._state
+        (score,) = super().__skctr_scores__()
+        towers = state.towers()
+        return [CosineScore(**vars(score), models=state.models, towers=towers, sides=state.sides)]
+
+    def __skctr_tower__(self, feature: int) -> Model:
+        state = self._state
+        in_query = state.encoding.space.fields[feature] in state.towers().fields[QUERY]
+        return state.models[0 if in_query else -1]

@@ -9,6 +9,7 @@ import numpy as np
 from .._encoding.encoding import Encoding
 from .._encoding.field_encoder import FieldEncoder
 from .._fitting.ranker_state import RankerState
+from .._fitting.ranking import NewRanker
 from .._kernels.losses import HINGE, LOGISTIC, SOFTMAX
 from .._ranking import constants
 from .._ranking.feedback import Feedback
@@ -49,10 +50,10 @@ class _FactorRanker(Ranker):
     alpha: float | str
     loss: str
 
-    def _start(
+    def _new_ranker(
         self, encoding: Encoding, sides: list[list[int]], pairs: Pairs, rng: np.random.Generator
-    ) -> dict:
-        return {"models": self._new_models(encoding, 1, rng)}
+    ) -> NewRanker:
+        return NewRanker(self._new_models(encoding, 1, rng))
 
     def _solver(self, state: RankerState) -> RankingSolver:
         return replace(super()._solver(state), loss=_LOSSES[self.loss], alpha=stated(self.alpha))
@@ -184,11 +185,12 @@ class FFMRanker(_FFM, _FactorRanker):
     ) -> None:
         self._store_parameters(locals())
 
-    def _start(
+    def _new_ranker(
         self, encoding: Encoding, sides: list[list[int]], pairs: Pairs, rng: np.random.Generator
-    ) -> dict:
-        sized, consumed = copy.copy(self), Feedback().observe(pairs, None).consumed(pairs)
+    ) -> NewRanker:
+        sized = copy.copy(self)
+        consumed = Feedback().observe(pairs, None).consumed(pairs)
         if self.n_factors == "auto" and consumed > 0.5:  # tastes in a catalogue need long vectors
             fitting = constants.FFM_RANKER_FLOATS // encoding.space.n_fields**2
             sized.n_factors = int(np.clip(fitting // 4 * 4, 4, 64))
-        return {"models": sized._new_models(encoding, 1, rng)}
+        return NewRanker(sized._new_models(encoding, 1, rng))

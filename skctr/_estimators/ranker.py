@@ -10,7 +10,7 @@ from .._encoding.encoding import Encoding
 from .._encoding.field_encoder import FieldEncoder
 from .._fitting.arguments import Given
 from .._fitting.ranker_state import RankerState
-from .._fitting.ranking import RankingSpecification
+from .._fitting.ranking import NewRanker, RankingSpecification
 from .._ranking.pairs import Pairs
 from .._ranking.solver import RankingSolver
 from .._support.validation import NONE, Rule, integer
@@ -35,10 +35,9 @@ class Ranker(Retriever):
         encoder = super()._new_encoder()
         return encoder.set_params(min_count=1) if self.encoder is None else encoder
 
-    def _start(
+    def _new_ranker(
         self, encoding: Encoding, sides: list[list[int]], pairs: Pairs, rng: np.random.Generator
-    ) -> dict:
-        """Return the `models` of a new state, and whatever else this kind of ranker sets."""
+    ) -> NewRanker:
         raise NotImplementedError
 
     def _solver(self, state: RankerState) -> RankingSolver:
@@ -61,7 +60,7 @@ class Ranker(Retriever):
             validation_fraction=self.validation_fraction,
             half_life=self.half_life,
             n_threads=self._n_threads,
-            start=self._start,
+            new_ranker=self._new_ranker,
             solver=self._solver,
         )
 

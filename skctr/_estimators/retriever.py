@@ -15,10 +15,9 @@ from .._ranking import ranks as _ranks
 from .._ranking import retrieval
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs
 from .._ranking.sides import exclusions
-from .._ranking.towers import CosineTowers
 from .._support.validation import integer
 from .base import Estimator
-from .score import CosineScore, Score
+from .score import Score
 
 _SIDES = "query", "document"
 
@@ -40,7 +39,8 @@ class Retriever(Estimator):
                 "A ranker has no posterior. LR, FM and FFM classifiers have return_std."
             )
         with self._lock.reading():
-            if len(query := self.embed_queries(context)) != 1:
+            query = self.embed_queries(context)
+            if len(query) != 1:
                 raise ValueError("context must be one query.")
             return (self.embed_documents(candidates) @ query[0]).astype(float)
 
@@ -52,7 +52,8 @@ class Retriever(Estimator):
         `fit` and does not have in `X`. A saved or pickled ranker does not keep those pairs.
         """
         with self._lock.reading():
-            state, n_threads = self._state, self._n_threads
+            state = self._state
+            n_threads = self._n_threads
             pairs = state.pairs(state.read(Given(X, y, sample_weight, qid), type(self).__name__))
             if only_clicks(pairs.grades):
                 values = retrieval.catalogue_ndcg(*self._against_all(pairs), np.inf, n_threads)
@@ -92,20 +93,16 @@ class Retriever(Estimator):
             yield clicks[rows].toarray(), scores, weights[rows]
 
     def __skctr_scores__(self) -> list[Score]:
-        state, owner = self._state, type(self).__name__
-        towers, models = state.towers(), state.models
-        common = (
-            state.encoding,
-            models[0],
-            state.background,
-            lambda X: (state.conform(X, owner), None),
-        )
-        if isinstance(towers, CosineTowers):
-            return [CosineScore(*common, models=models, towers=towers, sides=state.sides)]
-        return [Score(*common)]
+        state = self._state
+
+        def read(X: Any) -> tuple[Any, None]:
+            return state.conform(X, type(self).__name__), None  # a ranker has no offsets
+
+        return [Score(state.encoding, state.models[0], state.background, read)]
 
     def __skctr_graph__(self, graph: Graph, side: str | None = None) -> None:
-        state, vectors = self._state, []
+        state = self._state
+        vectors = []
         for at, name in enumerate(_SIDES):
             if side == name and not state.sides[at]:
                 raise ValueError("This ranker was fitted with qid alone, so it has no query.")
@@ -121,7 +118,8 @@ class Retriever(Estimator):
             graph.output("predictions", terms.astype(float).sum(1), (), "Each pair's score.")
 
     def __skctr_feed__(self, X: Any, side: str | None = None) -> dict[str, np.ndarray]:
-        state, owner = self._state, type(self).__name__
+        state = self._state
+        owner = type(self).__name__
         if side is None:
             return graph_inputs(state.encoding, state.conform(X, owner))
         at = _SIDES.index(side)
@@ -129,11 +127,7 @@ class Retriever(Estimator):
 
     def __skctr_tower__(self, feature: int) -> Model | None:
         """For inspection: return the tower with a feature's vector, where the score is a cosine."""
-        state = self._state
-        if state.models[0].row_term.has_pairs:
-            return None
-        in_query = state.encoding.space.fields[feature] in state.towers().fields[QUERY]
-        return state.models[0 if in_query else -1]
+        return None
 
     def _embed(self, side: int, given: Any) -> np.ndarray:
         with self._lock.reading():
@@ -176,10 +170,10 @@ class Retriever(Estimator):
         if not integer(1).accepts(k):
             raise ValueError(f"k must be an integer of at least 1; got {k!r}.")
         with self._lock.reading():
-            left, right = self.embed_queries(queries), documents
-            is_matrix = isinstance(right, np.ndarray) and right.dtype.kind == "f"
-            if not (is_matrix and right.shape[1:] == left.shape[1:]):
-                right = self.embed_documents(documents)
+            left = self.embed_queries(queries)
+            is_matrix = isinstance(documents, np.ndarray) and documents.dtype.kind == "f"
+            are_embedded = is_matrix and documents.shape[1:] == left.shape[1:]
+            right = documents if are_embedded else self.embed_documents(documents)
         right = np.asarray(right, np.float32)
         if not len(right):
             raise ValueError("There are no documents.")
@@ -188,6 +182,7 @@ class Retriever(Estimator):
 
 def only_clicks(y: Any) -> bool:
     """Tell whether `y` is absent, or the same positive number throughout."""
-    return y is None or (
-        len(values := np.unique(y)) == 1 and values.dtype.kind in "biuf" and values[0] > 0
-    )
+    if y is None:
+        return True
+    values = np.unique(y)
+    return len(values) == 1 and values.dtype.kind in "biuf" and values[0] > 0

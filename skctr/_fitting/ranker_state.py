@@ -5,18 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._data.background import MAX_ROWS, Background
+from .._data.background import Background
 from .._data.log import Log
 from .._input.table import Table, read
 from .._kernels.rows import Rows
 from .._ranking.catalogue import Catalogue, KnownPairs
-from .._ranking.explanation import rows_by_field
 from .._ranking.feedback import Feedback
 from .._ranking.pairs import Pairs, encode_pairs
 from .._ranking.sides import side_table
-from .._ranking.towers import CosineTowers, FactorTowers, Towers
+from .._ranking.towers import Towers, towers_of
 from .._support.documents import Document
-from .._support.sampling import sample_indices
 from .._support.validation import require
 from .arguments import Given, read_pairs
 from .state import FittedState
@@ -39,17 +37,15 @@ class RankerState(FittedState):
 
     def towers(self, n_threads: int = 1) -> Towers:
         query, document = (self.encoding.fields_of(side).astype(np.int64) for side in self.sides)
-        if self.models[0].row_term.has_pairs:
-            return FactorTowers((query, document), n_threads)
-        return CosineTowers((query, document), n_threads, self.residual, self.bias_component)
+        fields = query, document
+        return towers_of(self.models[0], fields, n_threads, self.residual, self.bias_component)
 
     def conform(self, X: Any, owner: str) -> Any:
         """Return the columns that the model uses, in the encoder's order."""
         X = read(X, allow_empty=True)
         by_name = self.encoding.named and isinstance(X, Table) and X.named
         if not by_name and X.shape[1] != self.n_columns and X.shape[1] != len(self.columns):
-            counts = f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns}"
-            raise ValueError(f"{counts} features as input.")
+            raise self.width_error(X, owner)
         if not by_name and self.columns and X.shape[1] == self.n_columns:
             X = X.select(self.columns) if isinstance(X, Table) else X[:, self.columns]
         return self.encoding.conform(X, owner)
@@ -67,17 +63,10 @@ class RankerState(FittedState):
     def pairs(self, log: Log) -> Pairs:
         return encode_pairs(self.encoding, self.sides, log)
 
-    def observe(self, log: Log, pairs: Pairs) -> float:
+    def observe(self, pairs: Pairs) -> float:
         """Take note of the pairs of a log, and return the share of them that are new."""
         novelty, self.sketch = self.sketch.observe(pairs.patterns, pairs.targets)
         self.feedback = self.feedback.observe(pairs, self.catalogue)
-        some = pairs.take(sample_indices(len(pairs.queries), 2 * MAX_ROWS))
-        if self.models[0].row_term.has_pairs:
-            rows = some.joined()
-        else:
-            rows = rows_by_field(self.encoding, self.sides, log.X[some.sources])
-        weights = some.weights * (len(pairs.queries) / len(some.queries))
-        self.background = self.background.observe(rows, weights)
         return novelty
 
     def side_rows(self, side: int, given: Any, owner: str) -> Rows:
@@ -86,7 +75,8 @@ class RankerState(FittedState):
 
     def side_input(self, side: int, given: Any, owner: str) -> Any:
         """Put such rows in the encoder's columns, where the other side's may be None."""
-        encoding, columns = self.encoding, self.sides[side]
+        encoding = self.encoding
+        columns = self.sides[side]
         if not columns:
             raise ValueError("This ranker was fitted with qid alone, so it has no query to embed.")
         if not self.columns:
@@ -136,18 +126,5 @@ class RankerState(FittedState):
         require(not set(query) & set(others) and not state.encoding.crosses, "sides")
         require(len(state.columns) in (0, n_columns), "columns")
         require(all(0 <= at < state.n_columns for at in state.columns), "columns")
-        state._check_towers()
+        state.towers().check(state.models)
         return state
-
-    def _check_towers(self) -> None:
-        if self.models[0].row_term.has_pairs:
-            require(len(self.models) == 1 and not self.models[0].pooling, "towers")
-            return
-        require(len(self.models) <= 2, "towers")
-        for model in self.models:
-            pooling, terms, table = model.pooling, model.dense_terms, model.table
-            require(pooling and len(pooling.live) == table.factors.shape[1], "towers")
-            require(len(terms) <= 1, "towers")
-            require(
-                not (terms and self.residual) or terms[0].n_outputs == table.n_factors, "towers"
-            )

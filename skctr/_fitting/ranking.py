@@ -6,24 +6,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.background import MAX_ROWS
 from .._data.log import Log
 from .._data.splitter import Splitter
 from .._encoding.encoding import Encoding
 from .._encoding.field_encoder import FieldEncoder, fitted_encoder
 from .._input.table import Table, locate, read, warn_of_new_columns
 from .._models.growth import grow
+from .._models.model import Model
 from .._ranking import constants
 from .._ranking.catalogue import Catalogue, KnownPairs
+from .._ranking.content import CONTENT_KINDS
+from .._ranking.explanation import rows_by_field
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs, encode_pairs
 from .._ranking.reading import plan_encoding
 from .._ranking.sides import choose_sides
 from .._ranking.solver import RankingSolver
-from .._ranking.task import CONTENT_KINDS, Task
+from .._ranking.task import Task
 from .._ranking.validation import HeldOutPairs, choose_held
+from .._support.sampling import sample_indices
 from .arguments import Given, read_pairs
 from .driver import Specification
 from .ranker_state import RankerState
 from .reporting import Reporting
+from .state import column_names_of
+
+
+class NewRanker(NamedTuple):
+    """Untrained models, and for DSSM how they make vectors: see `CosineTowers`."""
+
+    models: list[Model]
+    residual: bool = True
+    bias_component: float = 0.0
 
 
 class RankingProblem(NamedTuple):
@@ -46,8 +60,7 @@ class RankingSpecification(Specification):
     validation_fraction: float
     half_life: float | None
     n_threads: int
-    # Returns the `models` of a new state, and whatever else this kind of ranker sets.
-    start: Callable[[Encoding, list[list[int]], Pairs, np.random.Generator], dict]
+    new_ranker: Callable[[Encoding, list[list[int]], Pairs, np.random.Generator], NewRanker]
     solver: Callable[[RankerState], RankingSolver]
 
     def read(self, given: Given, earlier: RankerState | None) -> Log:
@@ -67,7 +80,7 @@ class RankingSpecification(Specification):
         rng: np.random.Generator,
     ) -> tuple[RankerState, RankingProblem]:
         """The encoding comes first, since it tells which rows have the same query or document."""
-        state, problem = self._encode(given, log, earlier, False, rng)
+        state, problem = self._encode(given, log, earlier, rng, streaming=False)
         task, pairs, held, _ = problem
         account = {"held_out": "no rows", "reason": "early stopping is off", "time": None}
         if validation:
@@ -102,7 +115,7 @@ class RankingSpecification(Specification):
         task, pairs, held, validation = problem
         result = self.solver(state).fit(task, pairs, held, validation, reporting.monitor(state))
         state.models, state.history, state.n_epochs = result
-        task.credit(state.models, pairs, Catalogue.of(pairs, state.catalogue))
+        task.credit_attributes(state.models, pairs, Catalogue.of(pairs, state.catalogue))
         _finish(state, task, pairs)
         state.known = KnownPairs.of(pairs) if pairs.grades is None or task.consumed else None
         return state
@@ -110,14 +123,14 @@ class RankingSpecification(Specification):
     def prepare_chunk(
         self, given: Given, log: Log, earlier: RankerState | None, rng: np.random.Generator
     ) -> tuple[RankerState, RankingProblem]:
-        return self._encode(given, log, earlier, True, rng)
+        return self._encode(given, log, earlier, rng, streaming=True)
 
     def learn_chunk(
         self, state: RankerState, problem: RankingProblem, rng: np.random.Generator
     ) -> None:
-        task, pairs = problem.task, problem.pairs
-        if self.half_life is not None:
-            state.forget(0.5 ** (len(pairs.queries) / self.half_life))
+        task = problem.task
+        pairs = problem.pairs
+        state.age(len(pairs.queries), self.half_life)
         train_loss = loss_before = np.nan
         task.start_content()
         if pairs.grades is None or np.ptp(pairs.grades):
@@ -130,43 +143,78 @@ class RankingSpecification(Specification):
         self,
         given: Given,
         log: Log,
-        state: RankerState | None,
-        streaming: bool,
+        earlier: RankerState | None,
         rng: np.random.Generator,
+        streaming: bool,
     ) -> tuple[RankerState, RankingProblem]:
-        """Admit the pairs' values, and give those parameters."""
-        if state:
-            sides = state.sides
+        """Encode the pairs, and give their new values parameters in a new state or in `earlier`."""
+        if earlier:
+            state = earlier
+            log = _with_grades_that_differ(log, bool(state.sides[QUERY]), streaming)
+            log, pairs, admitted = self._admit(
+                log, state.encoding, state.sides, state.models, streaming
+            )
         else:
             X = read(given.X)
             sides, columns = self._choose_columns(X, given.groups is not None)
-        log = _with_grades_that_differ(log, bool(sides[QUERY]), streaming)
-        encoding = state.encoding if state else self._plan(X, log, sides, columns, streaming)
+            log = _with_grades_that_differ(log, bool(sides[QUERY]), streaming)
+            encoding = self._plan(X, log, sides, columns, streaming)
+            log, pairs, admitted = self._admit(log, encoding, sides, [], streaming)
+            state = RankerState(
+                encoder=fitted_encoder(self.encoder, encoding),
+                n_columns=X.shape[1],
+                column_names=column_names_of(X),
+                seed=0,
+                sides=sides,
+                columns=columns,
+                **self.new_ranker(encoding, sides, pairs, rng)._asdict(),
+            )
+        space = state.encoding.space
+        novelty = state.observe(pairs)
+        self._add_to_background(state, log, pairs)
+        task = Task(
+            models=state.models,
+            towers=state.towers(self.n_threads),
+            space=space,
+            consumed=state.feedback.consumed(pairs),
+            catalogue=state.catalogue,
+            novelty=novelty,
+            admitted=admitted if state.n_epochs else np.arange(space.n_features),
+            rng=rng,
+        )
+        return state, RankingProblem(task, pairs)
+
+    def _admit(
+        self,
+        log: Log,
+        encoding: Encoding,
+        sides: list[list[int]],
+        models: list[Model],
+        streaming: bool,
+    ) -> tuple[Log, Pairs, np.ndarray]:
+        """Add the log's values to the vocabulary, and grow the models to match.
+
+        Return the log in the encoder's columns, its pairs, and the new features.
+        """
         with encoding.transaction():  # the vocabulary must never outgrow the tables
             log = log._replace(X=encoding.conform(log.X))
             fields = self.encoder.fields
             counts = encoding.count(log.X, log.y, fields=fields, n_threads=self.n_threads)
             admitted = encoding.admit(counts, streaming)
             pairs = encode_pairs(encoding, sides, log).as_evidence()
-            for model in state.models if state else ():
+            for model in models:
                 grow(model, encoding.space, admitted)
-        state = state or RankerState(
-            encoder=fitted_encoder(self.encoder, encoding),
-            n_columns=X.shape[1],
-            column_names=X.names if isinstance(X, Table) and X.named else None,
-            seed=0,
-            sides=sides,
-            columns=columns,
-            **self.start(encoding, sides, pairs, rng),
-        )
-        admitted = admitted if state.n_epochs else np.arange(encoding.space.n_features)
-        novelty = state.observe(log, pairs)
-        towers = state.towers(self.n_threads)
-        consumed = state.feedback.consumed(pairs)
-        task = Task(
-            state.models, towers, encoding.space, consumed, state.catalogue, novelty, admitted, rng
-        )
-        return state, RankingProblem(task, pairs)
+        return log, pairs, admitted
+
+    def _add_to_background(self, state: RankerState, log: Log, pairs: Pairs) -> None:
+        """Keep a sample of the pairs, for explanations to compare with."""
+        some = pairs.take(sample_indices(len(pairs.queries), 2 * MAX_ROWS))
+        if self.shares_text:  # then a feature does not tell which column it came from
+            rows = rows_by_field(state.encoding, state.sides, log.X[some.sources])
+        else:
+            rows = some.joined()
+        weights = some.weights * (len(pairs.queries) / len(some.queries))
+        state.background = state.background.observe(rows, weights)
 
     def _hold_out(
         self, X: Any, rows: np.ndarray, pairs: Pairs, whole_queries: bool, rng: np.random.Generator
@@ -180,10 +228,13 @@ class RankingSpecification(Specification):
         held = choose_held(size, pairs, order, whole_queries, rng)
         if not held.any():
             return held, {"reason": "too few rows have different targets to validate on"}
-        held_out, reason, time = "random rows", "no date or quantity puts the rows in order", None
+        held_out = "random rows"
+        reason = "no date or quantity puts the rows in order"
+        time = None
         if order and order.times is not None:
-            held_out, time = f"the newest rows by {order.column!r}", order.column
+            held_out = f"the newest rows by {order.column!r}"
             reason = "the rows are sorted by it" if self.time == "auto" else "time= names it"
+            time = order.column
         elif order and not whole_queries:
             held_out = "random stretches of neighbouring rows"
             reason = f"they follow the order of {order.column!r}"
@@ -194,12 +245,12 @@ class RankingSpecification(Specification):
 
     def _choose_columns(self, X: Any, has_qid: bool) -> tuple[list[list[int]], list[int]]:
         """Return the `sides` and `columns` of a new state."""
-        encoder, sides = self.encoder, choose_sides(X, self.query, self.document, has_qid)
-        if encoder.crosses:
+        sides = choose_sides(X, self.query, self.document, has_qid)
+        if self.encoder.crosses:
             raise ValueError(
                 "A ranker encodes each side alone, so its encoder cannot have crosses."
             )
-        if not isinstance(X, Table) or encoder.fields is not None:
+        if not isinstance(X, Table) or self.encoder.fields is not None:
             return list(sides), []
         columns = sorted(sides[QUERY] + sides[DOCUMENT])
         return [np.searchsorted(columns, side).tolist() for side in sides], columns
@@ -220,10 +271,10 @@ class RankingSpecification(Specification):
                 text = [columns.index(at) for at in locate(X.names, text, "text") if at in columns]
         # Where there are misses, the encoder can tell a document's ids from its quantities.
         shown = log.y is not None and (log.y <= 0).mean() >= constants.SHOWN_MISSES
-        judged = not self.shares_text and (shown or not sides[QUERY])
-        judged_sides = sides[:1] if judged else sides
+        labels_judge_documents = not self.shares_text and (shown or not sides[QUERY])
+        id_sides = [sides[QUERY]] if labels_judge_documents else sides
         options = {"streaming": streaming, "share_text": self.shares_text, "sides": sides}
-        return plan_encoding(params, log, judged_sides, text, **options, n_threads=self.n_threads)
+        return plan_encoding(params, log, id_sides, text, **options, n_threads=self.n_threads)
 
 
 def _with_grades_that_differ(log: Log, has_query_columns: bool, streaming: bool) -> Log:
@@ -239,5 +290,5 @@ def _with_grades_that_differ(log: Log, has_query_columns: bool, streaming: bool)
 
 
 def _finish(state: RankerState, task: Task, pairs: Pairs) -> None:
-    task.finish(state.models)
+    task.fill_unknown_ids(state.models)
     state.catalogue = Catalogue.of(pairs, state.catalogue).sampled(task.rng)

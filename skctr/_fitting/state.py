@@ -21,6 +21,10 @@ from .arguments import take_offsets
 from .targets import Target
 
 
+def column_names_of(X: Any) -> list[str] | None:
+    return X.names if isinstance(X, Table) and X.named else None
+
+
 @dataclass(kw_only=True)
 class FittedState:
     encoder: FieldEncoder
@@ -42,6 +46,12 @@ class FittedState:
         """Turn a number for each of the encoder's columns into one for each column of `X`."""
         return of_encoded
 
+    def width_error(self, X: Any, owner: str) -> ValueError:
+        return ValueError(
+            f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns} features as "
+            "input."
+        )
+
     def copy(self) -> Self:
         models = [model.copy() for model in self.models]
         encoder, history = copy.deepcopy((self.encoder, self.history))
@@ -56,6 +66,11 @@ class FittedState:
         record = {"epoch": self.n_epochs, "train_loss": train_loss, "validation_loss": loss_before}
         for name, values in self.history.items():
             values.append(float(record.get(name, np.nan)))
+
+    def age(self, n_rows: int, half_life: float | None) -> None:
+        """Let the earlier rows count for less, now that this many more have come."""
+        if half_life is not None:
+            self.forget(0.5 ** (n_rows / half_life))
 
     def forget(self, kept: float) -> None:
         self.encoding.forget(kept)
@@ -129,8 +144,7 @@ class SupervisedState(FittedState):
             if self.column_names and isinstance(X, Table) and X.named:
                 (position,) = locate(X.names, [self.column_names[position]], "offset")
             elif X.shape[1] != self.n_columns:
-                counts = f"X has {X.shape[1]} features, but {owner} is expecting {self.n_columns}"
-                raise ValueError(f"{counts} features as input.")
+                raise self.width_error(X, owner)
             X, offsets = take_offsets(X, position)
         return self.encoding.conform(X, owner), offsets
 

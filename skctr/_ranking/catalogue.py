@@ -11,7 +11,7 @@ from .._kernels.rows import Rows, stack, take
 from .._support.documents import Document
 from .._support.validation import require, require_array
 from . import constants
-from .pairs import DOCUMENT, QUERY, Pairs
+from .pairs import DOCUMENT, QUERY, Pairs, sample_size
 
 
 def _positions(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -48,10 +48,7 @@ class Catalogue(NamedTuple):
 
     def sampled(self, rng: np.random.Generator) -> "Catalogue":
         """Keep a priority sample, whose weights are unbiased (Duffield, Lund and Thorup, 2007)."""
-        mean_length = len(self.rows.features) / self.rows.n_rows
-        size = int(
-            min(constants.CATALOGUE_DOCUMENTS, constants.CATALOGUE_ENTRIES / (mean_length + 1) + 1)
-        )
+        size = min(constants.CATALOGUE_DOCUMENTS, sample_size(self.rows))
         if len(self.digests) <= size:
             return self
         priorities = self.weights / (1 - rng.random(len(self.weights)))

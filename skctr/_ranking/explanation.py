@@ -60,7 +60,7 @@ def _unit_shares(towers: CosineTowers, model: Model, side: int, fields: list[Row
         shares[:, at] = table.pooled(rows)[:, 0]
         side_scores[:, at] = Linear().scores(table, rows)
     shares = shares if towers.residual else _through(shares, np.tanh)
-    for mlp in model.dense_terms:
+    for mlp in towers.layers([model]):
         assert isinstance(mlp, MLP)
         values = shares
         layers = mlp.folded_layers()

@@ -80,9 +80,9 @@ def _cut(groups: np.ndarray, longest: np.ndarray) -> np.ndarray:
 
 
 def make_lists(
-    pairs: Pairs, consumed: float, retrieves: float, longest: int, rng: np.random.Generator
+    pairs: Pairs, consumed: float, catalogue_weight: float, longest: int, rng: np.random.Generator
 ) -> Lists:
-    """Arrange pairs in lists. Their gains make them targets in the catalogue as far as `retrieves`.
+    """Arrange pairs in lists, and weigh each as a target in its list and in the catalogue.
 
     The pairs of queries that have one grade throughout are compared across queries.
     """
@@ -103,7 +103,7 @@ def make_lists(
         if not consumed:
             alone = ~has_contrast(groups, gains)
             groups[alone] = pairs.shape[QUERY]  # one more group for them all
-            limits[-1] = constants.LONGEST_LIST
+            limits[-1] = constants.BATCH_PAIRS
             importance = np.where(alone, constants.ACROSS_QUERIES * alone.mean(), 1)
         cells = distinct(pairs.cells)[0]  # a document's clicks and misses stay side by side
         order = np.argsort(groups * 2**31 + rng.permutation(cells.max() + 1)[cells])
@@ -113,11 +113,9 @@ def make_lists(
     ends = _cut(groups, limits[: groups[-1] + 1])
     owners = owners_of(ends)
     weights = pairs.weights
-    clicks = np.where(gains > 0, 1, 0)
-    target_gains = gains + constants.CONSUMED_FLOOR * consumed * (clicks - gains)
     numbers = np.zeros((len(order), 4), np.float32)
     numbers[:, SAMPLE_WEIGHT] = weights
-    numbers[:, CLICKS] = numbers[:, EVIDENCE] = retrieves * weights * target_gains
+    numbers[:, CLICKS] = numbers[:, EVIDENCE] = catalogue_weight * weights * gains
     if pairs.grades is not None:
         leads = importance[order] * (gains - np.minimum.reduceat(gains, ends[:-1])[owners])
         means = np.bincount(owners, weights * leads) / np.bincount(owners, weights)

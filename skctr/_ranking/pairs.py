@@ -13,6 +13,7 @@ from .._encoding.groups import table_digests
 from .._input.table import Table
 from .._kernels.encoding.keys import distinct
 from .._kernels.rows import Rows, join
+from . import constants
 
 QUERY, DOCUMENT = 0, 1
 
@@ -34,6 +35,15 @@ class Pairs(NamedTuple):
     def cells(self) -> np.ndarray:
         """A number for each pair, the same for those of one query and one document."""
         return self.queries.astype(np.int64) * self.shape[DOCUMENT] + self.documents
+
+    def squared_norm(self, side: int) -> float:
+        """Return the mean sum of a row's squared values: about the number of the side's columns."""
+        rows = self.rows[side]
+        return float(np.square(rows.full_values, dtype=float).sum() / rows.n_rows)
+
+    def mean_squared_norm(self) -> float:
+        """Return the mean of that over the two sides, and at least 1."""
+        return max((self.squared_norm(QUERY) + self.squared_norm(DOCUMENT)) / 2, 1.0)
 
     def take(self, chosen: np.ndarray) -> "Pairs":
         columns: Any = (None if by_pair is None else by_pair[chosen] for by_pair in self[2:])
@@ -80,7 +90,7 @@ class Pairs(NamedTuple):
             # No label tells a copy from a second click, and second clicks come in bursts.
             pairs, counts = self.merged(self.cells)
             repeats = 1 + np.log(np.maximum(counts / np.quantile(counts, 0.1), 1)) / 2
-            return pairs._replace(weights=_in_pairs(repeats * pairs.weights / counts))
+            return pairs._replace(weights=_to_effective_size(repeats * pairs.weights / counts))
         table = Table(["query", "document"], [self.queries, self.documents], len(self.grades), True)
         log = Log(table, distinct(self.grades)[0], self.weights)
         repeats = find_repeats(log, classifies=False)
@@ -94,10 +104,23 @@ class Pairs(NamedTuple):
         )
 
 
-def _in_pairs(weights: np.ndarray) -> np.ndarray:
+def _to_effective_size(weights: np.ndarray) -> np.ndarray:
     """Make the weights add up to the effective sample size (Kish, 1965)."""
     shares = weights / weights.max()
     return shares * (shares.sum() / (shares @ shares))
+
+
+def sample_size(rows: Rows) -> int:
+    """Return the most rows like these that a sample may have."""
+    mean_length = len(rows.features) / rows.n_rows
+    return int(constants.SAMPLE_ENTRIES / (mean_length + 1)) + 1
+
+
+def to_csr(rows: Rows) -> sparse.csr_matrix:
+    shape = rows.n_rows, rows.n_features
+    return sparse.csr_matrix(
+        (rows.full_values, rows.features.astype(np.int32), rows.offsets), shape
+    )
 
 
 def side_digests(encoding: Encoding, X: Any, columns: list[int]) -> np.ndarray:

@@ -16,6 +16,7 @@ from .._kernels.encoding.keys import distinct
 from .._kernels.factors.optimisers import FACTOR_DECAY, LINEAR_DECAY
 from .._kernels.rankers.lists import EVIDENCE, Lists
 from .._kernels.rows import Rows, owners_of
+from .._models.model import Model
 from .._models.table import ParameterTable
 from . import constants
 
@@ -40,31 +41,37 @@ def count_features(rows: Sequence[Rows], sides: list[int], lists: Lists) -> Feat
     return FeatureCounts(joined[examples][kept].astype(int), counts[kept], len(evidence), total)
 
 
-def field_sums(table: ParameterTable, space: FeatureSpace) -> np.ndarray:
+def field_sums(models: list[Model], space: FeatureSpace) -> tuple[np.ndarray, np.ndarray]:
     """Return each field's sums of `a = n ** 0.25` and of `a^2`, over its features' counts `n`."""
     step = space.n_features // _MOST_FEATURES + 1
-    scaled = table.counts[: space.n_features : step] ** (1 - constants.PENALTY_POWER)
     fields = space.fields[::step]
-    return step * np.array(
-        [np.bincount(fields, terms, space.n_fields) for terms in (scaled, scaled**2)]
-    )
+    sums = np.zeros(space.n_fields)
+    squares = np.zeros(space.n_fields)
+    for model in models:
+        scaled = model.table.counts[: space.n_features : step] ** (1 - constants.PENALTY_POWER)
+        sums += step * np.bincount(fields, scaled, space.n_fields)
+        squares += step * np.bincount(fields, scaled**2, space.n_fields)
+    return sums, squares
 
 
-def noise_levels(sums: np.ndarray, sides: Sequence[np.ndarray], ids: list[int]) -> np.ndarray:
+def noise_levels(
+    models: list[Model], space: FeatureSpace, sides: Sequence[np.ndarray], ids: list[int]
+) -> np.ndarray:
     """Return for each field the largest singular value of noise against the other side's id.
 
-    Scaled by the penalties, a cell's variance is `a_i b_j / N` for `N` clicks in all, which the
-    caller divides by. The largest singular value is about the root of a typical row's sum of
-    variances, plus that of a column's (Bandeira and van Handel, 2016).
+    Scaled by the penalties, a cell's variance is `a_i b_j / N` for `N` clicks in all. The largest
+    singular value is about the root of a typical row's sum of variances, plus that of a column's
+    (Bandeira and van Handel, 2016).
     """
-    totals = sums[0]
-    typical = sums[1] / np.maximum(totals, 1e-30)
+    totals, squares = field_sums(models, space)
+    typical = squares / np.maximum(totals, 1e-30)
     levels = np.zeros(len(totals))
     for fields, other_id in zip(sides, ids[::-1], strict=True):
         of_a_row = typical[fields] * totals[other_id]
         of_a_column = totals[fields] * typical[other_id]
         levels[fields] = np.sqrt(of_a_row) + np.sqrt(of_a_column)
-    return levels
+    n_clicks = models[0].table.total_weight + 1e-9
+    return levels / n_clicks**0.5
 
 
 def set_decays(

@@ -35,6 +35,7 @@ class SharedVectors:
 
     def __init__(self, task: Task, history: History, pairs: Pairs) -> None:
         self.history = history
+        self.towers = task.towers
         vocabulary = task.space.vocabulary
         rows = pairs.rows[1 - history.side]
         entries = np.flatnonzero(rows.fields[rows.features] == history.id_field)
@@ -51,20 +52,16 @@ class SharedVectors:
     def _vectors(self, models: list[Model]) -> tuple[np.ndarray, np.ndarray]:
         """Return views of the vectors by which the history and the ids face each other."""
         side, field, id_field = self.history
-        of_history = models[-side].table.vectors
-        of_ids = models[side - 1].table.vectors
-        if models[0].row_term.works_by_field:
-            return of_history[:, id_field], of_ids[:, field]
-        return of_history[:, 0], of_ids[:, 0]
+        of_history = models[-side].table.vectors[:, self.towers.slot(id_field)]
+        of_ids = models[side - 1].table.vectors[:, self.towers.slot(field)]
+        return of_history, of_ids
 
     def add(self, models: list[Model], shares: Shares) -> None:
         of_history, of_ids = self._vectors(models)
         if shares.learned:
-            model = models[self.history.side - 1]
-            if model.row_term.works_by_field:
-                of_history[self.items] += shares.learned * of_ids[self.ids]
-            else:  # with the id's attributes
-                of_history[self.items] += shares.learned * model.table.pooled(self.rows)[:, 0]
+            side, field, id_field = self.history
+            learned = self.towers.facing(models[side - 1], self.rows, id_field, field)
+            of_history[self.items] += shares.learned * learned
         of_history[self.items] += shares.random * self.codes
         of_ids[self.ids] += shares.random * self.codes
 

@@ -1,5 +1,6 @@
 """How a ranker is fitted: its batches, its steps and its epochs."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from .. import _constants as solver_constants
 from .._data.dataset import FeatureCounts
 from .._kernels.losses import SOFTMAX
+from .._kernels.rankers.lists import Lists
 from .._kernels.rows import owners_of
 from .._models.model import Model
 from .._models.table import ParameterTable
@@ -20,9 +22,9 @@ from . import constants
 from .catalogue import Catalogue, KnownPairs
 from .feedback import make_lists
 from .pairs import DOCUMENT, QUERY, Pairs
+from .penalties import set_decays
 from .sharing import SharedVectors
-from .task import Task, mean_squared_norm
-from .towers import CosineTowers
+from .task import Task
 from .trainer import ListTrainer
 from .validation import HeldOutPairs
 
@@ -54,7 +56,7 @@ class RankingSolver:
             training = pairs.take(np.flatnonzero(~held))
             validation = pairs.take(np.flatnonzero(held))
             evaluate = HeldOutPairs(task.towers, validation, task.consumed, training.matrix())
-            n_refits = -(-self.max_epochs // 10)
+            n_refits = math.ceil(self.max_epochs / 10)
         elif validation is not None:
             known = KnownPairs.of(pairs).among(validation)
             evaluate = HeldOutPairs(task.towers, validation, task.consumed, known)
@@ -67,7 +69,6 @@ class RankingSolver:
             patience=self.patience,
             tol=self.tol,
             warm_up=0 if is_warm_start else self._warm_up(task, pairs),
-            decay=constants.RANKING_DECAY,
             averages=True,
             regulariser=_TowerPenalties(models, counts) if is_warm_start else None,
         )
@@ -78,13 +79,14 @@ class RankingSolver:
             max_epochs = self.max_epochs - n_refits
             n_taken = loop.run(stage, trainer.units, trainer.total_weight, max_epochs)
             sharing = []
-            for history in task.histories if evaluate else ():
-                vectors = SharedVectors(task, history, pairs)
-                sharing.append((vectors, vectors.choose(loop.best, evaluate)))  # type: ignore[arg-type]
+            if evaluate:
+                for history in task.histories:
+                    vectors = SharedVectors(task, history, pairs)
+                    sharing.append((vectors, vectors.choose(loop.best, evaluate)))
             if n_refits and progress.epochs_left:
                 for model, table in zip(models, earlier, strict=True):
                     _restore_counts(model.table, table)
-                n_epochs = np.clip(-(-n_taken // constants.EPOCHS_PER_REFIT), 1, n_refits)
+                n_epochs = np.clip(math.ceil(n_taken / constants.EPOCHS_PER_REFIT), 1, n_refits)
                 self._refit(task, pairs, loop, stage, n_epochs)
         models = loop.finish()
         for vectors, shares in sharing:
@@ -92,26 +94,22 @@ class RankingSolver:
         return Result(models, progress.history, progress.n_epochs)
 
     def _warm_up(self, task: Task, pairs: Pairs) -> float:
-        """Return the number of epochs before a stall counts."""
-        if task.matched.any():
+        """Return the number of epochs in which small factors grow, before a stall counts."""
+        if task.matches_content:  # those factors start at their full size
             return 0
-        # A history's items are in many pairs each, so their factors grow at once.
-        for_factors = 0 if task.histories else constants.RANKING_WARM_UP * task.retrieves
-        for_few_pairs = solver_constants.MIN_UPDATES / len(pairs.queries) - self.patience
-        return max(for_factors, for_few_pairs, 2)
+        return max(solver_constants.MIN_UPDATES / len(pairs.queries) - self.patience, 2)
 
     def _refit(
         self, task: Task, pairs: Pairs, loop: EpochLoop, stage: Stage, n_epochs: int
     ) -> None:
-        """Go on from the best models with all the pairs, in ever shorter steps."""
+        """Go on from the best models with all the pairs, and halve the steps before each epoch."""
         move(loop.live, loop.best, 1)
         trainer, _ = self._trainer(task, pairs)
         loop.trainer = trainer
-        loop.rate_scale = max(loop.rate_scale, 0.5)
         stage = replace(stage, averages=False)
         for _ in range(n_epochs):
-            loop.run(stage, trainer.units, trainer.total_weight, 1, validates=False)
             loop.rate_scale /= 2
+            loop.run(stage, trainer.units, trainer.total_weight, 1, validates=False)
 
     def update(self, task: Task, pairs: Pairs) -> float:
         """Learn from a chunk once, and return its mean loss.
@@ -123,63 +121,100 @@ class RankingSolver:
         steps = self._steps(task, pairs)
         trainer.rate_shares[task.towers.fields[DOCUMENT]] /= task.coupling(pairs)
         with ThreadPool(task.towers.n_threads) as threads:
-            if task.retrieves and task.catalogue and not task.matched.any():
-                rows = pairs.rows[QUERY]
-                ends, members, _ = trainer.lists
-                new = owners_of(rows.offsets)[np.isin(rows.features, task.admitted)]
-                units = np.flatnonzero(np.isin(members[ends[:-1], QUERY], new))
-                folding = replace(trainer, queries_only=True, batch_size=constants.RANKING_BATCH)
-                for _ in range(constants.FOLD_IN_PASSES if len(units) else 0):
-                    run_pass(folding, task.rng.permutation(units), steps, False, threads)
+            if task.catalogue_weight and task.catalogue and not task.matches_content:
+                _fold_in(task, pairs, trainer, steps, threads)
             loss = run_pass(trainer, task.rng.permutation(trainer.units), steps, False, threads)
         return loss / trainer.total_weight
 
     def _steps(self, task: Task, pairs: Pairs) -> Steps:
-        rate = constants.RANKING_RATE / max(mean_squared_norm(pairs) / constants.FEW_FIELDS, 1)
-        rate /= self.gamma**0.5
-        if task.matched.any():
-            has_grades = pairs.grades is not None
-            rate = constants.GRADED_MATCHING_RATE if has_grades else constants.MATCHING_RATE
-        elif task.histories and isinstance(task.towers, CosineTowers):
-            rate *= constants.HISTORY_RATE
-        rate = self.learning_rate or rate
+        if self.learning_rate:
+            factor_rate = self.learning_rate
+        elif not task.matches_content:
+            factor_rate = constants.RANKING_RATE / self.gamma**0.5
+        elif pairs.grades is None:
+            factor_rate = constants.MATCHING_RATE
+        else:
+            factor_rate = constants.GRADED_MATCHING_RATE
+        linear_rate = factor_rate / (self.gamma * pairs.mean_squared_norm()) ** 0.5
         dense = DenseSteps(0, constants.TOWER_RATE, dropout=self.dropout)
-        return Steps(rate / self.gamma**0.5, rate, dense=dense)
+        return Steps(linear_rate, factor_rate, dense=dense)
 
     def _trainer(self, task: Task, pairs: Pairs) -> tuple[ListTrainer, list[FeatureCounts]]:
-        retrieves = task.retrieves
-        by_pairs = self.loss != SOFTMAX
-        compares = pairs.grades is not None and (by_pairs or not retrieves)
-        longest = constants.LONGEST_COMPARED if compares else constants.LONGEST_LIST
-        largest = constants.RANKING_BATCH
-        if pairs.grades is None and task.matched.any():
-            longest = 1
-            largest = constants.MATCHING_BATCH
-        lists = make_lists(pairs, task.consumed, retrieves, longest, task.rng)
-        counts = task.prepare(pairs, lists, self.gamma, self.alpha)
-        n_negatives = self.n_negatives or (constants.SAMPLED_NEGATIVES if by_pairs else None)
-        n_lists = len(lists.ends) - 1
-        if not retrieves:
-            largest = max(constants.COMPARED_PAIRS * n_lists // len(lists.members), 1)
-        elif n_negatives:  # each click becomes a list
-            n_lists = len(lists.members)
-        elif task.histories:
-            largest = max(largest, constants.HISTORY_BATCH * n_lists // len(lists.members))
+        """Arrange the pairs in lists, and prepare the models to learn from them."""
+        longest = self._longest_list(task, pairs)
+        lists = make_lists(pairs, task.consumed, task.catalogue_weight, longest, task.rng)
+        counts = task.start_features(pairs, lists, self.gamma)
+        self._set_penalties(task, pairs, counts)
         trainer = ListTrainer(
-            task.models,
-            task.towers,
-            pairs.rows[QUERY],
-            Catalogue.of(pairs, task.catalogue if retrieves else None),
-            lists,
-            self.loss,
-            self.gamma,
-            n_negatives,
-            self.batch_size or int(np.clip(n_lists // constants.MIN_RANKING_STEPS, 1, largest)),
-            task.rate_shares(pairs),
-            task.catalogue is not None,
-            task.rng,
+            models=task.models,
+            towers=task.towers,
+            queries=pairs.rows[QUERY],
+            catalogue=Catalogue.of(pairs, task.catalogue if task.catalogue_weight else None),
+            lists=lists,
+            loss=self.loss,
+            gamma=self.gamma,
+            n_negatives=self._n_negatives,
+            batch_size=self.batch_size or self._lists_per_batch(task, lists),
+            rate_shares=task.rate_shares(pairs),
+            has_earlier_pairs=task.catalogue is not None,
+            rng=task.rng,
         )
         return trainer, counts
+
+    @property
+    def _is_pairwise(self) -> bool:
+        return self.loss != SOFTMAX
+
+    @property
+    def _n_negatives(self) -> int | None:
+        return self.n_negatives or (constants.SAMPLED_NEGATIVES if self._is_pairwise else None)
+
+    def _set_penalties(self, task: Task, pairs: Pairs, counts: list[FeatureCounts]) -> None:
+        if self.alpha is None:
+            share = constants.PENALTY_SHARE
+            if self._is_pairwise:
+                share *= constants.PAIRWISE_PENALTY
+            task.set_penalties(pairs, counts, self.gamma, share)
+            return
+        for model, counted in zip(task.models, counts, strict=True):
+            penalty = self.alpha * model.table.n_rows
+            set_decays(model.table, counted.features, penalty, penalty)
+
+    def _longest_list(self, task: Task, pairs: Pairs) -> int:
+        """Return the most pairs in a list. A query with more gets several steps in an epoch."""
+        if pairs.grades is None and task.matches_content:
+            return 1  # so that a text meets new negatives at each of its clicks
+        if pairs.grades is not None and (self._is_pairwise or not task.catalogue_weight):
+            return constants.LONGEST_COMPARED
+        return constants.BATCH_PAIRS
+
+    def _lists_per_batch(self, task: Task, lists: Lists) -> int:
+        n_lists = len(lists.ends) - 1
+        n_pairs = len(lists.members)
+        if not task.catalogue_weight:
+            wanted = constants.BATCH_PAIRS * n_lists // n_pairs
+        elif self._n_negatives:
+            n_lists = n_pairs  # each click becomes a list
+            wanted = constants.BATCH_LISTS
+        else:
+            batch_pairs = constants.HISTORY_BATCH if task.histories else constants.BATCH_PAIRS
+            wanted = max(batch_pairs * n_lists // n_pairs, constants.BATCH_LISTS)
+        return max(min(wanted, n_lists // constants.MIN_RANKING_STEPS), 1)
+
+
+def _fold_in(
+    task: Task, pairs: Pairs, trainer: ListTrainer, steps: Steps, threads: ThreadPool
+) -> None:
+    """Train the queries that have a new feature, and leave the documents as they are."""
+    rows = pairs.rows[QUERY]
+    new_queries = owners_of(rows.offsets)[np.isin(rows.features, task.admitted)]
+    list_starts = trainer.lists.ends[:-1]
+    units = np.flatnonzero(np.isin(trainer.lists.members[list_starts, QUERY], new_queries))
+    if not len(units):
+        return
+    folding = replace(trainer, queries_only=True, batch_size=constants.BATCH_LISTS)
+    for _ in range(constants.FOLD_IN_PASSES):
+        run_pass(folding, task.rng.permutation(units), steps, False, threads)
 
 
 def _restore_counts(table: ParameterTable, earlier: ParameterTable) -> None:

@@ -1,5 +1,6 @@
 """One pass over lists of pairs, in mini-batches that threads share."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from .._kernels.networks.products import PANEL
 from .._kernels.rankers import ranking
 from .._kernels.rankers.groups import Groups
 from .._kernels.rankers.lists import CLICKS, EVIDENCE, GAIN, Lists, Softmax
-from .._kernels.rankers.towers import Layout, PlannedEntries, Rates, Tower
+from .._kernels.rankers.towers import PlannedEntries, Rates, Tower
 from .._kernels.rows import Rows, owners_of
 from .._kernels.tasks import shared_calls
 from .._kernels.vectors import aligned_zeros, padded
@@ -25,7 +26,7 @@ from . import constants
 from .catalogue import Catalogue
 from .feedback import with_negatives
 from .pairs import DOCUMENT, QUERY
-from .towers import CosineTowers, Towers
+from .towers import Towers
 
 _WORK_PER_CALL = 1e10  # multiplications, mostly in matrix products, between chances for Ctrl-C
 _SAMPLED_PAIRS = 2**20  # made at a time
@@ -35,37 +36,21 @@ _BATCH_FLOATS = 2**24  # the most that a batch's strips, or its logits, should t
 def kernel_tower(towers: Towers, model: Model, side: int, gamma: float, capacity: int) -> Tower:
     """Return the kernels' view of one side, with room for a batch of this many distinct rows."""
     table = model.table
-    block = padded(table.n_factors)
-    side_fields = facing = np.zeros(1, np.int64)
+    layout = towers.layout(model, side, gamma)
+    side_fields = towers.strip_fields(side)
     strips = np.zeros(table.n_fields, np.int64)
-    if model.row_term.works_by_field:
-        side_fields = towers.fields[side]
-        facing = towers.fields[1 - side]
-        strips[side_fields] = np.arange(len(side_fields))
-    width = len(side_fields) * len(facing) * block
-    bias_component = 1.0
-    radius = 0.0
-    in_series = False
-    if isinstance(towers, CosineTowers):
-        bias_component = towers.bias_component
-        radius = gamma**0.5
-        in_series = bool(model.dense_terms) and not towers.residual
-        for layers in model.dense_terms if in_series else ():
-            width = padded(layers.layout.outputs.stop - layers.layout.outputs.start, PANEL)
-    share = 1 / (table.n_factors * max(table.n_vectors - 1, 1))
-    shape = side, len(side_fields), len(facing), block, int(width)
-    scales = float32(bias_component), float32(radius), float32(share)
-    layout = Layout(*shape, model.row_term.has_pairs, in_series, *scales)
+    strips[side_fields] = np.arange(len(side_fields))
+    blocks = layout.block * np.append(side_fields, towers.strip_fields(1 - side))
     n_inputs = max(len(side_fields), 1) * table.factors.shape[1]
-    check_memory(8 * capacity * (n_inputs + width), "Lower n_factors, or use fewer fields.")
+    check_memory(8 * capacity * (n_inputs + layout.width), "Lower n_factors, or use fewer fields.")
     return Tower(
         layout,
         table.records,
         table.factors,
         strips,
-        block * np.append(side_fields, facing).astype(np.int64),
+        blocks.astype(np.int64),
         training_tape(capacity, n_inputs),
-        training_tape(capacity, width + 2),
+        training_tape(capacity, layout.width + 2),
         aligned_zeros(capacity, 5),
     )
 
@@ -93,28 +78,32 @@ class ListTrainer:
         self.rows = [
             rows._replace(values=rows.full_values) for rows in (self.queries, self.catalogue.rows)
         ]
-        self.retrieves = bool(self.lists.numbers[:, CLICKS].any())
+        self.has_catalogue = bool(self.lists.numbers[:, CLICKS].any())
         queries = self.lists.members[:, QUERY]
         ends = self.lists.ends
         self.mixes_queries = bool((queries != np.repeat(queries[ends[:-1]], np.diff(ends))).any())
         self.units = np.arange(len(ends) - 1)
         self.total_weight = float(self.lists.numbers[:, EVIDENCE].sum(dtype=float)) or 1.0
-        self.cumulative = np.cumsum(self.catalogue.weights)
-        n_pairs = len(self.lists.members)
-        n_lists = len(ends) - 1
-        floats = max(
-            sum(tape.values.shape[1] for tape in (tower.inputs, tower.outputs))
-            for tower in self._kernel_towers([1, 1])
-        )
-        if self.retrieves:  # each pair also has a logit for every query
-            floats = max(floats, self.batch_size)
-        most_pairs = _BATCH_FLOATS / floats
-        if self.rows[DOCUMENT].n_rows > most_pairs:
-            self.batch_size = int(np.clip(most_pairs * n_lists / n_pairs, 1, self.batch_size))
+        self.cumulative_weights = np.cumsum(self.catalogue.weights)
+        self.batch_size = self._affordable_batch_size()
         self.n_drawn = 0
         self.corrections = np.zeros(0, float32)
-        if self.retrieves and not self.n_negatives:
-            self._plan_softmax(1 / -(-n_lists // self.batch_size))
+        if self.has_catalogue and not self.n_negatives:
+            n_batches = math.ceil(len(self.units) / self.batch_size)
+            self._plan_softmax(1 / n_batches)
+
+    def _affordable_batch_size(self) -> int:
+        floats_per_pair = max(
+            tower.inputs.values.shape[1] + tower.outputs.values.shape[1]
+            for tower in self._kernel_towers([1, 1])
+        )
+        if self.has_catalogue:  # each pair also has a logit for every query
+            floats_per_pair = max(floats_per_pair, self.batch_size)
+        most_pairs = _BATCH_FLOATS / floats_per_pair
+        if self.rows[DOCUMENT].n_rows <= most_pairs:  # a batch holds each document only once
+            return self.batch_size
+        mean_length = len(self.lists.members) / len(self.units)
+        return int(np.clip(most_pairs / mean_length, 1, self.batch_size))
 
     def _plan_softmax(self, batch_share: float) -> None:
         """Find each document's chance of being in a batch, which holds this share of the pairs.
@@ -125,7 +114,7 @@ class ListTrainer:
         counts = self.catalogue.counts
         weights = self.catalogue.weights
         n_in_batch = 0 if self.has_earlier_pairs else batch_share * len(members)
-        self.n_drawn = int(max(constants.MIN_NEGATIVES - n_in_batch, 0))
+        self.n_drawn = int(max(constants.BATCH_PAIRS - n_in_batch, 0))
         counts_in_lists = np.bincount(members[:, DOCUMENT], minlength=len(counts))
         log_misses = counts_in_lists * np.log1p(-min(batch_share, 1 - 1e-9))
         log_misses -= self.n_drawn * counts / weights.sum()
@@ -140,13 +129,14 @@ class ListTrainer:
     def run(self, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
         lists = self.lists
         summed = 0.0
-        if self.retrieves and self.n_negatives:
+        if self.has_catalogue and self.n_negatives:
             chosen = np.zeros(len(lists.ends) - 1, bool)
             chosen[order] = True
             clicks = np.flatnonzero(chosen[owners_of(lists.ends)] & (lists.numbers[:, CLICKS] > 0))
             step = self.batch_size * (_SAMPLED_PAIRS // (self.batch_size * self.n_negatives) + 1)
             self.rng.shuffle(clicks)
-            for part in np.split(clicks, range(step, len(clicks), step)) if len(clicks) else ():
+            for start in range(0, len(clicks), step):
+                part = clicks[start : start + step]
                 sampled = with_negatives(lists, part, self._negatives(len(part)))
                 summed += self._learn(sampled, np.arange(len(part)), steps, threads)
             if not lists.numbers[:, GAIN].any():
@@ -157,13 +147,13 @@ class ListTrainer:
         """Draw uniformly, from a pool for each batch, so that clicks share the embedding."""
         assert self.n_negatives
         size = max(self.batch_size, self.n_negatives)
-        n_batches = -(-n_clicks // self.batch_size)
+        n_batches = math.ceil(n_clicks / self.batch_size)
         pools = self.rng.integers(self.rows[DOCUMENT].n_rows, size=(n_batches, size))
         batches = np.arange(n_clicks)[:, None] * n_batches // n_clicks
         return pools[batches, self.rng.integers(size, size=(n_clicks, self.n_negatives))]
 
     def _learn(self, lists: Lists, order: np.ndarray, steps: Steps, threads: ThreadPool) -> float:
-        n_batches = -(-len(order) // self.batch_size)
+        n_batches = math.ceil(len(order) / self.batch_size)
         ends = np.arange(n_batches + 1) * len(order) // n_batches
         n_pairs = int(np.add.reduceat(np.diff(lists.ends)[order], ends[:-1]).max())
         n_threads = min(threads.size, resolve_n_jobs(-1))
@@ -173,19 +163,20 @@ class ListTrainer:
         dense = DenseOptimiser(float(steps.dense.rate if steps.dense else 0), True)
         work = (3 * softmax.blocks.size + 300 * n_pairs) * softmax.transposed.shape[1]
         per_call = (int(_WORK_PER_CALL / work) // n_threads + 1) * n_threads
-        terms = [term for model in self.models for term in model.dense_terms]
+        terms = self.towers.layers(self.models)
         firsts = np.empty_like(order)
         for start in range(0, n_batches, per_call):
             batch_ends = ends[start : start + per_call + 1]
             points = self.rng.random((len(batch_ends) - 1, self.n_drawn))
-            drawn = np.searchsorted(self.cumulative, points * self.cumulative[-1])
+            drawn = np.searchsorted(self.cumulative_weights, points * self.cumulative_weights[-1])
             batches = ranking.Batches(lists, order, batch_ends, firsts, drawn)
             step = terms[0].n_steps if terms else 0
             update = ranking.Update(self.loss, rates, dense, step, self.queries_only)
             arguments = ranking.Work(towers, sides, networks, softmax, scratch, batches, update)
             threads.run(shared_calls(partial(ranking.train_lists, arguments), n_threads))
-            for term in () if self.queries_only else terms:
-                term.n_steps += len(drawn)
+            if not self.queries_only:
+                for term in terms:
+                    term.n_steps += len(drawn)
         return float(scratch.losses.sum())
 
     def _make_room(self, n_pairs: int, n_threads: int, steps: Steps) -> tuple[Any, ...]:
@@ -198,16 +189,17 @@ class ListTrainer:
             for side, capacity in enumerate(capacities)
         )
         span = 2 * PANEL if self.batch_size >= 2 * PANEL * n_threads else PANEL
-        n_tiles = -(-n_queries // span) if len(self.corrections) else 0
+        n_tiles = math.ceil(n_queries / span) if len(self.corrections) else 0
         heights = towers[0].outputs.values.shape[1], capacities[DOCUMENT], 3
         tiles = [aligned_zeros(n_tiles, height, span) for height in heights]
         softmax = Softmax(self.corrections, *tiles)
         by_thread = aligned_zeros(n_threads, padded(towers[0].factors.shape[1], 2 * PANEL))
         scratch = ranking.Scratch(aligned_zeros(4, n_pairs), by_thread, np.zeros(n_pairs))
         networks = ranking.Networks()
-        if self.models[0].dense_terms and steps.dense:
+        layers = self.towers.layers(self.models)
+        if layers and steps.dense:
             first, second = (
-                self.models[-side].dense_terms[0].training_kernel(capacity, steps.dense.dropout)
+                layers[-side].training_kernel(capacity, steps.dense.dropout)
                 for side, capacity in enumerate(capacities)
             )
             if len(self.models) == 1:

@@ -63,23 +63,26 @@ class HeldOutPairs:
     def __post_init__(self) -> None:
         self.gains = gains_of(self.pairs, self.consumed)
         self.compares = bool(np.ptp(self.gains))
-        self.retrieves = self.consumed if self.compares else 1.0
-        if self.retrieves:
+        self.catalogue_weight = self.consumed if self.compares else 1.0
+        if self.catalogue_weight:
             clicks = self.pairs.take(np.flatnonzero(self.gains))
             chosen = np.unique(clicks.queries)
-            chosen = chosen[:: -(-len(chosen) // constants.MAX_HELD_QUERIES)]
+            chosen = chosen[sample_indices(len(chosen), constants.MAX_HELD_QUERIES)]
             self.queries = take(self.pairs.rows[QUERY], chosen)
             self.clicks = clicks.matrix()[chosen]
             self.weights = self.pairs.query_weights()[chosen]
-            shown = sample_indices(self.pairs.shape[DOCUMENT], constants.MAX_HELD_DOCUMENTS)
+            shown = sample_indices(self.pairs.shape[DOCUMENT], constants.MAX_HELD_PAIRS)
             shown = np.union1d(shown, self.clicks.indices)
             self.documents = take(self.pairs.rows[DOCUMENT], shown)
             self.clicks = self.clicks[:, shown]
             self.hidden = None if self.known is None else self.known[chosen][:, shown]
 
     def __call__(self, models: list[Model]) -> Evaluation:
-        parts = [(self.retrieves, self._in_catalogue(models))] if self.retrieves else []
-        parts += self._in_lists(models) if self.compares else []
+        parts = []
+        if self.catalogue_weight:
+            parts.append((self.catalogue_weight, self._in_catalogue(models)))
+        if self.compares:
+            parts += self._in_lists(models)
         total = sum(weight for weight, _ in parts)
         shares = np.concatenate([losses * (weight / total) for weight, losses in parts])
         return Evaluation(float(shares.sum()), shares)
@@ -88,9 +91,8 @@ class HeldOutPairs:
         left = self.towers.vectors(models, QUERY, self.queries)
         right = self.towers.vectors(models, DOCUMENT, self.documents)
         check_finite(left.sum(dtype=float), right.sum(dtype=float))
-        depth = constants.VALIDATION_DEPTH
         n_threads = self.towers.n_threads
-        values = catalogue_ndcg(left, right, self.clicks, self.hidden, depth, n_threads)
+        values = catalogue_ndcg(left, right, self.clicks, self.hidden, np.inf, n_threads)
         return (1 - values) * self.weights / self.weights.sum()
 
     def _in_lists(self, models: list[Model]) -> list[tuple[float, np.ndarray]]:

@@ -155,10 +155,9 @@ def ranking():
         ["FM", "DSSM"],
         ["ids", "attributes", "shown lists"],
         ATTRIBUTE_PENALTY=1.0,
-        ATTRIBUTE_RATE=1.0,
-        LIST_RATE=1.0,
-        RANKING_DECAY=1.0,
-        RANKING_WARM_UP=2,
+        LIST_PENALTY=0.0,
+        EPOCHS_PER_REFIT=100,
+        MIN_RANKING_STEPS=1,
         PENALTY_POWER=1.0,
     )
 

@@ -50,6 +50,10 @@ def test_shown_lists_are_ordered_by_rate_and_not_by_exposure(kind):
     assert np.corrcoef(model.score_candidates(0, np.arange(20).astype(str)), rates)[0, 1] > 0.8
 
 
+def test_a_loss_on_pairs_learns_tastes_from_few_clicks(plays):
+    assert suited(small(FMRanker, loss="log_loss").fit(plays[::2])) > 0.8
+
+
 def test_dssm_knows_documents_that_are_good_for_everyone():
     rng = np.random.default_rng(0)
     rates = expit(rng.normal(-1, 1.5, 60))
