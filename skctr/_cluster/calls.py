@@ -9,6 +9,8 @@ from weakref import WeakSet
 
 import numpy as np
 
+from .allocator import keep_freed_memory, return_freed_memory
+
 Future = Any
 _FAN_IN = 16  # of the values that one worker adds up at a time
 
@@ -25,6 +27,9 @@ class Cluster(ExitStack):
         self.client = client
         self.addresses = sorted(client.nthreads())
         self.futures: WeakSet[Future] = WeakSet()
+        # A worker that is lost, or has just joined, only misses some speed.
+        client.run(keep_freed_memory, on_error="ignore")
+        self.callback(client.run, return_freed_memory, on_error="ignore")
         self.callback(self._release_futures)
 
     def _release_futures(self) -> None:

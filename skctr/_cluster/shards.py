@@ -24,21 +24,31 @@ class Piece(NamedTuple):
     dense: np.ndarray
 
 
-def cut(models: list[Model], features: Sequence[np.ndarray]) -> list[list[Piece]]:
-    """Copy out the pieces with each shard's given features, by shard and then by model."""
+Features = np.ndarray | slice
+
+
+def _rows(array: np.ndarray, chosen: Features) -> np.ndarray:
+    return array[chosen] if isinstance(chosen, slice) else array.take(chosen, axis=0)
+
+
+def cut(models: list[Model], features: Sequence[Features]) -> list[list[Piece]]:
+    """Return the pieces with each shard's given features, by shard and then by model.
+
+    A slice gives views of the table, and an array gives copies.
+    """
     pieces: list[list[Piece]] = [[] for _ in features]
     for model in models:
         table = model.table
         flat = np.concatenate([np.zeros(0, np.float32), *model.dense_state()], axis=None)
         dense_slices = np.array_split(flat, len(features))
         for shard, chosen in enumerate(features):
-            records = table.records.take(chosen, axis=0)
-            factors = table.factors.take(chosen, axis=0)
+            records = _rows(table.records, chosen)
+            factors = _rows(table.factors, chosen)
             pieces[shard].append(Piece(table.bias.copy(), records, factors, dense_slices[shard]))
     return pieces
 
 
-def paste(models: list[Model], features: Sequence[np.ndarray], pieces: list[list[Piece]]) -> None:
+def paste(models: list[Model], features: Sequence[Features], pieces: list[list[Piece]]) -> None:
     """Undo `cut`."""
     for index, model in enumerate(models):
         table = model.table

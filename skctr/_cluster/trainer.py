@@ -154,8 +154,7 @@ class ClusterTrainer:
             self.team.call("connect", self.team.actors)
         team = self.team
         n_shards = len(self.worker_rows)
-        capacity = len(self.models[0].table.records)
-        features = [np.arange(shard, capacity, n_shards) for shard in range(n_shards)]
+        features = [slice(shard, None, n_shards) for shard in range(n_shards)]
         shards = _changes(cut(self.models, features), team.shards)
         team.call_each("begin", ((plan, Parcel(pieces)) for pieces in shards))
         del shards
@@ -174,11 +173,13 @@ class ClusterTrainer:
 
 
 def _changes(shards: list[list[Piece]], known: list[list[Piece]]) -> list[list[Piece]]:
-    """Leave out the factors that the workers have already. A solver seldom changes those."""
-    for pieces, known_pieces in zip(shards, known, strict=False):
-        for index, (piece, known_piece) in enumerate(zip(pieces, known_pieces, strict=True)):
-            if np.array_equal(piece.factors, known_piece.factors):
-                pieces[index] = piece._replace(factors=piece.factors[:0].copy())
+    """Copy the pieces, but for factors that the workers have already, as they mostly do."""
+    for shard, pieces in enumerate(shards):
+        for index, piece in enumerate(pieces):
+            factors = piece.factors
+            if known and np.array_equal(factors, known[shard][index].factors):
+                factors = factors[:0]
+            pieces[index] = piece._replace(records=piece.records.copy(), factors=factors.copy())
     return shards
 
 

@@ -241,7 +241,8 @@ class Estimator(Storable, BaseEstimator):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        if (names := self._state.column_names) is None:
+        names = self._state.column_names
+        if names is None:
             raise AttributeError("X had no column names in fit.")
         return np.array(names, object)
 
@@ -271,7 +272,8 @@ class Estimator(Storable, BaseEstimator):
         """Stack the models' arrays, in the columns and units of `encoder_.transform`."""
         encoding = self._state.encoding
         arrays = [array[: encoding.space.n_features] for array in arrays]
-        if (scales := encoding.space.scales) is not None:
+        scales = encoding.space.scales
+        if scales is not None:
             arrays = [(array.T * scales.astype(np.float32)).T for array in arrays]
         return np.array([by_output(encoding, array) for array in arrays])
 

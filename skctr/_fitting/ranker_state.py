@@ -100,7 +100,7 @@ class RankerState(FittedState):
             "sides": self.sides,
             "columns": self.columns,
             "residual": self.residual,
-            "anchor": self.bias_component,
+            "anchor": self.bias_component,  # its name in the file format
             "feedback": feedback,
             "catalogue": catalogue and catalogue.to_document(),
             "known_pairs": None,  # they are the training rows
@@ -117,10 +117,11 @@ class RankerState(FittedState):
             bias_component=float(document["anchor"]),
             feedback=Feedback(*(float(document["feedback"][key]) for key in _FEEDBACK_KEYS)),
         )
-        if catalogue := document["catalogue"]:
-            state.catalogue = Catalogue.from_document(catalogue, state.encoding.space.fields)
-        if known := document["known_pairs"]:
-            state.known = KnownPairs.from_document(known)
+        if document["catalogue"]:
+            fields = state.encoding.space.fields
+            state.catalogue = Catalogue.from_document(document["catalogue"], fields)
+        if document["known_pairs"]:
+            state.known = KnownPairs.from_document(document["known_pairs"])
         n_columns = state.encoding.n_columns
         require(others and all(0 <= at < n_columns for at in query + others), "sides")
         require(not set(query) & set(others) and not state.encoding.crosses, "sides")

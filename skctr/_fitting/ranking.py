@@ -81,7 +81,9 @@ class RankingSpecification(Specification):
     ) -> tuple[RankerState, RankingProblem]:
         """The encoding comes first, since it tells which rows have the same query or document."""
         state, problem = self._encode(given, log, earlier, rng, streaming=False)
-        task, pairs, held, _ = problem
+        task = problem.task
+        pairs = problem.pairs
+        held = problem.held
         account = {"held_out": "no rows", "reason": "early stopping is off", "time": None}
         if validation:
             validation_pairs = state.pairs(state.read(validation, self.name, "qid_val"))
@@ -117,6 +119,7 @@ class RankingSpecification(Specification):
         state.models, state.history, state.n_epochs = result
         task.credit_attributes(state.models, pairs, Catalogue.of(pairs, state.catalogue))
         _finish(state, task, pairs)
+        # A later score in the catalogue leaves out the documents that a query has had.
         state.known = KnownPairs.of(pairs) if pairs.grades is None or task.consumed else None
         return state
 
@@ -133,7 +136,7 @@ class RankingSpecification(Specification):
         state.age(len(pairs.queries), self.half_life)
         train_loss = loss_before = np.nan
         task.start_content()
-        if pairs.grades is None or np.ptp(pairs.grades):
+        if pairs.grades is None or np.ptp(pairs.grades):  # or else there is nothing to rank
             loss_before = HeldOutPairs(task.towers, pairs, task.consumed, None)(state.models).loss
             train_loss = self.solver(state).update(task, pairs)
         _finish(state, task, pairs)

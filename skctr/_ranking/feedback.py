@@ -87,25 +87,25 @@ def make_lists(
     The pairs of queries that have one grade throughout are compared across queries.
     """
     gains = gains_of(pairs, consumed)
-    groups = pairs.queries.astype(np.int64)
+    if pairs.grades is not None:  # the rows of one query, document and gain become one pair
+        keys = distinct(pairs.cells)[0] * np.int64(len(gains)) + distinct(gains)[0]
+        pairs, _ = pairs.merged(keys)
+        gains = gains[distinct(keys)[1]]
+    groups = pairs.queries.astype(np.int64)  # each is cut into lists
     importance = np.ones(len(gains))
-    limits = np.full(pairs.shape[0] + 1, longest)
+    limits = np.full(pairs.shape[QUERY] + 1, longest)
     if pairs.grades is None:
         marks = np.ones(len(groups), bool)
         places = np.arange(len(groups))
         order = sparse.csr_matrix((marks, (groups, places))).indices  # a counting sort
     else:
-        cells = distinct(pairs.cells)[0]
-        keys = cells * np.int64(len(gains)) + distinct(gains)[0]
-        pairs, _ = pairs._replace(grades=gains).merged(keys)
-        gains = gains[distinct(keys)[1]]
-        groups = pairs.queries.astype(np.int64)
         if not consumed:
             alone = ~has_contrast(groups, gains)
             groups[alone] = pairs.shape[QUERY]  # one more group for them all
             limits[-1] = constants.BATCH_PAIRS
             importance = np.where(alone, constants.ACROSS_QUERIES * alone.mean(), 1)
-        cells = distinct(pairs.cells)[0]  # a document's clicks and misses stay side by side
+        # Shuffle each group's documents, but keep one document's clicks and misses side by side.
+        cells = distinct(pairs.cells)[0]
         order = np.argsort(groups * 2**31 + rng.permutation(cells.max() + 1)[cells])
     pairs = pairs.take(order)
     gains = gains[order]

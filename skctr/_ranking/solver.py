@@ -49,17 +49,8 @@ class RankingSolver:
     ) -> Result:
         """Stop early on `validation`, or on the held pairs, which the last epochs then learn."""
         models = task.models
-        training = pairs
-        evaluate = None
-        n_refits = 0
-        if held.any():
-            training = pairs.take(np.flatnonzero(~held))
-            validation = pairs.take(np.flatnonzero(held))
-            evaluate = HeldOutPairs(task.towers, validation, task.consumed, training.matrix())
-            n_refits = math.ceil(self.max_epochs / 10)
-        elif validation is not None:
-            known = KnownPairs.of(pairs).among(validation)
-            evaluate = HeldOutPairs(task.towers, validation, task.consumed, known)
+        training, evaluate = _split(task, pairs, held, validation)
+        n_refits = math.ceil(self.max_epochs / 10) if held.any() else 0  # at most
         earlier = [replace(model.table, counts=model.table.counts.copy()) for model in models]
         is_warm_start = bool(earlier[0].n_rows)
         task.start_content()
@@ -200,6 +191,20 @@ class RankingSolver:
             batch_pairs = constants.HISTORY_BATCH if task.histories else constants.BATCH_PAIRS
             wanted = max(batch_pairs * n_lists // n_pairs, constants.BATCH_LISTS)
         return max(min(wanted, n_lists // constants.MIN_RANKING_STEPS), 1)
+
+
+def _split(
+    task: Task, pairs: Pairs, held: np.ndarray, validation: Pairs | None
+) -> tuple[Pairs, HeldOutPairs | None]:
+    """Return the pairs to train on, and those to validate on."""
+    if held.any():
+        training = pairs.take(np.flatnonzero(~held))
+        validation = pairs.take(np.flatnonzero(held))
+        return training, HeldOutPairs(task.towers, validation, task.consumed, training.matrix())
+    if validation is None:
+        return pairs, None
+    known = KnownPairs.of(pairs).among(validation)
+    return pairs, HeldOutPairs(task.towers, validation, task.consumed, known)
 
 
 def _fold_in(

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import platform
 import signal
 import time
 
@@ -161,12 +162,28 @@ def split_on(client, rows, groups=None):
     futures = [client.submit(pickle.loads, pickle.dumps(own)) for own in partitions]
     sizes = np.array(list(map(len, chunks)))
     rng = np.random.default_rng(0)
-    parts, _ = splitting.split(Cluster(client), futures, sizes, spec, bool(groups), rng)
+    with Cluster(client) as cluster:
+        split, _ = splitting.split(cluster, futures, sizes, spec, bool(groups), rng)
+        parts = client.gather(split)
     rows = pd.concat(
         part.given.X.iloc[part.log.sources].assign(held=part.held, weight=part.log.full_weights)
-        for part in client.gather(parts)
+        for part in parts
     )
     return rows[~rows["held"]], rows[rows["held"]]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it tunes glibc's allocator")
+def test_workers_reuse_freed_memory_during_a_fit(client):
+    def count_page_faults():
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(20):
+            np.ones(2**18)  # 512 pages
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    with Cluster(client):
+        assert max(client.run(count_page_faults).values()) < 2000
 
 
 @pytest.mark.parametrize("step", [1, -1])
