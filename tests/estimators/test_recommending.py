@@ -51,7 +51,7 @@ def test_shown_lists_are_ordered_by_rate_and_not_by_exposure(kind):
 
 
 def test_a_loss_on_pairs_learns_tastes_from_few_clicks(plays):
-    assert suited(small(FMRanker, loss="log_loss").fit(plays[::2])) > 0.8
+    assert suited(small(FMRanker, loss="log_loss").fit(plays[::4])) > 0.9
 
 
 def test_dssm_knows_documents_that_are_good_for_everyone():
