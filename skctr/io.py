@@ -17,7 +17,7 @@ from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from ._input.matrix import as_matrix, stated_fields
-from ._kernels.encoding.parsing import COLON, NEWLINE, NO_QUERY, parse_lines
+from ._kernels.encoding.parsing import NEWLINE, NO_QUERY, note_fields, parse_lines
 from ._persistence.writing import replacing
 
 __all__ = ["dump_libffm", "iter_libffm", "load_libffm"]
@@ -67,10 +67,19 @@ def _narrowed(indices: np.ndarray) -> np.ndarray:
     return indices.astype(np.uint8 if largest < 2**8 else np.int32 if largest < 2**31 else np.int64)
 
 
+def _scratch(n_bytes: int) -> tuple[np.ndarray, ...]:
+    """Return room for what `parse_lines` can find in so many bytes. Few of its pages are used."""
+    n_rows = n_bytes // len("1\n") + 1
+    n_entries = n_bytes // len("1:1 ")
+    by_row = np.empty(n_rows), np.empty(n_rows, np.int64), np.zeros(n_rows + 1, np.int64)
+    return *by_row, *np.empty((2, n_entries), np.int64), np.empty(n_entries, np.float32)
+
+
 def _parse(path: FilePath) -> Iterator[_Lines]:
     line = 1
     n_parts = 0  # of an entry: 2 for libsvm and 3 for libffm, once one has been read
     has_labels = None
+    room = 0
     for block in _blocks(path):
         if len(block) >= _BLOCK + LONGEST_LINE - 3 and not block.endswith(b"\n"):
             line += block.count(b"\n")
@@ -85,16 +94,11 @@ def _parse(path: FilePath) -> Iterator[_Lines]:
             first_token = re.search(rb"^[^\S\n]*([^\s#]+)", block, re.M)
             has_labels = b":" not in first_token[1] if first_token else None
         text = np.frombuffer(block, np.uint8)
-        n_lines = np.count_nonzero(text == NEWLINE)
-        most_entries = np.count_nonzero(text == COLON)
-        labels = np.full(n_lines, np.nan)
-        queries = np.full(n_lines, NO_QUERY, np.int64)
-        offsets = np.zeros(n_lines + 1, np.int64)
-        fields, features = np.empty((2, most_entries), np.int64)
-        values = np.empty(most_entries, np.float32)
-        n_rows, size, n_parts, bad = parse_lines(
-            text, n_parts, bool(has_labels), labels, queries, offsets, fields, features, values
-        )
+        if len(block) > room:  # the arrays serve block after block, and so stay in cache
+            room = 2 * len(block)
+            scratch = _scratch(room)
+        n_rows, size, n_parts, bad = parse_lines(text, n_parts, bool(has_labels), *scratch)
+        labels, queries, offsets, fields, features, values = scratch
         if bad >= 0:
             line += block.count(b"\n", 0, bad)
             token = block[bad : bad + 40].split()[0]
@@ -103,15 +107,15 @@ def _parse(path: FilePath) -> Iterator[_Lines]:
                 "that all have a label or all have none, and then feature:value entries, or "
                 "field:feature:value ones throughout."
             )
-        line += int(n_lines)
+        line += int(np.count_nonzero(text == NEWLINE))
         fields = fields[: size if n_parts == 3 else 0]
         features = features[:size]
         values = values[:size]
-        if (values == 1).all():
-            values = np.broadcast_to(np.float32(1), size)  # which takes no memory
+        ones = np.broadcast_to(np.float32(1), size)  # which takes no memory
+        values = ones if (values == 1).all() else values.copy()
         lengths = np.diff(offsets[: n_rows + 1])
         entries = _narrowed(fields), _narrowed(features), values
-        yield _Lines(labels[:n_rows], queries[:n_rows], lengths, *entries)
+        yield _Lines(labels[:n_rows].copy(), queries[:n_rows].copy(), lengths, *entries)
 
 
 def _matrix(lines: _Lines, width: int) -> sparse.csr_matrix:
@@ -139,13 +143,12 @@ def _loaded(lines: _Lines, width: int, query_id: bool) -> Loaded:
             f"Feature indices must stay below {LARGEST_INDEX:,}, and n_features above 0."
         )
     fields: Any = None
-    # Backwards, so that where a hash collision puts a feature in two fields, its first one wins.
-    features = lines.features[::-1]
-    owners = lines.fields[::-1]
-    if len(owners) and max(width, int(features.max())) <= max(2**24, 4 * len(features)):
-        fields = np.full(max(width, int(features.max()) + 1), owners[-1], np.int64)
-        fields[features] = owners
-        fields = fields[:width]
+    owners = lines.fields
+    n_columns = max(width, int(lines.features.max(initial=0)) + 1)
+    if len(owners) and n_columns <= max(2**24, 4 * len(owners)):
+        fields = np.full(n_columns, owners[0])
+        note_fields(lines.features, owners, fields)
+        fields = fields[:width].astype(np.int64)
     elif len(owners):
         columns, first = np.unique(lines.features, return_index=True)
         fields = dict(zip(columns.tolist(), lines.fields[first].tolist(), strict=True))

@@ -1,16 +1,17 @@
 """Hashes of rows. They depend on the cells alone, so they agree in every order and process."""
 
 from collections.abc import Iterable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from .._encoding.groups import column_digests
+from .._input.matrix import as_matrix
 from .._input.table import Table
 from .._kernels.encoding.digests import add_scrambled, hash_rows
 from .._kernels.jit import read_only
-from .._support.threads import ThreadPool, n_lent_threads
+from .._support.threads import lent_threads
 
 
 def scrambled(values: np.ndarray, salt: int) -> np.ndarray:
@@ -38,11 +39,11 @@ def cell_digests(X: Table, positions: Iterable[int]) -> np.ndarray:
 def row_digests(X: Any) -> np.ndarray:
     """Return a hash of all the cells of each row."""
     if not isinstance(X, Table):
+        X = as_matrix(X)
         digests = np.zeros(X.shape[0], np.uint64)
         hash_rows(*map(read_only, (X.indptr, X.indices, X.data)), digests)
         return digests
-    n_threads = n_lent_threads()
+    n_threads = lent_threads().size
     positions = range(X.shape[1])
     tasks = [partial(cell_digests, X, positions[first::n_threads]) for first in range(n_threads)]
-    with ThreadPool(n_threads) as threads:
-        return np.sum(threads.run(tasks), axis=0)
+    return reduce(np.add, lent_threads().run(tasks))

@@ -8,7 +8,7 @@ from .._support.documents import Document
 from .._support.validation import require, require_array
 from .digests import scrambled, uniform_numbers
 
-_N_COUNTERS = 4096
+_N_COUNTERS = 2**12
 _NOISE = 2.0  # the counters' first standard deviation, where a row adds at most 1
 _STANDARD_ERRORS = 2.0
 _TARGET_SALT = -7
@@ -27,8 +27,8 @@ class RowSketch:
 
     def observe(self, patterns: np.ndarray, y: np.ndarray) -> tuple[float, "RowSketch"]:
         """Return the share of these rows that are new, and the sketch with them in it."""
-        places = (patterns % np.uint64(_N_COUNTERS)).astype(np.intp)
-        signs = np.where(patterns >> np.uint64(63), 1.0, -1.0)
+        places = (patterns & np.uint64(_N_COUNTERS - 1)).astype(np.intp)
+        signs = 2.0 * (patterns.view(np.int64) < 0) - 1
         codes = uniform_numbers(scrambled(y, _TARGET_SALT))
         codes = (codes - codes.mean()) / (np.ptp(codes) or np.inf)
         chunk = np.array([np.bincount(places, signs * size, _N_COUNTERS) for size in (1, codes)])

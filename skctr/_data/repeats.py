@@ -9,12 +9,15 @@ impressions disagree now and then, and copies never do.
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import brentq
 
 from .._encoding.groups import column_digests
 from .._input.columns import read_cells
+from .._input.matrix import take_rows
 from .._input.table import Table
 from .._kernels.encoding.keys import distinct
+from .._support.sorting import runs_of, stable_order
 from . import constants
 from .digests import row_digests, scrambled, uniform_numbers
 from .log import Log
@@ -35,16 +38,17 @@ class Merged(NamedTuple):
 
     @classmethod
     def of(cls, keys: np.ndarray, weights: np.ndarray | None) -> "Merged":
-        of_rows, firsts = distinct(keys)
-        order = np.argsort(keys[firsts])
-        ranks = np.empty_like(order)
-        ranks[order] = np.arange(len(order))
-        totals = np.bincount(of_rows, weights).astype(float)
-        return cls(firsts[order], totals[order], ranks[of_rows])
+        order = stable_order(keys)
+        codes, starts = runs_of(keys.take(order))
+        of_rows = np.empty_like(order)
+        of_rows[order] = codes
+        totals = np.bincount(codes, None if weights is None else weights.take(order))
+        return cls(order.take(starts), totals.astype(float), of_rows)
 
 
 class Repeats(NamedTuple):
     merged: Merged  # by pattern and target
+    codes: np.ndarray  # the number of each merged row's pattern. They rise from 0
     independence: float  # from 0 for copies to 1 for separate observations
     coverage: float  # see `coverage`
     # These have an item for each row of the log.
@@ -60,12 +64,21 @@ class Repeats(NamedTuple):
         each of `n_tries`.
         """
         merged = self.merged
-        patterns = self.patterns[merged.firsts]
-        codes = distinct(patterns)[0]
-        n_further = np.maximum(np.bincount(codes, merged.weights / units[merged.firsts]) - 1, 0)
-        is_alone = (np.bincount(codes) == 1) & (n_further < 0.5)
-        copy_chances = np.where(is_alone, 0, (1 - self.independence) ** (n_tries * n_further))
-        return (uniform_numbers(patterns) >= copy_chances[codes])[merged.of_rows]
+        codes = self.codes
+        n_further = np.bincount(codes, merged.weights / units.take(merged.firsts)) - 1
+        recurs = (np.bincount(codes) > 1) | (n_further >= 0.5)
+        recurring = np.flatnonzero(recurs.take(codes))
+        n_chances = n_tries * np.maximum(n_further[codes[recurring]], 0)
+        draws = uniform_numbers(self.patterns[merged.firsts[recurring]])
+        may_part = np.ones(len(codes), bool)
+        may_part[recurring] = draws >= (1 - self.independence) ** n_chances
+        return may_part.take(merged.of_rows)
+
+    def first_rows(self) -> np.ndarray:
+        """Return the position in the log of each pattern's first row."""
+        firsts = np.full(self.codes[-1] + 1, len(self.keys))
+        np.minimum.at(firsts, self.codes, self.merged.firsts)
+        return firsts
 
 
 def find_repeats(log: Log, classifies: bool) -> Repeats:
@@ -78,8 +91,8 @@ def find_repeats(log: Log, classifies: bool) -> Repeats:
     ranks = log.y if classifies else np.unique(log.y, return_inverse=True)[1]
     keys = patterns + ranks.astype(np.uint64)
     merged = Merged.of(keys, log.weights)
-    codes, examples = distinct(patterns[merged.firsts])
-    equation = _Equation(codes, log.y[merged.firsts], merged.weights, classifies)
+    codes, examples = runs_of(patterns.take(merged.firsts))  # a pattern's keys are neighbours
+    equation = _Equation(codes, log.y.take(merged.firsts), merged.weights, classifies)
 
     covered = 0.0  # which matters only where a row can be several trials
     if merged.weights.max() > equation.least or len(examples) < len(codes):
@@ -99,12 +112,13 @@ def find_repeats(log: Log, classifies: bool) -> Repeats:
     finest_units = np.maximum(lightest, _disagreement_unit(codes, merged.weights)).clip(max=units)
     return Repeats(
         merged=merged,
+        codes=codes,
         independence=independence,
         coverage=covered,
         keys=keys,
         patterns=patterns,
-        units=units[merged.of_rows],
-        finest_units=finest_units[merged.of_rows],
+        units=units.take(merged.of_rows),
+        finest_units=finest_units.take(merged.of_rows),
     )
 
 
@@ -133,7 +147,7 @@ def _disagreement_unit(patterns: np.ndarray, weights: np.ndarray) -> float:
     mixed = np.bincount(patterns)[patterns] > 1
     if not mixed.any():
         return np.inf
-    codes = distinct(patterns[mixed])[0]
+    codes = runs_of(patterns[mixed])[0]
     lighter = np.full(codes.max() + 1, np.inf)
     np.minimum.at(lighter, codes, weights[mixed])
     return float(2 * lighter.mean() - weights.min())
@@ -162,19 +176,24 @@ class _Equation:
         self.targets = distinct(y)[0]
         classes = self.targets if classifies else np.zeros(len(y), np.intp)
         shares = weights / weights.max()  # so that the squares cannot overflow
-        kish = np.bincount(classes, shares**2) / np.bincount(classes, shares) * weights.max()
+        class_shares = np.bincount(classes, shares)
+        kish = np.bincount(classes, shares**2) / class_shares * weights.max()
+        self.class_weights = class_shares * weights.max()
         self.least = min(weights.min(), 1.0)
         self.classes = classes
         self.kish = np.maximum(kish, self.least)
 
     def units(self, independence: float) -> np.ndarray:
-        return (self.kish ** (1 - independence) * self.least**independence)[self.classes]
+        return self._class_units(independence).take(self.classes)
+
+    def _class_units(self, independence: float) -> np.ndarray:
+        return self.kish ** (1 - independence) * self.least**independence
 
     def lightest(self) -> np.ndarray:
         """Return the least weight in each row's class."""
         by_class = np.full(len(self.kish), np.inf)
         np.minimum.at(by_class, self.classes, self.weights)
-        return by_class[self.classes]
+        return by_class.take(self.classes)
 
     def disagreement(self) -> float:
         """Return the further targets that patterns show, over those that counts would."""
@@ -202,7 +221,7 @@ class _Equation:
         """Return the independence, and at least that at which there are `least_trials`."""
 
         def n_spare_trials(independence: float) -> float:
-            return (self.weights / self.units(independence)).sum() - least_trials
+            return (self.class_weights / self._class_units(independence)).sum() - least_trials
 
         if (self.kish == self.least).all():
             return 1.0
@@ -229,28 +248,35 @@ def _histogram(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def coverage(X: Any, rows: np.ndarray) -> float:
     """Return the chance that a row of independent columns is one of these distinct rows."""
-
-    def shares(values: np.ndarray, are_measured: bool = False) -> np.ndarray:
-        """A measurement that only one row has would never come again."""
-        codes = distinct(values)[0]
-        counts = np.bincount(codes)
-        if are_measured:
-            counts -= 1
-        return counts[codes] / len(rows)
-
     if not isinstance(X, Table):
-        X = X[rows]
-        by_entry = shares(X.indices * np.pi + X.data, _has_fractions(X.data))
-        log_chances = np.append(0, np.cumsum(np.log(by_entry + 1e-30)))
-        return min(float(np.exp(np.diff(log_chances[X.indptr])).sum()), 1.0)
+        return _sparse_coverage(take_rows(X, rows))
     chances = np.ones(len(rows))
     for position in range(X.shape[1]):
         column = X.select([position])[rows]
         are_measured = _has_fractions(read_cells(column.columns[0]).keys)
-        chances *= shares(column_digests(column, 0), are_measured)
+        codes = distinct(column_digests(column, 0))[0]
+        chances *= _frequencies(codes, len(rows), are_measured).take(codes)
         if chances.sum() < _NO_CHANCE:
             return 0.0
     return min(float(chances.sum()), 1.0)
+
+
+def _sparse_coverage(X: Any) -> float:
+    if X.binary and X.shape[1] <= X.nnz:  # its columns are codes already
+        codes = X.indices
+    else:
+        codes = distinct(X.indices * np.pi + X.data)[0]
+    frequencies = _frequencies(codes, X.shape[0], not X.binary and _has_fractions(X.data))
+    holds = sparse.csr_array((np.ones(len(codes)), codes, X.indptr), (X.shape[0], len(frequencies)))
+    return min(float(np.exp(holds @ np.log(frequencies + 1e-30)).sum()), 1.0)
+
+
+def _frequencies(codes: np.ndarray, n_rows: int, are_measured: bool) -> np.ndarray:
+    """Return each value's share of the rows. A measurement that one row has never comes again."""
+    counts = np.bincount(codes, minlength=1)
+    if are_measured:
+        counts = np.maximum(counts - 1, 0)
+    return counts / n_rows
 
 
 def _has_fractions(numbers: np.ndarray) -> bool:

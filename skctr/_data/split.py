@@ -9,6 +9,7 @@ import numpy as np
 
 from .._kernels.encoding.keys import distinct
 from .._kernels.encoding.orders import shuffled
+from .._support.sorting import stable_order
 from . import constants
 from .evidence import FREE
 from .log import Log
@@ -43,7 +44,7 @@ def hold_out(
         return _in_pieces(Split(log, np.zeros(len(log.y), np.intp)), classifies)
     if log.times is not None and log.weights is not None:
         # Under recency weights, the newest rows could hold nearly all that there is to learn.
-        newest_first = np.argsort(-log.times, kind="stable")
+        newest_first = stable_order(log.times.max() - log.times)
         weights = np.cumsum(log.weights[newest_first])
         trials = np.cumsum(log.full_trials[newest_first])
         last_affordable = np.searchsorted(weights, 2 * share * weights[-1]).clip(max=len(log.y) - 1)
@@ -73,6 +74,9 @@ def _deal(log: Log, shares: np.ndarray, classifies: bool, rng: np.random.Generat
     parted = log.trials > 1
     if log.groups is not None:
         parted &= log.groups == FREE
+    if not parted.any():
+        folds = _cut(log, shares, classifies, rng)
+        return Split(log._replace(weights=log.full_weights), folds)
     whole_rows = np.flatnonzero(~parted)
     parted_rows = np.flatnonzero(parted)
     whole_folds = _cut(log.take(whole_rows), shares, classifies, rng)
@@ -94,18 +98,20 @@ def _cut(log: Log, shares: np.ndarray, classifies: bool, rng: np.random.Generato
     line = shuffled(np.arange(len(sizes)), rng)
     if log.times is not None:
         mean_times = np.bincount(groups, log.times) / np.bincount(groups)
-        line = line[np.argsort(mean_times[line], kind="stable")]
+        line = line.take(stable_order(mean_times.take(line)))
     elif classifies:
         classes = np.zeros(len(sizes), log.y.dtype)
         np.maximum.at(classes, groups, log.y)
         line = line[_interleaved(classes[line], rng)]
-    # A group of most of the rows goes first, or little would be left to train on.
-    line = line[np.argsort(sizes[line] <= sizes.sum() / 2, kind="stable")]
-    ends = np.cumsum(sizes[line])
+    largest = sizes.argmax()
+    if sizes[largest] > sizes.sum() / 2:  # it goes first, or little would be left to train on
+        line = np.append(largest, line[line != largest])
+    ends = np.cumsum(sizes.take(line))
     limits = np.rint(np.cumsum(shares[:-1]) / shares.sum() * ends[-1])
     folds = np.empty(len(sizes), np.intp)
-    folds[line] = np.searchsorted(limits, ends)
-    return folds[groups]
+    for fold, members in enumerate(np.split(line, np.searchsorted(ends, limits, "right"))):
+        folds[members] = fold
+    return folds.take(groups)
 
 
 def _interleaved(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -141,8 +147,8 @@ def _in_pieces(found: Split, classifies: bool) -> Split:
     classes = log.y if classifies else np.zeros(len(log.y), np.intp)
     shares = log.weights / log.weights.max()  # so that the squares cannot overflow
     squares = np.bincount(classes, shares**2 / log.full_trials)
-    units = squares[classes] / np.bincount(classes, shares)[classes]  # (Kish, 1965)
-    worth = np.maximum(log.full_trials, np.floor(shares / np.maximum(units, 1e-300)))
+    units = squares / np.maximum(np.bincount(classes, shares), 1e-300)  # (Kish, 1965)
+    worth = np.maximum(log.full_trials, np.floor(shares / np.maximum(units, 1e-300).take(classes)))
     if worth.max() == 1:
         return found
     piece_size = max(worth.sum() / _piece_budget(log), 1)

@@ -35,9 +35,11 @@ class Splitter:
         return None if self.strategy == "random" else order
 
     def examine(self, log: Log, classifies: bool, memorises: bool = False) -> Evidence:
-        if self.strategy == "last" and self.time in ("auto", None) and log.times is None:
+        """Any `times` that the log comes with are the folds of a stated `cv`."""
+        has_folds = log.times is not None
+        if self.strategy == "last" and self.time in ("auto", None) and not has_folds:
             log = log._replace(times=np.arange(len(log.y), dtype=float))
-        return examine(log, classifies, self.order, memorises)
+        return examine(log, classifies, self.order, memorises, times_are_folds=has_folds)
 
     def hold_out(self, log: Log, classifies: bool, rng: np.random.Generator) -> Split:
         return hold_out(log, self.fraction, self.max_rows, classifies, rng)

@@ -7,6 +7,7 @@ The keys that are tried are each column, the whole row, and the row without one 
 sets of columns are not: a model should learn that a user and an item always have one label.
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from .._input.table import Table
 from .._kernels.encoding.digests import pair_up
 from .._kernels.encoding.keys import distinct
+from .._support.threads import lent_threads
 from . import constants
 from .digests import cell_digests
 from .log import Log
@@ -64,12 +66,18 @@ def sample_size(n_rows: float) -> int:
 def find_tie(sample: Log, n_rows: float) -> Tie | None:
     """Return the tie that matters most, from a sample in random order of a log of `n_rows`."""
     search = _Search(sample, n_rows)
-    ties = [search.measure([position], keys) for position, keys in search.columns.items()]
+    ties = lent_threads().map(search.of_column, search.columns)
     ties += search.of_most_columns()
     if sample.groups is not None:
-        ties.append(search.measure([], sample.groups))
+        ties.append(search.measure([], *distinct(sample.groups)))
     found = [tie for tie in ties if tie and tie.strength]
     return max(found, key=lambda tie: tie.importance, default=None)
+
+
+class _Column(NamedTuple):
+    digests: np.ndarray
+    codes: np.ndarray  # these two are the result of `distinct`
+    examples: np.ndarray
 
 
 class _Search:
@@ -80,19 +88,25 @@ class _Search:
         self.columns = _recurring_columns(sample.X)
         self.are_clicks = self.labels != np.bincount(self.labels).argmax()
 
+    def of_column(self, position: int) -> Tie | None:
+        column = self.columns[position]
+        return self.measure([position], column.codes, column.examples)
+
     def of_most_columns(self) -> list[Tie | None]:
         """Try the whole row, and the row without each column, as a join would have added it."""
         if len(self.columns) < 2:
             return []
-        whole = np.sum(list(self.columns.values()), axis=0)
-        of_whole_rows = self.measure(list(self.columns), whole)
+        whole = reduce(np.add, (column.digests for column in self.columns.values()))
+        of_whole_rows = self.measure(list(self.columns), *distinct(whole))
         if len(self.columns) == 2:  # without one column, the row is just the other
             return [of_whole_rows]
-        ties = []
-        for position, digests in self.columns.items():
+
+        def without(position: int) -> Tie | None:
             others = [other for other in self.columns if other != position]
-            if tie := self.measure(others, whole - digests, constants.JOINED_CORRELATION):
-                ties.append(tie)
+            codes, examples = distinct(whole - self.columns[position].digests)
+            return self.measure(others, codes, examples, constants.JOINED_CORRELATION)
+
+        ties = [tie for tie in lent_threads().map(without, self.columns) if tie]
         # Where rows agree without any of several columns, the target just depends on few of them.
         total = sum(tie.strength * (tie.size - 1) for tie in ties)
         shared_out = [
@@ -101,17 +115,20 @@ class _Search:
         return [of_whole_rows, *shared_out]
 
     def measure(
-        self, members: list[int], keys: np.ndarray, ordinary: float = constants.ORDINARY_CORRELATION
+        self,
+        members: list[int],
+        codes: np.ndarray,
+        examples: np.ndarray,
+        ordinary: float = constants.ORDINARY_CORRELATION,
     ) -> Tie | None:
         """Return the tie among the rows that share a key, which is made of these columns.
 
         Any id with an effect makes its rows agree, and the models allow for an `ordinary` amount.
         """
-        codes, examples = distinct(keys)
-        pairs = _pairs(codes, len(examples))
-        if not pairs.size:
+        if len(examples) == len(codes):
             return None
-        missing, missing_agreements, correlation = _compare(self.labels[pairs])
+        pairs = _pairs(codes, len(examples))
+        missing, missing_agreements, correlation = _compare(self.labels.take(pairs))
         strength = (missing - ordinary) / (1 - ordinary)
         if correlation < ordinary:
             strength = max(_missing_clicks(codes, self.are_clicks), missing_agreements)
@@ -119,12 +136,12 @@ class _Search:
         if strength <= 0:
             return None
         is_id = len(members) == 1
-        others = [digests for position, digests in self.columns.items() if [position] != members]
+        others = [column for position, column in self.columns.items() if [position] != members]
         if is_id:  # other columns may tell the same groups apart
             members = [
                 position
-                for position, digests in self.columns.items()
-                if np.array_equal(distinct(digests)[0], codes)
+                for position, column in self.columns.items()
+                if np.array_equal(column.codes, codes)
             ]
         elif members and correlation > 0:  # of columns that meet by chance, it is an interaction
             strength *= 1 - coverage(self.X.select(members), examples)
@@ -137,15 +154,15 @@ class _Search:
         return Tie(members, is_id, strength, correlation, leakage, size, turnover(n_groups, size))
 
 
-def _recurring_columns(X: Any) -> dict[int, np.ndarray]:
-    """Return the columns' hashes, without those that never repeat, such as a row number."""
-    positions = range(X.shape[1]) if isinstance(X, Table) else ()
-    hashed = {position: cell_digests(X, [position]) for position in positions}
-    return {
-        position: digests
-        for position, digests in hashed.items()
-        if len(distinct(digests)[1]) < X.n_rows
-    }
+def _recurring_columns(X: Any) -> dict[int, _Column]:
+    """Return the columns by position, without those that never repeat, such as a row number."""
+
+    def read(position: int) -> _Column:
+        digests = cell_digests(X, [position])
+        return _Column(digests, *distinct(digests))
+
+    columns = lent_threads().map(read, range(X.shape[1]) if isinstance(X, Table) else ())
+    return {at: column for at, column in enumerate(columns) if len(column.examples) < X.n_rows}
 
 
 def _pairs(codes: np.ndarray, n_codes: int) -> np.ndarray:
@@ -154,16 +171,16 @@ def _pairs(codes: np.ndarray, n_codes: int) -> np.ndarray:
     return pairs[:, : pair_up(codes, np.full(n_codes, -1), pairs)]
 
 
-def _shared_information(columns: list[np.ndarray], pairs: np.ndarray) -> float:
+def _shared_information(columns: list[_Column], pairs: np.ndarray) -> float:
     """Return the information, in nats, that paired rows share in these columns beyond chance.
 
     At the logarithm of the number of groups, it is enough to tell each group from the others.
     """
     total = 0.0
-    for digests in columns:
-        shares = np.bincount(distinct(digests)[0]) / len(digests)
+    for _, codes, _ in columns:
+        shares = np.bincount(codes) / len(codes)
         by_chance = shares @ shares
-        matches = np.mean(digests[pairs[0]] == digests[pairs[1]])
+        matches = np.mean(codes.take(pairs[0]) == codes.take(pairs[1]))
         if matches > by_chance:
             total -= np.log(by_chance) * (matches - by_chance) / (1 - by_chance)
     return total

@@ -50,7 +50,7 @@ def no_labels(chosen: np.ndarray) -> np.ndarray:
 
 
 def count_values(group: int, cells: KeyedCells, min_count: int) -> ValueCounts:
-    codes, examples = distinct(cells.keys)
+    codes, examples = cells.distinct()
     keys = cells.keys[examples] + 0.0  # which turns -0.0 into 0.0
     unrounded = keys if cells.unrounded is None else cells.unrounded[examples]
     # `labels` must not refer to `cells`, or it would keep every row's key in memory.

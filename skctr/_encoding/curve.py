@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .. import _constants as solver_constants
-from .._kernels.encoding.assembly import SLOPE, AssemblyPlan, assemble
+from .._kernels.encoding.assembly import SLOPE, TILE_ROWS, AssemblyPlan, assemble
 from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import Rows
 from .._schema import thresholds
 from .._schema.numbers import default_bins, place_knots
 from .._schema.target import TargetSample, bins_differ
 from .._support.sampling import sample_indices
+from .._support.sorting import quantiles
 from .._support.validation import require, require_array
 from . import constants
 from .vocabulary import Reservations
@@ -37,14 +38,17 @@ class Line(NamedTuple):
 
 def _split_codes(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Set apart the likes of 9999 for "not known": a value or two, far beyond all the others."""
-    low, high = np.quantile(
-        numbers[sample_indices(len(numbers), solver_constants.SETTLED_ROWS)], [0.1, 0.9]
-    )
-    distances = np.abs(numbers - (low + high) / 2)
-    far = distances > thresholds.CODE_DISTANCE * (high - low)
-    codes = np.unique(numbers[far]) if high > low else numbers[:0]
+    sample = numbers[sample_indices(len(numbers), solver_constants.SETTLED_ROWS)]
+    low, high = quantiles(sample, [0.1, 0.9])
+    centre = (low + high) / 2
+    reach = thresholds.CODE_DISTANCE * (high - low)
+    if not reach or max(numbers.max() - centre, centre - numbers.min()) <= reach:
+        return numbers, numbers[:0]
+    distances = np.abs(numbers - centre)
+    far = distances > reach
+    codes = np.unique(numbers[far])
     if (
-        0 < len(codes) <= thresholds.MOST_CODES
+        len(codes) <= thresholds.MOST_CODES
         and distances[far].min() > thresholds.CODE_GAP * distances[~far].max()
     ):
         return numbers[~far], codes
@@ -53,11 +57,12 @@ def _split_codes(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def fit_line(numbers: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
     """Standardise a quantity, and choose how far past its usual range its line goes on."""
-    if not len(numbers):
-        return Line()
-    numbers, codes = _split_codes(numbers)
+    return _line_of(*_split_codes(numbers), bounded, goes_on) if len(numbers) else Line()
+
+
+def _line_of(numbers: np.ndarray, codes: np.ndarray, bounded: bool, goes_on: bool = True) -> Line:
     sample = numbers[sample_indices(len(numbers), thresholds.NUMBER_ROWS)]
-    low, high = np.quantile(sample, [0.005, 0.995] if bounded else [0.001, 0.999])
+    low, high = quantiles(sample, [0.005, 0.995] if bounded else [0.001, 0.999])
     if not bounded:  # the range of all but the wild values, such as 999999 for "not known"
         tame = numbers[np.abs(numbers - (low + high) / 2) <= 10 * (high - low)]
         low, high = tame.min(), tame.max()
@@ -123,7 +128,7 @@ class Curve:
         sample = numbers[sample_indices(len(numbers), solver_constants.SETTLED_ROWS)]
         if bounded and (with_ids or np.isin(sample, knots).all()):
             return knots_alone
-        line = fit_line(numbers, bounded)
+        line = _line_of(usual, codes, bounded)
         if target is None or not line.slope or np.isnan(target.values).all():
             return replace(knots_alone, line=line)
         bends, line_share = _shape(numbers, target, line, knots)
@@ -256,11 +261,11 @@ def assemble_rows(
 ) -> Rows:
     """Encode single-valued columns from their keys and ids' features, both (n_columns, n_rows)."""
     has_values = len(plan.knots) or plan.shapes[:, SLOPE].any()
+    n_columns, n_rows = keys.shape
     room = keys.size * (4 if has_values else 1)
-    offsets = np.zeros(keys.shape[1] + 1, np.int64)
+    places = np.empty((n_columns, TILE_ROWS), np.intp)
+    offsets = np.zeros(n_rows + 1, np.int64)
     features = np.empty(room, np.uint32)
     values = np.empty(room if has_values else 0, np.float32)
-    assemble(*plan, keys, found, offsets, features, values)
-    return Rows(
-        offsets, features[: offsets[-1]], values[: offsets[-1]] if has_values else None, fields
-    )
+    n_entries = assemble(*plan, keys, found, places, offsets, features, values)
+    return Rows(offsets, features[:n_entries], values[:n_entries] if has_values else None, fields)

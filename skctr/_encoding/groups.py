@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._input.arrays import objects
-from .._input.columns import coded, error_context, read_cells
+from .._input.columns import CodedText, coded, error_context, read_cells
 from .._input.keys import HASH_MULTIPLIER, tags_of
 from .._input.table import Table, read
 from .._kernels.encoding.keys import distinct
@@ -36,8 +36,11 @@ def with_coded_text(X: Table, threads: ThreadPool) -> Table:
 
 def column_digests(X: Table, position: int, ordered: bool = False) -> np.ndarray:
     """Return a hash of each cell of one column. The order of a list's ids counts if `ordered`."""
+    column = X.columns[position]
+    if isinstance(column, CodedText) and len(column.levels.keys) < len(column):
+        return tags_of(0, column.levels.keys).take(column.codes)
     with error_context(X.names[position]):
-        cells = RULES["subseconds"](RULES["seconds"](read_cells(X.columns[position])))
+        cells = RULES["subseconds"](RULES["seconds"](read_cells(column)))
     if cells.offsets is None:
         return tags_of(0, cells.keys)
     weights = cells.weights

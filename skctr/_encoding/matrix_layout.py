@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from .._input.matrix import as_matrix, stated_fields
 from .._input.table import locate
@@ -132,7 +133,7 @@ class MatrixLayout:
             return replace(self, names=np.append(0, columns[starts_run][1:]))
         listed = isinstance(self.stated, Mapping)
         every = np.fromiter(self.stated, np.int64) if listed else np.arange(len(self.stated))
-        names = np.unique(stated_fields(self.stated, every, width))
+        names = np.sort(pd.unique(stated_fields(self.stated, every, width)))
         return replace(self, names=names, inferred=False)
 
     def _owners(self, columns: np.ndarray, width: int) -> np.ndarray:

@@ -22,7 +22,7 @@ from .kinds.field import Columns
 from .stacking import stack_blocks
 from .vocabulary import Vocabulary
 
-_BLOCK_CELLS = 2**20  # cells read at a time, so that the keys stay in cache
+_BLOCK_CELLS = 2**19  # cells read at a time, so that the keys stay in cache
 _LEAST_ROWS = 1024  # of a block, or calls from Python would take most of its time
 _LEAST_ROWS_PER_THREAD = 4096
 _FEW_ROWS = 2048  # with fewer, one look-up for all the fields is quicker than one for each

@@ -195,14 +195,19 @@ class Vocabulary:
         n_old = len(self)
         n_now = n_old + len(chosen) - n_reused
         for name in _BY_FEATURE:
-            added = np.concatenate([getattr(part, name) for part in parts])
-            added = added if len(chosen) == len(added) else added[chosen]
-            buffer = self._buffers.get(name, added[:0])
+            pieces = [getattr(part, name) for part in parts]
+            if len(chosen) < sum(map(len, pieces)) or n_reused:
+                pieces = np.split(np.concatenate(pieces)[chosen], [n_reused])
+            buffer = self._buffers.get(name, pieces[0][:0])
             if len(buffer) < n_now or n_reused:  # an earlier copy must keep its features
-                buffer = self._buffers[name] = np.zeros(n_now + n_old // 2, added.dtype)
+                buffer = self._buffers[name] = np.zeros(n_now + n_old // 2, pieces[0].dtype)
                 buffer[:n_old] = getattr(self, name)
-            buffer[evicted] = added[:n_reused]
-            buffer[n_old:n_now] = added[n_reused:]
+            if n_reused:
+                buffer[evicted] = pieces.pop(0)
+            end = n_old
+            for piece in pieces:  # one by one, since labels are slow to copy
+                buffer[end : end + len(piece)] = piece
+                end += len(piece)
             setattr(self, name, buffer[:n_now])
         if "_table" in vars(self) and not n_reused and 2 * len(self) < len(self._table):
             tags = tags_of(self.groups[features], self.keys[features])

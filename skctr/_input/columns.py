@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._kernels.encoding.keys import distinct
 from .arrays import from_arrow_text, from_numpy, from_objects, has_arrow, objects
-from .keys import KeyedCells, as_lists, without
+from .keys import Coding, KeyedCells, as_lists, without
 from .pandas_lock import PANDAS_LOCK
 from .zones import zone_name
 
@@ -42,10 +42,14 @@ class CodedText:
         return len(self.codes)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "CodedText":
-        return CodedText(self.levels, self.codes[rows])
+        codes = self.codes[rows] if isinstance(rows, slice) else self.codes.take(rows)
+        return CodedText(self.levels, codes)
 
     def cells(self) -> KeyedCells:
-        return replace(self.levels.take(self.codes), categorical=self.levels.categorical)
+        cells = self.levels.take(self.codes)
+        cells.categorical = self.levels.categorical
+        cells.coding = Coding(cells.keys, self.codes, len(self.levels.keys))
+        return cells
 
 
 @dataclass(slots=True)

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._kernels.encoding.keys import (
     NAMES,
     distinct,
+    distinct_codes,
     find_tags,
     text_keys,
 )
@@ -20,6 +21,14 @@ from .zones import on_clock
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, to combine hashes
 
 Speller = Callable[[np.ndarray], list[str]]
+
+
+class Coding(NamedTuple):
+    """Says that some keys were taken from a shorter list, so that they need not be hashed."""
+
+    keys: np.ndarray  # it holds for this very array, and not for any that a rule makes of it
+    codes: np.ndarray
+    n_codes: int
 
 
 @dataclass(slots=True)
@@ -40,15 +49,16 @@ class KeyedCells:
     unrounded: np.ndarray | None = None  # the numbers as given, where the keys are their float32s
     zone: str | None = None  # for dates that all carry one zone: its name
     instants: Callable[[], np.ndarray] | None = None  # their seconds in UTC, or NaN without a zone
+    coding: Coding | None = None
 
     def take(self, chosen: np.ndarray) -> "KeyedCells":
-        """Return the chosen keys as plain cells."""
+        """Return the keys at the chosen positions as plain cells."""
         details = {}
         for name in ("nanoseconds", "rounded", "seconds", "unrounded"):
             array = getattr(self, name)
             if array is not None:
-                details[name] = array[chosen]
-        keys = self.keys[chosen]
+                details[name] = array.take(chosen)
+        keys = self.keys.take(chosen)
         taken = KeyedCells(self.family, keys, lambda at: self.texts(chosen[at]), **details)
         instants = self.instants
         if instants:
@@ -67,9 +77,15 @@ class KeyedCells:
     def present(self) -> np.ndarray:
         return np.flatnonzero(~np.isnan(self.keys))
 
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a code for each key, and the position of the first one with each code."""
+        if self.coding is not None and self.coding.keys is self.keys:
+            return distinct_codes(self.coding.codes, self.coding.n_codes)
+        return distinct(self.keys)
+
     def distinct_texts(self) -> tuple[list[str], np.ndarray]:
         """Return the distinct cells as text, with "" for missing, and each cell's place in them."""
-        codes, examples = distinct(self.keys)
+        codes, examples = self.distinct()
         gaps = np.isnan(self.keys[examples])
         texts = self.texts(examples[~gaps])
         if gaps.any():
@@ -78,11 +94,11 @@ class KeyedCells:
 
 
 def is_number(keys: np.ndarray) -> np.ndarray:
-    return np.abs(keys) < NAMES
+    return (keys < NAMES) & (keys > -NAMES)  # `abs` would need fresh memory for every key
 
 
 def is_hashed(keys: np.ndarray) -> np.ndarray:
-    return np.abs(keys) >= NAMES
+    return (keys >= NAMES) | (keys <= -NAMES)
 
 
 @cache

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._kernels.encoding.assembly import take_entries
+from .._kernels.jit import read_only
 from .columns import error_context, read_cells
 from .keys import is_number
 from .table import Table
@@ -49,9 +51,31 @@ def as_matrix(X: Any) -> Any:
     if not binary and not is_number(np.array([least, most], float)).all():
         column = X.indices[~is_number(X.data.astype(float))][0]
         raise ValueError(f"Column {column} of the sparse matrix holds NaN or infinity.")
+    return _checked(X, binary)
+
+
+def _checked(X: Any, binary: bool) -> _Checked:
     checked = _Checked.__new__(_Checked)  # scipy's constructor would check the arrays once more
     checked.__dict__.update(vars(X), binary=binary)
     return checked
+
+
+def take_rows(X: Any, rows: np.ndarray) -> Any:
+    """Return `as_matrix(X[rows])`, for positions that are in range."""
+    X = as_matrix(X)
+    starts = X.indptr.take(rows).astype(np.int64)
+    offsets = np.zeros(len(rows) + 1, np.int64)
+    np.cumsum(X.indptr[1:].take(rows) - starts, out=offsets[1:])
+    n_entries = offsets[-1]
+
+    def taken(entries: np.ndarray) -> np.ndarray:
+        chosen = np.empty(n_entries, entries.dtype)
+        take_entries(starts, read_only(entries), offsets, chosen)
+        return chosen
+
+    values = X.data[:n_entries] if X.binary and n_entries <= X.nnz else taken(X.data)
+    part = sparse.csr_matrix((values, taken(X.indices), offsets), (len(rows), X.shape[1]))
+    return _checked(part, binary=True) if X.binary else as_matrix(part)
 
 
 def _numbers(table: Table, position: int) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Decide whether a number column holds ids or quantities, and place a quantity's knots."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._kernels.encoding.keys import distinct
+from .._kernels.encoding.moments import add_moments
+from .._kernels.jit import read_only
 from .._support.sampling import sample_indices
 from . import thresholds
 from .target import TargetSample, bins_differ, chance_limit
@@ -66,10 +68,35 @@ def _recur_soon(codes: np.ndarray) -> np.ndarray:
     return recur
 
 
+class _Values(NamedTuple):
+    """The distinct values of a column."""
+
+    codes: np.ndarray  # of each row
+    order: np.ndarray  # the codes, by rising value
+    counts: np.ndarray  # in that order
+    whole: bool
+    may_be_ids: bool
+
+
 def choose_kind(numbers: np.ndarray, target: TargetSample | None, n_bins: int) -> tuple[str, str]:
     """Return "ids", "bins" or "both", and why: the richest kind that any class's signal needs."""
+    sample = numbers[sample_indices(len(numbers), thresholds.NUMBER_ROWS)]
+    whole = bool((sample == np.rint(sample)).all())
+    if not whole and len(np.unique(sample)) > thresholds.DISTINCT_SHARE * len(sample):
+        return "bins", "numbers that seldom repeat"
+    codes, examples = distinct(numbers)
+    order = np.argsort(numbers[examples])
+    counts = np.bincount(codes)[order].astype(float)
+    may_be_ids = whole and not are_counts(numbers[examples][order], counts)
+    if may_be_ids and _are_few_labels(counts, n_bins):
+        return "ids", "a few whole numbers"
+    if len(counts) <= max(n_bins + 1, 2):
+        return "bins", "a few numbers"
+    if counts[counts > 1].sum() < thresholds.REPEATED_SHARE * len(numbers):
+        return "bins", "numbers that seldom repeat"
+    values = _Values(codes, order, counts, whole, may_be_ids)
     signals: list[Any] = target.contrasts() if target else [None]
-    readings = [_kind_for(numbers, signal, n_bins) for signal in signals]
+    readings = [_kind_for(values, signal, n_bins) for signal in signals]
     return max(readings, key=lambda reading: ("bins", "ids", "both").index(reading[0]))
 
 
@@ -111,34 +138,20 @@ def _are_smooth(counts: np.ndarray) -> bool:
     return bool(np.median(np.abs(np.diff(np.sqrt(counts), 2))) < thresholds.SMOOTH_BEND)
 
 
-def _kind_for(numbers: np.ndarray, signal: np.ndarray | None, n_bins: int) -> tuple[str, str]:
-    sample = numbers[sample_indices(len(numbers), thresholds.NUMBER_ROWS)]
-    whole = bool((sample == np.rint(sample)).all())
-    if not whole and len(np.unique(sample)) > thresholds.DISTINCT_SHARE * len(sample):
-        return "bins", "numbers that seldom repeat"
-    codes, examples = distinct(numbers)
-    order = np.argsort(numbers[examples])
-    counts = np.bincount(codes)[order].astype(float)
-    may_be_ids = whole and not are_counts(numbers[examples][order], counts)
-    if may_be_ids and _are_few_labels(counts, n_bins):
-        return "ids", "a few whole numbers"
-    if len(counts) <= max(n_bins + 1, 2):
-        return "bins", "a few numbers"
-    if counts[counts > 1].sum() < thresholds.REPEATED_SHARE * len(numbers):
-        return "bins", "numbers that seldom repeat"
-    are_frequent = counts[counts > 2].sum() > thresholds.FREQUENT_SHARE * len(numbers)
+def _kind_for(values: _Values, signal: np.ndarray | None, n_bins: int) -> tuple[str, str]:
+    codes, order, counts, whole, may_be_ids = values
+    are_frequent = counts[counts > 2].sum() > thresholds.FREQUENT_SHARE * len(codes)
     like_ids = may_be_ids and are_frequent and not _are_smooth(counts)
     if signal is None or np.isnan(signal).all():
         return "both" if whole else "bins", "numbers that repeat, and no y to judge them by"
     bins = (_tempered_ranks(counts) * (2 * n_bins - 1e-6)).astype(int)
-    visible = ~np.isnan(signal)
-    signal = np.nan_to_num(signal)
     if not whole:  # rows of one query or visit share a measurement, and agree for other reasons
-        visible &= ~_recur_soon(codes)
-        signal = np.where(visible, signal, 0)
-        if not visible.any():
+        signal = np.where(_recur_soon(codes), np.nan, signal)
+        if np.isnan(signal).all():
             return "bins", "numbers that seldom repeat"
-    totals = np.array([np.bincount(codes, terms)[order] for terms in (visible, signal, signal**2)])
+    moments = np.zeros((len(order), 3))
+    add_moments(codes, read_only(signal), moments)
+    totals = moments[order].T
     has_rows = totals[0] > 0
     counts, sums, squares = totals[:, has_rows]
     bins = bins[has_rows]

@@ -26,7 +26,11 @@ class TargetSample(NamedTuple):
         return [np.where(np.isnan(self.values), np.nan, self.values == value) for value in values]
 
     def take(self, rows: np.ndarray | slice) -> "TargetSample":
-        return TargetSample(self.values[rows], self.signal[rows], self.bounded, self.n_classes)
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = slice(None) if rows.all() else np.flatnonzero(rows)
+        values = self.values[rows]
+        signal = values if self.signal is self.values else self.signal[rows]
+        return TargetSample(values, signal, self.bounded, self.n_classes)
 
     def hidden(self, n_rows: int) -> "TargetSample":
         return TargetSample(np.full(n_rows, np.nan), np.full(n_rows, np.nan), self.bounded)

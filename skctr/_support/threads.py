@@ -106,9 +106,12 @@ def lending_threads(n_threads: int) -> Iterator[None]:
             _LENT.reset(token)
 
 
+def lent_threads() -> ThreadPool:
+    return _LENT.get() or ThreadPool(1)
+
+
 def n_lent_threads() -> int:
-    threads = _LENT.get()
-    return threads.size if threads else 1
+    return lent_threads().size
 
 
 def in_parts(function: Callable[[slice], Any], n_items: int, item_size: float = 1) -> list[Any]:
@@ -118,8 +121,7 @@ def in_parts(function: Callable[[slice], Any], n_items: int, item_size: float = 
     """
     step = int(_PART_SIZE / max(item_size, 1)) + 1
     parts = [slice(start, min(start + step, n_items)) for start in range(0, n_items, step)]
-    threads = _LENT.get() or ThreadPool(1)
-    return threads.map(function, parts)
+    return lent_threads().map(function, parts)
 
 
 @cache

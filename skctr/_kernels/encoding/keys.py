@@ -167,46 +167,99 @@ def look_up(table: np.ndarray, tags: np.ndarray, features: np.ndarray, insert: b
             features[at] = np.uint32(table[slot, 1])
 
 
+@exact_inline
+def _home(bits: uint64, shift: uint64) -> uint64:
+    """Return the first slot to try, by multiplicative hashing (Knuth, 1973, section 6.4)."""
+    return ((bits ^ (bits >> uint64(32))) * uint64(0x9E3779B97F4A7C15)) >> shift
+
+
 @exact_kernel
 def number_distinct(
-    bits: np.ndarray, floats: bool, table: np.ndarray, codes: np.ndarray, examples: np.ndarray
-) -> int:
-    """Number the values by first appearance. Return how many, or -1 if `examples` is too short.
+    bits: np.ndarray,
+    floats: bool,
+    start: int,
+    count: int,
+    n_slot_bits: int,
+    slots: np.ndarray,
+    values: np.ndarray,
+    codes: np.ndarray,
+    examples: np.ndarray,
+) -> tuple[int, int]:
+    """Number the values by first appearance, from `start` on and with `count` of them known.
 
-    `table` is zeros of shape (a power of two above `len(examples)`, 2): a value and its code + 1.
+    `slots` starts as zeros, and gets each value's code + 1. Stop when it is a quarter full, and
+    return the position and the count.
     """
-    mask = uint64(len(table) - 1)
-    count = 0
-    for at in range(len(bits)):
-        if at + 8 < len(bits):
-            prefetch(table, 2 * np.intp(mix(bits[at + 8]) & mask))
+    one = uint64(1)
+    mask = uint64(len(slots) - 1)
+    shift = uint64(64 - n_slot_bits)
+    for known in range(count):
+        slot = _home(values[known], shift)
+        while slots[slot]:
+            slot = (slot + one) & mask
+        slots[slot] = known + 1
+    for at in range(uint64(start), uint64(len(bits))):
+        ahead = at + uint64(16)
+        if ahead < uint64(len(bits)):
+            prefetch(slots, np.intp(_home(bits[ahead], shift)))
         wanted = bits[at]
         if floats:  # every NaN is one value, and so is every zero
             number = float_with_bits(wanted)
             wanted = bits_of(number + 0.0) if number == number else ~uint64(0)
-        slot = mix(wanted) & mask
-        while table[slot, 0] != wanted and table[slot, 1] != uint64(0):
-            slot = (slot + uint64(1)) & mask
-        if table[slot, 1] == uint64(0):
-            if count == len(examples):
-                return -1
+        slot = _home(wanted, shift)
+        found = uint64(slots[slot])
+        while found and values[found - one] != wanted:
+            slot = (slot + one) & mask
+            found = uint64(slots[slot])
+        if not found:
+            if 4 * count == len(slots):
+                return np.intp(at), count
+            values[count] = wanted
             examples[count] = at
             count += 1
-            table[slot, 0] = wanted
-            table[slot, 1] = count
-        codes[at] = np.intp(table[slot, 1]) - 1
-    return count
+            slots[slot] = count
+            found = uint64(count)
+        codes[at] = np.intp(found) - 1
+    return len(bits), count
 
 
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a code for each number, and the position of the first one with each code."""
     bits = read_only(keys if keys.itemsize == 8 else keys.astype(np.int64)).view(np.uint64)
+    floats = keys.dtype == np.float64
     codes = np.empty(len(keys), np.intp)
-    room = 64
-    count = -1
-    while count < 0:  # a small table stays in cache, and a try that fails mostly fails early
-        room = min(32 * room, 1 << len(keys).bit_length())
-        table = np.zeros((2 * room, 2), np.uint64)
-        examples = np.empty(room, np.intp)
-        count = number_distinct(bits, keys.dtype == np.float64, table, codes, examples)
-    return codes, examples[:count]
+    examples = np.empty(len(keys), np.intp)  # pages that are never written cost no memory
+    values = np.empty(len(keys), np.uint64)
+    done = count = 0
+    n_slot_bits = 12
+    while done < len(keys):  # a small table stays in cache, so it grows only when it must
+        n_slot_bits = min(n_slot_bits + 3, len(keys).bit_length() + 2)
+        slots = np.zeros(1 << n_slot_bits, np.uint32)
+        done, count = number_distinct(
+            bits, floats, done, count, n_slot_bits, slots, values, codes, examples
+        )
+    return codes, examples[:count].copy()
+
+
+@exact_kernel
+def renumber(old: np.ndarray, new_by_old: np.ndarray, new: np.ndarray, examples: np.ndarray) -> int:
+    """Number some codes by first appearance, and return how many. `new_by_old` starts as -1."""
+    count = 0
+    for at in range(len(old)):
+        code = uint64(old[at])
+        if new_by_old[code] < 0:
+            new_by_old[code] = count
+            examples[count] = at
+            count += 1
+        new[at] = new_by_old[code]
+    return count
+
+
+def distinct_codes(codes: np.ndarray, n_codes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `distinct` would, for whole numbers from 0 and below `n_codes`."""
+    if n_codes > len(codes):
+        return distinct(codes)
+    new = np.empty(len(codes), np.intp)
+    examples = np.empty(n_codes, np.intp)
+    count = renumber(codes.astype(np.uint32), np.full(n_codes, -1, np.int32), new, examples)
+    return new, examples[:count]

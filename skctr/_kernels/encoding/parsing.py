@@ -10,7 +10,7 @@ from numpy import uint64
 from ..jit import exact_inline, exact_kernel
 from .keys import MINUS, PLUS, POINT, POWERS_OF_TEN, ZERO, eight_bytes
 
-NEWLINE, BLANK, HASH, COLON, LOWER_D, LOWER_E, LOWER_I, LOWER_Q = b"\n #:deiq"
+NEWLINE, BLANK, HASH, COLON, ONE, LOWER_D, LOWER_E, LOWER_I, LOWER_Q = b"\n #:1deiq"
 NO_QUERY = _BAD = -1
 _TOO_LONG = 10**17
 
@@ -123,7 +123,10 @@ def parse_lines(
             at += 1
             continue
         is_label = has_labels and not in_row
-        in_row = True
+        if not in_row:
+            labels[n_rows] = np.nan
+            queries[n_rows] = NO_QUERY
+            in_row = True
         if symbol == LOWER_Q and not is_label:
             if not (text[at + 1] == LOWER_I and text[at + 2] == LOWER_D and text[at + 3] == COLON):
                 return n_rows, n_entries, n_parts, token
@@ -138,26 +141,39 @@ def parse_lines(
         parts = 2
         if not is_label:
             at, feature, dropped = _digits(text, at, 0)
-            if at == token or dropped or text[at] != COLON:
+            if at == token or dropped or text[uint64(at)] != COLON:
                 return n_rows, n_entries, n_parts, token
             at += 1
             after, second, dropped = _index(text, at)
-            if text[after] == COLON and after > at and not dropped:
+            if text[uint64(after)] == COLON and after > at and not dropped:
                 field = feature
                 feature = second
                 parts = 3
                 at = after + 1
-        at, number = _number(text, at)
-        if at == _BAD or not _ends_token(text[at]):
+        if text[uint64(at)] == ONE and text[uint64(at + 1)] == BLANK:  # as nearly every value is
+            at += 1
+            number = 1.0
+        else:
+            at, number = _number(text, at)
+        if at == _BAD or not _ends_token(text[uint64(at)]):
             return n_rows, n_entries, n_parts, token
         if is_label:
             labels[n_rows] = number
         elif n_parts and parts != n_parts:
             return n_rows, n_entries, n_parts, token
         else:
-            fields[n_entries] = field
-            features[n_entries] = feature
-            values[n_entries] = number
+            fields[uint64(n_entries)] = field
+            features[uint64(n_entries)] = feature
+            values[uint64(n_entries)] = number
             n_entries += 1
             n_parts = parts
+        if text[uint64(at)] == BLANK:
+            at += 1
     return n_rows, n_entries, n_parts, -1
+
+
+@exact_kernel
+def note_fields(features: np.ndarray, owners: np.ndarray, fields: np.ndarray) -> None:
+    """Set `fields[features] = owners`. Where a hash collision gives two fields, the first wins."""
+    for entry in range(len(features) - 1, -1, -1):
+        fields[uint64(features[uint64(entry)])] = owners[uint64(entry)]
