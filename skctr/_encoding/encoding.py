@@ -270,7 +270,7 @@ class Encoding:
 
     def forget(self, kept: float) -> None:
         """Shrink the counts, so that under `max_features` old values give way to new ones."""
-        self.vocabulary.counts *= kept
+        self.vocabulary.forget(kept)
 
     def locate_fields(self, columns: Any, parameter: str) -> list[int]:
         """Return the fields of columns given by name or position; for a matrix, by field number."""

@@ -1,24 +1,23 @@
 """Turn the cells of some fields into rows: a block at a time on threads, or one row quickly."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._input.arrays import spell
-from .._input.columns import first_cell, is_float32
-from .._input.keys import KeyedCells, byte_keys, is_hashed, is_number
+from .._input.keys import KeyedCells, is_hashed, is_number
 from .._input.table import Table
-from .._kernels.encoding.keys import LARGEST_EXACT, NOT_FOUND
+from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.rows import Rows, join
-from .._schema.rules import as_float32
 from .._support.memory import check_memory
 from .._support.threads import ThreadPool
-from .checks import N_CHECKED, are_unusual, check_spelling, warn_if_respelled
-from .curve import assemble_rows, make_plan
+from .checks import N_CHECKED, are_unusual, check_spelling
+from .curve import assemble_rows
+from .field_sets import FieldSets
 from .kinds import Field, Ids, VectorField
 from .kinds.field import Columns
+from .one_row import OneRowEncoder
 from .stacking import stack_blocks
 from .vocabulary import Vocabulary
 
@@ -26,7 +25,6 @@ _BLOCK_CELLS = 2**19  # cells read at a time, so that the keys stay in cache
 _LEAST_ROWS = 1024  # of a block, or calls from Python would take most of its time
 _LEAST_ROWS_PER_THREAD = 4096
 _FEW_ROWS = 2048  # with fewer, one look-up for all the fields is quicker than one for each
-_ABSENT = [int(NOT_FOUND)]
 
 
 class CountedColumn(NamedTuple):
@@ -41,27 +39,26 @@ def without_entries(n_rows: int, vocabulary: Vocabulary) -> Rows:
     return Rows(np.zeros(n_rows + 1, np.int64), np.zeros(0, np.uint32), None, vocabulary.fields)
 
 
-class RowEncoder:
-    """Encodes a fixed list of fields. The single-valued ones go through one kernel together."""
+class _EncodedColumn(NamedTuple):
+    """A multi-valued column that counting has read already."""
+
+    keys: np.ndarray | None  # of a time: each row's seconds
+    rows: Rows
+
+
+class RowEncoder(FieldSets):
+    """Encodes a fixed list of fields."""
 
     def __init__(self, fields: Sequence[Field]) -> None:
-        singles = [field for field in fields if not field.multi_valued]
-        self.singles = singles
-        self.others = [field for field in fields if field.multi_valued]
+        super().__init__(fields)
         vectors = [field for field in fields if isinstance(field, VectorField)]
         self.width = len(fields) + sum(len(vector.scales) for vector in vectors)
-        # The rest describes the single-valued fields, by their places in `singles`.
-        self.groups = np.array([field.group for field in singles], np.uint32)
-        self.unknowns = np.array([field.unknown for field in singles], np.intp)
-        self.only_ids = np.array([isinstance(field, Ids) for field in singles], bool)[:, None]
-        self.id_places = np.flatnonzero(self.only_ids).tolist()
-        self.readers = [(field.sources[0], field.plain_types) for field in singles]
-        self.rounded_places = [at for at, field in enumerate(singles) if "float32" in field.rules]
-        self.wide_places = [at for at, field in enumerate(singles) if field.needs_float64]
-        if singles:
-            self.plan = make_plan(
-                (field.curve, field.unknown, field.keeps_ids) for field in singles
-            )
+        self.unknowns = np.array([field.unknown for field in self.singles], np.intp)
+        self.only_ids = np.array([isinstance(field, Ids) for field in self.singles], bool)[:, None]
+
+    @cached_property
+    def one_row(self) -> OneRowEncoder:
+        return OneRowEncoder(self.singles + self.others)
 
     def encode(
         self,
@@ -72,7 +69,7 @@ class RowEncoder:
     ) -> Rows:
         """`counted` has what counting read: a `CountedColumn` or cells. This empties it."""
         if table.n_rows == 1 and not counted:
-            rows = self._encode_row(table, vocabulary)
+            rows = self.one_row.encode(table, vocabulary)
             if rows is not None:
                 return rows
         if not table.n_rows:
@@ -108,13 +105,14 @@ class RowEncoder:
 
     def _look_up_counted(
         self, counted: dict[Columns, Any], vocabulary: Vocabulary, threads: ThreadPool
-    ) -> dict[Columns, CountedColumn | Rows]:
+    ) -> dict[Columns, CountedColumn | _EncodedColumn]:
         """Find the features of the counted columns once, for all the blocks."""
 
-        def look_up(field: Field) -> CountedColumn | Rows:
+        def look_up(field: Field) -> CountedColumn | _EncodedColumn:
             column = counted.pop(field.columns)
             if isinstance(column, KeyedCells):
-                return field.encode(column, vocabulary)
+                seconds = column.keys if field in self.times else None
+                return _EncodedColumn(seconds, field.encode(column, vocabulary))
             if column.levels is None:
                 return column
             return column._replace(levels=vocabulary.find(field.group, column.levels))
@@ -134,31 +132,32 @@ class RowEncoder:
             block = table.only(source for field in unread for source in field.sources)[span]
         is_first_block = span.start == 0
 
-        keys = np.empty((len(self.singles), n_rows))
-        cells_by_place = {}
-        for at, field in enumerate(self.singles):
+        keys = np.empty((len(self.groups), n_rows))
+        cells_by_field = {}
+        for at, field in enumerate(self.singles + self.times):
             if field.columns in ready:
                 if ready[field.columns].keys is not None:
                     keys[at] = ready[field.columns].keys[span]
                 continue
-            cells = cells_by_place[at] = field.read(block)
+            cells = cells_by_field[field] = field.read(block)
             if cells.offsets is not None and isinstance(field, Ids):  # lists, in place of ids
                 fields[at] = field.as_list()
                 return RowEncoder(fields)._encode_block(table, span, vocabulary, ready)
             keys[at] = cells.keys
 
         parts = []
-        if self.singles:
+        if len(self.groups):
             features = self._find(keys, span, vocabulary, ready)
             parts.append(assemble_rows(self.plan, keys, features, vocabulary.fields))
             if is_first_block and not ready:
                 for at in self._often_unseen(keys, features, vocabulary):
-                    check_spelling(self.singles[at], cells_by_place[at], vocabulary)
+                    field = self.singles[at]
+                    check_spelling(field, cells_by_field[field], vocabulary)
         for field in self.others:
             if field.columns in ready:
-                parts.append(_rows_in(ready[field.columns], span))
+                parts.append(_rows_in(ready[field.columns].rows, span))
                 continue
-            cells = field.read(block)
+            cells = cells_by_field[field] if field in self.times else field.read(block)
             parts.append(field.encode(cells, vocabulary))
             if is_first_block and isinstance(field, Ids):
                 check_spelling(field, cells, vocabulary)
@@ -184,58 +183,10 @@ class RowEncoder:
         self, keys: np.ndarray, features: np.ndarray, vocabulary: Vocabulary
     ) -> list[int]:
         """Return the places of the fields with far more unseen values than training had."""
-        unseen = features[:, :N_CHECKED] == NOT_FOUND
-        unseen &= self.only_ids | is_hashed(keys[:, :N_CHECKED])
+        checked = slice(len(self.singles)), slice(N_CHECKED)
+        unseen = features[checked] == NOT_FOUND
+        unseen &= self.only_ids | is_hashed(keys[checked])
         return np.flatnonzero(are_unusual(unseen.mean(axis=1), self.unknowns, vocabulary)).tolist()
-
-    def _encode_row(self, table: Table, vocabulary: Vocabulary) -> Rows | None:
-        """Encode one row without an array for each column, which would take most of the time.
-
-        Return None if a list stands in place of one value.
-        """
-        columns = table.columns
-        numbers = [np.nan] * len(self.singles)
-        texts = [b""] * len(self.singles)
-        to_check = list(self.id_places)  # the places whose spelling matters if they are unseen
-        for at, (source, plain_types) in enumerate(self.readers):
-            column = columns[source]
-            cell = column[0] if type(column) is list else first_cell(column)
-            cell_type = type(cell)
-            if cell_type is str and str in plain_types:
-                texts[at] = cell.encode()
-            elif cell_type in plain_types and not (cell and abs(cell) >= LARGEST_EXACT):
-                numbers[at] = cell
-            else:
-                cells = self.singles[at].read(table)
-                if cells.offsets is not None and table.from_dict:
-                    problem = f"A dict is one row, so {table.names[source]!r} needs one value."
-                    raise ValueError(f"{problem} For many rows, pass a frame.")
-                if cells.offsets is not None:
-                    return None
-                numbers[at] = cells.keys[0]
-                if is_hashed(cells.keys)[0] and at not in to_check:
-                    to_check.append(at)
-        for at in self.rounded_places:
-            number = numbers[at]
-            if type(number) is float and not number.is_integer():
-                numbers[at] = as_float32(number)
-        for at in self.wide_places:
-            if type(numbers[at]) is float and is_float32(columns[self.singles[at].sources[0]]):
-                self.singles[at].read(table)  # which warns
-
-        parts = [field.encode(field.read(table), vocabulary) for field in self.others]
-        if not self.singles:
-            return join(parts)
-        keys = np.fmax(byte_keys(texts), np.array(numbers, float))[:, None]  # one of each is NaN
-        features = vocabulary.find(self.groups, keys)
-        feature_lists = features.tolist()
-        for at in to_check:
-            if feature_lists[at] == _ABSENT:
-                field = self.singles[at]
-                text = texts[at].decode() or spell(first_cell(columns[field.sources[0]]))
-                warn_if_respelled(field, [text], keys[at], 1, vocabulary)
-        rows = assemble_rows(self.plan, keys, features, vocabulary.fields)
-        return join([rows, *parts]) if parts else rows
 
 
 def _rows_in(rows: Rows, span: slice) -> Rows:

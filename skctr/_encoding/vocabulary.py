@@ -89,6 +89,11 @@ class Vocabulary:
         return {}
 
     @cached_property
+    def remembered(self) -> dict[Any, Any]:
+        """What `one_row.py` has lately made of some cells, until the features or counts change."""
+        return {}
+
+    @cached_property
     def _table(self) -> np.ndarray:
         table = np.zeros((1 << (5 * len(self) // 2).bit_length(), 2), np.uint64)
         table[:, 1] = NOT_FOUND
@@ -100,6 +105,10 @@ class Vocabulary:
         features = np.empty(keys.size, np.uint32)
         look_up(self._table, tags_of(groups, keys), features, False)
         return features.reshape(keys.shape)
+
+    def forget(self, kept: float) -> None:
+        self.counts *= kept
+        self.remembered.clear()
 
     def n_levels(self, group: int) -> int:
         """Count the values of a group that have features, apart from the missing one."""
@@ -129,6 +138,7 @@ class Vocabulary:
         Past `most` features, the lowest counts give way, unless `pinned`. With `remember`, rare
         values keep their counts for the next call.
         """
+        self.remembered.clear()
         parts = [self._newcomers(values, remember) for values in counted]
         counts = np.concatenate([np.zeros(0), *(part.counts for part in parts)])
         chosen = np.arange(len(counts))

@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
@@ -59,14 +60,14 @@ def from_numpy(values: np.ndarray) -> KeyedCells:
     if kind == "f":
         keys = values.astype(np.float64, copy=False)
         infinite = is_hashed(keys)  # from 1e154 on, a number's square is infinite
-        if infinite.any():
+        if np.count_nonzero(infinite):  # which is quicker than `any` on a few rows
             values = np.where(infinite, np.copysign(np.inf, keys), keys)
             keys = np.where(infinite, np.where(keys < 0, *infinity_keys()), keys)
         return KeyedCells("number", keys, _speller(values))
     if kind in "iub":
         family = "boolean" if kind == "b" else "number"
         cells = KeyedCells(family, values.astype(float), _speller(values))
-        if values.itemsize == 8 and (np.abs(cells.keys) >= LARGEST_EXACT).any():
+        if values.itemsize == 8 and np.count_nonzero(np.abs(cells.keys) >= LARGEST_EXACT):
             bits = values.astype(np.int64 if kind == "i" else np.uint64, copy=False).view(np.uint64)
             cells.rounded = cells.keys.copy()
             integer_keys(read_only(bits), kind == "i", cells.keys)
@@ -87,8 +88,10 @@ def from_numpy(values: np.ndarray) -> KeyedCells:
 
 def from_arrow_text(array: Any) -> KeyedCells:
     """Read an Arrow array of the type `large_string` or `large_binary`."""
+    import pyarrow as pa
+
     keys = np.empty(len(array))
-    is_text = array.type == "large_string"
+    is_text = pa.types.is_large_string(array.type)
     if len(array):
         _, offsets, text = array.buffers()
         offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
@@ -120,6 +123,11 @@ def from_objects(cells: np.ndarray) -> KeyedCells:
         return from_strings(cells)
     if inferred == "floating":
         return from_numpy(cells.astype(float))
+    if inferred == "integer":
+        with suppress(OverflowError):
+            return from_numpy(cells.astype(np.int64))
+    if inferred == "mixed" and set(map(type, cells.tolist())) == {list}:
+        return _from_lists(cells.tolist(), list(map(len, cells.tolist())))
     missing = pd.isna(cells)
     kinds = set(map(type, cells[~missing].tolist()))
 
@@ -230,6 +238,10 @@ def _from_containers(cells: np.ndarray, missing: np.ndarray, kinds: set[type]) -
     if kinds != {list}:
         lists = list(map(_items, lists))
     lengths[~missing] = list(map(len, lists))
+    return _from_lists(lists, lengths)
+
+
+def _from_lists(lists: list[Any], lengths: Any) -> KeyedCells:
     items = list(chain.from_iterable(lists))
     if not any(issubclass(kind, CONTAINERS) for kind in set(map(type, items))):
         return as_lists(from_objects(objects(items)), lengths)

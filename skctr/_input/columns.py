@@ -127,8 +127,12 @@ def is_float32(column: Any) -> bool:
 
 def first_cell(column: Any) -> Any:
     """Return the first cell of a column as a Python value."""
+    if type(column) is list:
+        return column[0]
     if isinstance(column, np.ndarray):
         return column.item(0) if column.dtype.kind in "fiub" else column[0]
+    if isinstance(column, RepeatedCell):
+        return column.cell
     if isinstance(column, CodedText):
         texts, codes = column[:1].cells().distinct_texts()
         return texts[codes[0]] or None
@@ -230,9 +234,10 @@ def _from_arrow(array: Any) -> KeyedCells:
     import pyarrow.compute
 
     is_a = pa.types
-    if is_a.is_string(array.type) or is_a.is_binary(array.type):
-        array = array.cast(pa.large_string() if is_a.is_string(array.type) else pa.large_binary())
-    elif not is_a.is_large_string(array.type):
+    kind = array.type
+    if is_a.is_string(kind) or is_a.is_binary(kind):
+        array = array.cast(pa.large_string() if is_a.is_string(kind) else pa.large_binary())
+    elif not is_a.is_large_string(kind):
         array = _plain_arrow(array)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()

@@ -121,11 +121,17 @@ def byte_keys(strings: list[bytes]) -> np.ndarray:
     return keys
 
 
+def offsets_of(lengths: Any) -> np.ndarray:
+    """Return where each list starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    offsets[1:] = lengths
+    return offsets.cumsum(out=offsets)
+
+
 def as_lists(items: KeyedCells, lengths: Any, weights: np.ndarray | None = None) -> KeyedCells:
     if items.offsets is not None:
         raise TypeError("it holds lists inside lists")
-    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-    return replace(items, offsets=offsets, weights=weights)
+    return replace(items, offsets=offsets_of(lengths), weights=weights)
 
 
 def tags_of(groups: Any, keys: np.ndarray) -> np.ndarray:

@@ -59,9 +59,11 @@ class Notation(NamedTuple):
 
     def read(self, cells: KeyedCells) -> KeyedCells:
         """Give the cells that spell numbers the keys of those numbers."""
+        if cells.family != "text":
+            return cells
         # With a decimal comma, even the key of "1.234" is not yet the number that it stands for.
         unread = cells.present if self.decimal == "," else np.flatnonzero(is_hashed(cells.keys))
-        if cells.family != "text" or not len(unread):
+        if not len(unread):
             return cells
         texts, codes = cells.take(unread).distinct_texts()
         numbers = self.parse(texts)[codes]

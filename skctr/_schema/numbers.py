@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels.encoding.keys import distinct
-from .._kernels.encoding.moments import add_moments
+from .._kernels.encoding.surveys import add_moments
 from .._kernels.jit import read_only
 from .._support.sampling import sample_indices
 from . import thresholds

@@ -4,6 +4,8 @@ import numpy as np
 
 from .._input.keys import is_number
 from .._kernels.encoding.keys import LARGEST_EXACT
+from .._kernels.encoding.surveys import may_be_rounded
+from .._kernels.jit import read_only
 from . import thresholds
 
 _FLOAT32_WHOLE = 2**24  # up to which float32 holds every whole number
@@ -15,6 +17,11 @@ def beyond_float32(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     large = np.unique(keys[(sizes > _FLOAT32_WHOLE) & (sizes <= LARGEST_EXACT)])
     large = large[large == np.rint(large)]
     return large, large.astype(np.float32) == large
+
+
+def looks_rounded(keys: np.ndarray) -> bool:
+    """Tell whether there are such numbers, and float32 holds them all."""
+    return may_be_rounded(read_only(keys), float(_FLOAT32_WHOLE), float(LARGEST_EXACT))
 
 
 def needs_float64(keys: np.ndarray) -> bool:

@@ -322,4 +322,4 @@ def calendar_parts(hours: np.ndarray) -> np.ndarray:
     days, hours = np.divmod(hours.astype(np.int64), 24)
     months = days.astype("M8[D]").astype("M8[M]")
     day = days - months.astype("M8[D]").astype(np.int64) + 1
-    return np.column_stack([months.astype(np.int64) % 12 + 1, day, (days + 3) % 7, hours])
+    return np.array([months.view(np.int64) % 12 + 1, day, (days + 3) % 7, hours]).T

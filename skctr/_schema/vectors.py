@@ -40,7 +40,7 @@ def read_vectors(cells: KeyedCells, separator: str) -> KeyedCells:
 def vector_matrix(cells: KeyedCells, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the vectors that are there as rows, and which cells hold one."""
     assert cells.offsets is not None
-    lengths = np.diff(cells.offsets)
+    lengths = cells.offsets[1:] - cells.offsets[:-1]
     present = lengths > 0
     wrong = lengths[present & (lengths != width)]
     if len(wrong):

@@ -11,11 +11,12 @@ from ..._input.columns import error_context, is_float32, read_cells
 from ..._input.keys import KeyedCells
 from ..._input.table import Table
 from ..._input.zones import find_zone
+from ..._kernels.encoding.assembly import scale_lists
 from ..._kernels.encoding.keys import NOT_FOUND
-from ..._kernels.rows import Rows, owners_of, take
+from ..._kernels.rows import Rows, take
 from ..._onnx.graph import Graph, GraphEntries
 from ..._schema import thresholds
-from ..._schema.precision import beyond_float32
+from ..._schema.precision import beyond_float32, looks_rounded
 from ..._schema.rules import RULES
 from ..._support.validation import require
 from ..counts import ValueCounts
@@ -75,9 +76,10 @@ class Field:
         return cells.in_zone(self.zone) if self.zone else cells
 
     def _warn_of_rounding(self, column: Any, keys: np.ndarray) -> None:
-        large, exact = beyond_float32(keys[: thresholds.SPELLING_ROWS])
-        if not len(large) or not exact.all():
+        keys = keys[: thresholds.SPELLING_ROWS]
+        if not looks_rounded(keys):
             return
+        large, _ = beyond_float32(keys)
         if is_float32(column) or len(large) >= thresholds.ROUNDED_VALUES:
             warnings.warn(
                 f"Column {self.name!r} has passed through float32, which cannot hold the exact "
@@ -242,7 +244,12 @@ def encode_lists(
     if weights is not None:
         weights = np.nan_to_num(weights * scale, nan=1.0).clip(-LARGEST_VALUE, LARGEST_VALUE)
     offsets, features, counts, sums = sum_repeats(cells.offsets, features, weights, shares)
-    owners = owners_of(offsets)
-    values = (sums / np.sqrt(np.bincount(owners, counts**2))[owners]).astype(np.float32)
-    rows = Rows(offsets, features, None if (values == 1).all() else values, vocabulary.fields)
-    return rows if cells.picks is None else take(rows, cells.picks)
+    values = np.empty(len(features), np.float32)
+    are_ones = scale_lists(offsets, counts, sums, values)
+    rows = Rows(offsets, features, None if are_ones else values, vocabulary.fields)
+    return rows if cells.picks is None else picked(rows, cells.picks)
+
+
+def picked(rows: Rows, picks: np.ndarray) -> Rows:
+    """Return a row for each cell, from those of the distinct cells."""
+    return rows if rows.n_rows == len(picks) == 1 else take(rows, picks)

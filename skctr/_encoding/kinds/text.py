@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._input.keys import KeyedCells
 from ..._kernels.encoding.keys import NOT_FOUND
-from ..._kernels.rows import Rows, join, owners_of, take
+from ..._kernels.rows import Rows, join, owners_of
 from ..._schema.words import ngram_digests
 from ..._support.validation import require
 from ..counts import ValueCounts, count_values
@@ -15,7 +15,7 @@ from ..curve import NO_FEATURE
 from ..lists import sum_repeats
 from ..space import NGRAM, Description
 from ..vocabulary import Reservations, Vocabulary
-from .field import Field
+from .field import Field, picked
 
 SHARED_SPARES = 2048  # enough that two towers can match words that neither has seen
 
@@ -51,7 +51,7 @@ class Text(Field):
         values /= np.sqrt(np.bincount(owners, values**2))[owners]
         by_text = Rows(offsets, features, values.astype(np.float32), vocabulary.fields)
         if not self.whole:
-            return take(by_text, ngrams.picks)
+            return picked(by_text, ngrams.picks)
         ids = vocabulary.find(self.group, cells.keys)
         ids[ids == NOT_FOUND] = self.unknown
         whole_texts = Rows(np.arange(len(ids) + 1), ids, None, vocabulary.fields)

@@ -1,27 +1,27 @@
 """Dates and times."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from ..._input.keys import KeyedCells
+from ..._input.keys import KeyedCells, offsets_of
 from ..._input.zones import POSSIBLE_SECONDS
-from ..._kernels.encoding.assembly import AssemblyPlan
-from ..._kernels.encoding.keys import NOT_FOUND, distinct
-from ..._kernels.rows import Rows, join
+from ..._kernels.encoding.keys import distinct
+from ..._kernels.rows import Rows
 from ..._onnx.graph import Graph, GraphEntries, concatenate
 from ..._schema import thresholds
+from ..._schema.plain_times import plain_seconds
 from ..._schema.times import CYCLES, DAY, HOUR, UNITS, calendar_parts, is_possible, read_seconds
 from ..._support.sampling import sample_indices
 from ..._support.validation import require, require_array
 from ..counts import ValueCounts, count_values
-from ..curve import NO_FEATURE, assemble_rows, make_plan
 from ..graph_steps import calendar_keys, curve_entries, find_keys, list_entries
 from ..space import FIRST_CYCLE, Description
 from ..vocabulary import Vocabulary
 from .field import Field, encode_lists
+
+_CYCLE_KEYS = 100.0 * np.arange(len(CYCLES))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,11 +73,12 @@ class Time(Field):
         picks, examples = distinct(hours)
         gaps = np.isnan(hours[examples])
         used = [CYCLES.index(name) for name in self.cycles]
-        parts = calendar_parts(np.where(gaps, 0, hours[examples])) + 100.0 * np.arange(len(CYCLES))
-        parts = np.column_stack([parts[:, used], np.full(len(gaps), np.nan)])
+        parts = np.full((len(gaps), len(used) + 1), np.nan)  # the last is for a missing time
+        places = calendar_parts(np.where(gaps, 0, hours[examples])) + _CYCLE_KEYS
+        parts[:, :-1] = places.take(used, axis=1)
         kept = gaps[:, None] == np.isnan(parts)
         keys = parts[kept]
-        offsets = np.append(0, np.cumsum(kept.sum(axis=1)))
+        offsets = offsets_of(np.where(gaps, 1, len(used)))
 
         def texts(positions: np.ndarray) -> list[str]:
             return [f"{CYCLES[key // 100]} {key % 100}" for key in keys[positions].astype(int)]
@@ -87,17 +88,13 @@ class Time(Field):
     def count(self, cells: KeyedCells, min_count: int) -> list[ValueCounts]:
         return [count_values(self.group, self._parts(cells.keys), min_count)]
 
-    @cached_property
-    def _plan(self) -> AssemblyPlan:
-        return make_plan([(self.curve, NO_FEATURE, False)])
-
     def encode(self, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:
-        parts = self._parts(cells.keys)
-        cycles = encode_lists(self, replace(parts, picks=None), vocabulary)
-        keys = cells.keys[None].copy()
-        no_ids = np.full(keys.shape, NOT_FOUND)
-        trend = assemble_rows(self._plan, keys, no_ids, vocabulary.fields)
-        return join([trend, cycles], [np.arange(trend.n_rows), np.asarray(parts.picks)])
+        """Encode the places in the cycles. The trend goes through `AssemblyPlan`."""
+        return encode_lists(self, self._parts(cells.keys), vocabulary)
+
+    def plain_seconds(self, cell: Any) -> float | None:
+        """Return the key that `read` gives one cell, or None unless that is plain to see."""
+        return plain_seconds(cell, self.formats, self.zone)
 
     def knot_labels(self) -> list[str]:
         return [f"~{np.datetime64(int(knot), 's')}" for knot in self.curve.knots]

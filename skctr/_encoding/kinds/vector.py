@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..._input.keys import KeyedCells
+from ..._input.keys import KeyedCells, offsets_of
 from ..._input.table import Table
 from ..._kernels.encoding.keys import NOT_FOUND
 from ..._kernels.rows import Rows, join, keep_entries
@@ -72,7 +72,7 @@ class VectorField(Field):
 
     def parse(self, cells: KeyedCells) -> KeyedCells:
         matrix, present = vector_matrix(read_vectors(cells, self.separator), len(self.scales))
-        offsets = np.append(0, np.cumsum(present)) * len(self.scales)
+        offsets = offsets_of(present) * len(self.scales)
         return KeyedCells("number", matrix.ravel(), cells.texts, offsets)
 
     def _scaled(self, matrix: np.ndarray) -> np.ndarray:
@@ -108,12 +108,12 @@ class VectorField(Field):
             gaps = np.cumsum(present)[~present] * width
             features = np.insert(features, gaps, self.unknown)
             values = np.insert(values, gaps, 1)
-        offsets = np.append(0, np.cumsum(np.where(present, width, 1)))
+        offsets = offsets_of(np.where(present, width, 1))
         rows = Rows(offsets, features, values, vocabulary.fields)
         if not self.sides:
             return rows
         found = vocabulary.find(self.group, self._squares(scaled).ravel())
-        offsets = np.append(0, np.cumsum(present)) * len(self.sides)
+        offsets = offsets_of(present) * len(self.sides)
         values = np.full(len(found), len(self.sides) ** -0.5, np.float32)
         squares = Rows(offsets, found, values, vocabulary.fields)
         return join([rows, keep_entries(squares, found != NOT_FOUND)])

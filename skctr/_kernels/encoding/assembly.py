@@ -1,5 +1,6 @@
 """Turn looked-up cells into rows."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,6 +118,24 @@ def assemble(
                 at += uint64(is_id & (feature != NOT_FOUND))
             offsets[row + uint64(1)] = at
     return np.intp(at)
+
+
+@exact_kernel
+def scale_lists(
+    offsets: np.ndarray, counts: np.ndarray, sums: np.ndarray, values: np.ndarray
+) -> bool:
+    """Divide each list's sums by the length of its counts. Tell whether every value is 1."""
+    are_ones = True
+    for row in range(len(offsets) - 1):
+        items = range(uint64(offsets[row]), uint64(offsets[row + 1]))
+        squares = 0.0
+        for item in items:
+            squares += counts[item] * counts[item]
+        length = math.sqrt(squares)
+        for item in items:
+            values[item] = sums[item] / length
+            are_ones &= values[item] == 1
+    return are_ones
 
 
 @exact_kernel

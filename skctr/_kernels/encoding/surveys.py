@@ -1,4 +1,4 @@
-"""Sums over the rows of each value, for the tests of a column's kind."""
+"""Passes over a column's numbers, for the tests of what it holds."""
 
 import numpy as np
 from numpy import uint64
@@ -16,3 +16,15 @@ def add_moments(codes: np.ndarray, signal: np.ndarray, moments: np.ndarray) -> N
         moments[code, 0] += is_visible
         moments[code, 1] += value
         moments[code, 2] += value * value
+
+
+@exact_kernel
+def may_be_rounded(keys: np.ndarray, least: float, most: float) -> bool:
+    """Tell whether some whole numbers have a size in this range, and float32 holds them all."""
+    found = False
+    for key in keys:
+        if least < abs(key) <= most and key == np.rint(key):
+            if np.float32(key) != key:
+                return False
+            found = True
+    return found
