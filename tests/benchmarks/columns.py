@@ -1,57 +1,14 @@
-"""Encoding each kind of column, one row, sparse input, and what a second thread adds."""
-
-import time
+"""Scoring one row, and what a second thread adds to encoding."""
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 from catboost import CatBoostClassifier
 from harness import main, race, versus
+from real_data import click_task, for_trees
 from sklearn.preprocessing import OneHotEncoder
 
-from skctr import FieldEncoder, FMClassifier
+from skctr import CTRBoostClassifier, FieldEncoder, FMClassifier
 from skctr._encoding.encoding import Encoding
 from skctr.datasets import make_click_log
-
-N_ROWS = 1_000_000
-
-
-def _columns(rng):
-    prices = rng.lognormal(8, 1, N_ROWS)
-    times = pd.Timestamp("2024") + pd.to_timedelta(rng.integers(10**7, size=N_ROWS), "s")
-    tags = (5000 ** rng.random((N_ROWS, 4))).astype(int)
-    words = np.array(["".join(rng.choice(list("aeioubdklmnrst"), 6)) for _ in range(20_000)])
-    yield "ids", np.char.add("u", tags[:, 0].astype(str))
-    yield "floats", prices
-    yield "$1,234.50", [f"${price:,.2f}" for price in prices]
-    yield "datetime64", times
-    yield "Unix seconds", times.as_unit("s").astype("int64")
-    yield "ISO 8601 text", times.astype(str)
-    yield "31/01/2024 13:05:09", times.strftime("%d/%m/%Y %H:%M:%S")
-    yield "lists of 4", tags.tolist()
-    yield "t1|t2|t3|t4", [f"t{a}|t{b}|t{c}|t{d}" for a, b, c, d in tags.tolist()]
-    chosen = words[(20_000 ** rng.random((N_ROWS, 5))).astype(int) - 1]
-    yield "texts of 5 words", list(map(" ".join, chosen.tolist()))
-    vectors = rng.standard_normal((N_ROWS, 32), np.float32)
-    yield "32 floats, numpy cells", list(vectors)
-    yield (
-        "32 floats, Arrow",
-        pd.arrays.ArrowExtensionArray(pa.FixedSizeListArray.from_arrays(vectors.ravel(), 32)),
-    )
-
-
-def kinds():
-    rng = np.random.default_rng(0)
-    y = rng.random(N_ROWS) < 0.2
-    for name, cells in _columns(rng):
-        X = pd.DataFrame({"c": cells})
-        FieldEncoder().fit_transform(X[:3000])  # compile
-        start, encoder = time.process_time(), FieldEncoder()
-        encoder.fit_transform(X, y)
-        fitted = time.process_time()
-        encoder.transform(X)
-        seconds = {"fit_transform": fitted - start, "transform": time.process_time() - fitted}
-        yield {"column": name, "kind": encoder.kinds_["c"], **seconds}
 
 
 def one_row():
@@ -72,6 +29,27 @@ def one_row():
             )
             job = f"FM predict_proba, one row as a {form}, {n_calls} at a turn"
             yield versus(job, seconds / n_calls, "CatBoost, on a frame", theirs / n_calls)
+
+
+def one_row_of_a_log():
+    """KuaiRand's rows have a time, a date as text and tags. Each call gets the next test row."""
+    X, y, X_test, _ = click_task("kuairand")
+    prepared, ids = for_trees("kuairand", X)
+    peer = CatBoostClassifier(
+        300, thread_count=1, cat_features=ids, verbose=0, allow_writing_files=False
+    ).fit(prepared, y)
+    records = X_test[:2000].to_dict("records")
+    lists = for_trees("kuairand", X_test[:2000])[0].to_numpy().tolist()
+    for kind in FMClassifier, CTRBoostClassifier:
+        model = kind(random_state=0).fit(X, y)
+        model.predict_proba(X_test[-1:])  # compiles
+        seconds, theirs = race(
+            lambda model=model: [model.predict_proba(row) for row in records],
+            lambda: [peer.predict_proba(row, thread_count=1) for row in lists],
+            repeats=1,
+        )
+        job = f"{kind.__name__} predict_proba, one raw dict"
+        yield versus(job, seconds / len(records), "CatBoost, on a list", theirs / len(lists))
 
 
 def threads():
@@ -100,4 +78,4 @@ def threads():
 
 
 if __name__ == "__main__":
-    main(kinds, one_row, threads)
+    main(one_row, one_row_of_a_log, threads)
