@@ -1,7 +1,7 @@
 """A sample of the training rows, on which explanations are centred."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -83,19 +83,22 @@ class Background:
         weights = np.maximum(self.weights, self.threshold) + 1e-300
         return weights / weights.sum()
 
+    @cached_property
+    def _mean_row(self) -> Rows:
+        rows = self.rows
+        features, codes = np.unique(rows.features, return_inverse=True)
+        values = np.bincount(codes, rows.full_values * self.shares[owners_of(rows.offsets)])
+        return _one_row(features, values)
+
     def mean(self, means: list[dict[str, np.ndarray]] | None = None) -> Self:
         """Return a background of the mean row alone, which gives no training row away."""
-        rows = self.rows
-        shares = self.shares
-        features, codes = np.unique(rows.features, return_inverse=True)
-        values = np.bincount(codes, rows.full_values * shares[owners_of(rows.offsets)])
         # It stands for all the rows so far, and stays in the sample as later ones arrive.
         total = np.maximum(self.weights, self.threshold).sum(keepdims=True)
         return type(self)(
-            rows=_one_row(features, values),
+            rows=self._mean_row,
             weights=total,
             priorities=MEAN_PRIORITY * total,
-            offsets=np.array([shares @ self.offsets]),
+            offsets=np.array([self.shares @ self.offsets]),
             n_seen=self.n_seen,
             means=means,
         )

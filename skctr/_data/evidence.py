@@ -181,6 +181,8 @@ def _tie_among(X: Any, rows: Log) -> Tie | None:
     rng = np.random.default_rng(0)
     trials = rows.full_trials
     n_trials = trials.sum()
+    if n_trials < 2:
+        return None
     size = min(sample_size(n_trials), sample_size(len(trials)) * 4)
     picks = rng.choice(int(min(n_trials, 2**62)), size, replace=False)
     rising = stable_order(picks)  # in which order a search stays in cache

@@ -74,7 +74,9 @@ def find_tie(sample: Log, n_rows: float) -> Tie | None:
     return max(found, key=lambda tie: tie.importance, default=None)
 
 
-class _Column(NamedTuple):
+class _Hashed(NamedTuple):
+    """A column of the sample."""
+
     digests: np.ndarray
     codes: np.ndarray  # these two are the result of `distinct`
     examples: np.ndarray
@@ -154,12 +156,12 @@ class _Search:
         return Tie(members, is_id, strength, correlation, leakage, size, turnover(n_groups, size))
 
 
-def _recurring_columns(X: Any) -> dict[int, _Column]:
+def _recurring_columns(X: Any) -> dict[int, _Hashed]:
     """Return the columns by position, without those that never repeat, such as a row number."""
 
-    def read(position: int) -> _Column:
+    def read(position: int) -> _Hashed:
         digests = cell_digests(X, [position])
-        return _Column(digests, *distinct(digests))
+        return _Hashed(digests, *distinct(digests))
 
     columns = lent_threads().map(read, range(X.shape[1]) if isinstance(X, Table) else ())
     return {at: column for at, column in enumerate(columns) if len(column.examples) < X.n_rows}
@@ -171,7 +173,7 @@ def _pairs(codes: np.ndarray, n_codes: int) -> np.ndarray:
     return pairs[:, : pair_up(codes, np.full(n_codes, -1), pairs)]
 
 
-def _shared_information(columns: list[_Column], pairs: np.ndarray) -> float:
+def _shared_information(columns: list[_Hashed], pairs: np.ndarray) -> float:
     """Return the information, in nats, that paired rows share in these columns beyond chance.
 
     At the logarithm of the number of groups, it is enough to tell each group from the others.

@@ -1,11 +1,11 @@
 """Cross-products of fields, and the choice of useful ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from .._input.keys import HASH_MULTIPLIER, KeyedCells, name_keys, tags_of
+from .._input.keys import HASH_MULTIPLIER, KeyedCells, name_keys, offsets_of, tags_of
 from .._kernels.encoding.keys import NOT_FOUND
 from .._kernels.encoding.pairs import pick_strongest
 from .._kernels.rows import Rows, keep_entries, keep_fields, owners_of, take
@@ -23,6 +23,7 @@ SAMPLE_CELLS = 10_000_000  # the most rows times fields
 _MOST_AUTO_CROSSES = 12
 _MOST_AUTO_ENTRIES = 32  # in a row, on average, for a cross that "auto" picks
 MOST_ENTRIES = 100_000  # of one cross in one row
+_KEYS_AT_ONCE = 2**16  # of several crosses, which spares calls on a few rows
 _BYTES_PER_ENTRY = 120  # at the peak of counting a cross, with its hash table
 
 
@@ -37,7 +38,7 @@ def strongest_features(rows: Rows, n_fields: int) -> np.ndarray:
 
 
 def useful_crosses(
-    rows: Rows, space: FeatureSpace, signal: np.ndarray, most: int
+    rows: Rows, space: FeatureSpace, signal: np.ndarray, most: int, n_threads: int = 1
 ) -> list[list[int]]:
     """Return up to `most` crosses of fields that predict `signal` beyond their separate effects.
 
@@ -53,26 +54,36 @@ def useful_crosses(
     codes = strongest_features(space.without_lines(take(rows, chosen)), n_fields)
     for stiffness in constants.COLUMN_STIFFNESSES:
         labels, start = Labels.of(signal[chosen])
-        search = CrossSearch(codes, range(n_fields), [labels], start[None], ThreadPool(1))
-        search.fit_columns(stiffness)
-        found = [list(cross.members) for cross in search.run(most) if len(cross.members) > 1]
+        with ThreadPool(n_threads) as threads:
+            search = CrossSearch(codes, range(n_fields), [labels], start[None], threads)
+            search.fit_columns(stiffness)
+            found = [list(cross.members) for cross in search.run(most) if len(cross.members) > 1]
         if found:
             break
     return found
 
 
+def _cross_keys(members: Iterable[np.ndarray], vocabulary: Vocabulary) -> np.ndarray:
+    """Return the key of each combination, from the features of each member in turn."""
+    digests: Any = np.uint64(0)
+    for features in members:
+        # By key, since a capped vocabulary gives a feature's place to another value.
+        tags = tags_of(0, vocabulary.keys.take(features).ravel()).reshape(features.shape)
+        digests = digests * HASH_MULTIPLIER + tags
+    return name_keys(digests)
+
+
 def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> KeyedCells:
     """Return every combination of one entry from each member, with the product of their values."""
-    lengths = np.array([np.diff(member.offsets) for member in members])
+    lengths = np.array([member.offsets[1:] - member.offsets[:-1] for member in members])
     if lengths.prod(axis=0, dtype=float).max() > MOST_ENTRIES:
         raise ValueError(f"The cross {name!r} has over {MOST_ENTRIES:,} combinations in one row.")
-    offsets = np.concatenate([[0], np.cumsum(lengths.prod(axis=0))])
+    offsets = offsets_of(lengths.prod(axis=0))
     advice = "Shorten its lists, or train in chunks with partial_fit."
     check_memory(_BYTES_PER_ENTRY * float(offsets[-1]), advice, f"The cross {name!r}")
     single = (lengths == 1).all()
     owners = offsets[:-1] if single else owners_of(offsets)
     remaining = 0 if single else np.arange(len(owners)) - offsets[owners]
-    digests = np.zeros(len(owners), np.uint64)
     weights = np.ones(len(owners))
     picks = []
     for member, length in zip(members, lengths, strict=True):
@@ -80,13 +91,10 @@ def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Keyed
         if length.max() > 1:
             remaining, within = np.divmod(remaining, length[owners])
             entries += within
-        features = member.features[entries]
-        # By key, since a capped vocabulary gives a feature's place to another value.
-        digests = digests * HASH_MULTIPLIER + tags_of(0, vocabulary.keys[features])
         if member.values is not None:
             weights *= member.values[entries]
-        picks.append(features)
-    keys = name_keys(digests)
+        picks.append(member.features[entries])
+    keys = _cross_keys(picks, vocabulary)
 
     def texts(positions: np.ndarray) -> list[str]:
         spelled = [vocabulary.spell(features[positions]) for features in picks]
@@ -95,26 +103,68 @@ def cross_cells(name: str, members: list[Rows], vocabulary: Vocabulary) -> Keyed
     return KeyedCells("text", keys, texts, offsets, weights)
 
 
-def all_cross_cells(
-    rows: Rows, space: FeatureSpace, vocabulary: Vocabulary
-) -> Iterator[tuple[int, KeyedCells]]:
-    """Yield each cross's field and cells. A member brings all the items of a list, or one entry."""
-    n_plain = space.n_plain_fields
-    rows = space.without_lines(rows)
-    codes = strongest_features(rows, n_plain)
-    members = {}
-    for field in {member for cross in space.crosses for member in cross}:
-        if space.layout.fields[field].multi_valued:
-            members[field] = keep_fields(rows, np.arange(space.n_fields + 1) == field)
-        else:
-            members[field] = Rows(np.arange(rows.n_rows + 1), codes[field], None, rows.fields)
-    for field, cross in enumerate(space.crosses, n_plain):
-        yield field, cross_cells(space.names[field], [members[at] for at in cross], vocabulary)
+class Crossing:
+    """Some rows, as the members of crosses. A member brings all a list's items, or one entry."""
+
+    def __init__(self, rows: Rows, space: FeatureSpace, vocabulary: Vocabulary) -> None:
+        self.rows = space.without_lines(rows)
+        self.space = space
+        self.vocabulary = vocabulary
+        self.codes = strongest_features(self.rows, space.n_plain_fields)
+        self.crosses = dict(enumerate(space.crosses, space.n_plain_fields))  # by field
+        self._members: dict[int, Rows] = {}
+
+    def _is_list(self, field: int) -> bool:
+        return self.space.layout.fields[field].multi_valued
+
+    def _member(self, field: int) -> Rows:
+        rows = self.rows
+        if not self._is_list(field):
+            return Rows(np.arange(rows.n_rows + 1), self.codes[field], None, rows.fields)
+        if field not in self._members:
+            self._members[field] = keep_fields(rows, np.arange(self.space.n_fields + 1) == field)
+        return self._members[field]
+
+    def cells(self, field: int) -> KeyedCells:
+        members = list(map(self._member, self.crosses[field]))
+        return cross_cells(self.space.names[field], members, self.vocabulary)
+
+    def encode(self) -> Iterator[Rows]:
+        """Yield the combinations that have features. The members' own weights cover the others."""
+        by_size: dict[int, list[int]] = {}
+        for field, cross in self.crosses.items():
+            if any(map(self._is_list, cross)):
+                yield self._encode_lists(field)
+            else:
+                by_size.setdefault(len(cross), []).append(field)
+        step = _KEYS_AT_ONCE // self.rows.n_rows + 1
+        for fields in by_size.values():
+            for start in range(0, len(fields), step):
+                yield self._encode_together(fields[start : start + step])
+
+    def _encode_together(self, fields: list[int]) -> Rows:
+        """Encode crosses that have one size, and one combination a row."""
+        members = np.array([self.crosses[field] for field in fields]).T
+        keys = _cross_keys(self.codes[members], self.vocabulary)
+        features = self.vocabulary.find(fields, keys).T
+        is_known = features != NOT_FOUND
+        offsets = offsets_of(is_known.sum(axis=1))
+        return Rows(offsets, features[is_known], None, self.vocabulary.fields)
+
+    def _encode_lists(self, field: int) -> Rows:
+        cells = self.cells(field)
+        assert cells.offsets is not None and cells.weights is not None
+        features = self.vocabulary.find(field, cells.keys)
+        values = None if (cells.weights == 1).all() else cells.weights.astype(np.float32)
+        rows = Rows(cells.offsets, features, values, self.vocabulary.fields)
+        return keep_entries(rows, features != NOT_FOUND)
 
 
-def choose_crosses(rows: Rows, space: FeatureSpace, signal: np.ndarray) -> list[list[int]]:
+def choose_crosses(
+    rows: Rows, space: FeatureSpace, signal: np.ndarray, n_threads: int
+) -> list[list[int]]:
     """Return the crosses for `crosses="auto"`. `signal` is NaN in the rows that are held out."""
-    chosen = useful_crosses(rows, space, signal, _MOST_AUTO_CROSSES)
+    chosen = useful_crosses(rows, space, signal, _MOST_AUTO_CROSSES, n_threads)
     n_fields = space.n_plain_fields
     rows = space.without_lines(rows)
     entries = np.bincount(rows.fields[rows.features[: 10**6]], minlength=n_fields + 1)
@@ -124,16 +174,4 @@ def choose_crosses(rows: Rows, space: FeatureSpace, signal: np.ndarray) -> list[
 
 def cross_features(field: int, members: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
     """Return a cross's feature, or `NOT_FOUND`, for each column of its members' features."""
-    offsets = np.arange(members.shape[1] + 1)
-    rows = [Rows(offsets, features, None, vocabulary.fields) for features in members]
-    return vocabulary.find(field, cross_cells("", rows, vocabulary).keys)
-
-
-def encode_cross(field: int, cells: KeyedCells, vocabulary: Vocabulary) -> Rows:
-    """Encode the combinations that have features. The members' own weights cover the others."""
-    assert cells.offsets is not None and cells.weights is not None
-    features = vocabulary.find(field, cells.keys)
-    values = None if (cells.weights == 1).all() else cells.weights.astype(np.float32)
-    return keep_entries(
-        Rows(cells.offsets, features, values, vocabulary.fields), features != NOT_FOUND
-    )
+    return vocabulary.find(field, _cross_keys(members, vocabulary))

@@ -16,16 +16,17 @@ import numpy as np
 
 from .. import _constants as constants
 from .._input.table import Table, align, read
-from .._kernels.rows import Rows, join
+from .._kernels.rows import Rows
 from .._schema.target import read_target
 from .._support.threads import ThreadPool
 from .._support.validation import require
 from .checks import warn_of_empty_fields
 from .counts import Counts, count_values, merge_counts
-from .crosses import SAMPLE, all_cross_cells, choose_crosses, encode_cross
+from .crosses import SAMPLE, Crossing, choose_crosses
 from .matrix_layout import MatrixLayout
 from .settings import MOST_FEATURES, Settings
 from .space import N_PRIOR_GROUPS, FeatureSpace
+from .stacking import side_by_side
 from .table_layout import TableLayout
 from .vocabulary import Vocabulary
 
@@ -145,9 +146,9 @@ class Encoding:
 
     def count_crosses(self, rows: Rows) -> Counts:
         """Count the crosses' values, in rows that are encoded without them."""
-        crosses = all_cross_cells(rows, self.space, self.vocabulary)
+        crossing = Crossing(rows, self.space, self.vocabulary)
         min_count = self.settings.min_count
-        return Counts([count_values(field, cells, min_count) for field, cells in crosses])
+        return Counts([count_values(at, crossing.cells(at), min_count) for at in crossing.crosses])
 
     def admit(
         self, counts: Counts, streaming: bool = False, *, pinned: np.ndarray | None = None
@@ -206,7 +207,7 @@ class Encoding:
         # A first chunk can be too small to choose crosses from, so a larger one may try again.
         may_retry = n_earlier_rows < SAMPLE and encoded.n_rows >= constants.SETTLED_ROWS
         if not n_earlier_rows or may_retry:
-            self.plan_crosses(encoded, y, n_classes, rows)
+            self.plan_crosses(encoded, y, n_classes, rows, n_threads)
         if not self.crosses:
             return encoded, admitted
         crossed = self.admit(self.count_crosses(encoded), streaming, pinned=encoded.features)
@@ -214,7 +215,12 @@ class Encoding:
         return self.add_crosses(encoded), np.append(admitted, crossed)
 
     def plan_crosses(
-        self, encoded: Rows, y: Any, n_classes: int = 0, rows: np.ndarray | None = None
+        self,
+        encoded: Rows,
+        y: Any,
+        n_classes: int = 0,
+        rows: np.ndarray | None = None,
+        n_threads: int = 1,
     ) -> None:
         """Choose the crosses that the settings ask for, looking only at `y[rows]`."""
         wanted = self.settings.crosses
@@ -224,7 +230,7 @@ class Encoding:
             target = read_target(y, encoded.n_rows, n_classes, rows)
             if target is None:
                 raise ValueError('crosses="auto" needs y.')
-            crosses = choose_crosses(encoded, self.space, target.signal)
+            crosses = choose_crosses(encoded, self.space, target.signal, n_threads)
         else:
             crosses = [self.locate_fields(cross, "crosses") for cross in wanted]
             if min(map(len, crosses)) < 2:
@@ -235,9 +241,7 @@ class Encoding:
     def add_crosses(self, rows: Rows) -> Rows:
         if not self.crosses or not rows.n_rows:
             return rows
-        crosses = all_cross_cells(rows, self.space, self.vocabulary)
-        parts = [encode_cross(field, cells, self.vocabulary) for field, cells in crosses]
-        return join([rows, *parts])
+        return side_by_side([rows, *Crossing(rows, self.space, self.vocabulary).encode()])
 
     def map(
         self, function: Callable[[Rows, int], np.ndarray], X: Any, n_threads: int

@@ -161,7 +161,7 @@ def calendar_keys(seconds: Node, cycles: tuple[str, ...]) -> Node:
 def cross_entries(
     field: int, members: list[GraphEntries], rows: GraphRows, vocabulary: Vocabulary
 ) -> GraphEntries:
-    """Do what `cross_cells` and `encode_cross` do, in int64 arithmetic that wraps around."""
+    """Do what `Crossing.encode` does, in int64 arithmetic that wraps around."""
     tags = rows.graph.constant(tags_of(0, vocabulary.keys).view(np.int64))
     multiplier = HASH_MULTIPLIER.view(np.int64)
     digests = tags.take(members[0].features)

@@ -22,6 +22,7 @@ from .checks import warn_if_respelled
 from .curve import assemble_rows
 from .field_sets import FieldSets
 from .kinds import Field, Ids, Time
+from .stacking import side_by_side
 from .vocabulary import Vocabulary
 
 _MOST_REMEMBERED = 2**14  # cells, which take about 10 MB
@@ -82,7 +83,7 @@ class OneRowEncoder(FieldSets):
             else:
                 parts.append(_of_cells(_read_entries, field, table, vocabulary))
         if not numbers:
-            return _side_by_side(parts, vocabulary)
+            return side_by_side(parts)
 
         keys = np.fmax(byte_keys(texts), np.array(numbers, float))[:, None]  # one of each is NaN
         features = vocabulary.find(self.groups, keys)
@@ -92,7 +93,7 @@ class OneRowEncoder(FieldSets):
                 text = texts[at].decode() or spell(first_cell(columns[singles[at].sources[0]]))
                 warn_if_respelled(singles[at], [text], keys[at], 1, vocabulary)
         rows = assemble_rows(self.plan, keys, features, vocabulary.fields)
-        return _side_by_side([rows, *parts], vocabulary) if parts else rows
+        return side_by_side([rows, *parts]) if parts else rows
 
 
 def _read_key(field: Field, table: Table, vocabulary: Vocabulary) -> np.float64 | None:
@@ -144,10 +145,3 @@ def _remember(key: Hashable, result: Any, vocabulary: Vocabulary) -> None:
     if len(vocabulary.remembered) >= _MOST_REMEMBERED:
         vocabulary.remembered.clear()
     vocabulary.remembered[key] = result
-
-
-def _side_by_side(parts: list[Rows], vocabulary: Vocabulary) -> Rows:
-    """Do what `join` does, for parts of one row each. The arrays are always new."""
-    features = np.concatenate([part.features for part in parts])
-    values = np.concatenate([part.full_values for part in parts])
-    return Rows(np.array([0, len(features)]), features, values, vocabulary.fields)

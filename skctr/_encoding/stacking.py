@@ -1,14 +1,25 @@
-"""Work on blocks of rows in threads, and set the results one below another."""
+"""Put encoded rows together: blocks one below another, and fields side by side."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from .._kernels.rows import Rows
+from .._kernels.rows import Rows, join
 from .._support.threads import ThreadPool
 
 _SPARE_ROOM = 1.25  # times the expected entries. Pages that are never written cost no memory
+
+
+def side_by_side(parts: list[Rows]) -> Rows:
+    """Return `join(parts)`. With one row, that is only a matter of chaining the arrays."""
+    if parts[0].n_rows != 1:
+        return join(parts)
+    features = np.concatenate([part.features for part in parts])
+    values = None
+    if any(part.values is not None for part in parts):
+        values = np.concatenate([part.full_values for part in parts])
+    return Rows(np.array([0, len(features)]), features, values, parts[-1].fields)
 
 
 def stack_blocks(tasks: Sequence[Callable[[], Rows]], n_rows: int, threads: ThreadPool) -> Rows:

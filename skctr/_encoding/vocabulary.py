@@ -121,6 +121,7 @@ class Vocabulary:
 
     def reserve(self, groups: list[int], keys: list[float], labels: list[str]) -> np.ndarray:
         """Append features that need no evidence, and return them."""
+        self.remembered.clear()
         owners = np.array(groups, np.uint32)
         spelled = np.array(labels, StringDType())
         added = Vocabulary(np.array(keys, float), owners, owners, np.zeros(len(keys)), spelled)

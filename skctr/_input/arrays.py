@@ -9,6 +9,7 @@ from functools import cache
 from importlib.util import find_spec
 from itertools import chain
 from numbers import Integral, Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -116,8 +117,8 @@ def from_strings(strings: np.ndarray) -> KeyedCells:
     return KeyedCells("text", keys, lambda positions: strings[positions].tolist())
 
 
-def from_objects(cells: np.ndarray) -> KeyedCells:
-    """Read Python objects, each by its own type."""
+def _from_one_type(cells: np.ndarray) -> KeyedCells | None:
+    """Read objects that are all text, all floats or all integers, and return None for others."""
     inferred = pd.api.types.infer_dtype(cells, skipna=False)
     if inferred == "string":
         return from_strings(cells)
@@ -126,8 +127,15 @@ def from_objects(cells: np.ndarray) -> KeyedCells:
     if inferred == "integer":
         with suppress(OverflowError):
             return from_numpy(cells.astype(np.int64))
-    if inferred == "mixed" and set(map(type, cells.tolist())) == {list}:
+    return None
+
+
+def from_objects(cells: np.ndarray) -> KeyedCells:
+    """Read Python objects, each by its own type."""
+    if len(cells) and all(type(cell) is list for cell in cells):
         return _from_lists(cells.tolist(), list(map(len, cells.tolist())))
+    if (alike := _from_one_type(cells)) is not None:
+        return alike
     missing = pd.isna(cells)
     kinds = set(map(type, cells[~missing].tolist()))
 
@@ -216,7 +224,7 @@ def _weighted_item(item: Any) -> tuple[Any, float]:
 def _items(cell: Any) -> Any:
     if isinstance(cell, np.ndarray):
         return list(cell) if cell.dtype.kind in "mM" else np.atleast_1d(cell).tolist()
-    if isinstance(cell, Mapping):
+    if isinstance(cell, dict | Mapping):  # the first test is the quicker
         return cell.items()
     if isinstance(cell, set | frozenset):  # whose own order differs between processes
         return sorted(cell, key=str)
@@ -242,10 +250,17 @@ def _from_containers(cells: np.ndarray, missing: np.ndarray, kinds: set[type]) -
 
 
 def _from_lists(lists: list[Any], lengths: Any) -> KeyedCells:
-    items = list(chain.from_iterable(lists))
-    if not any(issubclass(kind, CONTAINERS) for kind in set(map(type, items))):
-        return as_lists(from_objects(objects(items)), lengths)
-    names, weights = zip(*map(_weighted_item, items), strict=True)
-    if not is_number(np.array(weights)).all():
+    items = np.fromiter(chain.from_iterable(lists), object, sum(map(len, lists)))
+    if (alike := _from_one_type(items)) is not None:
+        return as_lists(alike, lengths)
+    kinds = set(map(type, items))
+    if not any(issubclass(kind, CONTAINERS) for kind in kinds):
+        return as_lists(from_objects(items), lengths)
+    are_pairs = kinds == {tuple} and set(map(len, items)) == {2}
+    if not are_pairs or not set(map(type, map(itemgetter(1), items))) <= {float, int}:
+        items = objects(list(map(_weighted_item, items)))
+    names = np.fromiter(map(itemgetter(0), items), object, len(items))
+    weights = np.fromiter(map(itemgetter(1), items), float, len(items))
+    if not is_number(weights).all():
         raise ValueError("a list item's weight is infinite or NaN")
-    return as_lists(from_objects(objects(names)), lengths, np.array(weights))
+    return as_lists(from_objects(names), lengths, weights)

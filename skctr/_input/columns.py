@@ -1,7 +1,7 @@
 """Read a column of any library, so that a value's key never depends on what holds it."""
 
 from dataclasses import dataclass, replace
-from types import TracebackType
+from types import NoneType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ import pandas as pd
 
 from .._kernels.encoding.keys import distinct
 from .arrays import from_arrow_text, from_numpy, from_objects, has_arrow, objects
-from .keys import Coding, KeyedCells, as_lists, without
+from .keys import KeyedCells, KnownCodes, as_lists, offsets_of, without
 from .pandas_lock import PANDAS_LOCK
 from .zones import zone_name
+
+_LISTS = list, dict, NoneType  # the cells of a column of Python's lists
 
 
 class error_context:  # a class, since a generator would take longer than reading one row
@@ -48,8 +50,35 @@ class CodedText:
     def cells(self) -> KeyedCells:
         cells = self.levels.take(self.codes)
         cells.categorical = self.levels.categorical
-        cells.coding = Coding(cells.keys, self.codes, len(self.levels.keys))
+        cells.known_codes = KnownCodes(cells.keys, self.codes, len(self.levels.keys))
         return cells
+
+
+@dataclass(slots=True)
+class ReadLists:
+    """Some rows of a column of Python's lists, which is slow to read a second time."""
+
+    lists: KeyedCells
+    rows: np.ndarray
+
+    dtype = object
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "ReadLists":
+        return ReadLists(self.lists, self.rows[rows])
+
+    def cells(self) -> KeyedCells:
+        lists = self.lists
+        assert lists.offsets is not None
+        starts = lists.offsets[self.rows]
+        lengths = lists.offsets[self.rows + 1] - starts
+        offsets = offsets_of(lengths)
+        items = np.repeat(starts - offsets[:-1], lengths)
+        items += np.arange(len(items))
+        weights = None if lists.weights is None else lists.weights[items]
+        return replace(lists.take(items), offsets=offsets, weights=weights)
 
 
 @dataclass(slots=True)
@@ -72,10 +101,15 @@ class RepeatedCell:
 
 
 def coded(column: Any) -> Any:
-    """Return a column of plain text as `CodedText`, and any other column as it is."""
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+    """Return plain text as `CodedText`, Python's lists as `ReadLists`, and others as they are."""
+    if getattr(getattr(column, "dtype", None), "kind", "O") in "biufmM":
         return column
+    is_python = isinstance(column, np.ndarray) and all(type(cell) in _LISTS for cell in column)
+    if not is_python and read_cells(take_cells(column, slice(1))).offsets is not None:
+        return column  # lists that are quick to read, and would take much memory to keep
     cells = read_cells(column)
+    if is_python and cells.offsets is not None:
+        return ReadLists(cells, np.arange(len(column)))
     if cells.family != "text" or cells.offsets is not None:
         return column
     codes, examples = distinct(cells.keys)
@@ -86,7 +120,7 @@ def coded(column: Any) -> Any:
 
 
 def read_cells(column: Any) -> KeyedCells:
-    if isinstance(column, CodedText | RepeatedCell):
+    if isinstance(column, CodedText | ReadLists | RepeatedCell):
         return column.cells()
     if isinstance(column, np.ndarray):
         return from_numpy(column)
@@ -133,6 +167,9 @@ def first_cell(column: Any) -> Any:
         return column.item(0) if column.dtype.kind in "fiub" else column[0]
     if isinstance(column, RepeatedCell):
         return column.cell
+    if isinstance(column, ReadLists):
+        cells = column[:1].cells()
+        return cells.texts(cells.present)
     if isinstance(column, CodedText):
         texts, codes = column[:1].cells().distinct_texts()
         return texts[codes[0]] or None

@@ -23,7 +23,7 @@ HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, t
 Speller = Callable[[np.ndarray], list[str]]
 
 
-class Coding(NamedTuple):
+class KnownCodes(NamedTuple):
     """Says that some keys were taken from a shorter list, so that they need not be hashed."""
 
     keys: np.ndarray  # it holds for this very array, and not for any that a rule makes of it
@@ -49,7 +49,7 @@ class KeyedCells:
     unrounded: np.ndarray | None = None  # the numbers as given, where the keys are their float32s
     zone: str | None = None  # for dates that all carry one zone: its name
     instants: Callable[[], np.ndarray] | None = None  # their seconds in UTC, or NaN without a zone
-    coding: Coding | None = None
+    known_codes: KnownCodes | None = None
 
     def take(self, chosen: np.ndarray) -> "KeyedCells":
         """Return the keys at the chosen positions as plain cells."""
@@ -79,8 +79,9 @@ class KeyedCells:
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a code for each key, and the position of the first one with each code."""
-        if self.coding is not None and self.coding.keys is self.keys:
-            return distinct_codes(self.coding.codes, self.coding.n_codes)
+        known = self.known_codes
+        if known is not None and known.keys is self.keys:
+            return distinct_codes(known.codes, known.n_codes)
         return distinct(self.keys)
 
     def distinct_texts(self) -> tuple[list[str], np.ndarray]:

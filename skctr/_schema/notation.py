@@ -41,7 +41,7 @@ class Notation(NamedTuple):
     def parse(self, texts: list[str]) -> np.ndarray:
         """Return the number that each text spells, or NaN."""
         # Few texts differ once their digits are zeros, so the pattern has little to match.
-        shapes = join_texts(texts).encode().translate(_AS_ZEROS).split(b"\0")
+        shapes = shapes_of(join_texts(texts))
         fits = {shape: bool(_pattern(self).fullmatch(shape.decode())) for shape in set(shapes)}
         valid = list(map(fits.__getitem__, shapes))[: len(texts)]
         kept = "\0".join(compress(texts, valid))
@@ -92,6 +92,11 @@ def join_texts(texts: list[str]) -> str:
     if joined.count("\0") >= max(len(texts), 1):
         return "\0".join([text.replace("\0", " ") for text in texts])
     return joined
+
+
+def shapes_of(joined: str) -> list[bytes]:
+    """Return each of some joined texts with zeros for its digits."""
+    return joined.encode().translate(_AS_ZEROS).split(b"\0")
 
 
 @cache

@@ -14,7 +14,7 @@ from .._input.keys import KeyedCells, is_hashed
 from .._input.pandas_lock import PANDAS_LOCK
 from .._input.zones import POSSIBLE_SECONDS, offset_name, offset_of, on_clock
 from . import thresholds
-from .notation import DIGIT, join_texts
+from .notation import DIGIT, join_texts, shapes_of
 
 ISO = "ISO8601"
 HOUR = 3600
@@ -46,6 +46,7 @@ _UNGUESSED = {  # by pandas
     r"[A-Za-z]+ \d{4}": "%B %Y",
 }
 _NEVER = re.compile(r"\b(9999|0001)\b")  # years that stand for no date, which pandas 2 cannot read
+_ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
 _FRACTION = re.compile(r":\d\d:\d\d(\.\d+)")  # of a second
 _SHORT_YEAR = re.compile(r"^(\d\d?([-/. ])\w+\2)(\d\d)\b")
 _DAY_BEFORE_MONTH = re.compile(
@@ -65,9 +66,12 @@ def _local(texts: list[str]) -> list[str]:
     joined = join_texts(list(map(str.strip, texts)))
     if not joined.isascii():
         joined = joined.replace("年", "-").replace("月", "-").replace("日", "")
-    if any(ending in joined for ending in ("st", "nd", "rd", "th")):
-        joined = re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", joined)
-    return _ZONE.sub(itemgetter(1), joined).split("\0")[: len(texts)]
+    shapes = b"\0".join(set(shapes_of(joined))).decode()  # which are few, and so quick to search
+    if _ORDINAL.search(shapes):
+        joined = _ORDINAL.sub("", joined)
+    if _ZONE.search(shapes):
+        joined = _ZONE.sub(itemgetter(1), joined)
+    return joined.split("\0")[: len(texts)]
 
 
 def _written_zone(text: str) -> str:

@@ -62,6 +62,7 @@ def _stored(name, model):
         row = {"model": name, "save": _milliseconds(partial(skctr.save, model, path))}
         row["load"] = _milliseconds(partial(skctr.load, path))
         row["megabytes"] = path.stat().st_size / 1e6
+    to_onnx(model)  # imports onnx
     return row | {"to_onnx": _milliseconds(partial(to_onnx, model))}
 
 
