@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
 
 from .._encoding.kinds import Field
 from .._encoding.planning import plan_field
@@ -147,9 +146,11 @@ def _is_sorted(numbers: np.ndarray) -> bool:
     """Tell whether the numbers nearly rise, or nearly fall."""
     if len(numbers) < 2 or not np.ptp(numbers):
         return False
-    ranks = rankdata(numbers)
+    in_order = np.sort(numbers)
+    ranks = np.searchsorted(in_order, numbers) + np.searchsorted(in_order, numbers, "right")
+    ranks = ranks - ranks.mean()  # ties share their mean rank
     rising = np.sort(ranks)
-    return any(np.corrcoef(ranks, ideal)[0, 1] > _SORTED for ideal in (rising, rising[::-1]))
+    return bool(max(ranks @ rising, ranks @ rising[::-1]) > _SORTED * (ranks @ ranks))
 
 
 def _restarts_seldom(numbers: np.ndarray) -> bool:

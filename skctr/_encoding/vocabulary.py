@@ -11,6 +11,7 @@ from numpy.dtypes import StringDType
 
 from .._input.keys import tags_of
 from .._kernels.encoding.keys import NOT_FOUND, look_up
+from .._support.sorting import stable_order
 from .._support.validation import require, require_array
 from .counts import ValueCounts
 
@@ -172,7 +173,7 @@ class Vocabulary:
         if unknown != NOT_FOUND:
             self.counts[unknown] += n_rare
         if values.min_count > 1:  # frequent features side by side share cache lines and pages
-            frequent = frequent[np.argsort(-counts[frequent], kind="stable")]
+            frequent = frequent[stable_order(counts.max(initial=0) - counts[frequent])]
         chosen = chosen[frequent]
         groups = np.full(len(chosen), values.group, np.uint32)
         labels = values.labels(chosen)
