@@ -68,3 +68,14 @@ def test_what_is_remembered_goes_when_the_features_change():
     assert "<other>" in encoding.space.spell(encoding.encode({"tags": "a|c"}).features)
     encoding.update(pd.DataFrame({"tags": ["c"] * 9}))
     assert encoding.space.spell(encoding.encode({"tags": "a|c"}).features) == ["a", "c"]
+
+
+def test_crosses_are_encoded_alike_one_by_one_and_together(monkeypatch):
+    pairs = [("user", "position"), ("mobile", "ad"), ("price", "position")]
+    encoder = FieldEncoder(kinds=KINDS, crosses=[*pairs, ("tags", "time"), ("ad", "user", "age")])
+    X, y = every_kind(300, seed=0)
+    together = encoder.fit(X, y).transform(X).toarray()
+    first = encoder.transform(X[:1].to_dict("records")[0]).toarray()
+    monkeypatch.setattr("skctr._encoding.crosses._KEYS_AT_ONCE", 1)
+    np.testing.assert_array_equal(encoder.transform(X).toarray(), together)
+    np.testing.assert_array_equal(first, together[:1])

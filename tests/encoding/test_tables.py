@@ -11,6 +11,8 @@ from scipy import sparse
 from support import LIBRARIES, quick
 
 from skctr import FieldEncoder, FMClassifier
+from skctr._input.arrays import objects
+from skctr._input.columns import coded, read_cells, take_cells
 
 X = pd.DataFrame({"site": list("abc") * 4, "ad": list("cab") * 4, "price": np.arange(12) / 4})
 Y = np.arange(12) % 2
@@ -94,3 +96,14 @@ def test_a_saved_stream_holds_no_rows():
     for first in rng.random((10, 2)), rng.random((3000, 2)):
         assert np.isin(later, waiting(first, later)).all()
         assert_array_equal(waiting(first, later), waiting(first, rng.permuted(later, axis=0)))
+
+
+@pytest.mark.parametrize("cells", [[[1, 2], None, [], ["a"]], [{"a": 0.5}, {}, None, ["b", "a"]]])
+def test_lists_that_were_read_once_give_any_of_their_rows(cells):
+    column = objects(cells)
+    rows = np.array([3, 0, 1, 0])
+    found = read_cells(take_cells(coded(column), rows))
+    expected = read_cells(column[rows])
+    for name in "keys", "offsets", "weights":
+        np.testing.assert_array_equal(getattr(found, name), getattr(expected, name))
+    assert found.texts(found.present) == expected.texts(expected.present)
