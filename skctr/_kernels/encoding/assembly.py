@@ -57,7 +57,7 @@ def assemble(
     offsets: np.ndarray,
     features: np.ndarray,
     values: np.ndarray,
-) -> int:
+) -> Any:
     """Write rows from an `AssemblyPlan`, and from `keys` and `found`, both (n_columns, n_rows).
 
     A number x gives its line the value `(clip(x, low, high) - centre) * slope`, and splits `bend`

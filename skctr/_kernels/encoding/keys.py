@@ -184,7 +184,7 @@ def number_distinct(
     values: np.ndarray,
     codes: np.ndarray,
     examples: np.ndarray,
-) -> tuple[int, int]:
+) -> tuple[Any, int]:
     """Number the values by first appearance, from `start` on and with `count` of them known.
 
     `slots` starts as zeros, and gets each value's code + 1. Stop when it is a quarter full, and
