@@ -11,6 +11,7 @@ from numpy.dtypes import StringDType
 
 from .._input.keys import tags_of
 from .._kernels.encoding.keys import NOT_FOUND, look_up
+from .._support.sorting import stable_order
 from .._support.validation import require, require_array
 from .counts import ValueCounts
 
@@ -89,6 +90,11 @@ class Vocabulary:
         return {}
 
     @cached_property
+    def remembered(self) -> dict[Any, Any]:
+        """What `one_row.py` has lately made of some cells, until the features or counts change."""
+        return {}
+
+    @cached_property
     def _table(self) -> np.ndarray:
         table = np.zeros((1 << (5 * len(self) // 2).bit_length(), 2), np.uint64)
         table[:, 1] = NOT_FOUND
@@ -101,6 +107,10 @@ class Vocabulary:
         look_up(self._table, tags_of(groups, keys), features, False)
         return features.reshape(keys.shape)
 
+    def forget(self, kept: float) -> None:
+        self.counts *= kept
+        self.remembered.clear()
+
     def n_levels(self, group: int) -> int:
         """Count the values of a group that have features, apart from the missing one."""
         return int(np.count_nonzero((self.groups == group) & (self.keys < RESERVED)))
@@ -112,6 +122,7 @@ class Vocabulary:
 
     def reserve(self, groups: list[int], keys: list[float], labels: list[str]) -> np.ndarray:
         """Append features that need no evidence, and return them."""
+        self.remembered.clear()
         owners = np.array(groups, np.uint32)
         spelled = np.array(labels, StringDType())
         added = Vocabulary(np.array(keys, float), owners, owners, np.zeros(len(keys)), spelled)
@@ -129,6 +140,7 @@ class Vocabulary:
         Past `most` features, the lowest counts give way, unless `pinned`. With `remember`, rare
         values keep their counts for the next call.
         """
+        self.remembered.clear()
         parts = [self._newcomers(values, remember) for values in counted]
         counts = np.concatenate([np.zeros(0), *(part.counts for part in parts)])
         chosen = np.arange(len(counts))
@@ -161,7 +173,7 @@ class Vocabulary:
         if unknown != NOT_FOUND:
             self.counts[unknown] += n_rare
         if values.min_count > 1:  # frequent features side by side share cache lines and pages
-            frequent = frequent[np.argsort(-counts[frequent], kind="stable")]
+            frequent = frequent[stable_order(counts.max(initial=0) - counts[frequent])]
         chosen = chosen[frequent]
         groups = np.full(len(chosen), values.group, np.uint32)
         labels = values.labels(chosen)
@@ -195,14 +207,19 @@ class Vocabulary:
         n_old = len(self)
         n_now = n_old + len(chosen) - n_reused
         for name in _BY_FEATURE:
-            added = np.concatenate([getattr(part, name) for part in parts])
-            added = added if len(chosen) == len(added) else added[chosen]
-            buffer = self._buffers.get(name, added[:0])
+            pieces = [getattr(part, name) for part in parts]
+            if len(chosen) < sum(map(len, pieces)) or n_reused:
+                pieces = np.split(np.concatenate(pieces)[chosen], [n_reused])
+            buffer = self._buffers.get(name, pieces[0][:0])
             if len(buffer) < n_now or n_reused:  # an earlier copy must keep its features
-                buffer = self._buffers[name] = np.zeros(n_now + n_old // 2, added.dtype)
+                buffer = self._buffers[name] = np.zeros(n_now + n_old // 2, pieces[0].dtype)
                 buffer[:n_old] = getattr(self, name)
-            buffer[evicted] = added[:n_reused]
-            buffer[n_old:n_now] = added[n_reused:]
+            if n_reused:
+                buffer[evicted] = pieces.pop(0)
+            end = n_old
+            for piece in pieces:  # one by one, since labels are slow to copy
+                buffer[end : end + len(piece)] = piece
+                end += len(piece)
             setattr(self, name, buffer[:n_now])
         if "_table" in vars(self) and not n_reused and 2 * len(self) < len(self._table):
             tags = tags_of(self.groups[features], self.keys[features])

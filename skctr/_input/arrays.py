@@ -2,12 +2,14 @@
 
 import datetime
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 from importlib.util import find_spec
 from itertools import chain
 from numbers import Integral, Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -59,14 +61,14 @@ def from_numpy(values: np.ndarray) -> KeyedCells:
     if kind == "f":
         keys = values.astype(np.float64, copy=False)
         infinite = is_hashed(keys)  # from 1e154 on, a number's square is infinite
-        if infinite.any():
+        if np.count_nonzero(infinite):  # which is quicker than `any` on a few rows
             values = np.where(infinite, np.copysign(np.inf, keys), keys)
             keys = np.where(infinite, np.where(keys < 0, *infinity_keys()), keys)
         return KeyedCells("number", keys, _speller(values))
     if kind in "iub":
         family = "boolean" if kind == "b" else "number"
         cells = KeyedCells(family, values.astype(float), _speller(values))
-        if values.itemsize == 8 and (np.abs(cells.keys) >= LARGEST_EXACT).any():
+        if values.itemsize == 8 and np.count_nonzero(np.abs(cells.keys) >= LARGEST_EXACT):
             bits = values.astype(np.int64 if kind == "i" else np.uint64, copy=False).view(np.uint64)
             cells.rounded = cells.keys.copy()
             integer_keys(read_only(bits), kind == "i", cells.keys)
@@ -87,8 +89,10 @@ def from_numpy(values: np.ndarray) -> KeyedCells:
 
 def from_arrow_text(array: Any) -> KeyedCells:
     """Read an Arrow array of the type `large_string` or `large_binary`."""
+    import pyarrow as pa
+
     keys = np.empty(len(array))
-    is_text = array.type == "large_string"
+    is_text = pa.types.is_large_string(array.type)
     if len(array):
         _, offsets, text = array.buffers()
         offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
@@ -113,13 +117,25 @@ def from_strings(strings: np.ndarray) -> KeyedCells:
     return KeyedCells("text", keys, lambda positions: strings[positions].tolist())
 
 
-def from_objects(cells: np.ndarray) -> KeyedCells:
-    """Read Python objects, each by its own type."""
+def _from_one_type(cells: np.ndarray) -> KeyedCells | None:
+    """Read objects that are all text, all floats or all integers, and return None for others."""
     inferred = pd.api.types.infer_dtype(cells, skipna=False)
     if inferred == "string":
         return from_strings(cells)
     if inferred == "floating":
         return from_numpy(cells.astype(float))
+    if inferred == "integer":
+        with suppress(OverflowError):
+            return from_numpy(cells.astype(np.int64))
+    return None
+
+
+def from_objects(cells: np.ndarray) -> KeyedCells:
+    """Read Python objects, each by its own type."""
+    if len(cells) and all(type(cell) is list for cell in cells):
+        return _from_lists(cells.tolist(), list(map(len, cells.tolist())))
+    if (alike := _from_one_type(cells)) is not None:
+        return alike
     missing = pd.isna(cells)
     kinds = set(map(type, cells[~missing].tolist()))
 
@@ -208,7 +224,7 @@ def _weighted_item(item: Any) -> tuple[Any, float]:
 def _items(cell: Any) -> Any:
     if isinstance(cell, np.ndarray):
         return list(cell) if cell.dtype.kind in "mM" else np.atleast_1d(cell).tolist()
-    if isinstance(cell, Mapping):
+    if isinstance(cell, dict | Mapping):  # the first test is the quicker
         return cell.items()
     if isinstance(cell, set | frozenset):  # whose own order differs between processes
         return sorted(cell, key=str)
@@ -230,10 +246,21 @@ def _from_containers(cells: np.ndarray, missing: np.ndarray, kinds: set[type]) -
     if kinds != {list}:
         lists = list(map(_items, lists))
     lengths[~missing] = list(map(len, lists))
-    items = list(chain.from_iterable(lists))
-    if not any(issubclass(kind, CONTAINERS) for kind in set(map(type, items))):
-        return as_lists(from_objects(objects(items)), lengths)
-    names, weights = zip(*map(_weighted_item, items), strict=True)
-    if not is_number(np.array(weights)).all():
+    return _from_lists(lists, lengths)
+
+
+def _from_lists(lists: list[Any], lengths: Any) -> KeyedCells:
+    items = np.fromiter(chain.from_iterable(lists), object, sum(map(len, lists)))
+    if (alike := _from_one_type(items)) is not None:
+        return as_lists(alike, lengths)
+    kinds = set(map(type, items))
+    if not any(issubclass(kind, CONTAINERS) for kind in kinds):
+        return as_lists(from_objects(items), lengths)
+    are_pairs = kinds == {tuple} and set(map(len, items)) == {2}
+    if not are_pairs or not set(map(type, map(itemgetter(1), items))) <= {float, int}:
+        items = objects(list(map(_weighted_item, items)))
+    names = np.fromiter(map(itemgetter(0), items), object, len(items))
+    weights = np.fromiter(map(itemgetter(1), items), float, len(items))
+    if not is_number(weights).all():
         raise ValueError("a list item's weight is infinite or NaN")
-    return as_lists(from_objects(objects(names)), lengths, np.array(weights))
+    return as_lists(from_objects(names), lengths, weights)
