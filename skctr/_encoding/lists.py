@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from .._input.keys import KeyedCells
-from .._schema.items import keep_items as keep_items
 
 
 def sum_repeats(

@@ -1,10 +1,12 @@
 """Read numpy arrays, Python objects and Arrow's text as keys."""
 
 import datetime
+from abc import ABC
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
+from enum import Enum
 from functools import cache
 from importlib.util import find_spec
 from itertools import chain
@@ -32,7 +34,17 @@ from .zones import zone_name
 _NANOSECOND = np.timedelta64(1, "ns")
 _SECOND = np.timedelta64(1, "s")
 
-CONTAINERS = (list, tuple, set, frozenset, np.ndarray, Mapping)
+
+class _Listlike(ABC):  # noqa: B024
+    """Whatever has a length and items and is no text, such as any library's Series."""
+
+    @classmethod
+    def __subclasshook__(cls, kind: type) -> bool:
+        has_items = hasattr(kind, "__len__") and hasattr(kind, "__iter__")
+        return has_items and not issubclass(kind, str | bytes | bytearray | memoryview | Enum)
+
+
+CONTAINERS = (list, tuple, set, frozenset, np.ndarray, Mapping, _Listlike)
 
 
 NUMBERS = (Real, Decimal, np.bool_)

@@ -1,5 +1,7 @@
 """Sequences and matches."""
 
+from collections import deque
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -259,6 +261,15 @@ def test_candidates_are_matched_with_the_context(model, monkeypatch):
         rows = NEW.assign(**{name: [cell] * len(NEW) for name, cell in context.items()})
         found = model.score_candidates(context, NEW.drop(columns=shared))
         assert_allclose(found, scores(model, rows), atol=1e-5)
+
+
+@pytest.mark.parametrize("container", [pd.Series, pd.Index, pd.array, deque])
+def test_any_container_can_hold_the_history_of_a_request(model, container):
+    row = {"item": 7, "site": "a", "history": [5, 7, 9]}
+    other = row | {"history": container(row["history"])}
+    assert_allclose(scores(model, other), scores(model, row))
+    del other["item"]
+    assert_allclose(model.score_candidates(other, {"item": [7]}), scores(model, row), atol=1e-5)
 
 
 def test_a_match_is_explained_and_credited_to_its_columns(model):

@@ -178,6 +178,8 @@ class Field:
             return " A time of day is its hours, so 13:30 is 13.5."
         if "duration" in self.rules or "stopwatch" in self.rules:
             return " A duration is its seconds."
+        if "loose" in self.rules:
+            return " Write it in lower case, and a number without leading zeros."
         return ""
 
     def feed(self, table: Table) -> Feed:

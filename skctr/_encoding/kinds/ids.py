@@ -10,6 +10,7 @@ from ..._input.keys import KeyedCells, tags_of
 from ..._input.table import Table
 from ..._kernels.rows import Rows
 from ..._onnx.graph import Graph, GraphEntries, Node, concatenate
+from ..._schema.items import keep_items
 from ..._schema.rules import TRUTHS
 from ..._schema.tags import BRACKETS, OPENERS, split_lists, split_weighted
 from ..._support.validation import require
@@ -23,7 +24,7 @@ from ..graph_steps import (
     spell_cells,
     spellings,
 )
-from ..lists import keep_items, with_missing
+from ..lists import with_missing
 from ..vocabulary import Vocabulary
 from .field import LARGEST_VALUE, Field, encode_lists
 
@@ -73,7 +74,7 @@ class Ids(Field):
         if self.n_buckets or self.multi_valued:
             return ()
         numbers = (int, float, bool, NoneType)
-        parses_text = not {"truths", "clock", "duration"}.isdisjoint(self.rules)
+        parses_text = not {"truths", "clock", "duration", "loose"}.isdisjoint(self.rules)
         return numbers if parses_text else (*numbers, str)
 
     def find_texts(self, texts: Node, vocabulary: Vocabulary, missing: str) -> Node:

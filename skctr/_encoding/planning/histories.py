@@ -78,7 +78,7 @@ class HistoryPlanner:
         loosens = any(partner.is_spelled_apart for partner in partners)
         for partner in partners:
             if loosens and fields[partner.field].kind == "ids":
-                fields[partner.field] = _with_rules(fields[partner.field], "loose", "truths")
+                fields[partner.field] = _with_rules(fields[partner.field], "loose")
         for at, (field, partners) in histories.items():
             if loosens and partners:
                 field = _with_rules(field, "loose")
