@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._input.keys import HASH_MULTIPLIER, KeyedCells, name_keys, offsets_of, tags_of
 from .._kernels.encoding.keys import NOT_FOUND
@@ -60,7 +61,23 @@ def useful_crosses(
             found = [list(cross.members) for cross in search.run(most) if len(cross.members) > 1]
         if found:
             break
-    return found
+    return _without_repeats(found, codes)
+
+
+def _without_repeats(crosses: list[list[int]], codes: np.ndarray) -> list[list[int]]:
+    """Leave out a cross that extends an earlier one without even halving its cells.
+
+    It would mostly repeat that one's features, and independent priors would count them twice.
+    """
+    kept: list[list[int]] = []
+    n_cells: list[int] = []
+    for cross in crosses:
+        n_own_cells = len(pd.DataFrame(codes[cross].T).drop_duplicates())
+        of_parents = [n for parent, n in zip(kept, n_cells, strict=True) if {*parent} < {*cross}]
+        if n_own_cells >= 2 * max(of_parents, default=0):
+            kept.append(cross)
+            n_cells.append(n_own_cells)
+    return kept
 
 
 def _cross_keys(members: Iterable[np.ndarray], vocabulary: Vocabulary) -> np.ndarray:

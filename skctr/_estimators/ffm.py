@@ -17,7 +17,6 @@ from .classifier import Classifier
 from .docstrings import documented
 from .regressor import Regressor
 from .rules import RULES
-from .supervised import Supervised
 
 _N_FACTORS = (
     'int or "auto"',
@@ -27,6 +26,7 @@ _N_FACTORS = (
 
 class _FFM(Estimator):
     _rules: ClassVar[dict[str, Rule]] = {"n_factors": AUTO | RULES["n_factors"]}
+    _default_solver: ClassVar[type[Solver]] = FieldAwareSolver
 
     def _terms(self, encoding: Encoding, rng: np.random.Generator) -> tuple[list[Term], None]:
         return [Linear(), FFM()], None
@@ -41,14 +41,8 @@ class _FFM(Estimator):
         return self._factors()
 
 
-class _SupervisedFFM(_FFM, Supervised):
-    def _solver(self) -> Solver:
-        solver = super()._solver()
-        return FieldAwareSolver(**vars(solver)) if solver.learns_priors else solver
-
-
 @documented(n_factors=_N_FACTORS)
-class FFMClassifier(_SupervisedFFM, Classifier):
+class FFMClassifier(_FFM, Classifier):
     """A field-aware factorization machine for clicks and other classes.
 
     Attributes
@@ -110,7 +104,7 @@ class FFMClassifier(_SupervisedFFM, Classifier):
 
 
 @documented(n_factors=_N_FACTORS)
-class FFMRegressor(_SupervisedFFM, Regressor):
+class FFMRegressor(_FFM, Regressor):
     """A field-aware factorization machine for numeric targets.
 
     Attributes

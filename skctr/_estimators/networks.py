@@ -6,6 +6,7 @@ import numpy as np
 
 from .._models.mlp import MLP
 from .._models.pooling import Pooling
+from .._solvers.networks import NetworkSolver
 from .._solvers.solver import NetworkSettings
 from .._support.memory import check_memory
 from .._support.validation import Rule, one_of
@@ -14,6 +15,7 @@ from .supervised import Supervised, stated
 
 class WithNetwork(Supervised):
     _rules: ClassVar[dict[str, Rule]] = {"solver": one_of("adam", "adagrad")}
+    _default_solver = NetworkSolver
     activation: str
     batch_norm: bool
     batch_size: int | str

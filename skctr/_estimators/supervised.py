@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -17,7 +17,6 @@ from .._onnx.graph import Graph, Node, concatenate
 from .._solvers.batch import BatchSolver
 from .._solvers.bayes import BayesianSolver
 from .._solvers.l2 import L2Solver
-from .._solvers.networks import NetworkSolver
 from .._solvers.solver import NetworkSettings, Solver
 from .._support.documents import Document
 from .._support.validation import require
@@ -34,6 +33,7 @@ def stated(value: Any, kind: type = float) -> Any:
 
 class Supervised(Predictor):
     _state_type = SupervisedState
+    _default_solver: ClassVar[type[Solver]] = BayesianSolver
     alpha: float | str
     loss: str
     offset: str | int | None
@@ -55,7 +55,7 @@ class Supervised(Predictor):
         if self.solver in BATCH_SOLVERS:
             kind = BatchSolver
         elif self.alpha == "auto" and self.loss != "hinge" and self.solver != "sgd":
-            kind = NetworkSolver if network else BayesianSolver
+            kind = self._default_solver
         else:
             kind = L2Solver
         l1 = stated(getattr(self, "l1", 0))

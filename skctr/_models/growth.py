@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._encoding.encoding import N_PRIOR_GROUPS, FeatureSpace
-from .._kernels.factors.optimisers import FIRST_SUM, RECORD, SUMS, WEIGHT
+from .._kernels.factors.optimisers import FACTOR_SUM, FIRST_SUM, FROZEN, RECORD, SUMS, WEIGHT
 from .._kernels.vectors import aligned_zeros
 from .._support.threads import in_parts
 from .model import Model
@@ -18,7 +18,9 @@ def draw_factors(
 ) -> None:
     """Give random factors to those of `features` that have none yet."""
     if table.n_factors:
-        perturb_factors(table, features[table.factors[features, 0] == 0], std, rng)
+        has_none = table.factors[features, 0] == 0
+        can_learn = table.records[features, FACTOR_SUM] < FROZEN
+        perturb_factors(table, features[has_none & can_learn], std, rng)
 
 
 def perturb_factors(

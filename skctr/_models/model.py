@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._kernels.factors.optimisers import RECORD
+from .._kernels.factors.optimisers import FACTOR_SUM, FROZEN, RECORD
 from .._kernels.factors.sweep import add_scores
 from .._kernels.rows import Rows, join_to_each
 from .._kernels.vectors import aligned_zeros
@@ -180,6 +180,12 @@ class Model:
         if self.pooling:
             levels = self.pooling.wiring.levels
             levels[features[features < len(levels)]] = 0
+
+    def freeze_unread_factors(self, fields: np.ndarray) -> None:
+        """Keep at zero the factors that no term reads, such as those of Wide&Deep's crosses."""
+        if self.pooling and not self.row_term.has_pairs:
+            unread = np.flatnonzero(self.pooling.wiring.places[fields] < 0)
+            self.table.records[unread, FACTOR_SUM] = FROZEN
 
     def reserve(self, capacity: int) -> None:
         """Make the arrays writable, with room for this many features."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import _constants as constants
 from .._data.dataset import Dataset, Summary
+from .._kernels.factors.optimisers import FACTOR_SUM, FROZEN
 from .._models.fm import FM
 from .._models.growth import draw_factors
 from .._models.model import Model
@@ -40,6 +41,8 @@ class NetworkSolver(BayesianSolver):
         n_bytes = sum(array.nbytes for model in models for array in model.arrays())
         # The FM and the whole model each have a live copy and a best one.
         check_memory(4 * n_bytes, "Lower n_factors, or set max_features on the encoder.")
+        for model in models:
+            model.freeze_unread_factors(fit.data.space.fields)
         fm_models = [Model(model.table, [model.terms[0], FM()]) for model in models]
         fm_solver = BayesianSolver(**vars(replace(self, network=None, l1=0.0)))
         fm = fm_solver.learn_priors(fit.loop(fm_models), fit, max_epochs // 2)
@@ -80,7 +83,11 @@ def _copy_embeddings(fm_model: Model, model: Model, precision: float, fit: Fit) 
     priors = model.priors = copy.deepcopy(fm_model.priors)
     assert priors
     squares = np.einsum("ij,ij->i", table.factors, table.factors) / table.n_factors
-    faded = np.average(squares, weights=table.counts) * precision < constants.PRUNED_SIZE
+    is_read = table.records[:, FACTOR_SUM] < FROZEN
+    faded = (
+        np.average(squares, weights=table.counts * is_read + 1e-9) * precision
+        < constants.PRUNED_SIZE
+    )
     if faded and table.by_vector(priors.factors).min() > 2 * precision:
         # The FM found no pairs, and its factors are too near 0 to be inputs to a network.
         priors.factors[:] = precision

@@ -17,6 +17,8 @@ from .optimisers import (
     LINEAR_SUM,
 )
 
+_CERTAIN = float32(1e12)  # a curvature that leaves no variance
+
 
 class Curvatures(NamedTuple):
     """Each is float32 (n_features, 2): that of a weight, and the mean of its factors'."""
@@ -70,7 +72,9 @@ def prepare_records(
         weight_h = (earlier[at, 0] + of_one_pass[at, 0]) / dispersion
         is_frozen = records[feature, LINEAR_SUM] >= FROZEN
         records[feature, LINEAR_STD] = 0 if is_frozen else np.sqrt(float32(1) / (a + weight_h))
-        records[feature, FACTOR_CURVATURE] = (earlier[at, 1] + of_one_pass[at, 1]) / dispersion
+        factor_h = (earlier[at, 1] + of_one_pass[at, 1]) / dispersion
+        are_frozen = records[feature, FACTOR_SUM] >= FROZEN
+        records[feature, FACTOR_CURVATURE] = _CERTAIN if are_frozen else factor_h
 
         # A step is `rate / sqrt(sum)`, so the sum is `(rate * p)^2 + H`.
         weight_p = dispersion * a + min(earlier[at, 0], settings.settled_curvature)
