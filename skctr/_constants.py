@@ -73,12 +73,10 @@ NEW_FACTOR_STD = 0.1  # sets a new id's factors apart from its parent's, in prio
 # Models with dense terms.
 DENSE_RATES = {"adam": 3e-3, "adagrad": 1e-2}
 WEIGHT_DECAY = 500  # over the rows: without it the dense terms memorise a small table
-DENSE_DECAY = 0.8  # multiplies the learning rates at each stall
 LEAST_BATCH, MOST_BATCH = 16, 256  # a sixteenth of the rows, within these bounds
 ROWS_PER_CHECK, MAX_CHECKS = 250_000, 8  # in an epoch, since a network can collapse within one
 NETWORK_EPOCHS = 115  # at most, with up to half for the FM. More gain under 0.001, and take long
 PRUNED_SIZE = 0.02  # the factors' mean square, over their first prior's, below which they restart
-NETWORK_WARM_UP = 6  # checks in which the dense terms catch up
 
 # Threads, each of which trains its own copies of the frequent features.
 MIN_THREAD_ROWS = 4096  # for each thread, or fewer threads train

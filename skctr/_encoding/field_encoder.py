@@ -45,7 +45,7 @@ class FieldEncoder(Storable, TransformerMixin, BaseEstimator):
     max_features : int, default=None
         Cap on the vocabulary. Past it, the values with the lowest counts give way.
     crosses : list of tuples or "auto", default=None
-        Cross-products of columns to add as fields. "auto" picks pairs that predict `y`.
+        Cross-products of columns to add as fields. "auto" picks some that predict `y`.
     fields : array or dict, default=None
         The field of each column, for a matrix whose columns are already features. Without it, the
         fields of a sparse matrix are the runs of neighbouring columns that never share a row.

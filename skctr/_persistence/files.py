@@ -33,8 +33,8 @@ def save(
     path : str or path
         A file, or a pipe or a device to write to.
     training_state : bool, default=True
-        Keep what further training needs, which includes the hashes and labels of a sample of the
-        training rows, and a ranker's documents. Without it the file is smaller, and the model only
+        Keep what further training needs, which includes a noisy sketch of the training rows'
+        hashes, and a ranker's documents. Without it the file is smaller, and the model only
         predicts and explains.
 
     Raises

@@ -99,7 +99,9 @@ class RankingSolver:
         loop.trainer = trainer
         stage = replace(stage, averages=False)
         for _ in range(n_epochs):
-            loop.rate_scale /= 2
+            steps = stage.steps.scaled(0.5)
+            dense = steps.dense and replace(steps.dense, rate=steps.dense.rate / 2)
+            stage = replace(stage, steps=replace(steps, dense=dense))
             loop.run(stage, trainer.units, trainer.total_weight, 1, validates=False)
 
     def update(self, task: Task, pairs: Pairs) -> float:

@@ -71,7 +71,6 @@ class Stage:
     # The share of the loss that doubling the epochs must gain. The least relative improvement at
     # check k is this over k. The stage ends when the shortfalls add up to `constants.SLACK`.
     least_gain: float = 0.0
-    decay: float = 1.0  # multiplies the learning rates at a stall
     obeys_scoring: bool = False  # the user's score, if any, tells the stalls in place of the loss
     anneals: bool = False
     averages: bool = False
@@ -177,7 +176,6 @@ class EpochLoop:
         self.reported = reported
         self.lowest: Evaluation | None = None
         self.n_averaged = 0
-        self.rate_scale = 1.0  # where the decay on plateaus has got to
         self.n_passes = 0
         self.n_best_passes = 0  # those behind the lowest loss
 
@@ -242,8 +240,6 @@ class EpochLoop:
                         n_taken += 1
                     if validates:
                         rule.observe(record)
-                    if rule.n_stalls:
-                        self.rate_scale *= stage.decay
                     epoch = self.progress.n_epochs - 1 + n_done / n_parts
                     progress = {"epoch": epoch, "train_loss": self.reported(loss * n_parts)}
                     self.progress.report(progress | record, self.best)
@@ -255,9 +251,8 @@ class EpochLoop:
 
     def learn(self, stage: Stage, order: np.ndarray, threads: ThreadPool) -> float:
         samplers = stage.regulariser.samplers() if stage.regulariser else ()
-        steps = stage.steps.scaled(self.rate_scale, self.rate_scale)
         # L1 acts on the sum over all passes, so it grows with them.
-        steps = replace(steps, samplers=samplers, l1=steps.l1 * max(self.n_passes, 1))
+        steps = replace(stage.steps, samplers=samplers, l1=stage.steps.l1 * max(self.n_passes, 1))
         return run_pass(self.trainer, order, steps, stage.anneals, threads)
 
     def check(self, stage: Stage, validates: bool) -> tuple[bool, dict[str, float]]:

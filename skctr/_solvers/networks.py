@@ -53,7 +53,7 @@ class NetworkSolver(BayesianSolver):
         for fm_model, model in zip(fm_models, models, strict=True):
             _copy_embeddings(fm_model, model, first_factor_precision(models, fit.data), fit)
         network = self.run_under(fit.loop(models), fit, fm.posterior.moved_to(models))
-        stage = replace(network.stage, accepted_errors=0, warm_up=constants.NETWORK_WARM_UP)
+        stage = replace(network.stage, accepted_errors=0, warm_up=2 * constants.WARM_UP)
         fit.run(network.loop, self.stopping(stage, fit.data.summary))
         can_fall_back = models[0].row_term.has_pairs and fit.data.validates
         if can_fall_back and not network.loop.beats(fm.loop, constants.CLEAR_LEAD):

@@ -180,7 +180,7 @@ class StochasticSolver(Solver):
         if not self.network:
             return stage
         n_checks = min(summary.n_rows // constants.ROWS_PER_CHECK + 1, constants.MAX_CHECKS)
-        return replace(stage, decay=constants.DENSE_DECAY, checks_per_epoch=n_checks)
+        return replace(stage, checks_per_epoch=n_checks)
 
     def l2_rates(self, data: Dataset) -> tuple[float, float]:
         """Return the learning rates of the weights and of the factors, under a fixed penalty."""

@@ -73,13 +73,10 @@ class Steps:
     dense: DenseSteps | None = None
     samplers: tuple[Sampler | None, ...] = ()  # one for each model, or none to train without noise
 
-    def scaled(self, tables: float, dense: float = 1.0) -> "Steps":
-        """Multiply the learning rates of the table's parameters, and those of the dense terms."""
+    def scaled(self, share: float) -> "Steps":
+        """Multiply the learning rates of the table's parameters."""
         return replace(
-            self,
-            linear_rate=tables * self.linear_rate,
-            factor_rate=tables * self.factor_rate,
-            dense=self.dense and replace(self.dense, rate=dense * self.dense.rate),
+            self, linear_rate=share * self.linear_rate, factor_rate=share * self.factor_rate
         )
 
     def of_model(self, index: int) -> "Steps":
