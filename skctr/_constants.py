@@ -17,7 +17,7 @@ MIN_UPDATES = 20_000  # rows to learn from before a stall counts: a tiny epoch c
 # rows for as many.
 SETTLING_SHARE = 1 / 3
 CLEAR_LEAD = 1.0  # standard errors by which a rival model must win: a best check is partly luck
-RIVAL_FM_EPOCHS = 8  # at most, of the FM that an FFM is compared with
+RIVAL_FM_EPOCHS = 8  # the budget of the FM that an FFM is compared with
 SMALL_VALIDATION = 30  # on n rows, a loss must be worse by (this / n)^2 more standard errors
 # Up to each share of a pass, steps have this size. Ending small settles the frequent features.
 ANNEALING = (0.6, 1.0), (0.8, 0.6), (0.92, 0.3), (1.0, 0.12)

@@ -13,6 +13,7 @@ from support import LIBRARIES
 
 from skctr import FieldEncoder
 from skctr._encoding import row_encoder
+from skctr._encoding.crosses import _without_repeats
 from skctr._encoding.encoding import Encoding
 from skctr._encoding.groups import column_groups
 from skctr._input.table import _pandas_columns
@@ -288,3 +289,13 @@ def test_the_quick_way_to_pandas_columns_agrees_with_the_public_one(log):
     )
     for quick, (_, series) in zip(_pandas_columns(X), X.items(), strict=True):
         assert pd.Series(quick).equals(series)
+
+
+def test_a_cross_is_extended_only_by_a_column_that_splits_its_cells():
+    user, item, hour = np.random.default_rng(0).integers(10, size=(3, 5000))
+    codes = np.array([user, item, hour, item % 3])
+    assert _without_repeats([[0, 1], [0, 1, 3], [0, 1, 2], [0, 3]], codes) == [
+        [0, 1],
+        [0, 1, 2],
+        [0, 3],
+    ]

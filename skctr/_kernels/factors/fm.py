@@ -28,7 +28,7 @@ from ..vectors import (
     zeros,
 )
 from .linear import linear_term
-from .optimisers import Optimiser, Step, update
+from .optimisers import Optimiser, Step, is_frozen, update
 from .posteriors import Noise, factor_stds, factors_of, updated_factors
 from .sweep import Derivatives, backward, feature_reach, forward, reach
 
@@ -175,6 +175,8 @@ def _backward(
         step = update(
             optimiser, model.records, feature, x * x * increments, gradient * x, optimiser.l1
         )
+        if is_frozen(step.size):
+            continue
         # `direction` already holds the variance's gradient, so the step must not add its own.
         step = Step(step.size, step.decay, step.preconditioner, float32(0))
         by_factors = load(model.scratch, _BY_FACTORS * width, lanes)

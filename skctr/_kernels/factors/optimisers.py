@@ -121,6 +121,12 @@ def accumulate(
 
 
 @inline
+def is_frozen(step: float32) -> bool:
+    """Tell whether a step comes from a `FROZEN` sum. It is tiny, but not quite 0."""
+    return step < float32(1e-15)
+
+
+@inline
 def shrink(wanted: float32, l1: float32) -> tuple[float32, float32]:
     """Split `wanted` into the part beyond `l1` in size, and the reserve that L1 holds back."""
     reserve = wanted
@@ -148,8 +154,7 @@ def update(
     if l1 > 0:
         excess, reserve = shrink(weight / step + records[feature, RESERVE], l1)
         records[feature, RESERVE] = reserve
-        is_frozen = step < 1e-15
-        weight = float32(0) if is_frozen else step * excess
+        weight = float32(0) if is_frozen(step) else step * excess
     records[feature, WEIGHT] = weight
     return Step(item(steps, 1), item(decays, 1), item(preconditioners, 1), item(increments, 0))
 
