@@ -61,6 +61,7 @@ SCALE_PRECISION = 8.0  # keeps the calibration slope near 1 on few rows
 
 # Streams, which meet each row once.
 SETTLED_CURVATURE = 3000  # past which a weight's steps shrink only as its root, and follow drift
+STREAM_LINEAR_RATE = 2.4  # over sqrt(m). It leaves the steps near Newton's
 STREAM_FACTOR_RATE = 0.22
 DENSE_STREAM_RATE = 0.3  # of that in mini-batches, whose rows do not see each other's steps
 DENSE_STREAM_TEMPERATURE = 0.05  # one pass cannot memorise, so draws would only add noise

@@ -174,7 +174,7 @@ class BayesianSolver(StochasticSolver):
         New rows then need no penalty. Rows that come again are another epoch, and get it.
         """
         _prepare_for_more_rows(models, data, counts, rng)
-        linear_rate, _ = self.l2_rates(data)
+        linear_rate = constants.STREAM_LINEAR_RATE / data.summary.squared_norm**0.5
         posterior = Posterior(
             models,
             data,

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from .. import _constants as constants
 from .._models.model import Model
 from .._models.table import ParameterTable
 from .._support.threads import in_parts, one_blas_thread
@@ -53,9 +54,9 @@ def rotate(live: Model, best: Model, slopes: np.ndarray, axes: np.ndarray) -> No
 
 @dataclass
 class Rotation:
-    """A regulariser that rotates new models each time their epochs double, once they are warm.
+    """A regulariser that rotates new models each time their epochs double, after the warm-up.
 
-    After every epoch it would gain no more, and the priors would prune faint factors that are real.
+    Sooner, the axes would be those of noise. More often, the priors would prune real factors.
     """
 
     posterior: Posterior
@@ -68,7 +69,7 @@ class Rotation:
         posterior = self.posterior
         n_epochs = posterior.n_epochs + 1
         has_doubled = n_epochs.bit_count() == 1
-        if has_doubled and n_epochs >= posterior.warm_up:
+        if has_doubled and n_epochs > constants.WARM_UP:
             with one_blas_thread():
                 for index, estimate in enumerate(estimates):
                     self._rotate(index, estimate)

@@ -35,7 +35,6 @@ DECAYS = slice(LINEAR_DECAY, FACTOR_DECAY + 1)
 
 FIRST_SUM = 0.1  # where AdaGrad's sums start
 FROZEN = 2.0**120  # an AdaGrad sum that makes every step vanish
-_ONE = float32(1)
 
 
 class Optimiser(NamedTuple):
@@ -46,15 +45,15 @@ class Optimiser(NamedTuple):
     linear_base: float32
     factor_base: float32
     l1: float32
-    decay_scale: float32 = _ONE  # of a row that also brings the decay of rows that are skipped
+    decay_scale: float32  # above 1 for a row that also brings the decay of skipped rows
 
     @staticmethod
     def build(rates: tuple[float, float], adaptive: bool, l1: float) -> "Optimiser":
         linear, factor = map(square_with_rough_inverse_root, rates)
         none = float32(0)
         if adaptive:
-            return Optimiser(linear, factor, none, none, float32(l1))
-        return Optimiser(none, none, linear, factor, float32(l1))
+            return Optimiser(linear, factor, none, none, float32(l1), float32(1))
+        return Optimiser(none, none, linear, factor, float32(l1), float32(1))
 
 
 class Step(NamedTuple):

@@ -306,7 +306,7 @@ def _damped_adagrad(linear_rate: float32, factor_rate: float32, spread: float32)
     linear_growth = np.sqrt(damping) / (linear_rate * linear_rate)
     factor_growth = damping / (factor_rate * factor_rate)
     none = float32(0)
-    return Optimiser(linear_growth, factor_growth, none, none, none)
+    return Optimiser(linear_growth, factor_growth, none, none, none, float32(1))
 
 
 @subroutine
