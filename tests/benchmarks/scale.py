@@ -157,13 +157,14 @@ def serial_share():
     It does not see the moments in which threads wait for each other to release Python's lock.
     """
     X, y, _ = criteo_like(1_000_000)
-    run, shared = ThreadPool.run, []
+    run, shared = ThreadPool.map, []
 
-    def timed_run(pool, tasks):
+    def timed_run(pool, function, tasks):
+        tasks = list(tasks)
         if min(pool.size, len(tasks)) < 2 or current_thread() is not main_thread():
-            return run(pool, tasks)
+            return run(pool, function, tasks)
         start, n_earlier = time.thread_time(), len(shared)
-        results = run(pool, tasks)
+        results = run(pool, function, tasks)
         shared[n_earlier:] = [time.thread_time() - start]  # in place of any runs inside this one
         return results
 
@@ -171,7 +172,7 @@ def serial_share():
         model = getattr(skctr, name)(random_state=0)
         model.set_params(n_jobs=2).fit(X[:20_000], y[:20_000])  # compiles
         shared.clear()
-        with patch.object(ThreadPool, "run", timed_run):
+        with patch.object(ThreadPool, "map", timed_run):
             own, total = time.thread_time(), time.process_time()
             model.fit(X, y)
             own, total = time.thread_time() - own, time.process_time() - total
