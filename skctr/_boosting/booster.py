@@ -1,12 +1,11 @@
 """Gradient boosting from any starting score (Friedman, 2001)."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels.boosting import growing
-from .._kernels.boosting.growing import AT_ONCE, DEPTH, EDGE, INPUT, N_BINS, SplitSearch, Workspace
+from .._kernels.boosting.growing import DEPTH, EDGE, INPUT, WIDTH, DrawnRows, SplitSearch, Workspace
 from .._kernels.boosting.trees import VALUE, Nodes, finish_tree
 from . import constants
 from .binning import BinnedInputs
@@ -14,7 +13,6 @@ from .objectives import Objective
 from .trees import Trees
 
 MOST_LEAVES = 256  # a leaf's number is one byte
-_PACKED_TOTAL = 2.0**28  # the units in all the rows; a sample's sum of them must fit in 31 bits
 
 
 class TreeSettings(NamedTuple):
@@ -53,14 +51,14 @@ class Booster:
 
         n_models, n_rows = scores.shape
         self._derivatives = np.empty((n_models, 2, n_rows), np.float32)
+        self._rows = np.empty(n_rows, np.uint32)
         self._workspace = Workspace(
-            rows=np.empty((2, n_rows), np.uint32),
-            packed=np.empty((2, n_rows), np.int64),
-            histograms=np.zeros((AT_ONCE, N_BINS), np.int64),
-            inputs=np.zeros(AT_ONCE, np.int64),
+            tried=np.zeros((2, WIDTH), np.float32),
             leaves=np.zeros((settings.max_leaves, 5), np.int64),
-            gains=np.zeros(settings.max_leaves),
+            gains=np.zeros(settings.max_leaves, np.float32),
+            input_gains=np.zeros(WIDTH),
         )
+        self._merits = np.ones((n_models, len(signs)))
 
     def follow(self, bins: np.ndarray, scores: np.ndarray) -> None:
         """Add each later tree to the float32 `scores` of some other rows too, in place."""
@@ -80,7 +78,7 @@ class Booster:
     def _add_tree(self, model: int) -> None:
         """Choose the splits on a sample of the rows, and the leaves' values on all of them."""
         derivatives = self._derivatives[model]
-        splits = self._choose_splits(derivatives, self.candidates[model])
+        splits = self._choose_splits(derivatives, self.candidates[model], self._merits[model])
         leaves = _leaves_of(self.inputs.bins, splits)
         partial_sums = np.zeros((4, len(splits) + 1, 2))
         growing.sum_by_leaf(leaves, derivatives, partial_sums)
@@ -93,32 +91,49 @@ class Booster:
         for bins, scores in self._followers:
             growing.add_leaf_values(_leaves_of(bins, splits), values, scores[model])
 
-    def _choose_splits(self, derivatives: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    def _choose_splits(self, derivatives: np.ndarray, candidates: np.ndarray, merits) -> np.ndarray:
         splits = np.zeros((self.settings.max_leaves - 1, 3), np.int64)
         g_total, h_total = growing.sum_sizes(derivatives)
         if not (len(candidates) and g_total > 1e-20 and h_total > 1e-20):
             return splits[:0]
-        g_unit = g_total / _PACKED_TOTAL
-        h_unit = h_total / _PACKED_TOTAL
-        n_wanted = constants.SPLIT_ROWS * derivatives.shape[1] ** 0.5
-        rate = n_wanted / (1.5 * _PACKED_TOTAL)  # a row's chance is this times |g| + h / 2
-        seed = int(self.rng.integers(2**62))
-        n_drawn = growing.draw_rows(derivatives, g_unit, h_unit, rate, seed, self._workspace)
-
-        n_tried = AT_ONCE * math.ceil(constants.SPLIT_INPUTS * len(candidates) ** 0.5 / AT_ONCE)
+        keys = self.rng.exponential(size=len(candidates)) / merits[candidates] ** constants.FOCUS
+        inputs = self.rng.permutation(np.resize(candidates[np.argsort(keys)], WIDTH))
+        drawn = self._draw_rows(derivatives, g_total, h_total, inputs)
+        n_fractions = WIDTH + constants.SPLIT_EDGES * 2 * self.settings.max_leaves
         search = SplitSearch(
-            candidates=candidates,
-            signs=self.signs,
-            n_inputs=n_tried,
+            signs=self.signs[inputs].astype(np.float32),
+            fractions=self.rng.random(n_fractions, np.float32),
             n_edges=constants.SPLIT_EDGES,
             max_depth=self.settings.max_depth,
-            l2=constants.LEAF_PENALTY / h_unit,
-            least_h=int(min(constants.LEAST_LEAF / h_unit, _PACKED_TOTAL)),
+            l2=constants.LEAF_PENALTY,
+            least_h=constants.LEAST_LEAF,
+            n_inputs=constants.SPLIT_INPUTS,
+            range_rows=constants.RANGE_ROWS,
         )
+        self._workspace.input_gains[:] = 0
+        splits = splits[: growing.choose_splits(drawn, search, self._workspace, splits)]
+        if constants.FOCUS:
+            gains = self._workspace.input_gains
+            merits[inputs] += 0.2 * (gains / (gains.mean() + 1e-30) - merits[inputs]) + 0.01
+        splits[:, INPUT] = inputs[splits[:, INPUT]]
+        return splits
+
+    def _draw_rows(
+        self, derivatives: np.ndarray, g_total: float, h_total: float, inputs: np.ndarray
+    ) -> DrawnRows:
+        """Draw two thirds of the rows by the size of their gradients, and the rest by curvature."""
+        n_wanted = constants.SPLIT_ROWS * len(self._rows) ** 0.5
+        rates = 2 / 3 * n_wanted / g_total, 1 / 3 * n_wanted / h_total
         seed = int(self.rng.integers(2**62))
-        bins = self.inputs.bins
-        n_splits = growing.choose_splits(bins, n_drawn, seed, search, self._workspace, splits)
-        return splits[:n_splits]
+        n_drawn = growing.draw_rows(derivatives, *rates, seed, self._rows)
+        drawn = DrawnRows(
+            bins=np.empty((n_drawn, WIDTH), np.uint8),
+            derivatives=np.empty((n_drawn, 2), np.float32),
+            order=np.empty((2, n_drawn), np.uint32),
+        )
+        rows = self._rows[:n_drawn]
+        growing.copy_rows(self.inputs.bins, inputs, derivatives, *rates, rows, drawn)
+        return drawn
 
     def _finished(
         self, model: int, splits: np.ndarray, values: np.ndarray, sizes: np.ndarray

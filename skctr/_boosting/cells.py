@@ -5,12 +5,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._encoding.cross_search import MOST_MEMBERS, Members
-from .._kernels.boosting.crosses import count_classes
+from .._kernels.boosting.crosses import FIRST_SUM, TRIALS, WEIGHT, count_classes
 from .._support.documents import Document
 from .._support.validation import require, require_array
 from . import constants
-
-TRIALS, WEIGHT, FIRST_SUM = range(3)  # the columns of a cross's totals
 
 
 class StoredCross(NamedTuple):

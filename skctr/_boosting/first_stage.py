@@ -1,19 +1,19 @@
 """Scores of the first stage for its own training rows, from fits that have not seen them."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from .._data import constants
+from .._data.constants import MAX_HELD_ROWS
 from .._models.model import Model
 from .._solvers.calibration import Calibration, calibrate
 from .._support.sampling import sample_indices
 from .._support.threads import ThreadPool
 from .._training.losses import Loss
 from .._training.sample import Sample
+from .folds import LEAST_FOLDS
 
 # Fits the first stage afresh on some rows, and returns it with its scores of some others.
 Refit = Callable[[np.ndarray, np.ndarray, np.random.Generator], tuple[list[Model], np.ndarray]]
@@ -22,54 +22,28 @@ FLAT = 0.02  # the least scale that `calibrate` gives
 
 class CrossFit(NamedTuple):
     scores: np.ndarray  # (n_models, n_rows)
-    models: list[Model]  # one of the fits behind them
+    models: list[list[Model]]  # for each fold, those that scored it
 
 
 def cross_fit(
-    refit: Refit,
-    folds: np.ndarray,
-    validating: list[int],
-    rng: np.random.Generator,
-    threads: ThreadPool,
-    bar: tqdm,
-) -> list[CrossFit]:
-    """Return for each validating fold the scores of fits that saw neither it nor a row's fold.
+    refit: Refit, folds: np.ndarray, rng: np.random.Generator, threads: ThreadPool, bar: tqdm
+) -> CrossFit:
+    """Score each row by a fit that has not seen its fold. A fit leaves out every third fold."""
+    parts = folds % LEAST_FOLDS
+    rngs = rng.spawn(LEAST_FOLDS)
 
-    A validating fold of -1 holds no rows.
-    """
-    all_folds = np.arange(folds.max() + 1)
-    others = [all_folds[all_folds != held] for held in validating]
-    # Several fits can score a validating row. Their mean would be better than any one model is.
-    scorers = [
-        np.where(folds == held, np.resize(rest, len(folds)), folds)
-        for held, rest in zip(validating, others, strict=True)
-    ]
-    pairs = [(held, fold) for held, rest in zip(validating, others, strict=True) for fold in rest]
-    pairs = sorted({(min(pair), max(pair)) for pair in pairs})
-    scores: dict[int, np.ndarray] = {}
-    models: dict[int, list[Model]] = {}
-
-    def fit_without(pair: tuple[int, int], rng: np.random.Generator) -> None:
-        is_left_out = np.isin(folds, pair)
-        rows = np.flatnonzero(is_left_out)
-        fitted, row_scores = refit(np.flatnonzero(~is_left_out), rows, rng)
-        for held, fold in pair, pair[::-1]:
-            if held not in validating:
-                continue
-            trial = validating.index(held)
-            taken = scorers[trial][rows] == fold
-            by_row = scores.setdefault(trial, np.zeros((len(fitted), len(folds))))
-            by_row[:, rows[taken]] = row_scores[:, taken]
-            if fold == others[trial][0]:
-                models[trial] = fitted
+    def fit_without(part: int) -> tuple[list[Model], np.ndarray]:
+        fitted = refit(np.flatnonzero(parts != part), np.flatnonzero(parts == part), rngs[part])
         bar.update()
+        return fitted
 
     bar.set_description("first stage")
-    bar.reset(len(pairs))
-    threads.run(
-        [partial(fit_without, *job) for job in zip(pairs, rng.spawn(len(pairs)), strict=True)]
-    )
-    return [CrossFit(scores[trial], models[trial]) for trial in range(len(validating))]
+    bar.reset(LEAST_FOLDS)
+    models, part_scores = zip(*threads.map(fit_without, range(LEAST_FOLDS)), strict=True)
+    scores = np.empty((len(models[0]), len(folds)))
+    for part in range(LEAST_FOLDS):
+        scores[:, parts == part] = part_scores[part]
+    return CrossFit(scores, [models[fold % LEAST_FOLDS] for fold in range(folds.max() + 1)])
 
 
 def is_clear_gain(gains: np.ndarray, standard_errors: float) -> bool:
@@ -77,14 +51,12 @@ def is_clear_gain(gains: np.ndarray, standard_errors: float) -> bool:
     return bool(gains.sum() > standard_errors * gains.std() * len(gains) ** 0.5 + 1e-9)
 
 
-def fold_calibration(
-    scores: np.ndarray, sample: Sample, loss: Loss, rows: np.ndarray
-) -> Calibration:
-    """Calibrate out-of-fold scores on some rows. The scale is 0 unless they beat a constant.
+def fold_calibration(scores: np.ndarray, sample: Sample, loss: Loss) -> Calibration:
+    """Calibrate out-of-fold scores. The scale is 0 unless they beat a constant.
 
     The whole first stage is calibrated, so the later ones must not learn to mend the folds' scale.
     """
-    rows = rows[sample_indices(len(rows), constants.MAX_HELD_ROWS)]
+    rows = sample_indices(len(sample.y), MAX_HELD_ROWS)
     scores = scores[:, rows]
     sample = sample.take(rows)
     targets = loss.all_targets(sample.y)

@@ -1,4 +1,4 @@
-"""The course of a fit: try the later stages with some rows set aside, then fit them on all rows."""
+"""The course of a fit: try the later stages with some rows set aside, and fit them to all rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,7 +21,8 @@ from .stages import StageFit
 from .statistics import Folds
 from .trial import Trial
 
-_TRAIN_LOSS_ROWS = 10_000
+N_SEQUENCES = 2  # of trees, which are averaged: as good as one with half the steps
+_TRAIN_LOSS_ROWS = 2000
 
 
 class Watcher(NamedTuple):
@@ -39,6 +40,7 @@ class TreeChoice(NamedTuple):
     n_rounds: int
     share: float
     losses: list[np.ndarray]
+    scores: list[np.ndarray]  # of the trials' held rows, with all of the change
 
 
 @dataclass
@@ -63,36 +65,36 @@ class LaterFit:
     def run(
         self, splits: list[tuple[Rowset, Rowset]], whole: Rowset | None
     ) -> tuple[StageFit, Correction]:
-        """Validate on each pair of training and held rows, and then fit the `whole` rows.
+        """Validate on each pair of training and held rows, and fit the `whole` rows alike.
 
-        Without those, the first trial is the result.
+        The result averages the first trial's trees with as many that are grown on the whole rows.
+        Without those rows, the first trial is the result, and it grows both sequences.
         """
         trials = self._try_crosses(splits)
         first = trials[0].fit
-        best = TreeChoice(0, 0.0, [trial.losses() for trial in trials])
-        most_cells = np.inf
+        final = first if whole is None else self._fit(whole, first.choice)
+        best = TreeChoice(0, 0.0, [trial.losses() for trial in trials], [])
         if self._max_rounds:
-            most_cells = self._choose_most_cells(trials)
-            self._start_trees(trials, most_cells, 1 if whole else constants.TREE_SEQUENCES)
-            boosted = self._try_trees(trials)
-            if self._helps(trials, best.losses, boosted.losses):
+            self._start_trees(trials, final)
+            boosted = self._with_best_share(trials, self._try_trees(trials, final))
+            if boosted.share and self._may_keep(trials, best.losses, boosted.losses):
                 best = boosted
         self.stage_losses["trees"] = self._reported(trials, best.losses)
-        if whole is None or self.interrupted:
+        if final is first or self.interrupted:
             return first, first.correction(best.n_rounds, best.share)
 
-        choice = first.choice
-        del trials, first  # whose bins would double the memory
-        splits.clear()
-        final = self._fit(whole, choice)
-        n_rounds = min(int(best.n_rounds * constants.MORE_TREES), self._max_rounds)
-        if n_rounds:
-            self._grow_final_trees(final, most_cells, n_rounds)
+        n_rounds = self._final_rounds(best.n_rounds)
+        for booster in final.boosters:
+            booster.grow(n_rounds - booster.n_rounds)
+        final.boosters += first.boosters
         return final, final.correction(n_rounds, best.share)
+
+    def _final_rounds(self, n_validated: int) -> int:
+        return min(int(constants.MORE_TREES * n_validated), self._max_rounds)
 
     @property
     def _max_rounds(self) -> int:
-        return self.max_trees // constants.TREE_SEQUENCES
+        return self.max_trees // N_SEQUENCES
 
     def _fit(self, rowset: Rowset, choice: CrossChoice | None) -> StageFit:
         """Fit the effects of these crosses or, with None, of those that a search finds."""
@@ -121,46 +123,40 @@ class LaterFit:
         self.stage_losses["crosses"] = self._reported(trials, after)
         return trials
 
-    def _start_trees(self, trials: list[Trial], most_cells: float, n_sequences: int) -> None:
+    def _start_trees(self, trials: list[Trial], final: StageFit) -> None:
+        first = trials[0].fit
         for trial in trials:
-            trial.fit.start_trees(self.tree_settings, most_cells, self.rng.spawn(n_sequences))
+            n_sequences = N_SEQUENCES if trial.fit is final else 1
+            trial.fit.start_trees(self.tree_settings, self.rng.spawn(n_sequences))
             trial.follow_trees()
+        if final is not first:
+            final.start_trees(self.tree_settings, self.rng.spawn(1), like=first)
 
-    def _choose_most_cells(self, trials: list[Trial]) -> float:
-        """Race trees that see all the cells against trees that see only the commonest ones."""
-
-        def loss_of_few_trees() -> float:
-            n_rounds = min(constants.RACE_ROUNDS, self._max_rounds)
-            self.threads.run([partial(trial.fit.boosters[0].grow, n_rounds) for trial in trials])
-            return _total_loss(_best_share(trials, n_rounds))
-
-        self._start_trees(trials, constants.MOST_CELLS, 1)
-        if not any(trial.fit.drops_cells for trial in trials):
-            return constants.MOST_CELLS
-        without_rare = loss_of_few_trees()
-        self._start_trees(trials, np.inf, 1)
-        gain = without_rare - loss_of_few_trees()
-        return np.inf if gain > constants.RARE_CELL_GAIN * without_rare else constants.MOST_CELLS
-
-    def _try_trees(self, trials: list[Trial]) -> TreeChoice:
+    def _try_trees(self, trials: list[Trial], final: StageFit) -> TreeChoice:
         """Grow the trials' trees until they stall, and return the point with the lowest loss."""
         boosters = [booster for trial in trials for booster in trial.fit.boosters]
         first = trials[0].fit
+        unvalidated = [] if final is first else final.boosters
         watched_rows = first.rowset.sample(_TRAIN_LOSS_ROWS)
         watched = self.make_objective(first.rowset.take(watched_rows).outcomes)
         self.bar.set_description("trees")
         self.bar.reset(self._max_rounds)
 
-        best = TreeChoice(0, 0.0, [np.full(1, np.inf)])
+        best = TreeChoice(0, 0.0, [np.full(1, np.inf)], [])
         best_merit = -np.inf
         n_rounds = n_useful = 0
-        while n_rounds < min(self._max_rounds, 1.25 * n_useful + constants.TREE_PATIENCE):
+        while n_rounds < self._final_rounds(n_useful + constants.TREE_PATIENCE):
             n_more = min(constants.TREES_PER_CHECK, self._max_rounds - n_rounds)
-            self.threads.run([partial(booster.grow, n_more) for booster in boosters])
+            tasks = [partial(booster.grow, n_more) for booster in boosters]
+            for booster in unvalidated:  # on another thread, as far as its trees will be wanted
+                n_missing = self._final_rounds(best.n_rounds) - booster.n_rounds
+                tasks.append(partial(booster.grow, min(n_more, n_missing)))
+            self.threads.run(tasks)
             n_rounds += n_more
             self.bar.update(n_more)
 
-            current = _best_share(trials, n_rounds)
+            scores = [trial.scores(1.0) for trial in trials]
+            current = _choice(trials, n_rounds, scores, constants.TREE_SHARE)
             best = min(best, current, key=_total_loss)
             train_loss = watched.losses(boosters[0].scores[:, watched_rows]).sum()
             record = {
@@ -190,16 +186,22 @@ class LaterFit:
         ]
         return float(np.mean(scores))
 
-    def _grow_final_trees(self, final: StageFit, most_cells: float, n_rounds: int) -> None:
-        final.start_trees(self.tree_settings, most_cells, self.rng.spawn(constants.TREE_SEQUENCES))
-        self.bar.reset(n_rounds)
-        for start in range(0, n_rounds, constants.TREES_PER_CHECK):  # so that Ctrl-C gets through
-            n_more = min(constants.TREES_PER_CHECK, n_rounds - start)
-            self.threads.run([partial(booster.grow, n_more) for booster in final.boosters])
-            self.bar.update(n_more)
+    def _with_best_share(self, trials: list[Trial], choice: TreeChoice) -> TreeChoice:
+        if self.interrupted:
+            return choice
+        by_share = [_choice(trials, choice.n_rounds, choice.scores, share).losses for share in (0, 0.5, 1)]
+        by_future = zip(*map(self._by_future, by_share), strict=True)
+        share = min(likely_share(*losses) for losses in by_future)
+        return _choice(trials, choice.n_rounds, choice.scores, share)
+
+    def _by_future(self, by_trial):
+        return by_trial if self.are_unlike else [np.concatenate(by_trial)]
+
+    def _may_keep(self, trials, before, after):
+        return self._helps(trials, before, after, -100 if self.standard_errors < 2 else self.standard_errors)
 
     def _helps(
-        self, trials: list[Trial], before: list[np.ndarray], after: list[np.ndarray]
+        self, trials: list[Trial], before: list[np.ndarray], after: list[np.ndarray], lead=None
     ) -> bool:
         """Tell whether a stage clearly lowers the losses of the held rows."""
         targets = np.hstack([trial.held.outcomes.targets for trial in trials])
@@ -210,7 +212,7 @@ class LaterFit:
         gains = [old - new for old, new in zip(before, after, strict=True)]
         if not self.are_unlike:
             gains = [np.concatenate(gains)]
-        return all(is_clear_gain(part, self.standard_errors) for part in gains)
+        return all(is_clear_gain(part, lead or self.standard_errors) for part in gains)
 
     def _reported(self, trials: list[Trial], losses: list[np.ndarray]) -> float:
         total_weight = sum(trial.objective.total_weight for trial in trials)
@@ -218,12 +220,25 @@ class LaterFit:
         return trials[0].objective.reported(float(mean_loss), self.loss)
 
 
-def _best_share(trials: list[Trial], n_rounds: int) -> TreeChoice:
-    choices = [
-        TreeChoice(n_rounds, share, [trial.losses(share) for trial in trials])
-        for share in constants.TREE_SHARES
-    ]
-    return min(choices, key=_total_loss)
+def _choice(trials: list[Trial], n_rounds: int, scores: list[np.ndarray], share: float) -> TreeChoice:
+    losses = [trial.blended_losses(part, share) for trial, part in zip(trials, scores, strict=True)]
+    return TreeChoice(n_rounds, share, losses, scores)
+
+
+def likely_share(none: np.ndarray, half: np.ndarray, whole: np.ndarray) -> float:
+    """Return how much of a change to keep, from the rows' losses with none, half and all of it.
+
+    The summed loss is near the parabola `a s^2 / 2 - b s`. So the best share s is `b / a`, with the
+    variance `var(b) / a^2`. A normal prior steadies that on few rows. The result is the posterior's
+    mean, or 0 if that is within a standard deviation of 0.
+    """
+    gains = 4 * (none - half) - (none - whole)  # each row's part of b
+    a = max(4 * (none - 2 * half + whole).sum(), 0)
+    variance = len(gains) * gains.var() + 1e-300
+    prior_precision = constants.TREE_SHARE_STD**-2
+    precision = a**2 / variance + prior_precision
+    mean = (a * gains.sum() / variance + constants.TREE_SHARE * prior_precision) / precision
+    return min(float(mean), 1.0) if mean > precision**-0.5 else 0.0
 
 
 def _total_loss(choice: TreeChoice) -> float:

@@ -8,20 +8,17 @@ from .._encoding.cross_search import Labels, Members
 from .._kernels.boosting.crosses import count_classes
 from .._kernels.losses import apply_loss
 from .._support.memory import check_memory
-from .._support.sampling import sample_indices
 from .._support.threads import ThreadPool
 from . import constants
 from .binning import BinnedInputs, even_edges, quantile_edges
 from .booster import Booster, TreeSettings
-from .cells import CellTable, StoredCross, rounded
+from .cells import TRIALS, CellTable, StoredCross
 from .correction import CROSSED, CROSSED_AGAIN, FIRST, Correction, InputPlaces, relative_scores
 from .objectives import ObjectiveMaker
 from .rowset import Rowset
 from .selection import CrossChoice, ViewChoice
-from .statistics import CrossCells, Folds, mean_step
+from .statistics import CrossCells, Folds, mean_steps
 from .trees import Trees
-
-_STEP_ROWS = 20_000  # whose means set the step to which all are rounded
 
 
 class StageFit:
@@ -44,9 +41,10 @@ class StageFit:
         self.objective = make_objective(rowset.outcomes)
         self.threads = threads
         self.n_models, self.n_rows = rowset.scores.shape
-        self.mean_targets = np.average(
-            rowset.first_targets, axis=1, weights=rowset.outcomes.weights.astype(float)
-        )
+        weights = rowset.outcomes.weights
+        self.mean_targets = np.average(rowset.first_targets, axis=1, weights=weights.astype(float))
+        centred = (rowset.first_targets - np.float32(self.mean_targets[:, None])) * weights
+        self._summands = np.vstack([folds.trials, weights, centred], dtype=np.float32).T.copy()
 
         self._count_views: list[np.ndarray] = []
         for members in choice.counted:
@@ -62,7 +60,7 @@ class StageFit:
         self._stored: list[StoredCross] = []
         self._start_intercepts = np.zeros(self.n_models)
         self._start_shrinkage = 1.0
-        self._most_cells = np.inf
+        self._mean_steps: dict[Members, np.ndarray] = {}
 
     # Cells.
 
@@ -114,29 +112,19 @@ class StageFit:
 
     def _describe(
         self, members: Members, all_folds: list[Folds]
-    ) -> tuple[StoredCross, np.ndarray, list[np.ndarray]]:
-        """Return a cross, its rows' count classes, and their rounded means for each `Folds`."""
+    ) -> tuple[StoredCross, list[np.ndarray]]:
+        """Return a cross, and its rows' statistics under each of the folds."""
         cells = self._cells(members)
-        counts = self.folds.counts(cells)
-        rare_count = self._rare_count(members, counts.by_cell)
-        counts.by_row[counts.by_row <= rare_count] = 0  # as a new row would find no such cell
-        weights = self.rowset.outcomes.weights
-        centred = (self.rowset.first_targets - np.float32(self.mean_targets[:, None])) * weights
-        totals = [np.bincount(cells.codes, values) for values in (weights, *centred)]
+        totals = cells.totals(self._summands)
+        trials = totals[:, TRIALS].astype(np.float32)
+        rare_count = self._rare_count(members, trials)
+        is_kept = trials > rare_count
+        if members not in self._mean_steps:
+            self._mean_steps[members] = mean_steps(totals[is_kept])
+        steps = self._mean_steps[members]
+        statistics = [folds.statistics(cells, self._summands, totals, rare_count, steps) for folds in all_folds]
 
-        examples = cells.codes[sample_indices(self.n_rows, _STEP_ROWS)]
-        smoothed = totals[0][examples] + constants.MEAN_SMOOTHING
-        steps = np.array([mean_step(sums[examples] / smoothed) for sums in totals[1:]])
-        all_means = []
-        for folds in all_folds:
-            scales = (counts.by_row > 0) / (
-                folds.sums(cells, weights).by_row + constants.MEAN_SMOOTHING
-            )
-            means = np.array([folds.sums(cells, values).by_row * scales for values in centred])
-            all_means.append(rounded(means, steps[:, None]))
-
-        trials = counts.by_cell.astype(np.float32)
-        kept = np.flatnonzero(trials > rare_count)
+        kept = np.flatnonzero(is_kept)
         kept = kept[np.argsort(cells.keys[kept])]
         effects = np.zeros((len(kept), self.n_models), np.float32)
         precisions = np.zeros(0)
@@ -144,25 +132,24 @@ class StageFit:
             if cross.members == members:
                 effects[:] = self._effects[members][:, kept].T
                 precisions = np.array(cross.precisions)
-        by_cell = np.column_stack([trials[kept], *(sums[kept] for sums in totals)])
         stored = StoredCross(
             members,
             cells.keys[kept],
-            by_cell.astype(np.float32),
+            totals[kept].astype(np.float32),
             effects,
             rare_count,
             steps,
             precisions,
         )
-        return stored, count_classes(counts.by_row).astype(np.int8), all_means
+        return stored, statistics
 
     def _rare_count(self, members: Members, counts: np.ndarray) -> float:
         """Return the count at and below which a cross's cells are not stored."""
         keeps_all = len(members) == 1 or members in self.choice.crosses(for_trees=False)
-        if keeps_all or len(counts) <= self._most_cells:
+        if keeps_all or len(counts) <= constants.MOST_CELLS:
             return 0.0
-        last_dropped = len(counts) - int(self._most_cells) - 1
-        return float(np.float32(np.partition(counts, last_dropped)[last_dropped]))
+        last_dropped = len(counts) - constants.MOST_CELLS - 1
+        return float(np.partition(counts, last_dropped)[last_dropped])
 
     def _bin_inputs(self, places: InputPlaces, all_folds: list[Folds]) -> list[BinnedInputs]:
         """Return the trees' inputs under each of the folds, and store the crosses."""
@@ -171,8 +158,8 @@ class StageFit:
         all_inputs = [BinnedInputs.unset(places.n_inputs, self.n_rows) for _ in all_folds]
 
         def bin_cross(cross: int, members: Members) -> StoredCross:
-            stored, classes, all_means = self._describe(members, all_folds)
-            for inputs, means in zip(all_inputs, all_means, strict=True):
+            stored, statistics = self._describe(members, all_folds)
+            for inputs, (classes, *means) in zip(all_inputs, statistics, strict=True):
                 inputs.set_integers(places.counts[cross], classes)
                 for place, model_means in zip(places.means[cross], means, strict=True):
                     inputs.set_integers(place, model_means)
@@ -199,14 +186,21 @@ class StageFit:
     # Trees.
 
     def start_trees(
-        self, settings: TreeSettings, most_cells: float, rngs: list[np.random.Generator]
+        self,
+        settings: TreeSettings,
+        rngs: list[np.random.Generator],
+        like: "StageFit | None" = None,
     ) -> None:
-        """Start afresh, with a sequence of trees for each generator. The sequences are averaged.
+        """Start a sequence of trees for each generator. The sequences are averaged.
 
-        `most_cells` are stored of each pair and triple that only the trees read.
+        They can be averaged with those of `like` too, whose start and rounding of means they share.
         """
-        self.boosters = []
-        self._most_cells = most_cells
+        if like:
+            self._mean_steps = like._mean_steps
+            self._start_shrinkage = like._start_shrinkage
+            self._start_intercepts = like._start_intercepts
+        else:
+            self._choose_start()
         n_crosses = len(self.choice.crosses(for_trees=True))
         places = InputPlaces.of(self.n_models, n_crosses, self.views.n_numbers)
         if self.folds.can_redraw:
@@ -218,17 +212,20 @@ class StageFit:
         signs = np.zeros(places.n_inputs, np.int8)
         signs[places.numbers] = self.number_signs
 
-        relearned = self._relearned_share()
-        centres = np.average(self.crossed, axis=1, weights=self.rowset.outcomes.weights)
-        shrunk = (1 - relearned) * self.crossed + self.rowset.offsets
-        self._start_shrinkage = 1 - relearned
-        self._start_intercepts = relearned * centres
-        self._start_intercepts += self.objective.shift(shrunk + self._start_intercepts[:, None])
-        start = shrunk + self._start_intercepts[:, None]
+        start = self._start_shrinkage * self.crossed + self._start_intercepts[:, None]
+        start += self.rowset.offsets
         for inputs, rng in zip(all_inputs, rngs, strict=True):
             candidates = places.candidates(inputs.varying)
             booster = Booster(inputs, candidates, signs, self.objective, start, settings, rng)
             self.boosters.append(booster)
+
+    def _choose_start(self) -> None:
+        relearned = self._relearned_share()
+        centres = np.average(self.crossed, axis=1, weights=self.rowset.outcomes.weights)
+        shrunk = self.crossed + relearned * (centres[:, None] - self.crossed)
+        shift = self.objective.shift(shrunk + self.rowset.offsets)
+        self._start_shrinkage = 1 - relearned
+        self._start_intercepts = relearned * centres + shift
 
     def _relearned_share(self) -> float:
         """Return the share of the score that the trees start without, and learn in their own way.
@@ -249,15 +246,11 @@ class StageFit:
 
     # The result.
 
-    @property
-    def drops_cells(self) -> bool:
-        return any(cross.rare_count for cross in self._stored)
-
     def stored_crosses(self, for_trees: bool) -> list[StoredCross]:
         crosses = self.choice.crosses(for_trees)
         if len(self._stored) < len(crosses):
             described = self.threads.run([partial(self._describe, cross, []) for cross in crosses])
-            self._stored = [stored for stored, _, _ in described]
+            self._stored = [stored for stored, _ in described]
         return self._stored[: len(crosses)]
 
     def correction(self, n_rounds: int = 0, share: float = 0.0) -> Correction:

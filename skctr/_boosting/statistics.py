@@ -10,9 +10,11 @@ from .._data.evidence import FREE
 from .._data.log import Log
 from .._data.split import group_codes
 from .._encoding.cross_search import sorted_rows
-from .._kernels.boosting.crosses import sum_other_folds
+from .._kernels.boosting import crosses as kernels
+from .._kernels.boosting.crosses import FIRST_SUM, WEIGHT
 from .._kernels.boosting.views import MULTIPLIERS
 from .._kernels.encoding.keys import distinct
+from . import constants
 
 # Means are rounded to this share of their standard deviation. Exact ones would name the cell and
 # the fold, and a model could work out a row's target from what the other folds lack.
@@ -39,6 +41,12 @@ class CrossCells(NamedTuple):
         codes, examples = distinct(keys)
         return cls(keys[examples], codes.astype(np.uint32))
 
+    def totals(self, summands: np.ndarray) -> np.ndarray:
+        """Add up the rows of `summands` in each cell."""
+        totals = np.zeros((len(self.keys), summands.shape[1]))
+        kernels.sum_by_cell(self.codes, summands, totals)
+        return totals
+
 
 class Statistic(NamedTuple):
     by_cell: np.ndarray  # from all the rows
@@ -49,7 +57,7 @@ def _sum_others(
     by_fold: tuple[np.ndarray, np.ndarray], cells: CrossCells, values: np.ndarray
 ) -> Statistic:
     sums = Statistic(np.empty(len(cells.keys)), np.zeros(len(values)))
-    sum_other_folds(*by_fold, cells.codes, np.asarray(values, np.float32), *sums)
+    kernels.sum_other_folds(*by_fold, cells.codes, np.asarray(values, np.float32), *sums)
     return sums
 
 
@@ -90,6 +98,26 @@ class Folds:
         by_cell, by_row = _sum_others(self._by_group, cells, self.trials)
         return Statistic(by_cell, by_row + self._other_trials)
 
+    def statistics(
+        self,
+        cells: CrossCells,
+        summands: np.ndarray,
+        totals: np.ndarray,
+        rare_count: float,
+        steps: np.ndarray,
+    ) -> np.ndarray:
+        """Return each row's count class and rounded means, as int8 (1 + n_models, n_rows)."""
+        counts = self.counts(cells).by_row.astype(np.float32)
+        counts *= counts > rare_count  # as a new row would find no such cell
+        statistics = np.empty((1 + len(steps), len(counts)), np.int8)
+        statistics[0] = kernels.count_classes(counts)
+        smoothing = constants.MEAN_SMOOTHING
+        kernels.round_other_folds_means(
+            *self._by_fold, cells.codes, summands, totals, np.zeros_like(totals), smoothing, steps, statistics[1:]
+        )
+        statistics[1:] *= counts > 0
+        return statistics
+
     def means(
         self,
         cells: CrossCells,
@@ -108,3 +136,12 @@ class Folds:
 
 def mean_step(means: np.ndarray) -> float:
     return max(MEAN_STEP * float(means.std()), 1e-30)
+
+
+def mean_steps(totals: np.ndarray) -> np.ndarray:
+    """Return `mean_step` for each model, over the rows of the cells with these totals."""
+    weights = totals[:, WEIGHT]
+    shares = weights / max(weights.sum(), 1e-300)
+    means = totals[:, FIRST_SUM:].T / (weights + constants.MEAN_SMOOTHING)
+    variances = (means - (means @ shares)[:, None]) ** 2 @ shares
+    return np.maximum(MEAN_STEP * np.sqrt(variances), 1e-30)

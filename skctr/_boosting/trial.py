@@ -61,3 +61,6 @@ class Trial:
 
     def losses(self, share: float = 0.0) -> np.ndarray:
         return self.objective.losses(self.scores(share))
+
+    def blended_losses(self, boosted: np.ndarray, share: float) -> np.ndarray:
+        return self.objective.losses(self._crossed + share * (boosted - self._crossed))

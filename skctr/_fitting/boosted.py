@@ -14,8 +14,8 @@ from .._boosting import constants
 from .._boosting.booster import TreeSettings
 from .._boosting.correction import Correction
 from .._boosting.ensemble import Ensemble
-from .._boosting.first_stage import CrossFit, Refit, cross_fit, fold_calibration
-from .._boosting.fitting import LaterFit, Watcher
+from .._boosting.first_stage import Refit, cross_fit, fold_calibration
+from .._boosting.fitting import N_SEQUENCES, LaterFit, Watcher
 from .._boosting.folds import LEAST_FOLDS, N_FOLDS, SPLITTER, Folding, partition, stated_folds
 from .._boosting.objectives import ObjectiveMaker
 from .._boosting.rare import FullVocabulary
@@ -28,6 +28,7 @@ from .._data.evidence import Evidence
 from .._data.log import Log
 from .._data.split import Split
 from .._input.table import Table, read
+from .._models.model import Model
 from .._solvers.calibration import Calibration
 from .._support.threads import ThreadPool
 from .._training.sample import Sample
@@ -125,17 +126,24 @@ class BoostedSpecification(driver.Specification):
         if problem is None:
             return state
         folding = problem.folding
-        validating = [-1] if problem.validation else folding.validating
         with ThreadPool(self.n_threads) as threads, tqdm(disable=not reporting.label) as bar:
-            cross_fits = cross_fit(problem.refit, folding.folds, validating, rng, threads, bar)
-            whole, is_informative = _whole_rowset(state, problem, cross_fits)
+            scores, fold_models = cross_fit(problem.refit, folding.folds, rng, threads, bar)
+            sample = problem.sample._replace(weights=problem.rowset.outcomes.weights)
+            calibration = fold_calibration(scores, sample, state.target.loss)
+            whole = problem.rowset.with_scores(calibration(scores))
+            is_informative = calibration.scale > 0
             if not is_informative:
                 flatten(state, problem.sample)
             if problem.validation:
                 splits = [(whole, self._validation_rowset(state, problem))]
                 trial_states = [state]
             else:
-                splits, trial_states = _trials(state, problem, cross_fits)
+                splits = [_set_aside(whole, fold) for fold in folding.validating]
+                trial_states = [
+                    replace(state, models=_recalibrated(fold_models[fold], calibration))
+                    for fold in folding.validating
+                ]
+            del scores, fold_models
 
             later = LaterFit(
                 views=problem.views,
@@ -268,9 +276,7 @@ class BoostedSpecification(driver.Specification):
         signs = field_signs[later.vocabulary.full.space.fields[later.views.number_features]]
         settings = self._tree_settings(len(rowset.offsets))
         # As much as each tree of the fit counts in the average of its sequences.
-        settings = settings._replace(
-            learning_rate=settings.learning_rate / constants.TREE_SEQUENCES
-        )
+        settings = settings._replace(learning_rate=settings.learning_rate / N_SEQUENCES)
         objective = self.make_objective(rowset.outcomes)
         correction = with_more_trees(correction, rowset, objective, signs, settings, n_rounds, rng)
         return replace(later, corrections=[correction])
@@ -295,42 +301,19 @@ class BoostedSpecification(driver.Specification):
         state.models[0].shift += shift
 
 
-def _whole_rowset(
-    state: BoostedState, problem: BoostingProblem, cross_fits: list[CrossFit]
-) -> tuple[Rowset, bool]:
-    """Return all the rows with out-of-fold scores, and whether those beat a constant."""
-    scores = np.mean([fit.scores for fit in cross_fits], axis=0)
-    calibration = _calibration(state, problem, scores, np.arange(scores.shape[1]))
-    return problem.rowset.with_scores(calibration(scores)), calibration.scale > 0
+def _set_aside(whole: Rowset, fold: int) -> tuple[Rowset, Rowset]:
+    """Return the rows of the other folds, and those of this one that validate."""
+    held = whole.take(np.flatnonzero(whole.folds == fold))
+    held = held.take(held.sample(log_constants.MAX_HELD_ROWS))
+    return whole.take(np.flatnonzero(whole.folds != fold)), held
 
 
-def _calibration(
-    state: BoostedState, problem: BoostingProblem, scores: np.ndarray, rows: np.ndarray
-) -> Calibration:
-    sample = problem.sample._replace(weights=problem.rowset.outcomes.weights)
-    return fold_calibration(scores, sample, state.target.loss, rows)
-
-
-def _trials(
-    state: BoostedState, problem: BoostingProblem, cross_fits: list[CrossFit]
-) -> tuple[list[tuple[Rowset, Rowset]], list[BoostedState]]:
-    """Return for each validating fold the training and the held rows, and a first stage."""
-    folds = problem.folding.folds
-    splits = []
-    states = []
-    for fold, (scores, models) in zip(problem.folding.validating, cross_fits, strict=True):
-        training_rows = np.flatnonzero(folds != fold)
-        calibration = _calibration(state, problem, scores, training_rows)
-        rowset = problem.rowset.with_scores(calibration(scores))
-        held = rowset.take(np.flatnonzero(folds == fold))
-        held = held.take(held.sample(log_constants.MAX_HELD_ROWS))
-        splits.append((rowset.take(training_rows), held))
-
-        inner = Calibration.of(models)
-        shifts = calibration.scale * inner.shifts + calibration.shifts
-        Calibration(calibration.scale * inner.scale, shifts).store(models)
-        states.append(replace(state, models=models))
-    return splits, states
+def _recalibrated(models: list[Model], outer: Calibration) -> list[Model]:
+    """Return the models with one more calibration after their own."""
+    return [
+        replace(model, scale=outer.scale * model.scale, shift=outer.scale * model.shift + shift)
+        for model, shift in zip(models, outer.shifts.tolist(), strict=True)
+    ]
 
 
 def _with_later_stages(

@@ -14,6 +14,7 @@ from ..jit import exact_kernel, inline, kernel
 from ..losses import evaluate
 
 N_POOLS = 128
+TRIALS, WEIGHT, FIRST_SUM = range(3)  # the columns of a cross's totals
 _G, _H, _SQUARES, _N_FOLDS, _FOLD_G, _LAST_FOLD = range(6)  # a cell's running sums
 _WEAKEST_PRECISION = 0.25
 _N_PRECISIONS = 15  # each is twice the one before
@@ -172,3 +173,49 @@ def sum_other_folds(
                 out[row] += totals[codes[row]]
             for row in order[starts[fold] : starts[fold + 1]]:
                 totals[codes[row]] += values[row]
+
+
+@kernel
+def sum_by_cell(codes: np.ndarray, summands: np.ndarray, totals: np.ndarray) -> None:
+    """Add each row of `summands` to its cell's row of `totals`."""
+    for row in range(len(codes)):
+        totals[codes[row], TRIALS] += summands[row, TRIALS]
+        totals[codes[row], WEIGHT] += summands[row, WEIGHT]
+    for column in range(FIRST_SUM, summands.shape[1]):
+        for row in range(len(codes)):
+            totals[codes[row], uint64(column)] += summands[row, uint64(column)]
+
+
+@kernel
+def round_other_folds_means(
+    starts: np.ndarray,
+    order: np.ndarray,
+    codes: np.ndarray,
+    summands: np.ndarray,
+    totals: np.ndarray,
+    in_fold: np.ndarray,
+    smoothing: float,
+    steps: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill `out` (n_models, n_rows) with the means of a row's cell in the other folds, in `steps`.
+
+    The folds are as in `sum_other_folds`. The rounding hides any trace of the own fold, so that is
+    simply subtracted. `in_fold` is zeros like `totals`.
+    """
+    for model in range(len(steps)):
+        column = uint64(FIRST_SUM + model)
+        for fold in range(len(starts) - 1):
+            places = range(uint64(starts[fold]), uint64(starts[fold + 1]))
+            for at in places:
+                row = order[at]
+                in_fold[codes[row], WEIGHT] += summands[row, WEIGHT]
+                in_fold[codes[row], column] += summands[row, column]
+            for at in places:
+                cell = codes[order[at]]
+                weight = totals[cell, WEIGHT] - in_fold[cell, WEIGHT] + smoothing
+                mean = (totals[cell, column] - in_fold[cell, column]) / (weight * steps[model])
+                out[model, order[at]] = np.rint(min(max(mean, -127.0), 127.0))
+            for at in places:
+                cell = codes[order[at]]
+                in_fold[cell, WEIGHT] = in_fold[cell, column] = 0

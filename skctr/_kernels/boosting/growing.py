@@ -1,47 +1,61 @@
-"""Grow one tree, best leaf first, from histograms of binned inputs (Ke et al., 2017).
+"""Grow one tree, best leaf first, from random splits of binned inputs (Geurts et al., 2006).
 
 A tree starts as leaf 0. Its split number s moves the rows of one leaf whose bin of one input is
 above an edge into the new leaf s + 1. G and H are a leaf's sums of the negative gradients g and of
 the curvatures h.
+
+A tree reads only some rows and `WIDTH` inputs. Their bins are copied side by side, so they stay in
+cache, and one vector operation tries a split of each input.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numpy import float32, int32, int64, uint8, uint64
 
 from ..encoding.keys import mix
 from ..jit import exact_kernel, inline, kernel
+from ..vectors import Vector, VectorType, lanes_for, load, pointer, store, where_below, zeros
 
 N_BINS = 64
-AT_ONCE = 4  # inputs whose histograms are filled in one pass over the rows
+WIDTH = 32
 LEAF, INPUT, EDGE = range(3)  # the columns of `splits`
 START, STOP, DEPTH, BEST_INPUT, BEST_EDGE = range(5)  # the columns of `Workspace.leaves`
-_LOW_HALF = 2**32 - 1
+_LANES = lanes_for(WIDTH)
 _BLOCK_ROWS = 4096  # whose leaves stay in cache through all the splits
 
 
-class SplitSearch(NamedTuple):
-    """What each leaf tries. Curvatures are in the units of the packed ones."""
+class DrawnRows(NamedTuple):
+    """The rows and the inputs that one tree's splits are chosen on."""
 
-    candidates: np.ndarray  # int64: the inputs to draw from
-    signs: np.ndarray  # int8 (n_inputs,): 1 or -1 where values must rise or fall with an input
-    n_inputs: int  # a multiple of AT_ONCE
+    bins: np.ndarray  # uint8 (n_drawn, WIDTH)
+    derivatives: np.ndarray  # float32 (n_drawn, 2): g and h, over the row's chance of being drawn
+    order: np.ndarray  # uint32 (2, n_drawn): the rows, leaf by leaf; then scratch
+
+
+class SplitSearch(NamedTuple):
+    """What each leaf tries."""
+
+    signs: np.ndarray  # float32 (WIDTH,): 1 or -1 where values must rise or fall with an input
+    fractions: np.ndarray  # float32 (WIDTH + n_edges * 2 * n_leaves,): random, from 0 to 1
     n_edges: int  # of each input
     max_depth: int
     l2: float
-    least_h: int  # on each side of a split
+    least_h: float  # on each side of a split
+    n_inputs: int
+    range_rows: int
 
 
 class Workspace(NamedTuple):
     """The arrays in which one tree after another is grown."""
 
-    rows: np.ndarray  # uint32 (2, n_rows): the drawn rows, leaf by leaf; then scratch
-    packed: np.ndarray  # int64 (2, n_rows): their g in the high half and h in the low; then scratch
-    histograms: np.ndarray  # int64 (AT_ONCE, N_BINS), zeros between uses
-    inputs: np.ndarray  # int64 (AT_ONCE,): whose histograms those are
+    tried: np.ndarray  # float32 (2, WIDTH): the gain and the edge of a split of each input
     leaves: np.ndarray  # int64 (n_leaves, 5)
-    gains: np.ndarray  # float64 (n_leaves,): of each leaf's best split
+    gains: np.ndarray  # float32 (n_leaves,): of each leaf's best split
+    input_gains: np.ndarray
 
 
 @exact_kernel
@@ -54,170 +68,185 @@ def find_bins(numbers: np.ndarray, edges: np.ndarray, bins: np.ndarray) -> None:
         bins[row] = count
 
 
+@inline
+def _chance(derivatives: np.ndarray, row: int, g_rate: float, h_rate: float) -> Any:
+    size = float32(g_rate) * abs(derivatives[0, row]) + float32(h_rate) * derivatives[1, row]
+    return min(size, float32(1))
+
+
 @kernel
 def draw_rows(
-    derivatives: np.ndarray, g_unit: float, h_unit: float, rate: float, seed: int, space: Workspace
+    derivatives: np.ndarray, g_rate: float, h_rate: float, seed: int, rows: np.ndarray
 ) -> int64:
-    """Draw rows with a chance that grows with their derivatives, and weight them by its inverse.
-
-    Both derivatives of a row are packed as whole numbers of units into one integer, so that a
-    histogram takes one addition. Return how many rows were drawn.
-    """
-    rows = space.rows[0]
-    packed = space.packed[0]
-    for row in range(derivatives.shape[1]):
-        g = derivatives[0, row] * float32(1 / g_unit)
-        h = derivatives[1, row] * float32(1 / h_unit)
-        chance = min(float32(rate) * (abs(g) + float32(0.5) * h), float32(1)) + float32(1e-20)
+    """Draw each row with the chance `g_rate |g| + h_rate h`. Put those first in `rows`."""
+    for row in range(len(rows)):
         draw = float32(int32(mix(uint64(seed + row)) >> uint64(33)) | 1) * float32(2.0**-31)
-        both = (int64(int32(g / chance)) << 32) + int32(h / chance)
-        packed[row] = both if draw <= chance else 0
+        rows[row] = draw <= _chance(derivatives, row, g_rate, h_rate)
     n_drawn = uint64(0)
-    for row in range(derivatives.shape[1]):
-        both = packed[row]
+    for row in range(len(rows)):
+        is_drawn = rows[row]
         rows[n_drawn] = row
-        packed[n_drawn] = both
-        n_drawn += uint64(both != 0)
+        n_drawn += uint64(is_drawn)
     return int64(n_drawn)
 
 
-@inline
-def _fill_histograms(bins: np.ndarray, inputs: np.ndarray, leaf: int, space: Workspace) -> None:
-    a, b, c, d = bins[inputs[0]], bins[inputs[1]], bins[inputs[2]], bins[inputs[3]]
-    rows = space.rows[0]
-    packed = space.packed[0]
-    histograms = space.histograms
-    for at in range(uint64(space.leaves[leaf, START]), uint64(space.leaves[leaf, STOP])):
-        row = rows[at]
-        both = packed[at]
-        # All four loads come first, so that none waits for a store.
-        i, j, k, m = a[row], b[row], c[row], d[row]
-        histograms[0, i] += both
-        histograms[1, j] += both
-        histograms[2, k] += both
-        histograms[3, m] += both
+@kernel
+def copy_rows(
+    bins: np.ndarray,
+    inputs: np.ndarray,
+    derivatives: np.ndarray,
+    g_rate: float,
+    h_rate: float,
+    rows: np.ndarray,
+    drawn: DrawnRows,
+) -> None:
+    """Fill `drawn` with these inputs of the rows that `draw_rows` gave."""
+    for at in range(len(rows)):
+        chance = _chance(derivatives, rows[at], g_rate, h_rate)
+        drawn.derivatives[at, 0] = derivatives[0, rows[at]] / chance
+        drawn.derivatives[at, 1] = derivatives[1, rows[at]] / chance
+        drawn.order[0, at] = at
+    copied = drawn.bins
+    for lane in range(0, WIDTH, 4):
+        a, b = bins[inputs[lane]], bins[inputs[lane + 1]]
+        c, d = bins[inputs[lane + 2]], bins[inputs[lane + 3]]
+        for at in range(len(rows)):
+            row = rows[at]
+            # All four loads come first, so that none waits for a store.
+            i, j, k, m = a[row], b[row], c[row], d[row]
+            copied[at, lane] = i
+            copied[at, lane + 1] = j
+            copied[at, lane + 2] = k
+            copied[at, lane + 3] = m
+
+
+@intrinsic
+def _bins_of_row(_: Any, bins: Any, row: Any) -> Any:
+    """Load a row of uint8 (n_rows, WIDTH) as a vector of floats."""
+    vector = VectorType(WIDTH)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        width = args[1].type(WIDTH)
+        start = pointer(context, builder, bins, args[0], builder.mul(args[1], width), width)
+        as_bytes = builder.bitcast(start, ir.VectorType(ir.IntType(8), WIDTH).as_pointer())
+        return builder.uitofp(builder.load(as_bytes, align=1), vector.llvm)
+
+    return vector(bins, types.intp), emit
 
 
 @inline
-def _random_below(bound: int, counter: int) -> Any:
-    return int64(((mix(uint64(counter)) >> uint64(32)) * uint64(bound)) >> uint64(32))
+def _range_of_bins(drawn: DrawnRows, start: int, stop: int, n_rows: int) -> tuple[Vector, Vector]:
+    """Return each input's lowest and highest bin among some of a leaf's rows."""
+    lowest = highest = _bins_of_row(drawn.bins, drawn.order[0, start])
+    for at in range(start, stop, (stop - start) // n_rows + 1):
+        bins = _bins_of_row(drawn.bins, drawn.order[0, uint64(at)])
+        lowest = where_below(bins - lowest, float32(0), bins, lowest)
+        highest = where_below(highest - bins, float32(0), bins, highest)
+    return lowest, highest
 
 
 @inline
-def _try_edges(sums: np.ndarray, sign: int, seed: int, search: SplitSearch) -> tuple[float, int]:
-    """Return the gain and the edge of the best of a few random splits, and clear the histogram.
+def _split_gains(
+    drawn: DrawnRows, start: int, stop: int, edges: Vector, search: SplitSearch
+) -> Vector:
+    """Return the gain of splitting a leaf at an edge of each input.
 
-    The gain is `G_l^2 / (H_l + l2) + G_r^2 / (H_r + l2) - G^2 / (H + l2)` (Chen and Guestrin, 2016,
-    equation 7). A split against the input's `sign` gains nothing.
+    It is `G_l^2 / (H_l + l2) + G_r^2 / (H_r + l2) - G^2 / (H + l2)` (Chen and Guestrin, 2016,
+    equation 7). A split against the input's sign gains nothing.
     """
-    total = 0
-    for edge in range(N_BINS):
-        total += sums[edge]
-        sums[edge] = total
-    # The edges from `first` up to `stop` leave enough on both sides.
-    first = stop = 0
-    for edge in range(N_BINS):
-        first += (sums[edge] & _LOW_HALF) <= search.least_h
-        stop += ((total - sums[edge]) & _LOW_HALF) > search.least_h
+    nothing = zeros(_LANES)
+    right_g = right_h = nothing
+    g = h = float32(0)
+    for at in range(uint64(start), uint64(stop)):
+        row = drawn.order[0, at]
+        row_g, row_h = drawn.derivatives[row, 0], drawn.derivatives[row, 1]
+        margins = edges - _bins_of_row(drawn.bins, row)
+        right_g = where_below(margins, float32(0), row_g + right_g, right_g)
+        right_h = where_below(margins, float32(0), row_h + right_h, right_h)
+        g += row_g
+        h += row_h
 
-    g = float(total >> 32)
-    h = float(total & _LOW_HALF)
-    best_gain = 0.0
-    best_edge = 0
-    for draw in range(search.n_edges if first < stop else 0):
-        edge = first + _random_below(stop - first, seed + draw)
-        left_g = float(sums[edge] >> 32)
-        left_h = float(sums[edge] & _LOW_HALF)
-        left_value = left_g / (left_h + search.l2)
-        right_value = (g - left_g) / (h - left_h + search.l2)
-        gain = left_g * left_value + (g - left_g) * right_value - g * g / (h + search.l2)
-        if gain > best_gain and sign * (right_value - left_value) >= 0:
-            best_gain = gain
-            best_edge = edge
-    for edge in range(N_BINS):
-        sums[edge] = 0
-    return best_gain, best_edge
+    l2 = float32(search.l2)
+    left_g = g - right_g
+    left_h = h - right_h
+    left_values = left_g / (l2 + left_h)
+    right_values = right_g / (l2 + right_h)
+    gains = -g * g / (h + l2) + left_g * left_values + right_g * right_values
+    gains = where_below(left_h, float32(search.least_h), nothing, gains)
+    gains = where_below(right_h, float32(search.least_h), nothing, gains)
+    slopes = load(search.signs, 0, _LANES) * (right_values - left_values)
+    return where_below(slopes, float32(0), nothing, gains)
 
 
 @inline
 def _find_split(
-    bins: np.ndarray, leaf: int, seed: int, search: SplitSearch, space: Workspace
+    drawn: DrawnRows, leaf: int, n_earlier: int, search: SplitSearch, space: Workspace
 ) -> None:
-    """Note a leaf's best split among random inputs and edges (Geurts et al., 2006)."""
-    inputs = space.inputs
+    """Note a leaf's best split among random edges. `n_earlier` leaves have drawn theirs."""
+    start, stop = space.leaves[leaf, START], space.leaves[leaf, STOP]
     space.gains[leaf] = 0
-    if space.leaves[leaf, DEPTH] == search.max_depth:
+    if space.leaves[leaf, DEPTH] == search.max_depth or stop - start < 2:
         return
-    for _ in range(search.n_inputs // AT_ONCE):
-        for place in range(AT_ONCE):
-            seed += 1
-            inputs[place] = search.candidates[_random_below(len(search.candidates), seed)]
-        _fill_histograms(bins, inputs, leaf, space)
-        for place in range(AT_ONCE):
-            sign = search.signs[inputs[place]]
-            gain, edge = _try_edges(space.histograms[place], sign, seed + 1, search)
-            seed += search.n_edges
-            if gain > space.gains[leaf]:
-                space.gains[leaf] = gain
-                space.leaves[leaf, BEST_INPUT] = inputs[place]
-                space.leaves[leaf, BEST_EDGE] = edge
+    lowest, highest = _range_of_bins(drawn, start, stop, search.range_rows)
+    for draw in range(search.n_edges):
+        fractions = load(search.fractions, n_earlier * search.n_edges + draw, _LANES)
+        edges = lowest + fractions * (highest - lowest)
+        store(space.tried, 0, _split_gains(drawn, start, stop, edges, search))
+        store(space.tried, WIDTH, edges)
+        for place in range(search.n_inputs):
+            lane = (place + 13 * n_earlier) & 31
+            if space.tried[0, lane] > space.gains[leaf]:
+                space.gains[leaf] = space.tried[0, lane]
+                space.leaves[leaf, BEST_INPUT] = lane
+                space.leaves[leaf, BEST_EDGE] = int64(space.tried[1, lane])
 
 
 @inline
-def _partition(column: np.ndarray, edge: int, start: int, stop: int, space: Workspace) -> int64:
+def _partition(drawn: DrawnRows, lane: int, edge: int, start: int, stop: int) -> int64:
     """Put a leaf's rows that are above the edge last, in their order. Return where they start."""
-    rows, moved_rows = space.rows[0], space.rows[1]
-    packed, moved_packed = space.packed[0], space.packed[1]
+    rows, moved_rows = drawn.order[0], drawn.order[1]
     middle = uint64(start)
     n_moved = uint64(0)
     for at in range(uint64(start), uint64(stop)):
         row = rows[at]
-        both = packed[at]
-        is_above = uint64(column[row] > edge)
+        is_above = uint64(drawn.bins[row, uint64(lane)] > edge)
         rows[middle] = moved_rows[n_moved] = row
-        packed[middle] = moved_packed[n_moved] = both
         n_moved += is_above
         middle += uint64(1) - is_above
     for at in range(n_moved):
         rows[middle + at] = moved_rows[at]
-        packed[middle + at] = moved_packed[at]
     return int64(middle)
 
 
 @kernel
 def choose_splits(
-    bins: np.ndarray,
-    n_drawn: int,
-    seed: int,
-    search: SplitSearch,
-    space: Workspace,
-    splits: np.ndarray,
+    drawn: DrawnRows, search: SplitSearch, space: Workspace, splits: np.ndarray
 ) -> int:
-    """Fill `splits` (n_leaves - 1, 3) from the drawn rows, and return how many were made."""
+    """Fill `splits` (n_leaves - 1, 3), with inputs as in `drawn`. Return how many were made."""
     leaves = space.leaves
     leaves[0, START] = leaves[0, DEPTH] = 0
-    leaves[0, STOP] = n_drawn
+    leaves[0, STOP] = len(drawn.bins)
     parent = 0
     for n_splits in range(len(splits)):
         # The root, or else the two leaves that the last split has made.
         for side in range(min(n_splits, 1) + 1):
-            seed += search.n_inputs * (1 + search.n_edges)
-            _find_split(bins, parent if side else n_splits, seed, search, space)
+            _find_split(drawn, parent if side else n_splits, 2 * n_splits + side, search, space)
 
-        best_gain = 0.0
+        best_gain = float32(0)
         for leaf in range(n_splits + 1):
             if space.gains[leaf] > best_gain:
                 best_gain = space.gains[leaf]
                 parent = leaf
         if best_gain == 0:
             return n_splits
+        lane, edge = leaves[parent, BEST_INPUT], leaves[parent, BEST_EDGE]
         splits[n_splits, LEAF] = parent
-        splits[n_splits, INPUT] = leaves[parent, BEST_INPUT]
-        splits[n_splits, EDGE] = leaves[parent, BEST_EDGE]
+        splits[n_splits, INPUT] = lane
+        splits[n_splits, EDGE] = edge
+        space.input_gains[lane] += best_gain
 
-        column = bins[leaves[parent, BEST_INPUT]]
         stop = leaves[parent, STOP]
-        middle = _partition(column, leaves[parent, BEST_EDGE], leaves[parent, START], stop, space)
+        middle = _partition(drawn, lane, edge, leaves[parent, START], stop)
         child = n_splits + 1
         leaves[parent, STOP] = leaves[child, START] = middle
         leaves[child, STOP] = stop
