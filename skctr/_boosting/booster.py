@@ -56,9 +56,7 @@ class Booster:
             tried=np.zeros((2, WIDTH), np.float32),
             leaves=np.zeros((settings.max_leaves, 5), np.int64),
             gains=np.zeros(settings.max_leaves, np.float32),
-            input_gains=np.zeros(WIDTH),
         )
-        self._merits = np.ones((n_models, len(signs)))
 
     def follow(self, bins: np.ndarray, scores: np.ndarray) -> None:
         """Add each later tree to the float32 `scores` of some other rows too, in place."""
@@ -78,7 +76,7 @@ class Booster:
     def _add_tree(self, model: int) -> None:
         """Choose the splits on a sample of the rows, and the leaves' values on all of them."""
         derivatives = self._derivatives[model]
-        splits = self._choose_splits(derivatives, self.candidates[model], self._merits[model])
+        splits = self._choose_splits(derivatives, self.candidates[model])
         leaves = _leaves_of(self.inputs.bins, splits)
         partial_sums = np.zeros((4, len(splits) + 1, 2))
         growing.sum_by_leaf(leaves, derivatives, partial_sums)
@@ -91,13 +89,12 @@ class Booster:
         for bins, scores in self._followers:
             growing.add_leaf_values(_leaves_of(bins, splits), values, scores[model])
 
-    def _choose_splits(self, derivatives: np.ndarray, candidates: np.ndarray, merits) -> np.ndarray:
+    def _choose_splits(self, derivatives: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         splits = np.zeros((self.settings.max_leaves - 1, 3), np.int64)
         g_total, h_total = growing.sum_sizes(derivatives)
         if not (len(candidates) and g_total > 1e-20 and h_total > 1e-20):
             return splits[:0]
-        keys = self.rng.exponential(size=len(candidates)) / merits[candidates] ** constants.FOCUS
-        inputs = self.rng.permutation(np.resize(candidates[np.argsort(keys)], WIDTH))
+        inputs = np.resize(self.rng.permutation(candidates), WIDTH)  # few are each tried often
         drawn = self._draw_rows(derivatives, g_total, h_total, inputs)
         n_fractions = WIDTH + constants.SPLIT_EDGES * 2 * self.settings.max_leaves
         search = SplitSearch(
@@ -106,15 +103,8 @@ class Booster:
             n_edges=constants.SPLIT_EDGES,
             max_depth=self.settings.max_depth,
             l2=constants.LEAF_PENALTY,
-            least_h=constants.LEAST_LEAF,
-            n_inputs=constants.SPLIT_INPUTS,
-            range_rows=constants.RANGE_ROWS,
         )
-        self._workspace.input_gains[:] = 0
         splits = splits[: growing.choose_splits(drawn, search, self._workspace, splits)]
-        if constants.FOCUS:
-            gains = self._workspace.input_gains
-            merits[inputs] += 0.2 * (gains / (gains.mean() + 1e-30) - merits[inputs]) + 0.01
         splits[:, INPUT] = inputs[splits[:, INPUT]]
         return splits
 

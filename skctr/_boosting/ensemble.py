@@ -11,9 +11,11 @@ from .._kernels.rows import Rows
 from .._support.documents import Document
 from .._support.threads import ThreadPool
 from .._support.validation import require
+from .cells import CellTable
 from .correction import Correction, relative_scores
 from .rare import FullVocabulary
 from .rowset import Rowset
+from .trees import Trees
 from .updating import CellMemory
 from .views import Readings, Views
 
@@ -39,6 +41,18 @@ class Ensemble:
     def empty(cls, encoding: Encoding) -> Self:
         """Return later stages that change nothing."""
         return cls(FullVocabulary(encoding, encoding), Views.none(encoding.space), [])
+
+    @classmethod
+    def of_numbers(cls, encoding: Encoding, fields: np.ndarray) -> Self:
+        """Return stages of one score that change nothing yet, and read a mask of fields' numbers."""
+        views = Views.of(encoding.space)
+        is_read = fields[encoding.space.fields[views.number_features]]
+        views = views.keeping(np.zeros(views.n_ids, bool), is_read)
+        correction = Correction(
+            views, [0], CellTable.of([], 1), np.zeros(0), Trees.joined([]), np.zeros(1), 1.0
+        )
+        memory = CellMemory([], mean_targets=np.zeros(1), weight_unit=1.0)
+        return cls(FullVocabulary(encoding, encoding), views, [correction], memory)
 
     @property
     def has_cells(self) -> bool:

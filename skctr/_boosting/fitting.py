@@ -35,12 +35,15 @@ class Watcher(NamedTuple):
 
 
 class TreeChoice(NamedTuple):
-    """How many rounds of trees to keep, what share of their change, and the trials' losses then."""
+    """How many rounds of trees to keep, and what share of their change to the scores."""
 
     n_rounds: int
     share: float
-    losses: list[np.ndarray]
-    scores: list[np.ndarray]  # of the trials' held rows, with all of the change
+    changes: list[np.ndarray]  # the whole of it, for each trial's held rows
+
+    def losses(self, trials: list[Trial]) -> list[np.ndarray]:
+        pairs = zip(trials, self.changes, strict=True)
+        return [trial.losses(self.share * changes) for trial, changes in pairs]
 
 
 @dataclass
@@ -50,7 +53,7 @@ class LaterFit:
     make_objective: ObjectiveMaker
     in_blocks: bool
     are_unlike: bool  # see `Folding`
-    standard_errors: float  # that a stage must gain
+    is_informative: bool  # the first stage has found something
     max_crosses: int
     max_trees: int
     tree_settings: TreeSettings
@@ -73,13 +76,15 @@ class LaterFit:
         trials = self._try_crosses(splits)
         first = trials[0].fit
         final = first if whole is None else self._fit(whole, first.choice)
-        best = TreeChoice(0, 0.0, [trial.losses() for trial in trials], [])
-        if self._max_rounds:
+        best = TreeChoice(0, 0.0, [np.zeros(1)] * len(trials))
+        if self._max_rounds and _have_events(trials):
             self._start_trees(trials, final)
-            boosted = self._with_best_share(trials, self._try_trees(trials, final))
-            if boosted.share and self._may_keep(trials, best.losses, boosted.losses):
+            boosted = self._try_trees(trials, final)
+            if not self.interrupted:
+                boosted = boosted._replace(share=self._tree_share(trials, boosted))
+            if boosted.share:
                 best = boosted
-        self.stage_losses["trees"] = self._reported(trials, best.losses)
+        self.stage_losses["trees"] = self._reported(trials, best.losses(trials))
         if final is first or self.interrupted:
             return first, first.correction(best.n_rounds, best.share)
 
@@ -113,7 +118,7 @@ class LaterFit:
         trials = [trial_of(training, held, None) for training, held in splits]
         before = [trial.first_losses() for trial in trials]
         after = [trial.losses() for trial in trials]
-        if not self._helps(trials, before, after):
+        if not (_have_events(trials) and self._is_clear_gain(before, after)):
             after = before
             choices = [trial.fit.choice.without_effects() for trial in trials]
             trials = [
@@ -142,7 +147,8 @@ class LaterFit:
         self.bar.set_description("trees")
         self.bar.reset(self._max_rounds)
 
-        best = TreeChoice(0, 0.0, [np.full(1, np.inf)], [])
+        best = TreeChoice(0, 0.0, [np.zeros(1)] * len(trials))
+        least_loss = np.inf
         best_merit = -np.inf
         n_rounds = n_useful = 0
         while n_rounds < self._final_rounds(n_useful + constants.TREE_PATIENCE):
@@ -155,16 +161,19 @@ class LaterFit:
             n_rounds += n_more
             self.bar.update(n_more)
 
-            scores = [trial.scores(1.0) for trial in trials]
-            current = _choice(trials, n_rounds, scores, constants.TREE_SHARE)
-            best = min(best, current, key=_total_loss)
+            changes = [trial.tree_changes() for trial in trials]
+            current = TreeChoice(n_rounds, constants.TREE_SHARE, changes)
+            loss = self._reported(trials, current.losses(trials))
+            if loss < least_loss:
+                least_loss = loss
+                best = current
             train_loss = watched.losses(boosters[0].scores[:, watched_rows]).sum()
             record = {
                 "epoch": float(n_rounds),
                 "train_loss": watched.reported(train_loss / watched.total_weight, self.loss),
-                "validation_loss": self._reported(trials, current.losses),
+                "validation_loss": loss,
             }
-            merit = -record["validation_loss"]
+            merit = -loss
             if self.watcher.scorer:
                 merit = record["validation_score"] = self._score(trials, current)
             if merit > best_merit:
@@ -186,33 +195,23 @@ class LaterFit:
         ]
         return float(np.mean(scores))
 
-    def _with_best_share(self, trials: list[Trial], choice: TreeChoice) -> TreeChoice:
-        if self.interrupted:
-            return choice
-        by_share = [_choice(trials, choice.n_rounds, choice.scores, share).losses for share in (0, 0.5, 1)]
-        by_future = zip(*map(self._by_future, by_share), strict=True)
-        share = min(likely_share(*losses) for losses in by_future)
-        return _choice(trials, choice.n_rounds, choice.scores, share)
+    def _tree_share(self, trials: list[Trial], choice: TreeChoice) -> float:
+        """Return how much of the trees' change to keep, which is 0 if they do not help."""
+        none, half, whole = (choice._replace(share=share).losses(trials) for share in (0, 0.5, 1))
+        if not self.is_informative and not self._is_clear_gain(none, choice.losses(trials)):
+            return 0.0
+        return min(map(likely_share, *map(self._by_future, (none, half, whole))))
 
-    def _by_future(self, by_trial):
-        return by_trial if self.are_unlike else [np.concatenate(by_trial)]
-
-    def _may_keep(self, trials, before, after):
-        return self._helps(trials, before, after, -100 if self.standard_errors < 2 else self.standard_errors)
-
-    def _helps(
-        self, trials: list[Trial], before: list[np.ndarray], after: list[np.ndarray], lead=None
-    ) -> bool:
+    def _is_clear_gain(self, before: list[np.ndarray], after: list[np.ndarray]) -> bool:
         """Tell whether a stage clearly lowers the losses of the held rows."""
-        targets = np.hstack([trial.held.outcomes.targets for trial in trials])
-        is_event = (targets != np.median(targets, axis=1, keepdims=True)).any(axis=0)
-        # Without a few clicks among the rows, any step toward "no click" would look like a gain.
-        if np.count_nonzero(is_event) < constants.STOPPING_EVENTS:
-            return False
+        # Where the first stage finds nothing, a small gain is likely to be chance.
+        standard_errors = constants.STAGE_LEAD if self.is_informative else constants.LONE_LEAD
         gains = [old - new for old, new in zip(before, after, strict=True)]
-        if not self.are_unlike:
-            gains = [np.concatenate(gains)]
-        return all(is_clear_gain(part, lead or self.standard_errors) for part in gains)
+        return all(is_clear_gain(part, standard_errors) for part in self._by_future(gains))
+
+    def _by_future(self, by_trial: list[np.ndarray]) -> list[np.ndarray]:
+        """Join the trials' rows, unless they stand for different futures."""
+        return by_trial if self.are_unlike else [np.concatenate(by_trial)]
 
     def _reported(self, trials: list[Trial], losses: list[np.ndarray]) -> float:
         total_weight = sum(trial.objective.total_weight for trial in trials)
@@ -220,9 +219,11 @@ class LaterFit:
         return trials[0].objective.reported(float(mean_loss), self.loss)
 
 
-def _choice(trials: list[Trial], n_rounds: int, scores: list[np.ndarray], share: float) -> TreeChoice:
-    losses = [trial.blended_losses(part, share) for trial, part in zip(trials, scores, strict=True)]
-    return TreeChoice(n_rounds, share, losses, scores)
+def _have_events(trials: list[Trial]) -> bool:
+    """Without a few clicks among the held rows, any step toward "no click" looks like a gain."""
+    targets = np.hstack([trial.held.outcomes.targets for trial in trials])
+    is_event = (targets != np.median(targets, axis=1, keepdims=True)).any(axis=0)
+    return bool(np.count_nonzero(is_event) >= constants.STOPPING_EVENTS)
 
 
 def likely_share(none: np.ndarray, half: np.ndarray, whole: np.ndarray) -> float:
@@ -234,12 +235,8 @@ def likely_share(none: np.ndarray, half: np.ndarray, whole: np.ndarray) -> float
     """
     gains = 4 * (none - half) - (none - whole)  # each row's part of b
     a = max(4 * (none - 2 * half + whole).sum(), 0)
-    variance = len(gains) * gains.var() + 1e-300
+    variance = len(gains) * gains.var() + 1e-30
     prior_precision = constants.TREE_SHARE_STD**-2
     precision = a**2 / variance + prior_precision
     mean = (a * gains.sum() / variance + constants.TREE_SHARE * prior_precision) / precision
     return min(float(mean), 1.0) if mean > precision**-0.5 else 0.0
-
-
-def _total_loss(choice: TreeChoice) -> float:
-    return float(sum(losses.sum() for losses in choice.losses))

@@ -12,8 +12,8 @@ from .._support.validation import Rule
 from . import constants
 
 N_FOLDS = 6
-LEAST_FOLDS = 3  # one to validate on, and two to cross-fit
-MOST_STATED_FOLDS = 12  # each costs a fit of the first stage, so more are joined
+LEAST_FOLDS = 3  # one to validate on, and two for out-of-fold statistics
+MOST_STATED_FOLDS = 12  # each costs a fit of the crosses' effects, so more are joined
 MOST_SPLITS = 10_000
 SPLITTER = Rule(
     "a scikit-learn splitter or a list of splits",

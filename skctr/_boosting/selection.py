@@ -90,6 +90,7 @@ class CrossChoice(NamedTuple):
     counted: list[Members]
     fitted: list[Cross]  # those that get effects
     described: list[Members]  # those that the trees get statistics of, besides the others
+    most_cells: int = 0  # that are stored of each of those pairs and triples
 
     def without_effects(self) -> Self:
         return self._replace(counted=[], fitted=[])
@@ -111,7 +112,7 @@ def choose_crosses(
     n_searched = max(constants.SEARCH_CELLS // len(views), constants.SEARCH_ROWS) // n_models
     rows = sample_indices(n_rows, n_searched)
     # Rows that stay together may agree for reasons that will not last.
-    together = folds.groups if folds.can_redraw else rowset.folds
+    together = folds.groups if folds.are_random else rowset.folds
     rows = rows[np.argsort(together[rows], kind="stable")]
 
     kernel, targets, weights, _ = rowset.first_outcomes
@@ -124,15 +125,20 @@ def choose_crosses(
         threads,
         folds=dense_codes(together[rows]),
         # How many rows share a cell within a block of time says nothing of the next block.
-        counts=folds.can_redraw,
+        counts=folds.are_random,
     )
     fitted = search.run(most_crosses)
-    described = _described(choice.ids, search, n_rows * n_models, n_models)
-    return CrossChoice(search.counted, fitted, described)
+    # The more that crosses explain in this log, the more statistics and cells are worth their room.
+    n_wanted = (constants.DESCRIBED_CROSSES + 2 * len(fitted)) / n_models
+    n_affordable = constants.DESCRIBED_CELLS / (n_rows * n_models)
+    described = _described(choice.ids, search, int(min(n_wanted, n_affordable) / 2))
+    best_merit = max([0.0, *search.merits.values()])
+    most_cells = constants.COMMON_CELLS + int(constants.CELLS_PER_MERIT * best_merit)
+    return CrossChoice(search.counted, fitted, described, most_cells)
 
 
-def _described(ids: list[int], search: CrossSearch, n_scores: int, n_models: int) -> list[Members]:
-    """Return the strongest ids, and their most promising pairs and triples."""
+def _described(ids: list[int], search: CrossSearch, n_each: int) -> list[Members]:
+    """Return the strongest ids, and so many of their most promising pairs and triples."""
     strongest = sorted(ids, key=lambda view: -search.strengths[view])
     ids = sorted(strongest[: constants.DESCRIBED_IDS])
     pairs = list(combinations(ids, 2))
@@ -141,8 +147,6 @@ def _described(ids: list[int], search: CrossSearch, n_scores: int, n_models: int
     def promise(cross: Members) -> tuple[float, float]:
         return search.merits.get(cross, -np.inf), search.strengths[list(cross)].min()
 
-    n_wanted = constants.DESCRIBED_CROSSES / n_models
-    n_each = int(min(n_wanted, constants.DESCRIBED_CELLS / n_scores) / 2)
     described: list[Members] = [(view,) for view in ids]
     described += sorted(pairs, key=promise, reverse=True)[:n_each]
     described += sorted(triples, key=promise, reverse=True)[:n_each]

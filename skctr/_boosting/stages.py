@@ -44,6 +44,7 @@ class StageFit:
         weights = rowset.outcomes.weights
         self.mean_targets = np.average(rowset.first_targets, axis=1, weights=weights.astype(float))
         centred = (rowset.first_targets - np.float32(self.mean_targets[:, None])) * weights
+        # What each row adds to its cell's totals.
         self._summands = np.vstack([folds.trials, weights, centred], dtype=np.float32).T.copy()
 
         self._count_views: list[np.ndarray] = []
@@ -110,19 +111,15 @@ class StageFit:
 
     # Statistics.
 
-    def _describe(
-        self, members: Members, all_folds: list[Folds]
-    ) -> tuple[StoredCross, list[np.ndarray]]:
-        """Return a cross, and its rows' statistics under each of the folds."""
+    def _describe(self, members: Members) -> tuple[StoredCross, np.ndarray]:
+        """Return a cross, and its rows' out-of-fold statistics."""
         cells = self._cells(members)
         totals = cells.totals(self._summands)
         trials = totals[:, TRIALS].astype(np.float32)
         rare_count = self._rare_count(members, trials)
         is_kept = trials > rare_count
-        if members not in self._mean_steps:
-            self._mean_steps[members] = mean_steps(totals[is_kept])
-        steps = self._mean_steps[members]
-        statistics = [folds.statistics(cells, self._summands, totals, rare_count, steps) for folds in all_folds]
+        steps = self._mean_steps.setdefault(members, mean_steps(totals[is_kept]))
+        statistics = self.folds.statistics(cells, self._summands, totals, rare_count, steps)
 
         kept = np.flatnonzero(is_kept)
         kept = kept[np.argsort(cells.keys[kept])]
@@ -146,31 +143,26 @@ class StageFit:
     def _rare_count(self, members: Members, counts: np.ndarray) -> float:
         """Return the count at and below which a cross's cells are not stored."""
         keeps_all = len(members) == 1 or members in self.choice.crosses(for_trees=False)
-        if keeps_all or len(counts) <= constants.MOST_CELLS:
+        if keeps_all or len(counts) <= self.choice.most_cells:
             return 0.0
-        last_dropped = len(counts) - constants.MOST_CELLS - 1
+        last_dropped = len(counts) - self.choice.most_cells - 1
         return float(np.partition(counts, last_dropped)[last_dropped])
 
-    def _bin_inputs(self, places: InputPlaces, all_folds: list[Folds]) -> list[BinnedInputs]:
-        """Return the trees' inputs under each of the folds, and store the crosses."""
-        n_bytes = len(all_folds) * (places.n_inputs - places.effects.size) * self.n_rows
+    def _bin_inputs(self, places: InputPlaces) -> BinnedInputs:
+        """Return the trees' inputs, and store the crosses."""
+        n_bytes = (places.n_inputs - places.effects.size) * self.n_rows
         check_memory(n_bytes, "Pass fewer rows, columns or classes.", "Boosting")
-        all_inputs = [BinnedInputs.unset(places.n_inputs, self.n_rows) for _ in all_folds]
+        inputs = BinnedInputs.unset(places.n_inputs, self.n_rows)
 
         def bin_cross(cross: int, members: Members) -> StoredCross:
-            stored, statistics = self._describe(members, all_folds)
-            for inputs, (classes, *means) in zip(all_inputs, statistics, strict=True):
-                inputs.set_integers(places.counts[cross], classes)
-                for place, model_means in zip(places.means[cross], means, strict=True):
-                    inputs.set_integers(place, model_means)
+            stored, statistics = self._describe(members)
+            cross_places = places.counts[cross], *places.means[cross]
+            for place, integers in zip(cross_places, statistics, strict=True):
+                inputs.set_integers(place, integers)
             return stored
 
         def bin_numbers(place: int, numbers: np.ndarray, evenly: bool = False) -> None:
-            first, *others = all_inputs
-            first.set(place, numbers, even_edges(numbers) if evenly else quantile_edges(numbers))
-            for inputs in others:
-                inputs.edges[place] = first.edges[place]
-                inputs.bins[place] = first.bins[place]
+            inputs.set(place, numbers, even_edges(numbers) if evenly else quantile_edges(numbers))
 
         crosses = enumerate(self.choice.crosses(for_trees=True))
         self._stored = self.threads.run([partial(bin_cross, *cross) for cross in crosses])
@@ -181,7 +173,7 @@ class StageFit:
             tasks.append(partial(bin_numbers, scores[CROSSED], self.crossed[model]))
             tasks.append(partial(bin_numbers, scores[CROSSED_AGAIN], self.crossed[model], True))
         self.threads.run(tasks)
-        return all_inputs
+        return inputs
 
     # Trees.
 
@@ -203,19 +195,14 @@ class StageFit:
             self._choose_start()
         n_crosses = len(self.choice.crosses(for_trees=True))
         places = InputPlaces.of(self.n_models, n_crosses, self.views.n_numbers)
-        if self.folds.can_redraw:
-            # Means from other folds have other noise, which the average of the sequences cancels.
-            all_folds = [self.folds.redrawn(constants.MEAN_FOLDS, rng) for rng in rngs]
-            all_inputs = self._bin_inputs(places, all_folds)
-        else:
-            all_inputs = self._bin_inputs(places, [self.folds]) * len(rngs)
+        inputs = self._bin_inputs(places)
+        candidates = places.candidates(inputs.varying)
         signs = np.zeros(places.n_inputs, np.int8)
         signs[places.numbers] = self.number_signs
 
         start = self._start_shrinkage * self.crossed + self._start_intercepts[:, None]
         start += self.rowset.offsets
-        for inputs, rng in zip(all_inputs, rngs, strict=True):
-            candidates = places.candidates(inputs.varying)
+        for rng in rngs:
             booster = Booster(inputs, candidates, signs, self.objective, start, settings, rng)
             self.boosters.append(booster)
 
@@ -249,8 +236,7 @@ class StageFit:
     def stored_crosses(self, for_trees: bool) -> list[StoredCross]:
         crosses = self.choice.crosses(for_trees)
         if len(self._stored) < len(crosses):
-            described = self.threads.run([partial(self._describe, cross, []) for cross in crosses])
-            self._stored = [stored for stored, _ in described]
+            self._stored = self.threads.map(lambda cross: self._describe(cross)[0], crosses)
         return self._stored[: len(crosses)]
 
     def correction(self, n_rounds: int = 0, share: float = 0.0) -> Correction:

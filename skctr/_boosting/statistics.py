@@ -1,6 +1,5 @@
 """Counts and mean targets of a cross's cells, for new rows and, out of fold, for training rows."""
 
-import copy
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -74,17 +73,10 @@ class Folds:
         self.trials = log.full_trials
         # A row in no group stands for several trials, of which a count leaves out only one.
         self._other_trials = np.where(log.groups == FREE, self.trials - 1, 0)
-        self.can_redraw = not in_blocks and not self._other_trials.any()
+        self.are_random = not in_blocks and not self._other_trials.any()  # sets of whole groups
         self._by_fold = sorted_rows(folds.astype(np.uint32))
         has_groups = self.groups.max() + 1 < len(self.groups)
         self._by_group = sorted_rows(self.groups.astype(np.uint32)) if has_groups else None
-
-    def redrawn(self, n_folds: int, rng: np.random.Generator) -> Self:
-        """Return other random folds of the same groups."""
-        redrawn = copy.copy(self)
-        folds = rng.integers(n_folds, size=self.groups.max() + 1, dtype=np.uint32)
-        redrawn._by_fold = sorted_rows(folds[self.groups])
-        return redrawn
 
     def sums(self, cells: CrossCells, values: np.ndarray) -> Statistic:
         return _sum_others(self._by_fold, cells, values)
@@ -111,9 +103,9 @@ class Folds:
         counts *= counts > rare_count  # as a new row would find no such cell
         statistics = np.empty((1 + len(steps), len(counts)), np.int8)
         statistics[0] = kernels.count_classes(counts)
-        smoothing = constants.MEAN_SMOOTHING
+        sums = summands, totals, np.zeros_like(totals)
         kernels.round_other_folds_means(
-            *self._by_fold, cells.codes, summands, totals, np.zeros_like(totals), smoothing, steps, statistics[1:]
+            *self._by_fold, cells.codes, *sums, constants.MEAN_SMOOTHING, steps, statistics[1:]
         )
         statistics[1:] *= counts > 0
         return statistics

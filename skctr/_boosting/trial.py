@@ -17,7 +17,7 @@ class Trial:
         self.fit = fit
         self.held = held
         self.objective = make_objective(held.outcomes)
-        self._crossed = self._corrected(fit.correction())
+        self.crossed = self._corrected(fit.correction())
         self._boosted: list[np.ndarray] = []
 
     def _corrected(self, correction: Correction) -> np.ndarray:
@@ -53,14 +53,10 @@ class Trial:
         shift = self.fit.objective.shift(training.scores + training.offsets)
         return self.objective.losses(self.held.scores + self.held.offsets + shift)
 
-    def scores(self, share: float) -> np.ndarray:
-        """Return the held rows' scores with the crosses and this share of what the trees change."""
-        if not share:
-            return self._crossed
-        return self._crossed + share * (np.mean(self._boosted, axis=0) - self._crossed)
+    def tree_changes(self) -> np.ndarray:
+        """Return what the trees so far change in the held rows' scores."""
+        return np.mean(self._boosted, axis=0) - self.crossed
 
-    def losses(self, share: float = 0.0) -> np.ndarray:
-        return self.objective.losses(self.scores(share))
-
-    def blended_losses(self, boosted: np.ndarray, share: float) -> np.ndarray:
-        return self.objective.losses(self._crossed + share * (boosted - self._crossed))
+    def losses(self, changes: np.ndarray | float = 0.0) -> np.ndarray:
+        """Return each held row's weighted loss with the crosses and these changes."""
+        return self.objective.losses(self.crossed + changes)

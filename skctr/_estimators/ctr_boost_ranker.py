@@ -76,7 +76,7 @@ class CTRBoostRanker(Boosted):
         estimator: Any = None,
         max_crosses: int = 16,
         max_trees: int = 1000,
-        max_depth: int = 12,
+        max_depth: int = 8,
         max_leaf_nodes: int = 128,
         learning_rate: float | str = "auto",
         monotonic_cst: Any = None,

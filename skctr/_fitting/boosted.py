@@ -151,8 +151,7 @@ class BoostedSpecification(driver.Specification):
                 make_objective=self.make_objective,
                 in_blocks=folding.in_blocks,
                 are_unlike=folding.are_unlike,
-                # Where the first stage finds nothing, a small gain is likely to be chance.
-                standard_errors=constants.STAGE_LEAD if is_informative else constants.LONE_LEAD,
+                is_informative=is_informative,
                 max_crosses=self.max_crosses,
                 max_trees=self.max_trees,
                 tree_settings=self._tree_settings(len(folding.folds)),
@@ -194,19 +193,25 @@ class BoostedSpecification(driver.Specification):
     ) -> None:
         earlier, first, log = problem
         later = earlier.later
+        scoring: BoostedState = earlier  # which has not seen these rows, as the folds had not
         if not later.corrections:
-            return
+            if not first.signs or state.models[0].table.n_rows < LEAST_ROWS:
+                return
+            # Only trees can learn a monotonic number, so it must get some in the end.
+            later = Ensemble.of_numbers(
+                state.encoding, first.field_signs(state.encoding.space) != 0
+            )
+            scoring = state
         evidence = self.first.examine(log, splits=False, memorises=True)
         log = evidence.with_cells(evidence.log)
         vocabulary = FullVocabulary.of(state.encoding, log.X, later.vocabulary.rare_values())
         later = later.following(vocabulary)
         if later.memory:
-            # The earlier first stage has not seen these rows, as the folds had not seen theirs.
-            first_rows = earlier.encoding.encode(log.X, n_threads=self.n_threads)
+            first_rows = scoring.encoding.encode(log.X, n_threads=self.n_threads)
             sample = self.first.sample(first_rows, self.first.clipped(log), state.target)
             readings = later.views.read_all(vocabulary.encode(log.X, self.n_threads))
             rowset = Rowset.of(readings, log, sample, state.target.loss, later.memory.weight_unit)
-            scores = np.array([model.scores(first_rows) for model in earlier.models])
+            scores = np.array([model.scores(first_rows) for model in scoring.models])
             rowset = rowset.with_scores(scores)
             # The first stage does not count the rows that it has seen before.
             new_share = 1 - earlier.models[0].table.n_rows / state.models[0].table.n_rows
@@ -266,14 +271,14 @@ class BoostedSpecification(driver.Specification):
         field_signs: np.ndarray,
         rng: np.random.Generator,
     ) -> Ensemble:
-        """Grow trees for a chunk by its share of all the rows, if the fit had a use for any."""
+        """Grow trees for a chunk by its share of all the rows, if the model has a use for any."""
         (correction,) = later.corrections
         n_grown = len(correction.trees) // len(correction.models)
         n_rounds = min(int(constants.UPDATE_ROUNDS * new_share), self.max_trees - n_grown)
-        if not n_grown or n_rounds <= 0:
+        signs = field_signs[later.vocabulary.full.space.fields[later.views.number_features]]
+        if not (n_grown or signs.any()) or n_rounds <= 0:
             return later
         rowset = rowset.take(rowset.sample(log_constants.MAX_HELD_ROWS))
-        signs = field_signs[later.vocabulary.full.space.fields[later.views.number_features]]
         settings = self._tree_settings(len(rowset.offsets))
         # As much as each tree of the fit counts in the average of its sequences.
         settings = settings._replace(learning_rate=settings.learning_rate / N_SEQUENCES)

@@ -66,7 +66,7 @@ def test_a_scorer_decides_when_the_trees_stop():
     model = quick(CTRBoostRegressor, max_trees=400, learning_rate=0.01, max_depth=2)
     model.set_params(scoring=lambda estimator, X, y: -estimator.n_trees_)
     model.fit(X[:1200], odds[:1200], X_val=X[1200:], y_val=odds[1200:])
-    assert model.history_["epoch"][-1] == 100
+    assert model.history_["epoch"][-1] == 80
     assert (np.diff(model.history_["validation_loss"]) < 0).all()
 
 
@@ -160,6 +160,16 @@ def test_constraints_by_position_skip_the_offset_and_may_cover_every_column():
     model = quick(CTRBoostRegressor, offset=0, monotonic_cst=[0, -1]).fit(X, y)
     changes = np.diff(model.predict(np.column_stack([np.zeros(200), np.linspace(-3, 3, 200)])))
     assert changes.max() <= 0 and changes.sum() < -3
+
+
+def test_a_stream_of_tiny_chunks_learns_a_monotonic_column(tmp_path):
+    X, odds = auctions(600)
+    y = clicks(odds)
+    model = quick(monotonic_cst={"bid": 1}, max_trees=200)
+    for rows in np.split(np.arange(600), [20, 50, 100, 300]):
+        model.partial_fit(X.iloc[rows], y[rows])
+    assert_monotonic(model, X)
+    assert_it_serves(model, X[:20], tmp_path)
 
 
 def test_updates_learn_new_ids_and_new_cells(tmp_path):

@@ -24,8 +24,10 @@ from skctr import (
     LRClassifier,
     WideDeepClassifier,
 )
+from skctr._boosting.first_stage import cross_fit
 from skctr._boosting.fitting import LaterFit
 from skctr._fitting import boosted
+from skctr._solvers.calibration import Calibration
 from skctr.inspection import explain, field_importances
 
 
@@ -82,9 +84,12 @@ def test_constant_columns_and_a_lone_click_leave_the_mean(log):
 
 
 def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
-    """The labels also steer the merging and the folds, so they are changed after those."""
+    """Only the first stage's scores of the other folds may see them.
+
+    The labels also steer the merging and the folds, so they are changed after those.
+    """
     X, odds = three_way(3000)
-    y = clicks(odds)
+    y = clicks(odds + X["c"] / 2)
     prepare = boosted.BoostedSpecification.prepare
     seen = []
 
@@ -96,21 +101,30 @@ def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
         problem.rowset.outcomes.targets[0] = problem.rowset.first_targets[0] = problem.sample.y
         return state, problem
 
-    def recording(later, trials, before, after):
-        seen.append((trials[0].scores(0.5 if trials[0].fit.boosters else 0), after[0]))
-        return True
+    def with_the_first_scores(refit, folds, *arguments):
+        fitted = first_fits.setdefault("fitted", again := cross_fit(refit, folds, *arguments))
+        held = folds == folds.max()
+        assert_array_equal(again.scores[:, held], fitted.scores[:, held])
+        return fitted
 
-    monkeypatch.setattr(LaterFit, "_helps", recording)
+    def recording(later, trials, choice):
+        changes = trials[0].tree_changes()
+        seen.append((trials[0].crossed, changes, trials[0].losses(changes).sum()))
+        return 1.0
+
+    first_fits = {}
+    monkeypatch.setattr(boosted, "cross_fit", with_the_first_scores)
+    monkeypatch.setattr(boosted, "fold_calibration", lambda *_: Calibration(1.0, np.zeros(1)))
+    monkeypatch.setattr(LaterFit, "_is_clear_gain", lambda *_: True)
+    monkeypatch.setattr(LaterFit, "_tree_share", recording)
     first = LRClassifier(alpha=1e-3, max_iter=3, early_stopping=False)
     model = quick(estimator=first, max_trees=20).fit(X, y)
     assert model.crosses_ and model.n_trees_
     monkeypatch.setattr(boosted.BoostedSpecification, "prepare", with_flipped_labels)
     model.fit(X, y)
-    for (scores_before, losses_before), (scores_after, losses_after) in zip(
-        seen[:2], seen[2:], strict=True
-    ):
-        assert_array_equal(scores_after, scores_before)
-        assert losses_after.sum() > 2 * losses_before.sum()
+    (*scores_before, loss_before), (*scores_after, loss_after) = seen
+    assert_array_equal(scores_after, scores_before)
+    assert loss_after > 2 * loss_before
 
 
 def test_all_the_classes_share_their_crosses_and_learn_a_boundary():
@@ -124,7 +138,7 @@ def test_all_the_classes_share_their_crosses_and_learn_a_boundary():
 
 @pytest.mark.parametrize("pairs_matter", [False, True])
 def test_rare_cells_are_stored_only_where_they_help(pairs_matter, monkeypatch):
-    monkeypatch.setattr(skctr._boosting.constants, "MOST_CELLS", 100)
+    monkeypatch.setattr(skctr._boosting.constants, "COMMON_CELLS", 100)
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.integers(30, size=(6000, 2)), columns=list("ab"))
     odds = 2 * rng.normal(size=(30, 30))[X["a"], X["b"]] * pairs_matter

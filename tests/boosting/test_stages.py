@@ -12,6 +12,7 @@ from skctr._boosting import constants
 from skctr._boosting.binning import BinnedInputs, quantile_edges
 from skctr._boosting.booster import Booster, TreeSettings
 from skctr._boosting.ensemble import Ensemble
+from skctr._boosting.fitting import likely_share
 from skctr._boosting.objectives import Listwise, Objective, Outcomes, Pinball, Tweedie
 from skctr._boosting.statistics import CrossCells, Folds
 from skctr._data.log import Log
@@ -52,6 +53,33 @@ def test_out_of_fold_statistics_match_a_loop_and_ignore_the_own_fold():
     assert_array_equal(changed[folds == 2], means[folds == 2])
 
 
+def test_the_trees_statistics_are_the_rounded_ones_of_the_other_folds():
+    rng = np.random.default_rng(0)
+    (a, folds), y, weights = (
+        rng.integers([[40], [5]], size=(2, 200)),
+        rng.random(200),
+        rng.random(200),
+    )
+    cells, blocks = CrossCells.of([a]), Folds(Log(None, y), folds, in_blocks=True)
+    summands = np.float32(np.column_stack([np.ones(200), weights, (y - 0.5) * weights]))
+    classes, means = blocks.statistics(
+        cells, summands, cells.totals(summands), 2.0, np.array([0.01])
+    )
+    is_common = blocks.counts(cells).by_row > 2
+    expected = blocks.means(cells, y, weights, constants.MEAN_SMOOTHING, 0.5).by_row
+    assert_array_equal(classes > 0, is_common)
+    assert_array_equal(means, np.rint(expected / 0.01) * is_common)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "best", "expected"), [(10**5, 0.4, 0.4), (10**5, 0, 0), (20, 0, 0.7)]
+)
+def test_the_held_rows_set_the_trees_share_as_far_as_they_can_tell(n_rows, best, expected):
+    change, noise = np.random.default_rng(0).normal(0, [[0.2], [1]], (2, n_rows))
+    losses = [((best - share) * change + noise) ** 2 for share in (0, 0.5, 1)]
+    assert likely_share(*losses) == pytest.approx(expected, abs=0.06)
+
+
 def one_tree(X, objective, max_leaves):
     """Return the values that a tree adds to scores of 0, and how it adds them to new rows."""
     inputs = BinnedInputs.unset(*X.shape)
@@ -70,7 +98,7 @@ def one_tree(X, objective, max_leaves):
 
 
 def test_a_tree_is_scikit_learns_where_nothing_is_sampled(monkeypatch):
-    settings = {"SPLIT_ROWS": 1e6, "SPLIT_INPUTS": 50, "SPLIT_EDGES": 50, "LEAF_PENALTY": 1e-6}
+    settings = {"SPLIT_ROWS": 1e6, "SPLIT_EDGES": 50, "LEAF_PENALTY": 1e-6}
     for name, value in settings.items():
         monkeypatch.setattr(constants, name, value)
     rng = np.random.default_rng(0)

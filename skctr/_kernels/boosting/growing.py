@@ -25,6 +25,7 @@ WIDTH = 32
 LEAF, INPUT, EDGE = range(3)  # the columns of `splits`
 START, STOP, DEPTH, BEST_INPUT, BEST_EDGE = range(5)  # the columns of `Workspace.leaves`
 _LANES = lanes_for(WIDTH)
+_RANGE_ROWS = 32  # of a leaf, between whose bins its edges are drawn
 _BLOCK_ROWS = 4096  # whose leaves stay in cache through all the splits
 
 
@@ -44,9 +45,6 @@ class SplitSearch(NamedTuple):
     n_edges: int  # of each input
     max_depth: int
     l2: float
-    least_h: float  # on each side of a split
-    n_inputs: int
-    range_rows: int
 
 
 class Workspace(NamedTuple):
@@ -55,7 +53,6 @@ class Workspace(NamedTuple):
     tried: np.ndarray  # float32 (2, WIDTH): the gain and the edge of a split of each input
     leaves: np.ndarray  # int64 (n_leaves, 5)
     gains: np.ndarray  # float32 (n_leaves,): of each leaf's best split
-    input_gains: np.ndarray
 
 
 @exact_kernel
@@ -135,10 +132,10 @@ def _bins_of_row(_: Any, bins: Any, row: Any) -> Any:
 
 
 @inline
-def _range_of_bins(drawn: DrawnRows, start: int, stop: int, n_rows: int) -> tuple[Vector, Vector]:
+def _range_of_bins(drawn: DrawnRows, start: int, stop: int) -> tuple[Vector, Vector]:
     """Return each input's lowest and highest bin among some of a leaf's rows."""
     lowest = highest = _bins_of_row(drawn.bins, drawn.order[0, start])
-    for at in range(start, stop, (stop - start) // n_rows + 1):
+    for at in range(start, stop, (stop - start) // _RANGE_ROWS + 1):
         bins = _bins_of_row(drawn.bins, drawn.order[0, uint64(at)])
         lowest = where_below(bins - lowest, float32(0), bins, lowest)
         highest = where_below(highest - bins, float32(0), bins, highest)
@@ -152,7 +149,7 @@ def _split_gains(
     """Return the gain of splitting a leaf at an edge of each input.
 
     It is `G_l^2 / (H_l + l2) + G_r^2 / (H_r + l2) - G^2 / (H + l2)` (Chen and Guestrin, 2016,
-    equation 7). A split against the input's sign gains nothing.
+    equation 7). A split that moves no row, or that is against the input's sign, gains nothing.
     """
     nothing = zeros(_LANES)
     right_g = right_h = nothing
@@ -172,8 +169,7 @@ def _split_gains(
     left_values = left_g / (l2 + left_h)
     right_values = right_g / (l2 + right_h)
     gains = -g * g / (h + l2) + left_g * left_values + right_g * right_values
-    gains = where_below(left_h, float32(search.least_h), nothing, gains)
-    gains = where_below(right_h, float32(search.least_h), nothing, gains)
+    gains = where_below(right_h, float32(1e-30), nothing, gains)  # or rounding could favour it
     slopes = load(search.signs, 0, _LANES) * (right_values - left_values)
     return where_below(slopes, float32(0), nothing, gains)
 
@@ -187,14 +183,13 @@ def _find_split(
     space.gains[leaf] = 0
     if space.leaves[leaf, DEPTH] == search.max_depth or stop - start < 2:
         return
-    lowest, highest = _range_of_bins(drawn, start, stop, search.range_rows)
+    lowest, highest = _range_of_bins(drawn, start, stop)
     for draw in range(search.n_edges):
         fractions = load(search.fractions, n_earlier * search.n_edges + draw, _LANES)
         edges = lowest + fractions * (highest - lowest)
         store(space.tried, 0, _split_gains(drawn, start, stop, edges, search))
         store(space.tried, WIDTH, edges)
-        for place in range(search.n_inputs):
-            lane = (place + 13 * n_earlier) & 31
+        for lane in range(WIDTH):
             if space.tried[0, lane] > space.gains[leaf]:
                 space.gains[leaf] = space.tried[0, lane]
                 space.leaves[leaf, BEST_INPUT] = lane
@@ -243,7 +238,6 @@ def choose_splits(
         splits[n_splits, LEAF] = parent
         splits[n_splits, INPUT] = lane
         splits[n_splits, EDGE] = edge
-        space.input_gains[lane] += best_gain
 
         stop = leaves[parent, STOP]
         middle = _partition(drawn, lane, edge, leaves[parent, START], stop)

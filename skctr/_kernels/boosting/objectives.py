@@ -13,12 +13,18 @@ def differentiate(
     loss: int, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `out` (2, n_rows) with the negative gradients and the curvatures. All are float32."""
+    gradients, curvatures = out[0], out[1]
+    if loss == SQUARED:
+        for row in range(len(scores)):
+            gradients[row] = weights[row] * (targets[row] - scores[row])
+            curvatures[row] = weights[row]
+        return
+    bound = float32(1) if loss == LOGISTIC else float32(0)  # a number, so that the loop vectorises
     for row in range(len(scores)):
         power = rough_exp(min(max(scores[row], float32(-30)), float32(30)))
-        miss = float32(1) / (float32(1) + power) if loss == LOGISTIC else float32(1)
-        mean = scores[row] if loss == SQUARED else power * miss
-        out[0, row] = weights[row] * (targets[row] - mean)
-        out[1, row] = weights[row] if loss == SQUARED else weights[row] * mean * miss
+        miss = float32(1) / (float32(1) + bound * power)
+        gradients[row] = weights[row] * (targets[row] - power * miss)
+        curvatures[row] = weights[row] * power * miss * miss
 
 
 @kernel
