@@ -1,7 +1,6 @@
 """The fitted later stages."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -44,7 +43,7 @@ class Ensemble:
 
     @classmethod
     def of_numbers(cls, encoding: Encoding, fields: np.ndarray) -> Self:
-        """Return stages of one score that change nothing yet, and read a mask of fields' numbers."""
+        """Return stages of one score that change nothing yet, and read only a mask of `fields`."""
         views = Views.of(encoding.space)
         is_read = fields[encoding.space.fields[views.number_features]]
         views = views.keeping(np.zeros(views.n_ids, bool), is_read)
@@ -86,7 +85,7 @@ class Ensemble:
 
         blocks = row_blocks(rows.n_rows, self.corrections[0].places.n_inputs)
         with ThreadPool(min(n_threads, len(blocks))) as threads:
-            threads.run([partial(correct_block, block) for block in blocks])
+            threads.map(correct_block, blocks)
 
     def explain(
         self, scores: np.ndarray, rows: Rows, model: int, first_parts: np.ndarray

@@ -61,7 +61,7 @@ class StageFit:
         self._stored: list[StoredCross] = []
         self._start_intercepts = np.zeros(self.n_models)
         self._start_shrinkage = 1.0
-        self._mean_steps: dict[Members, np.ndarray] = {}
+        self._examples: dict[Members, StoredCross] = {}  # another fit's, whose trees this one uses
 
     # Cells.
 
@@ -116,9 +116,10 @@ class StageFit:
         cells = self._cells(members)
         totals = cells.totals(self._summands)
         trials = totals[:, TRIALS].astype(np.float32)
-        rare_count = self._rare_count(members, trials)
+        example = self._examples.get(members)
+        rare_count = example.rare_count if example else self._rare_count(members, trials)
         is_kept = trials > rare_count
-        steps = self._mean_steps.setdefault(members, mean_steps(totals[is_kept]))
+        steps = example.mean_steps if example else mean_steps(totals[is_kept])
         statistics = self.folds.statistics(cells, self._summands, totals, rare_count, steps)
 
         kept = np.flatnonzero(is_kept)
@@ -185,10 +186,11 @@ class StageFit:
     ) -> None:
         """Start a sequence of trees for each generator. The sequences are averaged.
 
-        They can be averaged with those of `like` too, whose start and rounding of means they share.
+        They can be averaged with those of `like` too. They then share its start, its limits for
+        rare cells and its rounding of means.
         """
         if like:
-            self._mean_steps = like._mean_steps
+            self._examples = {cross.members: cross for cross in like._stored}
             self._start_shrinkage = like._start_shrinkage
             self._start_intercepts = like._start_intercepts
         else:

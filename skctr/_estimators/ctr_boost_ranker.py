@@ -77,7 +77,7 @@ class CTRBoostRanker(Boosted):
         max_crosses: int = 16,
         max_trees: int = 1000,
         max_depth: int = 8,
-        max_leaf_nodes: int = 128,
+        max_leaf_nodes: int = 64,
         learning_rate: float | str = "auto",
         monotonic_cst: Any = None,
         cv: Any = None,

@@ -142,8 +142,8 @@ def boosting():
         FOLD_SLACK=0,
         BACKFITTING_PASSES=1,
         RELEARNED_SIGNAL=0,
-        TREE_SHARES=(1,),
-        TREE_SEQUENCES=1,
+        TREE_SHARE_STD=10,
+        CELLS_PER_MERIT=0,
         MORE_TREES=1,
         MAX_TRIALS=1,
     )

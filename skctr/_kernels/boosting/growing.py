@@ -183,8 +183,8 @@ def _find_split(
     space.gains[leaf] = 0
     if space.leaves[leaf, DEPTH] == search.max_depth or stop - start < 2:
         return
-    lowest, highest = _range_of_bins(drawn, start, stop)
     for draw in range(search.n_edges):
+        lowest, highest = _range_of_bins(drawn, start + draw % (stop - start), stop)
         fractions = load(search.fractions, n_earlier * search.n_edges + draw, _LANES)
         edges = lowest + fractions * (highest - lowest)
         store(space.tried, 0, _split_gains(drawn, start, stop, edges, search))
