@@ -22,7 +22,7 @@ class TreeSettings(NamedTuple):
 
 
 class Booster:
-    """Grows one sequence of trees, and keeps the scores of its rows.
+    """Grows trees, and keeps the scores of its rows.
 
     A round adds one tree to each score. `candidates` has for each score the inputs that its trees
     may split on. `signs` has for each input 1 or -1 if the scores must rise or fall with it.

@@ -24,11 +24,11 @@ TREE_SHARE_STD = 0.2  # from log to log. The held rows tell the rest
 TREE_RATE = 0.06  # the default learning rate,
 TREE_RATE_ROWS = 20_000  # which past this many rows grows as their cube root,
 MAX_TREE_RATE = 0.3  # up to this
-MORE_TREES = 1.25  # the final fit has more rows and is an average, so it overfits later
+MORE_TREES = 1.25  # the final fit has more rows than a trial, so it overfits later
 LEAF_PENALTY = 10.0  # L2, on the summed loss
 # The noise of sampled rows, inputs and edges smooths the trees.
-SPLIT_ROWS = 30  # splits are chosen on this times sqrt(n) rows,
+SPLIT_ROWS = 50  # splits are chosen on this times sqrt(n) rows,
 SPLIT_EDGES = 1  # and a leaf tries so many edges of each of its tree's inputs
-UPDATE_ROUNDS = 200  # that partial_fit adds, times a chunk's share of all the rows so far
+UPDATE_ROUNDS = 100  # that partial_fit adds, times a chunk's share of all the rows so far
 TREES_PER_CHECK = 10
 TREE_PATIENCE = 48  # rounds without a gain, before `MORE_TREES` multiplies them with the rest

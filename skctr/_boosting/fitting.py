@@ -21,7 +21,6 @@ from .stages import StageFit
 from .statistics import Folds
 from .trial import Trial
 
-N_SEQUENCES = 2  # of trees, which are averaged: as good as one with half the steps
 _TRAIN_LOSS_ROWS = 2000
 
 
@@ -70,15 +69,13 @@ class LaterFit:
     ) -> tuple[StageFit, Correction]:
         """Validate on each pair of training and held rows, and fit the `whole` rows alike.
 
-        The result averages the first trial's trees with as many that are grown on the whole rows.
-        Without those rows, the first trial is the result, and it grows both sequences.
+        Without those, the first trial is the result.
         """
         trials = self._try_crosses(splits)
         first = trials[0].fit
         final = first if whole is None else self._fit(whole, first.choice)
         best = TreeChoice(0, 0.0, [np.zeros(1)] * len(trials))
-        if self._max_rounds and _have_events(trials):
-            self._start_trees(trials, final)
+        if self.max_trees and _have_events(trials):
             boosted = self._try_trees(trials, final)
             if not self.interrupted:
                 boosted = boosted._replace(share=self._tree_share(trials, boosted))
@@ -89,17 +86,12 @@ class LaterFit:
             return first, first.correction(best.n_rounds, best.share)
 
         n_rounds = self._final_rounds(best.n_rounds)
-        for booster in final.boosters:
-            booster.grow(n_rounds - booster.n_rounds)
-        final.boosters += first.boosters
+        if n_rounds:
+            final.grow_trees(n_rounds)
         return final, final.correction(n_rounds, best.share)
 
     def _final_rounds(self, n_validated: int) -> int:
-        return min(int(constants.MORE_TREES * n_validated), self._max_rounds)
-
-    @property
-    def _max_rounds(self) -> int:
-        return self.max_trees // N_SEQUENCES
+        return min(int(constants.MORE_TREES * n_validated), self.max_trees)
 
     def _fit(self, rowset: Rowset, choice: CrossChoice | None) -> StageFit:
         """Fit the effects of these crosses or, with None, of those that a search finds."""
@@ -128,37 +120,33 @@ class LaterFit:
         self.stage_losses["crosses"] = self._reported(trials, after)
         return trials
 
-    def _start_trees(self, trials: list[Trial], final: StageFit) -> None:
-        first = trials[0].fit
-        for trial in trials:
-            n_sequences = N_SEQUENCES if trial.fit is final else 1
-            trial.fit.start_trees(self.tree_settings, self.rng.spawn(n_sequences))
-            trial.follow_trees()
-        if final is not first:
-            final.start_trees(self.tree_settings, self.rng.spawn(1), like=first)
-
     def _try_trees(self, trials: list[Trial], final: StageFit) -> TreeChoice:
-        """Grow the trials' trees until they stall, and return the point with the lowest loss."""
-        boosters = [booster for trial in trials for booster in trial.fit.boosters]
+        """Grow the trials' trees until they stall, and return the point with the lowest loss.
+
+        The final fit's trees grow meanwhile, on another thread if there is one.
+        """
         first = trials[0].fit
-        unvalidated = [] if final is first else final.boosters
+        unvalidated = [] if final is first else [final]
+        for trial in trials:
+            trial.fit.start_trees(self.tree_settings, *self.rng.spawn(1))
+            trial.follow_trees()
+        for fit in unvalidated:
+            fit.start_trees(self.tree_settings, *self.rng.spawn(1))
         watched_rows = first.rowset.sample(_TRAIN_LOSS_ROWS)
         watched = self.make_objective(first.rowset.take(watched_rows).outcomes)
         self.bar.set_description("trees")
-        self.bar.reset(self._max_rounds)
+        self.bar.reset(self.max_trees)
 
         best = TreeChoice(0, 0.0, [np.zeros(1)] * len(trials))
         least_loss = np.inf
         best_merit = -np.inf
         n_rounds = n_useful = 0
         while n_rounds < self._final_rounds(n_useful + constants.TREE_PATIENCE):
-            n_more = min(constants.TREES_PER_CHECK, self._max_rounds - n_rounds)
-            tasks = [partial(booster.grow, n_more) for booster in boosters]
-            for booster in unvalidated:  # on another thread, as far as its trees will be wanted
-                n_missing = self._final_rounds(best.n_rounds) - booster.n_rounds
-                tasks.append(partial(booster.grow, min(n_more, n_missing)))
-            self.threads.run(tasks)
+            n_more = min(constants.TREES_PER_CHECK, self.max_trees - n_rounds)
             n_rounds += n_more
+            n_wanted = min(self._final_rounds(best.n_rounds), n_rounds)
+            tasks = [partial(trial.fit.grow_trees, n_rounds) for trial in trials]
+            self.threads.run(tasks + [partial(fit.grow_trees, n_wanted) for fit in unvalidated])
             self.bar.update(n_more)
 
             changes = [trial.tree_changes() for trial in trials]
@@ -167,7 +155,7 @@ class LaterFit:
             if loss < least_loss:
                 least_loss = loss
                 best = current
-            train_loss = watched.losses(boosters[0].scores[:, watched_rows]).sum()
+            train_loss = watched.losses(first.booster.scores[:, watched_rows]).sum()
             record = {
                 "epoch": float(n_rounds),
                 "train_loss": watched.reported(train_loss / watched.total_weight, self.loss),

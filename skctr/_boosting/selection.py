@@ -132,7 +132,9 @@ def choose_crosses(
     n_wanted = (constants.DESCRIBED_CROSSES + 2 * len(fitted)) / n_models
     n_affordable = constants.DESCRIBED_CELLS / (n_rows * n_models)
     described = _described(choice.ids, search, int(min(n_wanted, n_affordable) / 2))
-    best_merit = max([0.0, *(search.merits.get(cross, 0.0) for cross in described if len(cross) > 1)])
+    best_merit = max(
+        [0.0, *(search.merits.get(cross, 0.0) for cross in described if len(cross) > 1)]
+    )
     most_cells = max(constants.COMMON_CELLS, int(constants.CELLS_PER_MERIT * best_merit))
     return CrossChoice(search.counted, fitted, described, most_cells)
 

@@ -24,6 +24,8 @@ from .trees import Trees
 class StageFit:
     """The later stages of one set of rows. It fits the crosses' effects when it is made."""
 
+    booster: Booster  # once the trees are started
+
     def __init__(
         self,
         views: ViewChoice,
@@ -57,11 +59,9 @@ class StageFit:
             self._fit_effects()
         self.shift = self.objective.shift(self.crossed + rowset.offsets)
 
-        self.boosters: list[Booster] = []
         self._stored: list[StoredCross] = []
         self._start_intercepts = np.zeros(self.n_models)
         self._start_shrinkage = 1.0
-        self._examples: dict[Members, StoredCross] = {}  # another fit's, whose trees this one uses
 
     # Cells.
 
@@ -116,10 +116,9 @@ class StageFit:
         cells = self._cells(members)
         totals = cells.totals(self._summands)
         trials = totals[:, TRIALS].astype(np.float32)
-        example = self._examples.get(members)
-        rare_count = example.rare_count if example else self._rare_count(members, trials)
+        rare_count = self._rare_count(members, trials)
         is_kept = trials > rare_count
-        steps = example.mean_steps if example else mean_steps(totals[is_kept])
+        steps = mean_steps(totals[is_kept])
         statistics = self.folds.statistics(cells, self._summands, totals, rare_count, steps)
 
         kept = np.flatnonzero(is_kept)
@@ -178,23 +177,7 @@ class StageFit:
 
     # Trees.
 
-    def start_trees(
-        self,
-        settings: TreeSettings,
-        rngs: list[np.random.Generator],
-        like: "StageFit | None" = None,
-    ) -> None:
-        """Start a sequence of trees for each generator. The sequences are averaged.
-
-        They can be averaged with those of `like` too. They then share its start, its limits for
-        rare cells and its rounding of means.
-        """
-        if like:
-            self._examples = {cross.members: cross for cross in like._stored}
-            self._start_shrinkage = like._start_shrinkage
-            self._start_intercepts = like._start_intercepts
-        else:
-            self._choose_start()
+    def start_trees(self, settings: TreeSettings, rng: np.random.Generator) -> None:
         n_crosses = len(self.choice.crosses(for_trees=True))
         places = InputPlaces.of(self.n_models, n_crosses, self.views.n_numbers)
         inputs = self._bin_inputs(places)
@@ -202,11 +185,14 @@ class StageFit:
         signs = np.zeros(places.n_inputs, np.int8)
         signs[places.numbers] = self.number_signs
 
+        self._choose_start()
         start = self._start_shrinkage * self.crossed + self._start_intercepts[:, None]
         start += self.rowset.offsets
-        for rng in rngs:
-            booster = Booster(inputs, candidates, signs, self.objective, start, settings, rng)
-            self.boosters.append(booster)
+        self.booster = Booster(inputs, candidates, signs, self.objective, start, settings, rng)
+
+    def grow_trees(self, n_rounds: int) -> None:
+        """Grow trees until there are so many rounds of them."""
+        self.booster.grow(n_rounds - self.booster.n_rounds)
 
     def _choose_start(self) -> None:
         relearned = self._relearned_share()
@@ -245,13 +231,13 @@ class StageFit:
         """Return the fitted stages, keeping this share of what the first rounds of trees change."""
         crosses = self.stored_crosses(for_trees=share > 0)
         gains = {cross.members: cross.gain for cross in self.choice.fitted}
-        sequences = [booster.trees(n_rounds) for booster in self.boosters]
+        trees = [self.booster.trees(n_rounds)] if n_rounds else []
         return Correction(
             views=self.views,
             models=list(range(self.n_models)),
             table=CellTable.of(crosses, self.n_models),
             gains=np.array([gains.get(cross.members, 0.0) for cross in crosses]),
-            trees=Trees.joined(sequences, share / max(len(sequences), 1)),
+            trees=Trees.joined(trees, share),
             intercepts=(1 - share) * self.shift + share * self._start_intercepts,
             shrinkage=1 - share + share * self._start_shrinkage,
         )

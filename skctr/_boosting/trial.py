@@ -18,7 +18,7 @@ class Trial:
         self.held = held
         self.objective = make_objective(held.outcomes)
         self.crossed = self._corrected(fit.correction())
-        self._boosted: list[np.ndarray] = []
+        self._boosted = self.crossed
 
     def _corrected(self, correction: Correction) -> np.ndarray:
         scores = self.held.scores.copy()
@@ -28,24 +28,22 @@ class Trial:
         return scores + self.held.offsets
 
     def follow_trees(self) -> None:
-        """Have the fit's sequences of trees score the held rows as they grow."""
+        """Have the fit's trees score the held rows as they grow."""
         start = self.fit.correction(n_rounds=0, share=1.0)
         n_rows = len(self.held.offsets)
         n_inputs = start.places.n_inputs
-        all_bins = [np.zeros((n_inputs, n_rows), np.uint8) for _ in self.fit.boosters]
+        binned = self.fit.booster.inputs
+        bins = np.zeros((n_inputs, n_rows), np.uint8)
         scores = np.empty(self.held.scores.shape, np.float32)
         for block in row_blocks(n_rows, n_inputs // 64 + 1):  # long ones: each input costs a call
             readings = self.held.readings.take(np.arange(block.start, block.stop))
             inputs = start.inputs(readings, self.held.scores[:, block])
             crossed = inputs[start.places.scores[CROSSED]]
             scores[:, block] = start.intercepts[:, None] + start.shrinkage * crossed
-            for booster, bins in zip(self.fit.boosters, all_bins, strict=True):
-                for place in booster.inputs.varying:
-                    bins[place, block] = bins_of(inputs[place], booster.inputs.edges[place])
-        self._boosted = []
-        for booster, bins in zip(self.fit.boosters, all_bins, strict=True):
-            self._boosted.append(scores + self.held.offsets)
-            booster.follow(bins, self._boosted[-1])
+            for place in binned.varying:
+                bins[place, block] = bins_of(inputs[place], binned.edges[place])
+        self._boosted = scores + self.held.offsets
+        self.fit.booster.follow(bins, self._boosted)
 
     def first_losses(self) -> np.ndarray:
         """Return each held row's weighted loss under the first stage alone."""
@@ -55,7 +53,7 @@ class Trial:
 
     def tree_changes(self) -> np.ndarray:
         """Return what the trees so far change in the held rows' scores."""
-        return np.mean(self._boosted, axis=0) - self.crossed
+        return self._boosted - self.crossed
 
     def losses(self, changes: np.ndarray | float = 0.0) -> np.ndarray:
         """Return each held row's weighted loss with the crosses and these changes."""

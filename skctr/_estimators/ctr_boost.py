@@ -28,7 +28,7 @@ PARAMETERS = {
         "their defaults, except `learning_rate` and `scoring`.",
     ),
     "max_crosses": ("int", "The most crosses and counts that get effects of their own."),
-    "max_trees": ("int", "The most trees for each score, in two sequences that are averaged."),
+    "max_trees": ("int", "The most trees for each score."),
     "max_depth": ("int", "The most splits between a tree's root and a leaf."),
     "max_leaf_nodes": ("int", "The most leaves in each tree, from 2 to 256."),
     "monotonic_cst": (
@@ -41,7 +41,7 @@ PARAMETERS = {
         "A scikit-learn scorer that decides when the trees stop, in place of the loss. Its values "
         'are in `history_["validation_score"]`.',
     ),
-    "learning_rate": ('float or "auto"', 'Of the trees. "auto" grows from 0.08 with the rows.'),
+    "learning_rate": ('float or "auto"', 'Of the trees. "auto" grows from 0.06 with the rows.'),
     "cv": (
         "int, splitter or list of splits",
         "The folds. None or a number makes blocks of time where the rows are in time order, and "

@@ -15,7 +15,7 @@ from .._boosting.booster import TreeSettings
 from .._boosting.correction import Correction
 from .._boosting.ensemble import Ensemble
 from .._boosting.first_stage import Refit, cross_fit, fold_calibration
-from .._boosting.fitting import N_SEQUENCES, LaterFit, Watcher
+from .._boosting.fitting import LaterFit, Watcher
 from .._boosting.folds import LEAST_FOLDS, N_FOLDS, SPLITTER, Folding, partition, stated_folds
 from .._boosting.objectives import ObjectiveMaker
 from .._boosting.rare import FullVocabulary
@@ -280,8 +280,6 @@ class BoostedSpecification(driver.Specification):
             return later
         rowset = rowset.take(rowset.sample(log_constants.MAX_HELD_ROWS))
         settings = self._tree_settings(len(rowset.offsets))
-        # As much as each tree of the fit counts in the average of its sequences.
-        settings = settings._replace(learning_rate=settings.learning_rate / N_SEQUENCES)
         objective = self.make_objective(rowset.outcomes)
         correction = with_more_trees(correction, rowset, objective, signs, settings, n_rounds, rng)
         return replace(later, corrections=[correction])
