@@ -31,4 +31,5 @@ SPLIT_ROWS = 50  # splits are chosen on this times sqrt(n) rows,
 SPLIT_EDGES = 1  # and a leaf tries so many edges of each of its tree's inputs
 UPDATE_ROUNDS = 100  # that partial_fit adds, times a chunk's share of all the rows so far
 TREES_PER_CHECK = 10
-TREE_PATIENCE = 48  # rounds without a gain, before `MORE_TREES` multiplies them with the rest
+TREE_PATIENCE = 48  # rounds, and then `MORE_TREES` times as many in all, without a gain
+TREE_TOL = 2e-4  # of this share of the loss. On a large log, smaller gains never end

@@ -164,7 +164,7 @@ class LaterFit:
             merit = -loss
             if self.watcher.scorer:
                 merit = record["validation_score"] = self._score(trials, current)
-            if merit > best_merit:
+            if merit > best_merit + constants.TREE_TOL * abs(merit):
                 best_merit = merit
                 n_useful = n_rounds
 
