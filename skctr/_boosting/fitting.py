@@ -1,9 +1,9 @@
-"""The course of a fit: try the later stages with some rows set aside, and fit them to all rows."""
+"""The course of a fit: try the later stages with some rows set aside, then fit them on all rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from tqdm import tqdm
@@ -17,7 +17,7 @@ from .first_stage import is_clear_gain
 from .objectives import ObjectiveMaker
 from .rowset import Rowset
 from .selection import CrossChoice, ViewChoice, choose_crosses
-from .stages import StageFit
+from .stages import Role, StageFit
 from .statistics import Folds
 from .trial import Trial
 
@@ -34,11 +34,19 @@ class Watcher(NamedTuple):
 
 
 class TreeChoice(NamedTuple):
-    """How many rounds of trees to keep, and what share of their change to the scores."""
+    """Which trees to keep, and what share of their change to the scores."""
 
+    role: Role
     n_rounds: int
     share: float
     changes: list[np.ndarray]  # the whole of it, for each trial's held rows
+
+    @classmethod
+    def none(cls, n_trials: int) -> Self:
+        return cls(Role.STACKED, 0, 0.0, [np.zeros(1)] * n_trials)
+
+    def correction(self, fit: StageFit) -> Correction:
+        return fit.correction(self.role, self.n_rounds, self.share)
 
     def losses(self, trials: list[Trial]) -> list[np.ndarray]:
         pairs = zip(trials, self.changes, strict=True)
@@ -67,28 +75,35 @@ class LaterFit:
     def run(
         self, splits: list[tuple[Rowset, Rowset]], whole: Rowset | None
     ) -> tuple[StageFit, Correction]:
-        """Validate on each pair of training and held rows, and fit the `whole` rows alike.
+        """Validate on each pair of training and held rows, and then fit the `whole` rows.
 
         Without those, the first trial is the result.
         """
         trials = self._try_crosses(splits)
         first = trials[0].fit
-        final = first if whole is None else self._fit(whole, first.choice)
-        best = TreeChoice(0, 0.0, [np.zeros(1)] * len(trials))
+        best = TreeChoice.none(len(trials))
         if self.max_trees and _have_events(trials):
-            boosted = self._try_trees(trials, final)
+            boosted = self._try_trees(trials)
             if not self.interrupted:
                 boosted = boosted._replace(share=self._tree_share(trials, boosted))
             if boosted.share:
                 best = boosted
         self.stage_losses["trees"] = self._reported(trials, best.losses(trials))
-        if final is first or self.interrupted:
-            return first, first.correction(best.n_rounds, best.share)
+        if whole is None or self.interrupted:
+            return first, best.correction(first)
 
-        n_rounds = self._final_rounds(best.n_rounds)
-        if n_rounds:
-            final.grow_trees(n_rounds)
-        return final, final.correction(n_rounds, best.share)
+        choice = first.choice
+        del trials, first  # whose bins would double the memory
+        splits.clear()
+        final = self._fit(whole, choice)
+        best = best._replace(n_rounds=self._final_rounds(best.n_rounds))
+        if best.n_rounds:
+            final.start_trees(self.tree_settings, [best.role], self.rng)
+            self.bar.reset(best.n_rounds)
+            for _ in range(best.n_rounds):
+                final.sequences[best.role].booster.grow(1)
+                self.bar.update()
+        return final, best.correction(final)
 
     def _final_rounds(self, n_validated: int) -> int:
         return min(int(constants.MORE_TREES * n_validated), self.max_trees)
@@ -120,42 +135,34 @@ class LaterFit:
         self.stage_losses["crosses"] = self._reported(trials, after)
         return trials
 
-    def _try_trees(self, trials: list[Trial], final: StageFit) -> TreeChoice:
-        """Grow the trials' trees until they stall, and return the point with the lowest loss.
-
-        The final fit's trees grow meanwhile, on another thread if there is one.
-        """
-        first = trials[0].fit
-        unvalidated = [] if final is first else [final]
+    def _try_trees(self, trials: list[Trial]) -> TreeChoice:
+        """Grow trees in each role until the best stall. Return the point with the lowest loss."""
         for trial in trials:
-            trial.fit.start_trees(self.tree_settings, *self.rng.spawn(1))
+            trial.fit.start_trees(self.tree_settings, list(Role), self.rng)
             trial.follow_trees()
-        for fit in unvalidated:
-            fit.start_trees(self.tree_settings, *self.rng.spawn(1))
+        boosters = [trial.fit.sequences[role].booster for trial in trials for role in Role]
+        first = trials[0].fit
         watched_rows = first.rowset.sample(_TRAIN_LOSS_ROWS)
         watched = self.make_objective(first.rowset.take(watched_rows).outcomes)
         self.bar.set_description("trees")
         self.bar.reset(self.max_trees)
 
-        best = TreeChoice(0, 0.0, [np.zeros(1)] * len(trials))
+        best = TreeChoice.none(len(trials))
         least_loss = np.inf
         best_merit = -np.inf
         n_rounds = n_useful = 0
         while n_rounds < self._final_rounds(n_useful + constants.TREE_PATIENCE):
             n_more = min(constants.TREES_PER_CHECK, self.max_trees - n_rounds)
+            self.threads.run([partial(booster.grow, n_more) for booster in boosters])
             n_rounds += n_more
-            n_wanted = min(self._final_rounds(best.n_rounds), n_rounds)
-            tasks = [partial(trial.fit.grow_trees, n_rounds) for trial in trials]
-            self.threads.run(tasks + [partial(fit.grow_trees, n_wanted) for fit in unvalidated])
             self.bar.update(n_more)
 
-            changes = [trial.tree_changes() for trial in trials]
-            current = TreeChoice(n_rounds, constants.TREE_SHARE, changes)
-            loss = self._reported(trials, current.losses(trials))
+            loss, current = self._leading_trees(trials, n_rounds)
             if loss < least_loss:
                 least_loss = loss
                 best = current
-            train_loss = watched.losses(first.booster.scores[:, watched_rows]).sum()
+            scores = first.sequences[current.role].booster.scores
+            train_loss = watched.losses(scores[:, watched_rows]).sum()
             record = {
                 "epoch": float(n_rounds),
                 "train_loss": watched.reported(train_loss / watched.total_weight, self.loss),
@@ -169,16 +176,25 @@ class LaterFit:
                 n_useful = n_rounds
 
             self.records.append(record)
-            best_so_far = partial(first.correction, best.n_rounds, best.share)
+            best_so_far = partial(best.correction, first)
             if self.watcher.callback and self.watcher.callback(record, first, best_so_far):
                 self.interrupted = True
                 break
         return best
 
+    def _leading_trees(self, trials: list[Trial], n_rounds: int) -> tuple[float, TreeChoice]:
+        """Return the lowest validation loss of any role now, and those trees."""
+        scored = []
+        for role in Role:
+            changes = [trial.tree_changes(role) for trial in trials]
+            choice = TreeChoice(role, n_rounds, constants.TREE_SHARE, changes)
+            scored.append((self._reported(trials, choice.losses(trials)), choice))
+        return min(scored, key=lambda pair: pair[0])
+
     def _score(self, trials: list[Trial], choice: TreeChoice) -> float:
         assert self.watcher.scorer
         scores = [
-            self.watcher.scorer(at, trial.held, trial.fit.correction(choice.n_rounds, choice.share))
+            self.watcher.scorer(at, trial.held, choice.correction(trial.fit))
             for at, trial in enumerate(trials)
         ]
         return float(np.mean(scores))

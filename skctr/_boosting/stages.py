@@ -1,6 +1,8 @@
 """Fit the crosses and the trees to some rows, on the rows' out-of-fold values."""
 
+from enum import Enum, auto
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +23,23 @@ from .statistics import CrossCells, Folds, mean_steps
 from .trees import Trees
 
 
+class Role(Enum):
+    """How trees relate to the score before them."""
+
+    STACKED = auto()  # they start from most of it, and may split on it
+    APART = auto()  # they never see it, and so need not undo its noise. The two are then blended
+
+
+class TreeSequence(NamedTuple):
+    """Trees that start from `intercepts + shrinkage * score`."""
+
+    booster: Booster
+    intercepts: np.ndarray
+    shrinkage: float
+
+
 class StageFit:
     """The later stages of one set of rows. It fits the crosses' effects when it is made."""
-
-    booster: Booster  # once the trees are started
 
     def __init__(
         self,
@@ -60,8 +75,7 @@ class StageFit:
         self.shift = self.objective.shift(self.crossed + rowset.offsets)
 
         self._stored: list[StoredCross] = []
-        self._start_intercepts = np.zeros(self.n_models)
-        self._start_shrinkage = 1.0
+        self.sequences: dict[Role, TreeSequence] = {}
 
     # Cells.
 
@@ -177,33 +191,34 @@ class StageFit:
 
     # Trees.
 
-    def start_trees(self, settings: TreeSettings, rng: np.random.Generator) -> None:
+    def start_trees(
+        self, settings: TreeSettings, roles: list[Role], rng: np.random.Generator
+    ) -> None:
+        """Start a sequence of trees in each role."""
         n_crosses = len(self.choice.crosses(for_trees=True))
         places = InputPlaces.of(self.n_models, n_crosses, self.views.n_numbers)
         inputs = self._bin_inputs(places)
-        candidates = places.candidates(inputs.varying)
         signs = np.zeros(places.n_inputs, np.int8)
         signs[places.numbers] = self.number_signs
 
-        self._choose_start()
-        start = self._start_shrinkage * self.crossed + self._start_intercepts[:, None]
-        start += self.rowset.offsets
-        self.booster = Booster(inputs, candidates, signs, self.objective, start, settings, rng)
-
-    def grow_trees(self, n_rounds: int) -> None:
-        """Grow trees until there are so many rounds of them."""
-        self.booster.grow(n_rounds - self.booster.n_rounds)
-
-    def _choose_start(self) -> None:
-        relearned = self._relearned_share()
         centres = np.average(self.crossed, axis=1, weights=self.rowset.outcomes.weights)
-        shrunk = self.crossed + relearned * (centres[:, None] - self.crossed)
-        shift = self.objective.shift(shrunk + self.rowset.offsets)
-        self._start_shrinkage = 1 - relearned
-        self._start_intercepts = relearned * centres + shift
+        for role, role_rng in zip(roles, rng.spawn(len(roles)), strict=True):
+            if role is Role.STACKED:
+                relearned = self._relearned_share()
+                candidates = places.candidates(inputs.varying)
+            else:
+                relearned = 1.0
+                candidates = places.candidates(np.setdiff1d(inputs.varying, places.scores))
+            shrunk = self.crossed + relearned * (centres[:, None] - self.crossed)
+            shrunk += self.rowset.offsets
+            shift = self.objective.shift(shrunk)
+            booster = Booster(
+                inputs, candidates, signs, self.objective, shrunk + shift, settings, role_rng
+            )
+            self.sequences[role] = TreeSequence(booster, relearned * centres + shift, 1 - relearned)
 
     def _relearned_share(self) -> float:
-        """Return the share of the score that the trees start without, and learn in their own way.
+        """Return the share of the score that stacked trees start without, and learn anew.
 
         That blends two models, which pays on noisy targets. It would only coarsen a strong signal.
         """
@@ -227,17 +242,26 @@ class StageFit:
             self._stored = self.threads.map(lambda cross: self._describe(cross)[0], crosses)
         return self._stored[: len(crosses)]
 
-    def correction(self, n_rounds: int = 0, share: float = 0.0) -> Correction:
+    def correction(
+        self, role: Role = Role.STACKED, n_rounds: int = 0, share: float = 0.0
+    ) -> Correction:
         """Return the fitted stages, keeping this share of what the first rounds of trees change."""
         crosses = self.stored_crosses(for_trees=share > 0)
         gains = {cross.members: cross.gain for cross in self.choice.fitted}
-        trees = [self.booster.trees(n_rounds)] if n_rounds else []
+        trees = []
+        intercepts = np.full(self.n_models, (1 - share) * self.shift)
+        shrinkage = 1 - share
+        if share:
+            sequence = self.sequences[role]
+            trees = [sequence.booster.trees(n_rounds)]
+            intercepts += share * sequence.intercepts
+            shrinkage += share * sequence.shrinkage
         return Correction(
             views=self.views,
             models=list(range(self.n_models)),
             table=CellTable.of(crosses, self.n_models),
             gains=np.array([gains.get(cross.members, 0.0) for cross in crosses]),
             trees=Trees.joined(trees, share),
-            intercepts=(1 - share) * self.shift + share * self._start_intercepts,
-            shrinkage=1 - share + share * self._start_shrinkage,
+            intercepts=intercepts,
+            shrinkage=shrinkage,
         )

@@ -7,7 +7,7 @@ from .correction import CROSSED, Correction
 from .ensemble import row_blocks
 from .objectives import ObjectiveMaker
 from .rowset import Rowset
-from .stages import StageFit
+from .stages import Role, StageFit
 
 
 class Trial:
@@ -18,7 +18,7 @@ class Trial:
         self.held = held
         self.objective = make_objective(held.outcomes)
         self.crossed = self._corrected(fit.correction())
-        self._boosted = self.crossed
+        self._boosted: dict[Role, np.ndarray] = {}
 
     def _corrected(self, correction: Correction) -> np.ndarray:
         scores = self.held.scores.copy()
@@ -29,21 +29,22 @@ class Trial:
 
     def follow_trees(self) -> None:
         """Have the fit's trees score the held rows as they grow."""
-        start = self.fit.correction(n_rounds=0, share=1.0)
+        start = self.fit.correction(Role.STACKED, n_rounds=0, share=1.0)
         n_rows = len(self.held.offsets)
         n_inputs = start.places.n_inputs
-        binned = self.fit.booster.inputs
+        binned = self.fit.sequences[Role.STACKED].booster.inputs  # which all the sequences share
         bins = np.zeros((n_inputs, n_rows), np.uint8)
-        scores = np.empty(self.held.scores.shape, np.float32)
+        crossed = np.empty(self.held.scores.shape)
         for block in row_blocks(n_rows, n_inputs // 64 + 1):  # long ones: each input costs a call
             readings = self.held.readings.take(np.arange(block.start, block.stop))
             inputs = start.inputs(readings, self.held.scores[:, block])
-            crossed = inputs[start.places.scores[CROSSED]]
-            scores[:, block] = start.intercepts[:, None] + start.shrinkage * crossed
+            crossed[:, block] = inputs[start.places.scores[CROSSED]]
             for place in binned.varying:
                 bins[place, block] = bins_of(inputs[place], binned.edges[place])
-        self._boosted = scores + self.held.offsets
-        self.fit.booster.follow(bins, self._boosted)
+        for role, (booster, intercepts, shrinkage) in self.fit.sequences.items():
+            scores = intercepts[:, None] + shrinkage * crossed + self.held.offsets
+            self._boosted[role] = scores.astype(np.float32)
+            booster.follow(bins, self._boosted[role])
 
     def first_losses(self) -> np.ndarray:
         """Return each held row's weighted loss under the first stage alone."""
@@ -51,9 +52,9 @@ class Trial:
         shift = self.fit.objective.shift(training.scores + training.offsets)
         return self.objective.losses(self.held.scores + self.held.offsets + shift)
 
-    def tree_changes(self) -> np.ndarray:
+    def tree_changes(self, role: Role) -> np.ndarray:
         """Return what the trees so far change in the held rows' scores."""
-        return self._boosted - self.crossed
+        return self._boosted[role] - self.crossed
 
     def losses(self, changes: np.ndarray | float = 0.0) -> np.ndarray:
         """Return each held row's weighted loss with the crosses and these changes."""

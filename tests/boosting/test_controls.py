@@ -55,7 +55,7 @@ def test_a_scorer_sees_a_model_that_has_not_met_its_rows():
     X["user"] = (np.arange(3000) // 2).astype(str)
     y = clicks(odds)
     first = LRClassifier(alpha=0.0, max_iter=4, early_stopping=False)
-    model = quick(estimator=first, scoring="roc_auc", max_trees=20).fit(X, y)
+    model = quick(estimator=first, scoring="roc_auc", max_trees=10).fit(X, y)
     new, new_odds = auctions(3000, seed=1)
     expected = roc_auc_score(clicks(new_odds, 2), model.decision_function(new.assign(user="new")))
     assert model.history_["validation_score"] == [pytest.approx(expected, abs=0.03)]

@@ -26,6 +26,7 @@ from skctr import (
 )
 from skctr._boosting.first_stage import cross_fit
 from skctr._boosting.fitting import LaterFit
+from skctr._boosting.stages import Role
 from skctr._fitting import boosted
 from skctr._solvers.calibration import Calibration
 from skctr.inspection import explain, field_importances
@@ -62,6 +63,16 @@ def test_trees_learn_a_boundary_between_numbers():
     model = quick(max_crosses=0, max_trees=100).fit(X[:5000], y[:5000])
     assert model.n_trees_ and not model.crosses_
     assert loss(model, X[5000:], y[5000:]) < 0.6 * loss(model.estimator_, X[5000:], y[5000:])
+
+
+def test_trees_stay_apart_from_a_first_stage_that_is_mostly_noise():
+    X = np.random.default_rng(0).normal(size=(2000, 30))
+    y = X[:, 0] > 0
+    first = FMClassifier(4, alpha=0.0, learning_rate=0.5, max_iter=4, early_stopping=False)
+    (correction,) = quick(estimator=first, max_crosses=0).fit(X, y).state_.later.corrections
+    nodes = correction.trees.nodes
+    assert len(correction.trees)
+    assert not np.isin(nodes.inputs[np.isfinite(nodes.thresholds)], correction.places.scores).any()
 
 
 @pytest.mark.parametrize("copies", ["none", "all", "some", "clicks"])
@@ -108,7 +119,7 @@ def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
         return fitted
 
     def recording(later, trials, choice):
-        changes = trials[0].tree_changes()
+        changes = trials[0].tree_changes(Role.STACKED)
         seen.append((trials[0].crossed, changes, trials[0].losses(changes).sum()))
         return 1.0
 
