@@ -19,15 +19,18 @@ COMMON_CELLS = 8192  # the commonest cells of those are stored, which keeps the 
 CELLS_PER_MERIT = 16  # or so many for each unit of merit of the best of those
 MEAN_SMOOTHING = 1.0  # rows' worth of the overall mean
 RELEARNED_SIGNAL = 0.25  # of the score, in units of the noise, that the trees start without
+# Trees apart from the score must validate better than stacked ones by this share of the loss. The
+# final first stage is better than the folds', and stacked trees gain more from that.
+APART_LEAD = 0.01
 TREE_SHARE = 0.75  # of what the trees change, that is best kept: a blend with the score before
 TREE_SHARE_STD = 0.2  # from log to log. The held rows tell the rest
-TREE_RATE = 0.06  # the default learning rate,
+TREE_RATE = 0.08  # the default learning rate,
 TREE_RATE_ROWS = 20_000  # which past this many rows grows as their cube root,
 MAX_TREE_RATE = 0.3  # up to this
 MORE_TREES = 1.25  # the final fit has more rows than a trial, so it overfits later
 LEAF_PENALTY = 10.0  # L2, on the summed loss
 # The noise of sampled rows, inputs and edges smooths the trees.
-SPLIT_ROWS = 50  # splits are chosen on this times sqrt(n) rows,
+SPLIT_ROWS = 40  # splits are chosen on this times sqrt(n) rows,
 SPLIT_EDGES = 1  # and a leaf tries so many edges of each of its tree's inputs
 UPDATE_ROUNDS = 100  # that partial_fit adds, times a chunk's share of all the rows so far
 TREES_PER_CHECK = 10

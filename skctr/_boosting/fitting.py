@@ -45,12 +45,40 @@ class TreeChoice(NamedTuple):
     def none(cls, n_trials: int) -> Self:
         return cls(Role.STACKED, 0, 0.0, [np.zeros(1)] * n_trials)
 
+    @classmethod
+    def of(cls, trials: list[Trial], role: Role, n_rounds: int) -> Self:
+        """Return the usual share of the trees that the trials have now."""
+        changes = [trial.tree_changes(role) for trial in trials]
+        return cls(role, n_rounds, constants.TREE_SHARE, changes)
+
     def correction(self, fit: StageFit) -> Correction:
         return fit.correction(self.role, self.n_rounds, self.share)
 
     def losses(self, trials: list[Trial]) -> list[np.ndarray]:
         pairs = zip(trials, self.changes, strict=True)
         return [trial.losses(self.share * changes) for trial, changes in pairs]
+
+
+class Race:
+    """The validation losses of the roles that may still win, check by check."""
+
+    def __init__(self) -> None:
+        self.losses: dict[Role, list[float]] = {role: [] for role in Role}
+
+    def observe(self, losses: dict[Role, float]) -> tuple[Role, float]:
+        """Return the leading role, and its loss with any handicap."""
+        for role, loss in losses.items():
+            handicap = constants.APART_LEAD * loss if role is Role.APART else 0.0
+            self.losses[role].append(loss + handicap)
+        leader = min(losses, key=lambda role: self.losses[role][-1])
+        leading_loss = self.losses[leader][-1]
+        for role in losses:
+            curve = self.losses[role]
+            # Twice the rounds will gain no more than the last doubling did.
+            possible_gain = curve[len(curve) // 2 - 1] - curve[-1] if len(curve) > 1 else np.inf
+            if role is not leader and curve[-1] - possible_gain > leading_loss:
+                del self.losses[role]
+        return leader, leading_loss
 
 
 @dataclass
@@ -140,7 +168,6 @@ class LaterFit:
         for trial in trials:
             trial.fit.start_trees(self.tree_settings, list(Role), self.rng)
             trial.follow_trees()
-        boosters = [trial.fit.sequences[role].booster for trial in trials for role in Role]
         first = trials[0].fit
         watched_rows = first.rowset.sample(_TRAIN_LOSS_ROWS)
         watched = self.make_objective(first.rowset.take(watched_rows).outcomes)
@@ -148,25 +175,32 @@ class LaterFit:
         self.bar.reset(self.max_trees)
 
         best = TreeChoice.none(len(trials))
+        race = Race()
         least_loss = np.inf
         best_merit = -np.inf
         n_rounds = n_useful = 0
         while n_rounds < self._final_rounds(n_useful + constants.TREE_PATIENCE):
             n_more = min(constants.TREES_PER_CHECK, self.max_trees - n_rounds)
-            self.threads.run([partial(booster.grow, n_more) for booster in boosters])
+            sequences = [trial.fit.sequences[role] for trial in trials for role in race.losses]
+            self.threads.run([partial(booster.grow, n_more) for booster, _, _ in sequences])
             n_rounds += n_more
             self.bar.update(n_more)
 
-            loss, current = self._leading_trees(trials, n_rounds)
+            choices = {role: TreeChoice.of(trials, role, n_rounds) for role in race.losses}
+            losses = {
+                role: self._reported(trials, choices[role].losses(trials)) for role in choices
+            }
+            leader, loss = race.observe(losses)
+            current = choices[leader]
             if loss < least_loss:
                 least_loss = loss
                 best = current
-            scores = first.sequences[current.role].booster.scores
+            scores = first.sequences[leader].booster.scores
             train_loss = watched.losses(scores[:, watched_rows]).sum()
             record = {
                 "epoch": float(n_rounds),
                 "train_loss": watched.reported(train_loss / watched.total_weight, self.loss),
-                "validation_loss": loss,
+                "validation_loss": losses[leader],
             }
             merit = -loss
             if self.watcher.scorer:
@@ -181,15 +215,6 @@ class LaterFit:
                 self.interrupted = True
                 break
         return best
-
-    def _leading_trees(self, trials: list[Trial], n_rounds: int) -> tuple[float, TreeChoice]:
-        """Return the lowest validation loss of any role now, and those trees."""
-        scored = []
-        for role in Role:
-            changes = [trial.tree_changes(role) for trial in trials]
-            choice = TreeChoice(role, n_rounds, constants.TREE_SHARE, changes)
-            scored.append((self._reported(trials, choice.losses(trials)), choice))
-        return min(scored, key=lambda pair: pair[0])
 
     def _score(self, trials: list[Trial], choice: TreeChoice) -> float:
         assert self.watcher.scorer

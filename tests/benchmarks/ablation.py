@@ -143,6 +143,7 @@ def boosting():
         BACKFITTING_PASSES=1,
         RELEARNED_SIGNAL=0,
         TREE_SHARE_STD=10,
+        APART_LEAD=100,
         CELLS_PER_MERIT=0,
         MORE_TREES=1,
         MAX_TRIALS=1,
