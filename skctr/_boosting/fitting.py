@@ -74,9 +74,11 @@ class Race:
         leading_loss = self.losses[leader][-1]
         for role in losses:
             curve = self.losses[role]
-            # Twice the rounds will gain no more than the last doubling did.
-            possible_gain = curve[len(curve) // 2 - 1] - curve[-1] if len(curve) > 1 else np.inf
-            if role is not leader and curve[-1] - possible_gain > leading_loss:
+            if role is leader or len(curve) * constants.TREES_PER_CHECK < constants.TREE_PATIENCE:
+                continue
+            # Past its first rounds, a sequence gains less from doubling than it did the last time.
+            last_gain = curve[len(curve) // 2 - 1] - curve[-1]
+            if curve[-1] - last_gain > leading_loss:
                 del self.losses[role]
         return leader, leading_loss
 

@@ -41,7 +41,7 @@ PARAMETERS = {
         "A scikit-learn scorer that decides when the trees stop, in place of the loss. Its values "
         'are in `history_["validation_score"]`.',
     ),
-    "learning_rate": ('float or "auto"', 'Of the trees. "auto" grows from 0.08 with the rows.'),
+    "learning_rate": ('float or "auto"', 'Of the trees. "auto" grows from 0.06 with the rows.'),
     "cv": (
         "int, splitter or list of splits",
         "The folds. None or a number makes blocks of time where the rows are in time order, and "
