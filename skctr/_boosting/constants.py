@@ -20,8 +20,8 @@ CELLS_PER_MERIT = 16  # or so many for each unit of merit of the best of those
 MEAN_SMOOTHING = 1.0  # rows' worth of the overall mean
 RELEARNED_SIGNAL = 0.25  # of the score, in units of the noise, that the trees start without
 # Trees apart from the score must validate better than stacked ones by this share of the loss. The
-# final first stage is better than the folds', and stacked trees gain more from that.
-APART_LEAD = 0.01
+# final first stage is better than the folds', and better on new rows than trees that memorise.
+APART_LEAD = 0.03
 TREE_SHARE = 0.75  # of what the trees change, that is best kept: a blend with the score before
 TREE_SHARE_STD = 0.2  # from log to log. The held rows tell the rest
 TREE_RATE = 0.06  # the default learning rate,
