@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from tqdm import tqdm
@@ -17,11 +17,11 @@ from .first_stage import is_clear_gain
 from .objectives import ObjectiveMaker
 from .rowset import Rowset
 from .selection import CrossChoice, ViewChoice, choose_crosses
-from .stages import StageFit
+from .stages import Role, StageFit
 from .statistics import Folds
 from .trial import Trial
 
-_TRAIN_LOSS_ROWS = 10_000
+_TRAIN_LOSS_ROWS = 2000
 
 
 class Watcher(NamedTuple):
@@ -34,11 +34,53 @@ class Watcher(NamedTuple):
 
 
 class TreeChoice(NamedTuple):
-    """How many rounds of trees to keep, what share of their change, and the trials' losses then."""
+    """Which trees to keep, and what share of their change to the scores."""
 
+    role: Role
     n_rounds: int
     share: float
-    losses: list[np.ndarray]
+    changes: list[np.ndarray]  # the whole of it, for each trial's held rows
+
+    @classmethod
+    def none(cls, n_trials: int) -> Self:
+        return cls(Role.STACKED, 0, 0.0, [np.zeros(1)] * n_trials)
+
+    @classmethod
+    def of(cls, trials: list[Trial], role: Role, n_rounds: int) -> Self:
+        """Return the usual share of the trees that the trials have now."""
+        changes = [trial.tree_changes(role) for trial in trials]
+        return cls(role, n_rounds, constants.TREE_SHARE, changes)
+
+    def correction(self, fit: StageFit) -> Correction:
+        return fit.correction(self.role, self.n_rounds, self.share)
+
+    def losses(self, trials: list[Trial]) -> list[np.ndarray]:
+        pairs = zip(trials, self.changes, strict=True)
+        return [trial.losses(self.share * changes) for trial, changes in pairs]
+
+
+class Race:
+    """The validation losses of the roles that may still win, check by check."""
+
+    def __init__(self) -> None:
+        self.losses: dict[Role, list[float]] = {role: [] for role in Role}
+
+    def observe(self, losses: dict[Role, float]) -> tuple[Role, float]:
+        """Return the leading role, and its loss with any handicap."""
+        for role, loss in losses.items():
+            handicap = constants.APART_LEAD * loss if role is Role.APART else 0.0
+            self.losses[role].append(loss + handicap)
+        leader = min(losses, key=lambda role: self.losses[role][-1])
+        leading_loss = self.losses[leader][-1]
+        for role in losses:
+            curve = self.losses[role]
+            if role is leader or len(curve) * constants.TREES_PER_CHECK < constants.TREE_PATIENCE:
+                continue
+            # Past its first rounds, a sequence gains less from doubling than it did the last time.
+            last_gain = curve[len(curve) // 2 - 1] - curve[-1]
+            if curve[-1] - last_gain > leading_loss:
+                del self.losses[role]
+        return leader, leading_loss
 
 
 @dataclass
@@ -48,7 +90,7 @@ class LaterFit:
     make_objective: ObjectiveMaker
     in_blocks: bool
     are_unlike: bool  # see `Folding`
-    standard_errors: float  # that a stage must gain
+    is_informative: bool  # the first stage has found something
     max_crosses: int
     max_trees: int
     tree_settings: TreeSettings
@@ -69,30 +111,32 @@ class LaterFit:
         """
         trials = self._try_crosses(splits)
         first = trials[0].fit
-        best = TreeChoice(0, 0.0, [trial.losses() for trial in trials])
-        most_cells = np.inf
-        if self._max_rounds:
-            most_cells = self._choose_most_cells(trials)
-            self._start_trees(trials, most_cells, 1 if whole else constants.TREE_SEQUENCES)
+        best = TreeChoice.none(len(trials))
+        if self.max_trees and _have_events(trials):
             boosted = self._try_trees(trials)
-            if self._helps(trials, best.losses, boosted.losses):
+            if not self.interrupted:
+                boosted = boosted._replace(share=self._tree_share(trials, boosted))
+            if boosted.share:
                 best = boosted
-        self.stage_losses["trees"] = self._reported(trials, best.losses)
+        self.stage_losses["trees"] = self._reported(trials, best.losses(trials))
         if whole is None or self.interrupted:
-            return first, first.correction(best.n_rounds, best.share)
+            return first, best.correction(first)
 
         choice = first.choice
         del trials, first  # whose bins would double the memory
         splits.clear()
         final = self._fit(whole, choice)
-        n_rounds = min(int(best.n_rounds * constants.MORE_TREES), self._max_rounds)
-        if n_rounds:
-            self._grow_final_trees(final, most_cells, n_rounds)
-        return final, final.correction(n_rounds, best.share)
+        best = best._replace(n_rounds=self._final_rounds(best.n_rounds))
+        if best.n_rounds:
+            final.start_trees(self.tree_settings, [best.role], self.rng)
+            self.bar.reset(best.n_rounds)
+            for _ in range(best.n_rounds):
+                final.sequences[best.role].booster.grow(1)
+                self.bar.update()
+        return final, best.correction(final)
 
-    @property
-    def _max_rounds(self) -> int:
-        return self.max_trees // constants.TREE_SEQUENCES
+    def _final_rounds(self, n_validated: int) -> int:
+        return min(int(constants.MORE_TREES * n_validated), self.max_trees)
 
     def _fit(self, rowset: Rowset, choice: CrossChoice | None) -> StageFit:
         """Fit the effects of these crosses or, with None, of those that a search finds."""
@@ -111,7 +155,7 @@ class LaterFit:
         trials = [trial_of(training, held, None) for training, held in splits]
         before = [trial.first_losses() for trial in trials]
         after = [trial.losses() for trial in trials]
-        if not self._helps(trials, before, after):
+        if not (_have_events(trials) and self._is_clear_gain(before, after)):
             after = before
             choices = [trial.fit.choice.without_effects() for trial in trials]
             trials = [
@@ -121,62 +165,54 @@ class LaterFit:
         self.stage_losses["crosses"] = self._reported(trials, after)
         return trials
 
-    def _start_trees(self, trials: list[Trial], most_cells: float, n_sequences: int) -> None:
-        for trial in trials:
-            trial.fit.start_trees(self.tree_settings, most_cells, self.rng.spawn(n_sequences))
-            trial.follow_trees()
-
-    def _choose_most_cells(self, trials: list[Trial]) -> float:
-        """Race trees that see all the cells against trees that see only the commonest ones."""
-
-        def loss_of_few_trees() -> float:
-            n_rounds = min(constants.RACE_ROUNDS, self._max_rounds)
-            self.threads.run([partial(trial.fit.boosters[0].grow, n_rounds) for trial in trials])
-            return _total_loss(_best_share(trials, n_rounds))
-
-        self._start_trees(trials, constants.MOST_CELLS, 1)
-        if not any(trial.fit.drops_cells for trial in trials):
-            return constants.MOST_CELLS
-        without_rare = loss_of_few_trees()
-        self._start_trees(trials, np.inf, 1)
-        gain = without_rare - loss_of_few_trees()
-        return np.inf if gain > constants.RARE_CELL_GAIN * without_rare else constants.MOST_CELLS
-
     def _try_trees(self, trials: list[Trial]) -> TreeChoice:
-        """Grow the trials' trees until they stall, and return the point with the lowest loss."""
-        boosters = [booster for trial in trials for booster in trial.fit.boosters]
+        """Grow trees in each role until the best stall. Return the point with the lowest loss."""
+        for trial in trials:
+            trial.fit.start_trees(self.tree_settings, list(Role), self.rng)
+            trial.follow_trees()
         first = trials[0].fit
         watched_rows = first.rowset.sample(_TRAIN_LOSS_ROWS)
         watched = self.make_objective(first.rowset.take(watched_rows).outcomes)
         self.bar.set_description("trees")
-        self.bar.reset(self._max_rounds)
+        self.bar.reset(self.max_trees)
 
-        best = TreeChoice(0, 0.0, [np.full(1, np.inf)])
+        best = TreeChoice.none(len(trials))
+        race = Race()
+        least_loss = np.inf
         best_merit = -np.inf
         n_rounds = n_useful = 0
-        while n_rounds < min(self._max_rounds, 1.25 * n_useful + constants.TREE_PATIENCE):
-            n_more = min(constants.TREES_PER_CHECK, self._max_rounds - n_rounds)
-            self.threads.run([partial(booster.grow, n_more) for booster in boosters])
+        while n_rounds < self._final_rounds(n_useful + constants.TREE_PATIENCE):
+            n_more = min(constants.TREES_PER_CHECK, self.max_trees - n_rounds)
+            sequences = [trial.fit.sequences[role] for trial in trials for role in race.losses]
+            self.threads.run([partial(booster.grow, n_more) for booster, _, _ in sequences])
             n_rounds += n_more
             self.bar.update(n_more)
 
-            current = _best_share(trials, n_rounds)
-            best = min(best, current, key=_total_loss)
-            train_loss = watched.losses(boosters[0].scores[:, watched_rows]).sum()
+            choices = {role: TreeChoice.of(trials, role, n_rounds) for role in race.losses}
+            losses = {
+                role: self._reported(trials, choices[role].losses(trials)) for role in choices
+            }
+            leader, loss = race.observe(losses)
+            current = choices[leader]
+            if loss < least_loss:
+                least_loss = loss
+                best = current
+            scores = first.sequences[leader].booster.scores
+            train_loss = watched.losses(scores[:, watched_rows]).sum()
             record = {
                 "epoch": float(n_rounds),
                 "train_loss": watched.reported(train_loss / watched.total_weight, self.loss),
-                "validation_loss": self._reported(trials, current.losses),
+                "validation_loss": losses[leader],
             }
-            merit = -record["validation_loss"]
+            merit = -loss
             if self.watcher.scorer:
                 merit = record["validation_score"] = self._score(trials, current)
-            if merit > best_merit:
+            if merit > best_merit + constants.TREE_TOL * abs(merit):
                 best_merit = merit
                 n_useful = n_rounds
 
             self.records.append(record)
-            best_so_far = partial(first.correction, best.n_rounds, best.share)
+            best_so_far = partial(best.correction, first)
             if self.watcher.callback and self.watcher.callback(record, first, best_so_far):
                 self.interrupted = True
                 break
@@ -185,32 +221,28 @@ class LaterFit:
     def _score(self, trials: list[Trial], choice: TreeChoice) -> float:
         assert self.watcher.scorer
         scores = [
-            self.watcher.scorer(at, trial.held, trial.fit.correction(choice.n_rounds, choice.share))
+            self.watcher.scorer(at, trial.held, choice.correction(trial.fit))
             for at, trial in enumerate(trials)
         ]
         return float(np.mean(scores))
 
-    def _grow_final_trees(self, final: StageFit, most_cells: float, n_rounds: int) -> None:
-        final.start_trees(self.tree_settings, most_cells, self.rng.spawn(constants.TREE_SEQUENCES))
-        self.bar.reset(n_rounds)
-        for start in range(0, n_rounds, constants.TREES_PER_CHECK):  # so that Ctrl-C gets through
-            n_more = min(constants.TREES_PER_CHECK, n_rounds - start)
-            self.threads.run([partial(booster.grow, n_more) for booster in final.boosters])
-            self.bar.update(n_more)
+    def _tree_share(self, trials: list[Trial], choice: TreeChoice) -> float:
+        """Return how much of the trees' change to keep, which is 0 if they do not help."""
+        none, half, whole = (choice._replace(share=share).losses(trials) for share in (0, 0.5, 1))
+        if not self.is_informative and not self._is_clear_gain(none, choice.losses(trials)):
+            return 0.0
+        return min(map(likely_share, *map(self._by_future, (none, half, whole))))
 
-    def _helps(
-        self, trials: list[Trial], before: list[np.ndarray], after: list[np.ndarray]
-    ) -> bool:
+    def _is_clear_gain(self, before: list[np.ndarray], after: list[np.ndarray]) -> bool:
         """Tell whether a stage clearly lowers the losses of the held rows."""
-        targets = np.hstack([trial.held.outcomes.targets for trial in trials])
-        is_event = (targets != np.median(targets, axis=1, keepdims=True)).any(axis=0)
-        # Without a few clicks among the rows, any step toward "no click" would look like a gain.
-        if np.count_nonzero(is_event) < constants.STOPPING_EVENTS:
-            return False
+        # Where the first stage finds nothing, a small gain is likely to be chance.
+        standard_errors = constants.STAGE_LEAD if self.is_informative else constants.LONE_LEAD
         gains = [old - new for old, new in zip(before, after, strict=True)]
-        if not self.are_unlike:
-            gains = [np.concatenate(gains)]
-        return all(is_clear_gain(part, self.standard_errors) for part in gains)
+        return all(is_clear_gain(part, standard_errors) for part in self._by_future(gains))
+
+    def _by_future(self, by_trial: list[np.ndarray]) -> list[np.ndarray]:
+        """Join the trials' rows, unless they stand for different futures."""
+        return by_trial if self.are_unlike else [np.concatenate(by_trial)]
 
     def _reported(self, trials: list[Trial], losses: list[np.ndarray]) -> float:
         total_weight = sum(trial.objective.total_weight for trial in trials)
@@ -218,13 +250,24 @@ class LaterFit:
         return trials[0].objective.reported(float(mean_loss), self.loss)
 
 
-def _best_share(trials: list[Trial], n_rounds: int) -> TreeChoice:
-    choices = [
-        TreeChoice(n_rounds, share, [trial.losses(share) for trial in trials])
-        for share in constants.TREE_SHARES
-    ]
-    return min(choices, key=_total_loss)
+def _have_events(trials: list[Trial]) -> bool:
+    """Without a few clicks among the held rows, any step toward "no click" looks like a gain."""
+    targets = np.hstack([trial.held.outcomes.targets for trial in trials])
+    is_event = (targets != np.median(targets, axis=1, keepdims=True)).any(axis=0)
+    return bool(np.count_nonzero(is_event) >= constants.STOPPING_EVENTS)
 
 
-def _total_loss(choice: TreeChoice) -> float:
-    return float(sum(losses.sum() for losses in choice.losses))
+def likely_share(none: np.ndarray, half: np.ndarray, whole: np.ndarray) -> float:
+    """Return how much of a change to keep, from the rows' losses with none, half and all of it.
+
+    The summed loss is near the parabola `a s^2 / 2 - b s`. So the best share s is `b / a`, with the
+    variance `var(b) / a^2`. A normal prior steadies that on few rows. The result is the posterior's
+    mean, or 0 if that is within a standard deviation of 0.
+    """
+    gains = 4 * (none - half) - (none - whole)  # each row's part of b
+    a = max(4 * (none - 2 * half + whole).sum(), 0)
+    variance = len(gains) * gains.var() + 1e-30
+    prior_precision = constants.TREE_SHARE_STD**-2
+    precision = a**2 / variance + prior_precision
+    mean = (a * gains.sum() / variance + constants.TREE_SHARE * prior_precision) / precision
+    return min(float(mean), 1.0) if mean > precision**-0.5 else 0.0

@@ -1,6 +1,8 @@
 """Fit the crosses and the trees to some rows, on the rows' out-of-fold values."""
 
+from enum import Enum, auto
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,20 +10,32 @@ from .._encoding.cross_search import Labels, Members
 from .._kernels.boosting.crosses import count_classes
 from .._kernels.losses import apply_loss
 from .._support.memory import check_memory
-from .._support.sampling import sample_indices
 from .._support.threads import ThreadPool
 from . import constants
 from .binning import BinnedInputs, even_edges, quantile_edges
 from .booster import Booster, TreeSettings
-from .cells import CellTable, StoredCross, rounded
+from .cells import TRIALS, CellTable, StoredCross
 from .correction import CROSSED, CROSSED_AGAIN, FIRST, Correction, InputPlaces, relative_scores
 from .objectives import ObjectiveMaker
 from .rowset import Rowset
 from .selection import CrossChoice, ViewChoice
-from .statistics import CrossCells, Folds, mean_step
+from .statistics import CrossCells, Folds, mean_steps
 from .trees import Trees
 
-_STEP_ROWS = 20_000  # whose means set the step to which all are rounded
+
+class Role(Enum):
+    """How trees relate to the score before them."""
+
+    STACKED = auto()  # they start from most of it, and may split on it
+    APART = auto()  # they never see it, and so need not undo its noise. The two are then blended
+
+
+class TreeSequence(NamedTuple):
+    """Trees that start from `intercepts + shrinkage * score`."""
+
+    booster: Booster
+    intercepts: np.ndarray
+    shrinkage: float
 
 
 class StageFit:
@@ -44,9 +58,11 @@ class StageFit:
         self.objective = make_objective(rowset.outcomes)
         self.threads = threads
         self.n_models, self.n_rows = rowset.scores.shape
-        self.mean_targets = np.average(
-            rowset.first_targets, axis=1, weights=rowset.outcomes.weights.astype(float)
-        )
+        weights = rowset.outcomes.weights
+        self.mean_targets = np.average(rowset.first_targets, axis=1, weights=weights.astype(float))
+        centred = (rowset.first_targets - np.float32(self.mean_targets[:, None])) * weights
+        # What each row adds to its cell's totals.
+        self._summands = np.vstack([folds.trials, weights, centred], dtype=np.float32).T.copy()
 
         self._count_views: list[np.ndarray] = []
         for members in choice.counted:
@@ -58,11 +74,8 @@ class StageFit:
             self._fit_effects()
         self.shift = self.objective.shift(self.crossed + rowset.offsets)
 
-        self.boosters: list[Booster] = []
         self._stored: list[StoredCross] = []
-        self._start_intercepts = np.zeros(self.n_models)
-        self._start_shrinkage = 1.0
-        self._most_cells = np.inf
+        self.sequences: dict[Role, TreeSequence] = {}
 
     # Cells.
 
@@ -112,31 +125,17 @@ class StageFit:
 
     # Statistics.
 
-    def _describe(
-        self, members: Members, all_folds: list[Folds]
-    ) -> tuple[StoredCross, np.ndarray, list[np.ndarray]]:
-        """Return a cross, its rows' count classes, and their rounded means for each `Folds`."""
+    def _describe(self, members: Members) -> tuple[StoredCross, np.ndarray]:
+        """Return a cross, and its rows' out-of-fold statistics."""
         cells = self._cells(members)
-        counts = self.folds.counts(cells)
-        rare_count = self._rare_count(members, counts.by_cell)
-        counts.by_row[counts.by_row <= rare_count] = 0  # as a new row would find no such cell
-        weights = self.rowset.outcomes.weights
-        centred = (self.rowset.first_targets - np.float32(self.mean_targets[:, None])) * weights
-        totals = [np.bincount(cells.codes, values) for values in (weights, *centred)]
+        totals = cells.totals(self._summands)
+        trials = totals[:, TRIALS].astype(np.float32)
+        rare_count = self._rare_count(members, trials)
+        is_kept = trials > rare_count
+        steps = mean_steps(totals[is_kept])
+        statistics = self.folds.statistics(cells, self._summands, totals, rare_count, steps)
 
-        examples = cells.codes[sample_indices(self.n_rows, _STEP_ROWS)]
-        smoothed = totals[0][examples] + constants.MEAN_SMOOTHING
-        steps = np.array([mean_step(sums[examples] / smoothed) for sums in totals[1:]])
-        all_means = []
-        for folds in all_folds:
-            scales = (counts.by_row > 0) / (
-                folds.sums(cells, weights).by_row + constants.MEAN_SMOOTHING
-            )
-            means = np.array([folds.sums(cells, values).by_row * scales for values in centred])
-            all_means.append(rounded(means, steps[:, None]))
-
-        trials = counts.by_cell.astype(np.float32)
-        kept = np.flatnonzero(trials > rare_count)
+        kept = np.flatnonzero(is_kept)
         kept = kept[np.argsort(cells.keys[kept])]
         effects = np.zeros((len(kept), self.n_models), np.float32)
         precisions = np.zeros(0)
@@ -144,46 +143,40 @@ class StageFit:
             if cross.members == members:
                 effects[:] = self._effects[members][:, kept].T
                 precisions = np.array(cross.precisions)
-        by_cell = np.column_stack([trials[kept], *(sums[kept] for sums in totals)])
         stored = StoredCross(
             members,
             cells.keys[kept],
-            by_cell.astype(np.float32),
+            totals[kept].astype(np.float32),
             effects,
             rare_count,
             steps,
             precisions,
         )
-        return stored, count_classes(counts.by_row).astype(np.int8), all_means
+        return stored, statistics
 
     def _rare_count(self, members: Members, counts: np.ndarray) -> float:
         """Return the count at and below which a cross's cells are not stored."""
         keeps_all = len(members) == 1 or members in self.choice.crosses(for_trees=False)
-        if keeps_all or len(counts) <= self._most_cells:
+        if keeps_all or len(counts) <= self.choice.most_cells:
             return 0.0
-        last_dropped = len(counts) - int(self._most_cells) - 1
-        return float(np.float32(np.partition(counts, last_dropped)[last_dropped]))
+        last_dropped = len(counts) - self.choice.most_cells - 1
+        return float(np.partition(counts, last_dropped)[last_dropped])
 
-    def _bin_inputs(self, places: InputPlaces, all_folds: list[Folds]) -> list[BinnedInputs]:
-        """Return the trees' inputs under each of the folds, and store the crosses."""
-        n_bytes = len(all_folds) * (places.n_inputs - places.effects.size) * self.n_rows
+    def _bin_inputs(self, places: InputPlaces) -> BinnedInputs:
+        """Return the trees' inputs, and store the crosses."""
+        n_bytes = (places.n_inputs - places.effects.size) * self.n_rows
         check_memory(n_bytes, "Pass fewer rows, columns or classes.", "Boosting")
-        all_inputs = [BinnedInputs.unset(places.n_inputs, self.n_rows) for _ in all_folds]
+        inputs = BinnedInputs.unset(places.n_inputs, self.n_rows)
 
         def bin_cross(cross: int, members: Members) -> StoredCross:
-            stored, classes, all_means = self._describe(members, all_folds)
-            for inputs, means in zip(all_inputs, all_means, strict=True):
-                inputs.set_integers(places.counts[cross], classes)
-                for place, model_means in zip(places.means[cross], means, strict=True):
-                    inputs.set_integers(place, model_means)
+            stored, statistics = self._describe(members)
+            cross_places = places.counts[cross], *places.means[cross]
+            for place, integers in zip(cross_places, statistics, strict=True):
+                inputs.set_integers(place, integers)
             return stored
 
         def bin_numbers(place: int, numbers: np.ndarray, evenly: bool = False) -> None:
-            first, *others = all_inputs
-            first.set(place, numbers, even_edges(numbers) if evenly else quantile_edges(numbers))
-            for inputs in others:
-                inputs.edges[place] = first.edges[place]
-                inputs.bins[place] = first.bins[place]
+            inputs.set(place, numbers, even_edges(numbers) if evenly else quantile_edges(numbers))
 
         crosses = enumerate(self.choice.crosses(for_trees=True))
         self._stored = self.threads.run([partial(bin_cross, *cross) for cross in crosses])
@@ -194,44 +187,38 @@ class StageFit:
             tasks.append(partial(bin_numbers, scores[CROSSED], self.crossed[model]))
             tasks.append(partial(bin_numbers, scores[CROSSED_AGAIN], self.crossed[model], True))
         self.threads.run(tasks)
-        return all_inputs
+        return inputs
 
     # Trees.
 
     def start_trees(
-        self, settings: TreeSettings, most_cells: float, rngs: list[np.random.Generator]
+        self, settings: TreeSettings, roles: list[Role], rng: np.random.Generator
     ) -> None:
-        """Start afresh, with a sequence of trees for each generator. The sequences are averaged.
-
-        `most_cells` are stored of each pair and triple that only the trees read.
-        """
-        self.boosters = []
-        self._most_cells = most_cells
+        """Start a sequence of trees in each role."""
         n_crosses = len(self.choice.crosses(for_trees=True))
         places = InputPlaces.of(self.n_models, n_crosses, self.views.n_numbers)
-        if self.folds.can_redraw:
-            # Means from other folds have other noise, which the average of the sequences cancels.
-            all_folds = [self.folds.redrawn(constants.MEAN_FOLDS, rng) for rng in rngs]
-            all_inputs = self._bin_inputs(places, all_folds)
-        else:
-            all_inputs = self._bin_inputs(places, [self.folds]) * len(rngs)
+        inputs = self._bin_inputs(places)
         signs = np.zeros(places.n_inputs, np.int8)
         signs[places.numbers] = self.number_signs
 
-        relearned = self._relearned_share()
         centres = np.average(self.crossed, axis=1, weights=self.rowset.outcomes.weights)
-        shrunk = (1 - relearned) * self.crossed + self.rowset.offsets
-        self._start_shrinkage = 1 - relearned
-        self._start_intercepts = relearned * centres
-        self._start_intercepts += self.objective.shift(shrunk + self._start_intercepts[:, None])
-        start = shrunk + self._start_intercepts[:, None]
-        for inputs, rng in zip(all_inputs, rngs, strict=True):
-            candidates = places.candidates(inputs.varying)
-            booster = Booster(inputs, candidates, signs, self.objective, start, settings, rng)
-            self.boosters.append(booster)
+        for role, role_rng in zip(roles, rng.spawn(len(roles)), strict=True):
+            if role is Role.STACKED:
+                relearned = self._relearned_share()
+                candidates = places.candidates(inputs.varying)
+            else:
+                relearned = 1.0
+                candidates = places.candidates(np.setdiff1d(inputs.varying, places.scores))
+            shrunk = self.crossed + relearned * (centres[:, None] - self.crossed)
+            shrunk += self.rowset.offsets
+            shift = self.objective.shift(shrunk)
+            booster = Booster(
+                inputs, candidates, signs, self.objective, shrunk + shift, settings, role_rng
+            )
+            self.sequences[role] = TreeSequence(booster, relearned * centres + shift, 1 - relearned)
 
     def _relearned_share(self) -> float:
-        """Return the share of the score that the trees start without, and learn in their own way.
+        """Return the share of the score that stacked trees start without, and learn anew.
 
         That blends two models, which pays on noisy targets. It would only coarsen a strong signal.
         """
@@ -249,28 +236,32 @@ class StageFit:
 
     # The result.
 
-    @property
-    def drops_cells(self) -> bool:
-        return any(cross.rare_count for cross in self._stored)
-
     def stored_crosses(self, for_trees: bool) -> list[StoredCross]:
         crosses = self.choice.crosses(for_trees)
         if len(self._stored) < len(crosses):
-            described = self.threads.run([partial(self._describe, cross, []) for cross in crosses])
-            self._stored = [stored for stored, _, _ in described]
+            self._stored = self.threads.map(lambda cross: self._describe(cross)[0], crosses)
         return self._stored[: len(crosses)]
 
-    def correction(self, n_rounds: int = 0, share: float = 0.0) -> Correction:
+    def correction(
+        self, role: Role = Role.STACKED, n_rounds: int = 0, share: float = 0.0
+    ) -> Correction:
         """Return the fitted stages, keeping this share of what the first rounds of trees change."""
         crosses = self.stored_crosses(for_trees=share > 0)
         gains = {cross.members: cross.gain for cross in self.choice.fitted}
-        sequences = [booster.trees(n_rounds) for booster in self.boosters]
+        trees = []
+        intercepts = np.full(self.n_models, (1 - share) * self.shift)
+        shrinkage = 1 - share
+        if share:
+            sequence = self.sequences[role]
+            trees = [sequence.booster.trees(n_rounds)]
+            intercepts += share * sequence.intercepts
+            shrinkage += share * sequence.shrinkage
         return Correction(
             views=self.views,
             models=list(range(self.n_models)),
             table=CellTable.of(crosses, self.n_models),
             gains=np.array([gains.get(cross.members, 0.0) for cross in crosses]),
-            trees=Trees.joined(sequences, share / max(len(sequences), 1)),
-            intercepts=(1 - share) * self.shift + share * self._start_intercepts,
-            shrinkage=1 - share + share * self._start_shrinkage,
+            trees=Trees.joined(trees, share),
+            intercepts=intercepts,
+            shrinkage=shrinkage,
         )

@@ -7,7 +7,7 @@ from .correction import CROSSED, Correction
 from .ensemble import row_blocks
 from .objectives import ObjectiveMaker
 from .rowset import Rowset
-from .stages import StageFit
+from .stages import Role, StageFit
 
 
 class Trial:
@@ -17,8 +17,8 @@ class Trial:
         self.fit = fit
         self.held = held
         self.objective = make_objective(held.outcomes)
-        self._crossed = self._corrected(fit.correction())
-        self._boosted: list[np.ndarray] = []
+        self.crossed = self._corrected(fit.correction())
+        self._boosted: dict[Role, np.ndarray] = {}
 
     def _corrected(self, correction: Correction) -> np.ndarray:
         scores = self.held.scores.copy()
@@ -28,24 +28,23 @@ class Trial:
         return scores + self.held.offsets
 
     def follow_trees(self) -> None:
-        """Have the fit's sequences of trees score the held rows as they grow."""
-        start = self.fit.correction(n_rounds=0, share=1.0)
+        """Have the fit's trees score the held rows as they grow."""
+        start = self.fit.correction(Role.STACKED, n_rounds=0, share=1.0)
         n_rows = len(self.held.offsets)
         n_inputs = start.places.n_inputs
-        all_bins = [np.zeros((n_inputs, n_rows), np.uint8) for _ in self.fit.boosters]
-        scores = np.empty(self.held.scores.shape, np.float32)
+        binned = self.fit.sequences[Role.STACKED].booster.inputs  # which all the sequences share
+        bins = np.zeros((n_inputs, n_rows), np.uint8)
+        crossed = np.empty(self.held.scores.shape)
         for block in row_blocks(n_rows, n_inputs // 64 + 1):  # long ones: each input costs a call
             readings = self.held.readings.take(np.arange(block.start, block.stop))
             inputs = start.inputs(readings, self.held.scores[:, block])
-            crossed = inputs[start.places.scores[CROSSED]]
-            scores[:, block] = start.intercepts[:, None] + start.shrinkage * crossed
-            for booster, bins in zip(self.fit.boosters, all_bins, strict=True):
-                for place in booster.inputs.varying:
-                    bins[place, block] = bins_of(inputs[place], booster.inputs.edges[place])
-        self._boosted = []
-        for booster, bins in zip(self.fit.boosters, all_bins, strict=True):
-            self._boosted.append(scores + self.held.offsets)
-            booster.follow(bins, self._boosted[-1])
+            crossed[:, block] = inputs[start.places.scores[CROSSED]]
+            for place in binned.varying:
+                bins[place, block] = bins_of(inputs[place], binned.edges[place])
+        for role, (booster, intercepts, shrinkage) in self.fit.sequences.items():
+            scores = intercepts[:, None] + shrinkage * crossed + self.held.offsets
+            self._boosted[role] = scores.astype(np.float32)
+            booster.follow(bins, self._boosted[role])
 
     def first_losses(self) -> np.ndarray:
         """Return each held row's weighted loss under the first stage alone."""
@@ -53,11 +52,10 @@ class Trial:
         shift = self.fit.objective.shift(training.scores + training.offsets)
         return self.objective.losses(self.held.scores + self.held.offsets + shift)
 
-    def scores(self, share: float) -> np.ndarray:
-        """Return the held rows' scores with the crosses and this share of what the trees change."""
-        if not share:
-            return self._crossed
-        return self._crossed + share * (np.mean(self._boosted, axis=0) - self._crossed)
+    def tree_changes(self, role: Role) -> np.ndarray:
+        """Return what the trees so far change in the held rows' scores."""
+        return self._boosted[role] - self.crossed
 
-    def losses(self, share: float = 0.0) -> np.ndarray:
-        return self.objective.losses(self.scores(share))
+    def losses(self, changes: np.ndarray | float = 0.0) -> np.ndarray:
+        """Return each held row's weighted loss with the crosses and these changes."""
+        return self.objective.losses(self.crossed + changes)

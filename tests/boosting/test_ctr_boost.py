@@ -24,8 +24,11 @@ from skctr import (
     LRClassifier,
     WideDeepClassifier,
 )
+from skctr._boosting.first_stage import cross_fit
 from skctr._boosting.fitting import LaterFit
+from skctr._boosting.stages import Role
 from skctr._fitting import boosted
+from skctr._solvers.calibration import Calibration
 from skctr.inspection import explain, field_importances
 
 
@@ -62,6 +65,16 @@ def test_trees_learn_a_boundary_between_numbers():
     assert loss(model, X[5000:], y[5000:]) < 0.6 * loss(model.estimator_, X[5000:], y[5000:])
 
 
+def test_trees_stay_apart_from_a_first_stage_that_is_mostly_noise():
+    X = np.random.default_rng(0).normal(size=(2000, 30))
+    y = X[:, 0] > 0
+    first = FMClassifier(4, alpha=0.0, learning_rate=0.5, max_iter=4, early_stopping=False)
+    (correction,) = quick(estimator=first, max_crosses=0).fit(X, y).state_.later.corrections
+    nodes = correction.trees.nodes
+    assert len(correction.trees)
+    assert not np.isin(nodes.inputs[np.isfinite(nodes.thresholds)], correction.places.scores).any()
+
+
 @pytest.mark.parametrize("copies", ["none", "all", "some", "clicks"])
 def test_noise_ends_at_the_constant(copies):
     rng = np.random.default_rng(0)
@@ -82,9 +95,12 @@ def test_constant_columns_and_a_lone_click_leave_the_mean(log):
 
 
 def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
-    """The labels also steer the merging and the folds, so they are changed after those."""
+    """Only the first stage's scores of the other folds may see them.
+
+    The labels also steer the merging and the folds, so they are changed after those.
+    """
     X, odds = three_way(3000)
-    y = clicks(odds)
+    y = clicks(odds + X["c"] / 2)
     prepare = boosted.BoostedSpecification.prepare
     seen = []
 
@@ -96,21 +112,30 @@ def test_the_stopping_rows_labels_reach_no_score_of_their_trial(monkeypatch):
         problem.rowset.outcomes.targets[0] = problem.rowset.first_targets[0] = problem.sample.y
         return state, problem
 
-    def recording(later, trials, before, after):
-        seen.append((trials[0].scores(0.5 if trials[0].fit.boosters else 0), after[0]))
-        return True
+    def with_the_first_scores(refit, folds, *arguments):
+        fitted = first_fits.setdefault("fitted", again := cross_fit(refit, folds, *arguments))
+        held = folds == folds.max()
+        assert_array_equal(again.scores[:, held], fitted.scores[:, held])
+        return fitted
 
-    monkeypatch.setattr(LaterFit, "_helps", recording)
+    def recording(later, trials, choice):
+        changes = trials[0].tree_changes(Role.STACKED)
+        seen.append((trials[0].crossed, changes, trials[0].losses(changes).sum()))
+        return 1.0
+
+    first_fits = {}
+    monkeypatch.setattr(boosted, "cross_fit", with_the_first_scores)
+    monkeypatch.setattr(boosted, "fold_calibration", lambda *_: Calibration(1.0, np.zeros(1)))
+    monkeypatch.setattr(LaterFit, "_is_clear_gain", lambda *_: True)
+    monkeypatch.setattr(LaterFit, "_tree_share", recording)
     first = LRClassifier(alpha=1e-3, max_iter=3, early_stopping=False)
     model = quick(estimator=first, max_trees=20).fit(X, y)
     assert model.crosses_ and model.n_trees_
     monkeypatch.setattr(boosted.BoostedSpecification, "prepare", with_flipped_labels)
     model.fit(X, y)
-    for (scores_before, losses_before), (scores_after, losses_after) in zip(
-        seen[:2], seen[2:], strict=True
-    ):
-        assert_array_equal(scores_after, scores_before)
-        assert losses_after.sum() > 2 * losses_before.sum()
+    (*scores_before, loss_before), (*scores_after, loss_after) = seen
+    assert_array_equal(scores_after, scores_before)
+    assert loss_after > 2 * loss_before
 
 
 def test_all_the_classes_share_their_crosses_and_learn_a_boundary():
@@ -124,7 +149,7 @@ def test_all_the_classes_share_their_crosses_and_learn_a_boundary():
 
 @pytest.mark.parametrize("pairs_matter", [False, True])
 def test_rare_cells_are_stored_only_where_they_help(pairs_matter, monkeypatch):
-    monkeypatch.setattr(skctr._boosting.constants, "MOST_CELLS", 100)
+    monkeypatch.setattr(skctr._boosting.constants, "COMMON_CELLS", 100)
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.integers(30, size=(6000, 2)), columns=list("ab"))
     odds = 2 * rng.normal(size=(30, 30))[X["a"], X["b"]] * pairs_matter
