@@ -44,7 +44,7 @@ class _Listlike(ABC):  # noqa: B024
         return has_items and not issubclass(kind, str | bytes | bytearray | memoryview | Enum)
 
 
-CONTAINERS = (list, tuple, set, frozenset, np.ndarray, Mapping, _Listlike)
+CONTAINERS: tuple[type, ...] = (list, tuple, set, frozenset, np.ndarray, Mapping, _Listlike)
 
 
 NUMBERS = (Real, Decimal, np.bool_)

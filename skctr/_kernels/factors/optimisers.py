@@ -120,7 +120,7 @@ def accumulate(
 
 
 @inline
-def is_frozen(step: float32) -> bool:
+def is_frozen(step: float32) -> np.bool_:
     """Tell whether a step comes from a `FROZEN` sum. It is tiny, but not quite 0."""
     return step < float32(1e-15)
 
