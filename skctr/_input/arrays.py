@@ -1,8 +1,7 @@
 """Read numpy arrays, Python objects and Arrow's text as keys."""
 
 import datetime
-from abc import ABC
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sized
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -35,7 +34,7 @@ _NANOSECOND = np.timedelta64(1, "ns")
 _SECOND = np.timedelta64(1, "s")
 
 
-class _Listlike(ABC):  # noqa: B024
+class _Listlike(Sized, Iterable):
     """Whatever has a length and items and is no text, such as any library's Series."""
 
     @classmethod
@@ -44,7 +43,7 @@ class _Listlike(ABC):  # noqa: B024
         return has_items and not issubclass(kind, str | bytes | bytearray | memoryview | Enum)
 
 
-CONTAINERS: tuple[type, ...] = (list, tuple, set, frozenset, np.ndarray, Mapping, _Listlike)
+CONTAINERS = (list, tuple, set, frozenset, np.ndarray, Mapping, _Listlike)
 
 
 NUMBERS = (Real, Decimal, np.bool_)

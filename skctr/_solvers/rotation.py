@@ -18,19 +18,23 @@ from .._training.steps import Sampler
 from .epochs import EpochLoop
 from .posterior import Posterior
 
-_MEASURED_FEATURES = 4000  # the most frequent ones: rare ones have learned little
+_MEASURED_FEATURES = 4000  # the most frequent ones: the others weigh little
 
 
 def principal_axes(
     table: ParameterTable, fields: np.ndarray, slopes: np.ndarray, prior_variances: np.ndarray
 ) -> np.ndarray:
-    """Return as columns the axes of `(v - b w) / s`, where `s` is a field's prior deviation."""
+    """Return as columns the axes of `(v - b w) / s`, where `s` is a field's prior deviation.
+
+    A feature counts once for each of its rows. Otherwise a field of many rare ids would decide.
+    """
     features = np.argsort(-table.counts[: len(fields)], kind="stable")[:_MEASURED_FEATURES]
     fields = fields[features]
     centres = table.weights[features, None] * slopes[fields]
     residuals = (table.factors[features] - centres)[:, : table.n_factors]
     standardised = residuals / np.sqrt(prior_variances[fields, None])
-    _, axes = np.linalg.eigh(standardised.T @ standardised)
+    moments = standardised.T @ (table.counts[features, None] * standardised)
+    _, axes = np.linalg.eigh(moments)
     return axes[:, ::-1].astype(np.float32)
 
 

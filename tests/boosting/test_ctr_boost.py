@@ -75,16 +75,25 @@ def test_trees_stay_apart_from_a_first_stage_that_is_mostly_noise():
     assert not np.isin(nodes.inputs[np.isfinite(nodes.thresholds)], correction.places.scores).any()
 
 
-@pytest.mark.parametrize("copies", ["none", "all", "some", "clicks"])
-def test_noise_ends_at_the_constant(copies):
-    rng = np.random.default_rng(0)
+def spread_on_noise(copies, seed):
+    """Return the standard deviation of the predictions, having checked their mean."""
+    rng = np.random.default_rng(seed)
     X = pd.DataFrame(rng.integers([30, 300, 1500], size=(8000, 3))).astype(str)
     y, rows = (rng.random(8000) < 0.3).astype(int), np.arange(3000)
     repeats = {"none": 1, "all": 3, "some": rng.integers(1, 5, 3000), "clicks": 1 + 2 * y[rows]}
     rows = rng.permutation(np.repeat(rows, repeats[copies]))
     model = CTRBoostClassifier(max_trees=100, random_state=0).fit(X.iloc[rows], y[rows])
-    assert np.std(model.predict_proba(X[3000:])[:, 1]) < 0.02
-    assert model.predict_proba(X[3000:])[:, 1].mean() == pytest.approx(y[rows].mean(), abs=0.02)
+    chances = model.predict_proba(X[3000:])[:, 1]
+    assert chances.mean() == pytest.approx(y[rows].mean(), abs=0.02)
+    return chances.std()
+
+
+@pytest.mark.parametrize("copies", ["none", "all", "some", "clicks"])
+def test_noise_ends_at_the_constant(copies):
+    # Now and then noise validates well by chance, and a little of it is kept.
+    spreads = [spread_on_noise(copies, seed) for seed in range(3)]
+    assert np.median(spreads) < 0.005
+    assert max(spreads) < 0.05
 
 
 def test_constant_columns_and_a_lone_click_leave_the_mean(log):

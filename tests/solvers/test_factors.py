@@ -49,7 +49,8 @@ def test_rotating_changes_no_score_and_leaves_the_factors_uncorrelated():
 
     assert_allclose(fitted.decision_function(X[:100]), before, atol=1e-5)
     assert_allclose(model.factor_prior_variances(), total_variance, rtol=1e-4)
-    products = fitted.factors_.T @ fitted.factors_
+    counts = model.table.counts[: len(fields), None]
+    products = fitted.factors_.T @ (counts * fitted.factors_)
     assert_allclose(products, np.diag(np.diag(products)), atol=1e-4 * products.max())
 
 
