@@ -62,9 +62,9 @@ SCALE_PRECISION = 8.0  # keeps the calibration slope near 1 on few rows
 # Streams, which meet each row once.
 SETTLED_CURVATURE = 3000  # past which a weight's steps shrink only as its root, and follow drift
 STREAM_LINEAR_RATE = 2.4  # over sqrt(m). It leaves the steps near Newton's
-STREAM_FACTOR_RATE = 0.22
-DENSE_STREAM_RATE = 0.3  # of that in mini-batches, whose rows do not see each other's steps
-DENSE_STREAM_TEMPERATURE = 0.05  # one pass cannot memorise, so draws would only add noise
+STREAM_FACTOR_RATE = 0.15
+DENSE_STREAM_RATE = 0.45  # of that in mini-batches, whose rows do not see each other's steps
+STREAM_TEMPERATURE = 0.05  # of FFM and networks, whose many wide priors would bias one pass
 SETTLED_ROWS = 2000  # after which a stream knows its columns and the units of its targets
 FALSE_START = 0.02  # of those and of the chunk: fewer rows are worth less than a fresh plan
 UNSURE_ROWS = 10_000  # priors learned from this many rows keep half their say in a long stream

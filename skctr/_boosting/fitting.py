@@ -112,7 +112,7 @@ class LaterFit:
         trials = self._try_crosses(splits)
         first = trials[0].fit
         best = TreeChoice.none(len(trials))
-        if self.max_trees and _have_events(trials):
+        if self.max_trees and (self._needs_trees or _have_events(trials)):
             boosted = self._try_trees(trials)
             if not self.interrupted:
                 boosted = boosted._replace(share=self._tree_share(trials, boosted))
@@ -134,6 +134,11 @@ class LaterFit:
                 final.sequences[best.role].booster.grow(1)
                 self.bar.update()
         return final, best.correction(final)
+
+    @property
+    def _needs_trees(self) -> bool:
+        """Only trees can learn a monotonic number, and the user has said that it has an effect."""
+        return bool(self.views.signs.any())
 
     def _final_rounds(self, n_validated: int) -> int:
         return min(int(constants.MORE_TREES * n_validated), self.max_trees)
@@ -229,7 +234,8 @@ class LaterFit:
     def _tree_share(self, trials: list[Trial], choice: TreeChoice) -> float:
         """Return how much of the trees' change to keep, which is 0 if they do not help."""
         none, half, whole = (choice._replace(share=share).losses(trials) for share in (0, 0.5, 1))
-        if not self.is_informative and not self._is_clear_gain(none, choice.losses(trials)):
+        are_doubtful = not (self.is_informative or self._needs_trees)
+        if are_doubtful and not self._is_clear_gain(none, choice.losses(trials)):
             return 0.0
         return min(map(likely_share, *map(self._by_future, (none, half, whole))))
 

@@ -102,12 +102,21 @@ class Pinball(Objective):
         self, scores: np.ndarray, leaves: np.ndarray, sums: np.ndarray, l2: float
     ) -> np.ndarray:
         residuals = self.targets[0] - scores[0]
+        order = np.argsort(residuals)
+
+        def quantiles(weights_below: np.ndarray) -> np.ndarray:
+            found = np.zeros(len(sums))
+            leaf_quantiles(order, residuals, self.weights, leaves, weights_below, found)
+            return found
+
         sizes = sums[:, 1]
         weights_below = sizes / (1 - self.quantile)  # the quantile times the leaf's weight
-        quantiles = np.zeros(len(sums))
-        order = np.argsort(residuals)
-        leaf_quantiles(order, residuals, self.weights, leaves, weights_below, quantiles)
-        return (quantiles * sizes / (sizes + l2)).clip(-_LONGEST_STEP, _LONGEST_STEP)
+        steps = quantiles(weights_below.copy()) * sizes / (sizes + l2)
+        # A step is bounded beyond what the rows would still ask for, were `l2` of them outliers.
+        leaf_weights = weights_below / self.quantile
+        least = quantiles(weights_below - l2)
+        most = quantiles(weights_below + l2) * (weights_below + l2 < leaf_weights)
+        return steps.clip(most.clip(max=0) - _LONGEST_STEP, least.clip(min=0) + _LONGEST_STEP)
 
 
 class Tweedie(Objective):
@@ -136,9 +145,14 @@ class Tweedie(Objective):
         return float(2 * units.scale ** (2 - self.power) * mean_loss)
 
     def differentiate(self, scores: np.ndarray, out: np.ndarray) -> None:
+        """Give the expected curvature, since steps over the observed one would lower the mean."""
         observed, expected = self._terms(scores)
-        out[0, 0] = self.weights * (observed - expected)
-        out[0, 1] = self.weights * ((self.power - 1) * observed + (2 - self.power) * expected)
+        # The targets come in units in which their variance is m. Dividing by the dispersion
+        # makes the leaves' penalty worth as much evidence as under the other losses.
+        gradient_variances = expected ** ((3 - 2 * self.power) / (2 - self.power))
+        dispersion = (self.weights @ gradient_variances) / (self.weights @ expected)
+        out[0, 0] = self.weights * (observed - expected) / dispersion
+        out[0, 1] = self.weights * expected / dispersion
 
 
 class Listwise(Objective):

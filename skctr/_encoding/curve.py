@@ -151,13 +151,15 @@ class Curve:
         if target and len(trained) and line.slope:
             bends, _ = _shape(seconds, target, line, knots)
         line = fit_line(seconds, bounded, goes_on=not bends)
-        bend = constants.SLIGHT_BEND * (2 if bends else 1) if line.slope else 1.0
-        return cls(line, NO_FEATURE, knots, np.full(len(knots), NOT_FOUND), bend)
+        bend = constants.TREND_BEND if bends else constants.SLIGHT_BEND
+        features = np.full(len(knots), NOT_FOUND)
+        return cls(line, NO_FEATURE, knots, features, bend if line.slope else 1.0)
 
     @classmethod
-    def unsettled(cls, n_bins: int | None) -> Self:
+    def unsettled(cls, n_bins: int | None, bend: float) -> Self:
         """Return a curve for a stream that has shown too few numbers to place it by."""
-        return cls(features=np.full((n_bins or STREAM_BINS) + 1, NOT_FOUND), moving=True)
+        features = np.full((n_bins or STREAM_BINS) + 1, NOT_FOUND)
+        return cls(features=features, bend=bend, moving=True)
 
     def __bool__(self) -> bool:
         return bool(len(self.features) or self.line.slope)
@@ -170,7 +172,8 @@ class Curve:
             if len(seen) < solver_constants.SETTLED_ROWS:
                 return replace(self, knots=knots, waiting=np.sort(seen))
             line = fit_line(seen, bounded, goes_on)
-            return type(self)(line, self.line_feature, knots, self.features[: len(knots)])
+            features = self.features[: len(knots)]
+            return type(self)(line, self.line_feature, knots, features, self.bend)
         if not len(self.knots):
             return self
         outside = numbers[(numbers < self.knots[0]) | (numbers > self.knots[-1])]

@@ -92,7 +92,8 @@ class BoostedSpecification(driver.Specification):
         state = BoostedState.of(self.first_reporting.as_estimator(fitted))
         log = log._replace(X=state.encoding.conform(log.X))
         evidence, folding = self._partition(given, log, rng)
-        if len(folding.folds) < LEAST_ROWS or folding.folds.max() + 1 < LEAST_FOLDS:
+        is_tiny = len(folding.folds) < LEAST_ROWS and not first.signs  # which only trees can learn
+        if is_tiny or folding.folds.max() + 1 < LEAST_FOLDS:
             self._shift_first_stage(state, log)
             return state, None
         if validation is None:

@@ -235,6 +235,8 @@ class GraphRows:
         if values is None:
             return features.slice(-1, 2**62, axis=1)
         places = values.apply("Abs").apply("ArgMax", dtype=np.int64, axis=1, select_last_index=1)
+        # An absent entry has the value 0 here. So has a raw number's, which comes first.
+        places = values.apply("GatherElements", places, axis=1).equals(0).where(0, places, np.int64)
         return features.apply("GatherElements", places, axis=1)
 
     def squared(self) -> "GraphRows":

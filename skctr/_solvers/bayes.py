@@ -45,6 +45,7 @@ class BayesianSolver(StochasticSolver):
     """
 
     learns_priors = True
+    new_rows_temperature = 1.0  # multiplies the priors' own in a stream's pass over new rows
 
     def train(self, models: list[Model], fit: Fit) -> EpochLoop:
         fit.scale_prior = _scale_prior(models, fit)
@@ -182,7 +183,7 @@ class BayesianSolver(StochasticSolver):
             groups=data.space.prior_groups_of(counts.features),
             rates=(linear_rate, constants.STREAM_FACTOR_RATE),
             penalty_share=1 - data.novelty,
-            temperature=self._stream_temperature(data),
+            temperature=1 - data.novelty * (1 - self.new_rows_temperature),
         )
         earlier_curvatures = posterior.met.copy()
         posterior.add_rows(counts)
@@ -198,10 +199,6 @@ class BayesianSolver(StochasticSolver):
         curvatures = earlier_curvatures + counted_share * posterior.measure()
         store_curvatures(models, counts.features, curvatures)
         return mean_loss
-
-    def _stream_temperature(self, data: Dataset) -> float:
-        """Return what multiplies the priors' temperature in a pass over a chunk."""
-        return 1.0
 
     def _stream_factor_rate(self) -> float:
         return constants.STREAM_FACTOR_RATE

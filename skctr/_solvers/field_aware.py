@@ -22,6 +22,8 @@ class FieldAwareSolver(BayesianSolver):
     a vector from all the pairs of fields, while each pair alone is too faint for the FFM to find.
     """
 
+    new_rows_temperature = constants.STREAM_TEMPERATURE
+
     def epoch_budget(self, summary: Summary) -> int:
         return self.max_epochs or super().epoch_budget(summary) + constants.RIVAL_FM_EPOCHS
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import _constants as constants
-from .._data.dataset import Dataset, Summary
+from .._data.dataset import Summary
 from .._kernels.factors.optimisers import FACTOR_SUM, FROZEN
 from .._models.fm import FM
 from .._models.growth import draw_factors
@@ -23,6 +23,8 @@ class NetworkSolver(BayesianSolver):
 
     An FM's epoch is far quicker, and a network finds products of embeddings only slowly.
     """
+
+    new_rows_temperature = constants.STREAM_TEMPERATURE
 
     def epoch_budget(self, summary: Summary) -> int:
         return self.max_epochs or min(super().epoch_budget(summary), constants.NETWORK_EPOCHS)
@@ -59,9 +61,6 @@ class NetworkSolver(BayesianSolver):
         if can_fall_back and not network.loop.beats(fm.loop, constants.CLEAR_LEAD):
             return fm
         return network
-
-    def _stream_temperature(self, data: Dataset) -> float:
-        return 1.0 - data.novelty * (1 - constants.DENSE_STREAM_TEMPERATURE)
 
     def _stream_factor_rate(self) -> float:
         return constants.STREAM_FACTOR_RATE * constants.DENSE_STREAM_RATE

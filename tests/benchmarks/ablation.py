@@ -127,7 +127,7 @@ def streams():
         FIRST_FACTOR_STEP=1,
         SETTLED_CURVATURE=0,
         DENSE_STREAM_RATE=1,
-        DENSE_STREAM_TEMPERATURE=1,
+        STREAM_TEMPERATURE=1,
         COMING_CURVATURE=0,
         UNSURE_ROWS=1e-9,
         NEW_FACTOR_STD=constants.FACTOR_STD,

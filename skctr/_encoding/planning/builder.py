@@ -22,6 +22,7 @@ from ..._schema.target import TargetSample
 from ..._schema.times import ISO, common_zone, is_possible, read_seconds
 from ..._schema.vectors import are_components, could_be_counts, read_vectors, vector_matrix
 from ..._support.sampling import sample_indices
+from ..constants import TREND_BEND
 from ..curve import Curve, Line
 from ..kinds import Field, Ids, List, Quantity, Text, Time, VectorField
 from ..kinds.text import SHARED_SPARES
@@ -140,7 +141,7 @@ class FieldBuilder:
         if field.confounds_trend and not profile.streaming:
             return field
         target = profile.target and profile.target.take(rows)
-        return replace(field, curve=self._curve(seconds, Curve.trend, target))
+        return replace(field, curve=self._curve(seconds, Curve.trend, target, TREND_BEND))
 
     def quantity(
         self, cells: KeyedCells, notation: Notation | None, kind: str, rules: tuple[str, ...]
@@ -186,12 +187,16 @@ class FieldBuilder:
         return self.settings.n_bins or default_bins(len(self.profile.column))
 
     def _curve(
-        self, keys: np.ndarray, fit: Callable[..., Curve], target: TargetSample | None
+        self,
+        keys: np.ndarray,
+        fit: Callable[..., Curve],
+        target: TargetSample | None,
+        first_bend: float = 1.0,
     ) -> Curve:
         rows = np.flatnonzero(is_number(keys))
         streaming = self.profile.streaming
         if not len(rows) or (streaming and len(rows) < constants.SETTLED_ROWS):
-            return Curve.unsettled(self.settings.n_bins)
+            return Curve.unsettled(self.settings.n_bins, first_bend)
         if streaming and target:  # later chunks may have another shape than the first
             return fit(keys[rows], target.hidden(len(rows)), self._n_bins)
         return fit(keys[rows], target and target.take(rows), self._n_bins)
