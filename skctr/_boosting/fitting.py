@@ -271,7 +271,8 @@ def likely_share(none: np.ndarray, half: np.ndarray, whole: np.ndarray) -> float
     mean, or 0 if that is within a standard deviation of 0.
     """
     gains = 4 * (none - half) - (none - whole)  # each row's part of b
-    a = max(4 * (none - 2 * half + whole).sum(), 0)
+    # A loss that is straighter than that, as a quantile's is, is lowest at an end.
+    a = max(4 * (none - 2 * half + whole).sum(), abs(gains.sum()))
     variance = len(gains) * gains.var() + 1e-30
     prior_precision = constants.TREE_SHARE_STD**-2
     precision = a**2 / variance + prior_precision

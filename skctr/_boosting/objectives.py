@@ -17,6 +17,7 @@ from .._training.losses import Loss
 
 _LONGEST_STEP = 4.0  # of a leaf's value, which an outlier or a flat loss would leave unbounded
 _LARGEST_SCORE = 30.0  # that is raised to a power
+_LEVEL_STEPS = 3
 
 
 class Outcomes(NamedTuple):
@@ -56,6 +57,17 @@ class Objective:
     def shift(self, scores: np.ndarray) -> float:
         """Return what to add to predictions of the mean, so that they suit this loss."""
         return 0.0
+
+    def levels(self, scores: np.ndarray) -> np.ndarray:
+        """Return the constant that lowers the loss most, for each model, by Newton's method."""
+        levels = np.zeros(len(scores))
+        derivatives = np.empty((len(scores), 2, scores.shape[1]), np.float32)
+        for _ in range(_LEVEL_STEPS):
+            self.differentiate((scores + levels[:, None]).astype(np.float32), derivatives)
+            g, h = derivatives.sum(axis=2, dtype=float).T
+            # Raising one class's score also lowers the others' chances.
+            levels += (g / (h + 1)).clip(-1, 1) * (1 - 1 / len(scores) or 1)
+        return levels
 
     def leaf_values(
         self, scores: np.ndarray, leaves: np.ndarray, sums: np.ndarray, l2: float
@@ -97,6 +109,9 @@ class Pinball(Objective):
         return float(
             np.quantile(residuals, self.quantile, weights=self.weights, method="inverted_cdf")
         )
+
+    def levels(self, scores: np.ndarray) -> np.ndarray:
+        return np.array([self.shift(scores)])
 
     def leaf_values(
         self, scores: np.ndarray, leaves: np.ndarray, sums: np.ndarray, l2: float

@@ -204,26 +204,28 @@ class StageFit:
         centres = np.average(self.crossed, axis=1, weights=self.rowset.outcomes.weights)
         for role, role_rng in zip(roles, rng.spawn(len(roles)), strict=True):
             if role is Role.STACKED:
-                relearned = self._relearned_share()
+                relearned = self._relearned_share(settings.max_leaves)
                 candidates = places.candidates(inputs.varying)
             else:
                 relearned = 1.0
                 candidates = places.candidates(np.setdiff1d(inputs.varying, places.scores))
             shrunk = self.crossed + relearned * (centres[:, None] - self.crossed)
             shrunk += self.rowset.offsets
-            shift = self.objective.shift(shrunk)
-            booster = Booster(
-                inputs, candidates, signs, self.objective, shrunk + shift, settings, role_rng
-            )
-            self.sequences[role] = TreeSequence(booster, relearned * centres + shift, 1 - relearned)
+            levels = self.objective.levels(shrunk)  # shrinking log odds lowers a rare rate
+            start = shrunk + levels[:, None]
+            booster = Booster(inputs, candidates, signs, self.objective, start, settings, role_rng)
+            intercepts = relearned * centres + levels
+            self.sequences[role] = TreeSequence(booster, intercepts, 1 - relearned)
 
-    def _relearned_share(self) -> float:
+    def _relearned_share(self, n_leaves: int) -> float:
         """Return the share of the score that stacked trees start without, and learn anew.
 
         That blends two models, which pays on noisy targets. It would only coarsen a strong signal.
+        And the trees cannot learn much anew where the penalty outweighs their leaves' rows.
         """
         kernel, all_targets, weights, _ = self.rowset.first_outcomes
         ratios = []
+        evidence = []
         for model, targets in enumerate(all_targets):
             log_odds = relative_scores(self.crossed, [model])[0]
             scores = log_odds + self.rowset.offsets
@@ -232,7 +234,10 @@ class StageFit:
             signal = curvatures @ deviations**2 / weights.sum()
             noise = gradients @ gradients / (curvatures @ weights + 1e-30)
             ratios.append(signal / (noise + 1e-30))
-        return min(1.0, constants.RELEARNED_SIGNAL / (float(np.mean(ratios)) + 1e-30) ** 0.5)
+            evidence.append(curvatures.sum(dtype=float))
+        wanted = min(1.0, constants.RELEARNED_SIGNAL / (float(np.mean(ratios)) + 1e-30) ** 0.5)
+        leaf_evidence = float(np.mean(evidence)) / n_leaves
+        return wanted * leaf_evidence / (leaf_evidence + constants.LEAF_PENALTY)
 
     # The result.
 
