@@ -96,6 +96,12 @@ class FeatureSpace:
         return [field.kind for field in self.layout.fields] + ["cross"] * len(self.crosses)
 
     @cached_property
+    def whole_texts(self) -> list[int]:
+        """The fields of text in which a whole cell is also an id."""
+        fields = enumerate(self.layout.fields)
+        return [at for at, field in fields if field.kind == "text" and field.whole]
+
+    @cached_property
     def unknowns(self) -> np.ndarray:
         """Each field's feature for rare and unseen values, or -1."""
         return np.array([field.unknown for field in self.layout.fields] + [-1] * len(self.crosses))

@@ -27,7 +27,11 @@ from .score import CosineScore, Score
 from .supervised import stated
 
 _PARAMETERS = RANKER_PARAMETERS | {
-    "text": ("list", "Exactly these columns are text. By default, string columns that hold words."),
+    "text": (
+        "list",
+        "Exactly these columns are text. By default, string columns that hold words. Texts that "
+        "recur and do not match the other side are also ids, unless this names a query's column.",
+    ),
     "n_factors": (
         'int or "auto"',
         'Width of the embeddings, the first layer. "auto" is 512 where both sides have text or '

@@ -16,7 +16,7 @@ from .._models.growth import grow
 from .._models.model import Model
 from .._ranking import constants
 from .._ranking.catalogue import Catalogue, KnownPairs
-from .._ranking.content import CONTENT_KINDS
+from .._ranking.content import CONTENT_KINDS, texts_are_names
 from .._ranking.explanation import rows_by_field
 from .._ranking.pairs import DOCUMENT, QUERY, Pairs, encode_pairs
 from .._ranking.reading import plan_encoding
@@ -93,9 +93,7 @@ class RankingSpecification(Specification):
             problem = problem._replace(validation=validation_pairs)
             account |= {"held_out": "X_val", "reason": "it was passed to fit"}
         elif self.early_stopping:
-            kinds = {task.space.kinds[field] for field in task.towers.fields[QUERY]}
-            # Later queries are new texts, or else known ids with new documents.
-            whole_queries = given.groups is not None or kinds <= set(CONTENT_KINDS)
+            whole_queries = given.groups is not None or _expects_new_queries(task, pairs)
             rows = np.asarray(log.sources)[pairs.sources]
             held, found = self._hold_out(read(given.X), rows, pairs, whole_queries, rng)
             account |= found
@@ -163,6 +161,10 @@ class RankingSpecification(Specification):
             log = _with_grades_that_differ(log, bool(sides[QUERY]), streaming)
             encoding = self._plan(X, log, sides, columns, streaming)
             log, pairs, admitted = self._admit(log, encoding, sides, [], streaming)
+            if names := self._names(X, encoding, sides, columns, pairs):
+                # Shared n-grams alone cannot give each user or item a taste of its own.
+                encoding = self._plan(X, log, sides, columns, streaming, names)
+                log, pairs, admitted = self._admit(log, encoding, sides, [], streaming)
             state = RankerState(
                 encoder=fitted_encoder(self.encoder, encoding),
                 n_columns=X.shape[1],
@@ -258,11 +260,35 @@ class RankingSpecification(Specification):
         columns = sorted(sides[QUERY] + sides[DOCUMENT])
         return [np.searchsorted(columns, side).tolist() for side in sides], columns
 
+    def _stated_text(self, X: Any, columns: list[int]) -> list[int] | None:
+        """Return the positions among the encoder's columns of those that `text` names."""
+        if self.text is None or not columns:
+            return self.text
+        return [columns.index(at) for at in locate(X.names, self.text, "text") if at in columns]
+
+    def _names(
+        self, X: Any, encoding: Encoding, sides: list[list[int]], columns: list[int], pairs: Pairs
+    ) -> list[int]:
+        """Return the columns that were read as text to match, if they name users or items."""
+        fields = [encoding.fields_of(side) for side in sides]
+        if not self.shares_text or not texts_are_names(encoding.space, fields, pairs):
+            return []
+        if set(self._stated_text(X, columns) or ()) & set(sides[QUERY]):  # so this is a search
+            return []
+        return [field.sources[0] for field in encoding.layout.fields if field.kind == "text"]
+
     def _plan(
-        self, X: Any, log: Log, sides: list[list[int]], columns: list[int], streaming: bool
+        self,
+        X: Any,
+        log: Log,
+        sides: list[list[int]],
+        columns: list[int],
+        streaming: bool,
+        names: list[int] | None = None,
     ) -> Encoding:
+        """Each column among `names` is text with n-grams of its own, and an id for each cell."""
         params = self.encoder.get_params()
-        text = self.text
+        text = names or self._stated_text(X, columns)
         if columns:
             kinds = params["kinds"] or {}
             stated_kinds = zip(locate(X.names, list(kinds), "kinds"), kinds.values(), strict=True)
@@ -270,14 +296,23 @@ class RankingSpecification(Specification):
             if params["matches"] not in (None, "auto"):
                 pairs = (locate(X.names, pair, "matches") for pair in params["matches"])
                 params["matches"] = [[X.names[at] for at in pair] for pair in pairs]
-            if text is not None:
-                text = [columns.index(at) for at in locate(X.names, text, "text") if at in columns]
         # Where there are misses, the encoder can tell a document's ids from its quantities.
         shown = log.y is not None and (log.y <= 0).mean() >= constants.SHOWN_MISSES
         labels_judge_documents = not self.shares_text and (shown or not sides[QUERY])
         id_sides = [sides[QUERY]] if labels_judge_documents else sides
-        options = {"streaming": streaming, "share_text": self.shares_text, "sides": sides}
+        share_text = self.shares_text and not names
+        options = {"streaming": streaming, "share_text": share_text, "sides": sides}
         return plan_encoding(params, log, id_sides, text, **options, n_threads=self.n_threads)
+
+
+def _expects_new_queries(task: Task, pairs: Pairs) -> bool:
+    """Tell whether later queries will be new texts or vectors, rather than known users."""
+    space = task.space
+    fields = task.towers.fields
+    if any(space.kinds[field] not in CONTENT_KINDS for field in fields[QUERY]):
+        return False
+    has_whole_text = np.isin(fields[QUERY], space.whole_texts).any()
+    return not (has_whole_text and texts_are_names(space, fields, pairs))
 
 
 def _with_grades_that_differ(log: Log, has_query_columns: bool, streaming: bool) -> Log:

@@ -18,10 +18,22 @@ CONTENT_KINDS = ("text", "vector")
 
 def shared_content(space: FeatureSpace, fields: Sequence[np.ndarray]) -> np.ndarray:
     """Return a mask of the texts and vectors, if both sides have text or both have vectors."""
+    if space.whole_texts:  # then each column has features of its own
+        return np.zeros(space.n_fields, bool)
     query_kinds = {space.kinds[field] for field in fields[QUERY]}
     document_kinds = {space.kinds[field] for field in fields[DOCUMENT]}
     both_have_some = bool(query_kinds & document_kinds & set(CONTENT_KINDS))
     return both_have_some & np.isin(space.kinds, CONTENT_KINDS)
+
+
+def texts_are_names(space: FeatureSpace, fields: Sequence[np.ndarray], pairs: Pairs) -> bool:
+    """Tell whether texts stand for users or items: they recur, and do not match the other side."""
+    sides = [side for side in (QUERY, DOCUMENT) if _has_kind(space, fields[side], "text")]
+    good = _good_pairs(pairs)
+    by_side = good.queries, good.documents
+    if not sides or not all(_recur(by_side[side]) for side in sides):
+        return False
+    return not shared_content(space, fields).any() or _are_unalike(space, good)
 
 
 def content_is_unrelated(space: FeatureSpace, fields: Sequence[np.ndarray], pairs: Pairs) -> bool:
@@ -29,14 +41,28 @@ def content_is_unrelated(space: FeatureSpace, fields: Sequence[np.ndarray], pair
 
     Such a log is one for recommending, where a match in spelling would only be noise.
     """
-    if pairs.grades is not None:
-        good_grade = min(pairs.grades.mean(), pairs.grades.max())  # a mean may round upwards
-        pairs = pairs.take(np.flatnonzero(pairs.grades >= good_grade))
-    has_ids = any(space.kinds[field] == "ids" for field in fields[QUERY])
-    queries_recur = len(np.unique(pairs.queries)) <= len(pairs.queries) / 2
-    if not (has_ids and queries_recur):
-        return False
+    good = _good_pairs(pairs)
+    has_known_users = _has_kind(space, fields[QUERY], "ids") and _recur(good.queries)
+    return has_known_users and _are_unalike(space, good)
 
+
+def _has_kind(space: FeatureSpace, fields: np.ndarray, kind: str) -> bool:
+    return any(space.kinds[field] == kind for field in fields)
+
+
+def _recur(codes: np.ndarray) -> bool:
+    return len(np.unique(codes)) <= len(codes) / 2
+
+
+def _good_pairs(pairs: Pairs) -> Pairs:
+    if pairs.grades is None:
+        return pairs
+    good_grade = min(pairs.grades.mean(), pairs.grades.max())  # a mean may round upwards
+    return pairs.take(np.flatnonzero(pairs.grades >= good_grade))
+
+
+def _are_unalike(space: FeatureSpace, pairs: Pairs) -> bool:
+    """Tell whether the two sides of these pairs are hardly more alike than those of random ones."""
     # Each query of a shuffled sample also meets the document of the pair before its own.
     shuffled = np.random.default_rng(0).permutation(len(pairs.queries))
     size = min(map(sample_size, pairs.rows))

@@ -11,6 +11,7 @@ from scipy.special import expit
 from sklearn.metrics import ndcg_score
 from support import RANKERS, over, quick, small
 
+import skctr
 from skctr import DSSMRanker, FMRanker, HistoryEncoder
 from skctr.inspection import explain
 from skctr.metrics import group_auc, make_ranking_scorer, ndcg, recall_at_k
@@ -130,6 +131,62 @@ def test_dssm_matches_users_vectors_only_if_the_log_does(related, plays):
     queries = pd.DataFrame({"user": USERS, "profile": list(users)})
     top = model.top_k(queries, pd.DataFrame({"item": ITEMS, "cover": list(items)}))[0]
     assert (top % 4 == USERS[:, None] % 4).mean() > 0.95
+
+
+def spelled(pattern, size, seed):
+    """Return distinct names, made of words that they share and that tell nothing of tastes."""
+    rng = np.random.default_rng(seed)
+    words = ["".join(rng.choice(list("aeioulmnrst"), 5)) for _ in range(20)]
+    return np.array(
+        [pattern.format(words[at // 20], words[at % 20]) for at in rng.permutation(size)]
+    )
+
+
+NAMES, TITLES = spelled("{} {}", 300, 0), spelled("The {} {}", 120, 1)
+
+
+@pytest.mark.parametrize(
+    ("users", "items"),
+    [(NAMES, ITEMS), (USERS, TITLES), (NAMES, TITLES), (spelled("{}.{}@mail.com", 300, 0), TITLES)],
+    ids=["names", "titles", "both", "addresses"],
+)
+def test_dssm_recommends_however_ids_are_spelled(users, items, plays, tmp_path):
+    X = pd.DataFrame({"user": users[plays["user"]], "item": items[plays["item"]]})
+    model = small(DSSMRanker).fit(X)
+    assert (model.top_k(users, items)[0] % 4 == USERS[:, None] % 4).mean() > 0.9
+    assert_allclose(explain(model, X[:20]).score, model.predict(X[:20]), atol=1e-5)
+    skctr.save(model, tmp_path / "model.skctr")
+    loaded = skctr.load(tmp_path / "model.skctr")
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    loaded.partial_fit(X[::9])
+    assert (loaded.top_k(users, items)[0] % 4 == USERS[:, None] % 4).mean() > 0.9
+
+
+@over(RANKERS)
+def test_named_users_are_validated_as_known_users(kind, plays):
+    model = quick(kind, max_iter=2).fit(plays.assign(user=NAMES[plays["user"]]))
+    assert model.encoder_.kinds_["user"] == "text"
+    assert model.validation_["held_out"] == "random rows"
+
+
+@pytest.mark.parametrize("reason", ["alike", "stated", "documents are new"])
+def test_a_search_whose_queries_recur_still_matches(reason, plays):
+    topics = np.array([" garden hose", " power drill", " wall lamp", " oak chair"])
+    X = pd.DataFrame({"query": NAMES[plays["user"]], "title": TITLES[plays["item"]]})
+    if reason == "alike":
+        X = X.add(topics[plays["user"] % 4], axis=0)
+    if reason == "documents are new":
+        X["title"] += plays.index.map(" no. {}".format)
+    model = quick(DSSMRanker, max_iter=2, text=list(X) if reason == "stated" else None).fit(X)
+    assert not model.state_.bias_component
+    assert "whole queries" in model.validation_["held_out"]
+
+
+def test_a_new_item_is_ranked_by_its_words_where_titles_are_the_ids(plays):
+    titles = TITLES + np.array([" western", " comedy", " thriller", " musical"])[ITEMS % 4]
+    old = plays[plays["item"] >= 12]
+    model = small(DSSMRanker).fit(old.assign(item=titles[old["item"]]))
+    assert (model.top_k(USERS, titles[:12], k=3)[0] % 4 == USERS[:, None] % 4).mean() > 0.9
 
 
 def test_bursts_of_clicks_do_not_drown_the_tastes(plays):
