@@ -31,16 +31,19 @@ def parse_arguments():
     task("--positive", help="the label whose probability to submit; by default the larger one")
     task(
         "--loss",
-        choices=["squared_error", "absolute_error", "poisson", "tweedie", "log_loss"],
+        choices=["squared_error", "absolute_error", "quantile", "poisson", "tweedie", "log_loss"],
         help="the target is a number: fit a regressor with this loss",
     )
     task("--impressions", help="the column of impressions, where the target counts their clicks")
+    add("--quantile", type=float, help="the quantile that --loss quantile predicts, such as 0.9")
     add("--no-header", action="store_true", help="name the columns 0, 1, 2 and so on")
     add("--output", default="submission.csv")
     add("--rows", type=int, default=20_000, help="size of the generated log")
     arguments = parser.parse_args()
     if len(arguments.files) not in (0, 2):
         parser.error("give a training file and a test file")
+    if (arguments.loss == "quantile") != (arguments.quantile is not None):
+        parser.error("--loss quantile and --quantile need each other")
     if not arguments.files and (arguments.id or arguments.groups or arguments.impressions):
         parser.error("--id, --groups and --impressions name columns of your own files")
     return arguments
@@ -48,6 +51,18 @@ def parse_arguments():
 
 def stated(*names):
     return [name for name in names if name]
+
+
+def text_columns(frame, names):
+    return {name for name in names if pd.api.types.is_string_dtype(frame[name].dtype)}
+
+
+def read_as_text(path, columns, **options):
+    """Return these columns of a CSV file as they are written there. Parquet keeps its types."""
+    frame = read_table(path, as_text=columns, **options)
+    for name in text_columns(frame, columns):
+        frame[name] = frame[name].str.strip()
+    return frame[columns]
 
 
 def read_files(arguments):
@@ -70,6 +85,15 @@ def read_files(arguments):
         options["names"] = fitting[0]
     features = [name for name in inputs if name != arguments.groups]
     test = read_table(test_file, *ids, *features, header=header, as_text=ids, **options)
+
+    # One "SW1A" makes a column text in its own file, and leaves the other's 02139 as 2139.
+    shared = [name for name in inputs if name in test and name not in ids]
+    train_texts = text_columns(train, shared)
+    test_texts = text_columns(test, shared)
+    if names := sorted(test_texts - train_texts):
+        train[names] = read_as_text(train_file, names, header=header)
+    if names := sorted(train_texts - test_texts):
+        test[names] = read_as_text(test_file, names, header=header, **options)
     return train, test.drop(columns=answers, errors="ignore")
 
 
@@ -112,7 +136,7 @@ def fit_and_predict(train, test, arguments):
         model = CTRBoostRegressor(loss="log_loss", **SETTINGS)
         y, weights = pop_rates(train, arguments)
     elif arguments.loss:
-        model = CTRBoostRegressor(loss=arguments.loss, **SETTINGS)
+        model = CTRBoostRegressor(loss=arguments.loss, quantile=arguments.quantile, **SETTINGS)
         y = pop_numbers(train, arguments.target)
     else:
         model = CTRBoostClassifier(**SETTINGS)

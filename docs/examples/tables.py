@@ -54,8 +54,10 @@ def read_table(path, *needed, header=True, as_text=(), **options):
         if ".parquet" in map(str.lower, Path(path).suffixes):
             frame = pd.read_parquet(path)
         else:
-            types = dict.fromkeys(as_text, str)
-            frame = _read_text(path, header=0 if header else None, dtype=types, **options)
+            options["header"] = 0 if header else None
+            written_names = _read_text(path, **options | {"nrows": 1}).columns
+            types = {name: str for name in written_names if str(name).strip() in as_text}
+            frame = _read_text(path, dtype=types, **options)
     except (OSError, ValueError) as error:
         expected = "Parquet, or as UTF-8 CSV that starts with one row of column names"
         raise SystemExit(f"Cannot read {path} as {expected}: {error}") from error
