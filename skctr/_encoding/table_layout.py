@@ -21,7 +21,7 @@ from .checks import check_spelling, warn_of_float32_ids
 from .counts import Counts, ValueCounts, merge_values
 from .kinds import CLASSES, Field, Ids, Match, OneHot, Text
 from .planning import STATED, plan_field
-from .planning.histories import HistoryPlanner, stated_pairs
+from .planning.histories import HistoryPlanner, stated_ids, stated_pairs
 from .row_encoder import CountedColumn, RowEncoder, without_entries
 from .settings import Settings
 from .vocabulary import Reservations, Vocabulary
@@ -64,7 +64,11 @@ class TableLayout:
                 reason = STATED if request else "0/1 columns that exclude each other"
                 return OneHot(name=name, kind="one-hot", sources=run, reason=reason)
             column = table.columns[first]
-            options = {"streaming": streaming, "share_text": share_text}
+            options: dict[str, Any] = {
+                "streaming": streaming,
+                "share_text": share_text,
+                "ids_held": stated_ids(table, matches, first) if request else None,
+            }
             field = plan_field(name, first, column, target, settings, request, **options)
             if request and first not in stated:
                 field = replace(field, reason="named in matches=")

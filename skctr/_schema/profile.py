@@ -13,7 +13,7 @@ from .._kernels.encoding.keys import distinct
 from .._support.sampling import sample_indices
 from . import thresholds
 from .rules import CLOCK, DURATION, STOPWATCH
-from .tags import OPENERS, SEPARATORS, is_bracketed, is_printed_list
+from .tags import OPENERS, SEPARATORS, find_stated_joiner, is_bracketed, is_printed_list
 from .target import TargetSample, bins_differ
 from .times import DAY, HOUR, has_daily_rhythm, time_formats
 from .words import count_words, looks_like_text
@@ -153,13 +153,18 @@ class ColumnProfile:
         parts_of_day = (times % DAY // (3 * HOUR)).astype(int)
         return has_daily_rhythm(times) or self.target_differs(parts_of_day, rows[examples])
 
-    def commonest_separator(self) -> str:
-        """Return the mark between the items of a column that is said to hold lists."""
+    def commonest_separator(self, ids: list[str]) -> str:
+        """Return the mark between the items of a column that is said to hold lists.
+
+        `ids` are some cells of the columns that `matches=` pairs it with.
+        """
         if not self.is_text or self.holds_lists or not self.texts:
             return ""
         if np.mean([is_bracketed(text, OPENERS) for text in self.texts]) > 0.5:
             return ""
         texts = [text.strip() for text in self.texts]
+        if joiner := find_stated_joiner(texts, ids):
+            return joiner
         shares = {mark: np.mean([mark in text for text in texts]) for mark in SEPARATORS}
         least_share = thresholds.SEPARATOR_SHARE * max(shares.values())
         return next(mark for mark, share in shares.items() if share >= least_share)

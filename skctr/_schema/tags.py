@@ -145,6 +145,24 @@ def find_joiner(texts: list[str]) -> str | None:
     return None
 
 
+def find_stated_joiner(texts: list[str], ids: list[str]) -> str | None:
+    """Return the unusual mark between the items of texts that are said to be lists, if any.
+
+    `ids` are examples of the items, if there are some. A mark that they hold is no separator.
+    """
+    in_ids = set("".join(ids))
+    if ids:
+        marks = [mark for mark in _JOINERS if mark not in in_ids]
+        joiner = max(marks, key=lambda mark: sum(mark in text for text in texts), default=None)
+    else:
+        joiner = find_joiner(texts)
+    if not joiner or not any(joiner in text for text in texts):
+        return None
+    # In "7 9 -1", the items that a hyphen would leave are still lists.
+    in_items = set("".join(item.strip() for text in texts for item in text.split(joiner)))
+    return joiner if (in_items - in_ids).isdisjoint(SEPARATORS) else None
+
+
 def _stand_alone(lists: list[list[str]], cells: set[str]) -> bool:
     """Tell whether most of the lists are made only of items that are also whole cells."""
     return 2 * sum(map(cells.issuperset, lists)) > len(lists)

@@ -21,6 +21,7 @@ from skctr.metrics import mean_reciprocal_rank
 X, CLICKS = with_histories(1500, "match")
 NEW, NEW_CLICKS = with_histories(200, "match", seed=1, first_item=31)  # half the ids are unseen
 SEQUENCE = {"history": "sequence"}
+MATCH = [("item", "history")]
 SPELLINGS = {
     "tuples": tuple,
     "arrays": lambda items: np.array(items, int),
@@ -141,6 +142,39 @@ def test_a_stream_matches_two_spellings_that_its_first_chunk_did_not_show():
     assert roc_auc_score(CLICKS, scores(model.partial_fit(rows, CLICKS), rows)) > 0.99
     with pytest.raises(ValueError, match="spell their ids differently"):
         to_onnx(model)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "mark", "matches"),
+    [
+        *(("{}", mark, matches) for mark in ("/", "-", " > ") for matches in (MATCH, "auto")),
+        ("sku-{}", "/", MATCH),
+        ("The Film {}", " > ", MATCH),
+        ("sku-{}", " ", MATCH),
+        ("sku-{}", " ", "auto"),
+        ("a/{}", "|", MATCH),
+        ("a/{}", "|", "auto"),
+    ],
+)
+def test_a_stated_history_is_split_at_any_mark(pattern, mark, matches):
+    rows = X.assign(
+        item=X["item"].map(pattern.format),
+        history=X["history"].map(lambda items: mark.join(map(pattern.format, items))),
+    )
+    encoder = FieldEncoder(kinds=SEQUENCE, matches=matches).fit(rows, CLICKS)
+    assert encoder.encoding_.layout.fields[2].separator == (mark.strip() or " ")
+
+
+@pytest.mark.parametrize(
+    ("history", "separator"),
+    [(["a-b", "a-b-c", "b-c", "c-a-b", "c"], "|"), (["a b -1", "c -1 -1", "c a b", "", ""], " ")],
+    ids=["single ids", "padding"],
+)
+def test_a_mark_within_the_items_splits_nothing(history, separator):
+    items = history if separator == "|" else list("abcab")
+    rows = pd.DataFrame({"item": items, "history": history})
+    encoder = FieldEncoder(kinds=SEQUENCE, matches=MATCH).partial_fit(rows)
+    assert encoder.encoding_.layout.fields[1].separator == separator
 
 
 def test_a_stated_match_that_cannot_fire_is_refused():

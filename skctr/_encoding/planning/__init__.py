@@ -25,10 +25,11 @@ def plan_field(
     *,
     streaming: bool = False,
     share_text: bool = False,
+    ids_held: list[str] | None = None,
 ) -> Field:
     """Return the field for one column. `request` is what `kinds=` says of it, if anything."""
     profile = ColumnProfile(name, column, target, streaming)
-    builder = FieldBuilder(profile, position, settings, share_text)
+    builder = FieldBuilder(profile, position, settings, share_text, ids_held or [])
     with error_context(name):
         if request:
             return replace(stated_field(builder, request), reason=STATED)

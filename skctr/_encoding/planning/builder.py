@@ -40,6 +40,7 @@ class FieldBuilder:
     position: int
     settings: Settings
     share_text: bool  # two towers will compare their texts and their vectors
+    ids_held: list[str]  # some cells of the columns whose ids `matches=` says that it lists
 
     def _common(self, kind: str, reason: str) -> dict[str, Any]:
         name = self.profile.name

@@ -41,6 +41,18 @@ def stated_pairs(table: Table, matches: Any) -> list[tuple[int, int]]:
     return list(dict.fromkeys(pairs))
 
 
+def stated_ids(table: Table, matches: Any, position: int) -> list[str]:
+    """Return some cells of the columns that `matches=` pairs with the list at `position`."""
+    texts = []
+    for ids, items in stated_pairs(table, matches):
+        if items == position:
+            rows = sample_indices(table.n_rows, thresholds.MATCH_ROWS)
+            with error_context(table.names[ids]):
+                cells = read_cells(take_cells(table.columns[ids], rows))
+            texts += cells.take(cells.present).distinct_texts()[0]
+    return texts
+
+
 def _with_rules(field: AnyField, *rules: str) -> AnyField:
     """Add rules. Those for items start from the text, so they precede any that read it."""
     rules = (*field.rules, *rules)
@@ -243,7 +255,8 @@ class HistoryPlanner:
             raise ValueError(
                 f"matches= pairs it with {self.fields[partner.field].name!r}, but the two share no "
                 f"value. That column holds the likes of {an_id!r}, and this one {an_item!r}. "
-                "Write an id in the same way in both"
+                "Write an id in the same way in both. If that is several items, name the mark "
+                f"between them, as in kinds={{{field.name!r}: 'sequence:/'}}"
             )
 
     def _find_partners(self, field: List) -> list[Partner]:

@@ -34,7 +34,7 @@ def _field_of_kind(builder: FieldBuilder, kind: str, spelling: str) -> Field | N
     if kind == "vector" or (kind == "raw" and profile.holds_lists):
         return _vector(builder, kind, spelling)
     if kind in ("list", "sequence") or (kind == "ids" and profile.holds_lists):
-        field = builder.list_of_ids("", spelling or profile.commonest_separator())
+        field = builder.list_of_ids("", spelling or profile.commonest_separator(builder.ids_held))
         # A sequence gets its decay once the other columns are planned.
         return Sequence.of(field, 1.0) if kind == "sequence" else field
     if profile.holds_lists:
