@@ -1,6 +1,7 @@
 """Click-through-rate models as scikit-learn estimators."""
 
-from . import datasets, export, inspection, io, metrics
+# The modules stay out of `__all__`, or a star import would hide the standard library's `io`.
+from . import datasets, export, inspection, io, metrics  # noqa: F401
 from ._encoding.field_encoder import FieldEncoder
 from ._estimators.ctr_boost import CTRBoostClassifier, CTRBoostRegressor
 from ._estimators.ctr_boost_ranker import CTRBoostRanker
@@ -42,11 +43,6 @@ __all__ = [
     "WideDeepClassifier",
     "WideDeepRegressor",
     "WordHasher",
-    "datasets",
-    "export",
-    "inspection",
-    "io",
     "load",
-    "metrics",
     "save",
 ]

@@ -20,7 +20,8 @@ EXAMPLES = ROOT / "docs" / "examples"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
 
-PUBLIC = {name: getattr(skctr, name) for name in [*skctr.__all__, "dask"]}
+MODULE_NAMES = "dask", "datasets", "export", "inspection", "io", "metrics"
+PUBLIC = {name: getattr(skctr, name) for name in [*skctr.__all__, *MODULE_NAMES]}
 CLASSES = {name: value for name, value in PUBLIC.items() if inspect.isclass(value)}
 MODULES = [value for value in PUBLIC.values() if inspect.ismodule(value)]
 MEMBERS = {name: getattr(module, name) for module in MODULES for name in module.__all__}
@@ -137,6 +138,10 @@ def test_the_reference_has_every_public_name():
     assert names - set(re.findall(r"`(?:skctr\.)?(\w+)", REFERENCE)) == set()
 
 
+def test_a_star_import_brings_no_module():
+    assert not any(inspect.ismodule(getattr(skctr, name)) for name in skctr.__all__)
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Run an example's command line, in this process so that its kernels are loaded already."""
@@ -199,6 +204,7 @@ def competition(run):
         "click.csv test.csv --id row --groups user",
         "words.csv test.csv --id row --positive click",
         "amounts.csv test.csv --id row --loss squared_error",
+        "amounts.csv test.csv --id row --loss quantile --quantile 0.5",
         "counts.tsv test.tsv --no-header --target 0 --impressions 1 --id 3",
     ],
 )
@@ -208,6 +214,20 @@ def test_a_kaggle_entry_submits_each_rows_rate(run, competition, arguments):
     ids, predictions = pd.read_csv("submission.csv", dtype=str).to_numpy().T
     assert ids.tolist() == competition.index.tolist()
     assert np.abs(predictions.astype(float) - competition).mean() < 0.08
+
+
+@pytest.mark.parametrize(
+    ("odd_row", "options"), [(0, ""), (399, ""), (0, "--no-header --target 1")]
+)
+def test_a_kaggle_entry_reads_both_files_alike(run, odd_row, options):
+    codes = np.random.default_rng(0).choice(["01234", "02139", "90210"], 400)
+    codes[odd_row] = "SW1A"
+    table = pd.DataFrame({"zip": codes, "click": (codes == "01234").astype(int)})
+    table[:300].to_csv("train.csv", index=False, header=not options)
+    table[300:][["zip"]].to_csv("test.csv", index=False, header=not options)
+    run(f"kaggle.py train.csv test.csv {options}")
+    predictions = pd.read_csv("submission.csv").to_numpy()[:, 1]
+    assert np.abs(predictions - table["click"][300:]).mean() < 0.1
 
 
 @pytest.mark.parametrize(

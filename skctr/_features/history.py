@@ -1,6 +1,7 @@
 """Each row's history, from a raw log of events."""
 
 import warnings
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -37,6 +38,8 @@ _RULES = {
 _NUMBERS = "numbers"
 _WITH_ZONE = "times with a zone"
 _WITHOUT_ZONE = "times without a zone"
+# Of other words, such as "click" and "skip", the order of the alphabet would not tell the click.
+_LABEL_WORDS = {"no": 0, "n": 0, "false": 0, "f": 0, "yes": 1, "y": 1, "true": 1, "t": 1}
 _SAMPLED_TIMES = 100
 _FAR_SPANS = 10  # times the stored events' span: a test set that comes first is nearer to them
 
@@ -75,8 +78,9 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
     max_length : int, default=50
         How many of the newest items to keep.
     only_clicks : bool, default=False
-        Only the rows whose `y` is above 0, or is the higher of the labels 1 and 2, are events.
-        Every row still gets a history. Use it for a log of impressions.
+        Only the clicked rows are events: those whose `y` is above 0, True or "yes". If `y` has just
+        two values and both are above 0, the larger is the click. Every row still gets a history.
+        Use it for a log of impressions.
     max_users : int, default=None
         How many users to store. Those whose last event is the oldest give way.
     name : str, default="history"
@@ -406,7 +410,9 @@ def _read_clicks(y: Any, n_rows: int, memory: _Memory) -> tuple[np.ndarray, _Mem
     if y is None:
         raise ValueError("only_clicks=True needs y, to tell which rows were clicked.")
     cells = read_cells(column_or_1d(y))
-    if cells.family not in ("number", "boolean"):
+    if cells.family == "text":
+        cells = _words_as_numbers(cells)
+    elif cells.family not in ("number", "boolean"):
         raise ValueError("only_clicks=True needs numbers in y, with clicks above 0.")
     if len(cells.keys) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(cells.keys)}.")
@@ -420,6 +426,21 @@ def _read_clicks(y: Any, n_rows: int, memory: _Memory) -> tuple[np.ndarray, _Mem
             "Pass a y that is 0 where there was no click."
         )
     return cells.keys > no_click, memory._replace(labels=labels)
+
+
+def _words_as_numbers(cells: KeyedCells) -> KeyedCells:
+    """Read "no" and "yes" as 0 and 1. Numbers that are written as text have their keys already."""
+    keys = cells.keys.copy()
+    rows = np.flatnonzero(is_hashed(keys))
+    words, codes = cells.take(rows).distinct_texts()
+    numbers = [_LABEL_WORDS.get(word.strip().lower()) for word in words]
+    if None in numbers:
+        raise ValueError(
+            f"only_clicks=True cannot tell the clicks among labels such as {listed(words)}. Pass "
+            "a y of 0 and 1, False and True, or 'no' and 'yes', such as y == 'click'."
+        )
+    keys[rows] = np.array(numbers, float)[codes]
+    return replace(cells, keys=keys)
 
 
 def _no_click(labels: list[float]) -> float:

@@ -82,7 +82,9 @@ def test_items_keep_their_identity_and_the_rows_order_changes_nothing(
     assert histories(shuffled.sort_index()) == histories(made)
 
 
-@pytest.mark.parametrize("labels", [(0, 1), (-1, 1), (1, 2), (False, True)])
+@pytest.mark.parametrize(
+    "labels", [(0, 1), (-1, 1), (1, 2), (False, True), ("no", "yes"), ("N", "Y"), ("0", "1")]
+)
 def test_only_clicks_are_events(labels, tmp_path):
     y = np.take(labels, CLICKS)
     encoder = HistoryEncoder(only_clicks=True)
@@ -169,6 +171,10 @@ def test_several_columns_can_name_a_user_and_an_array_has_positions():
         (lambda: HistoryEncoder(time="at").fit(LOG), "time names 'at'"),
         (lambda: HistoryEncoder(time="user").fit(LOG), "should hold times or numbers"),
         (lambda: HistoryEncoder(only_clicks=True).fit(LOG), "needs y"),
+        (
+            lambda: HistoryEncoder(only_clicks=True).fit(LOG, np.where(CLICKS, "click", "skip")),
+            "cannot tell .*'skip'.* y == 'click'",
+        ),
         (lambda: HistoryEncoder(max_length=0).fit(LOG), "max_length"),
         (lambda: HistoryEncoder(name="item").fit_transform(LOG), "already has a column"),
         (lambda: HistoryEncoder().fit(LOG).transform(LOG[["user"]]), "time names 'time'"),
