@@ -141,16 +141,18 @@ class Curve:
         """Place a time's line and knots, so that the future gets a level that rests on many rows.
 
         The bends are slight, and none lies in rows that are held out. A trend that has bent before
-        is not likely to last, so only a straight one goes on past the last row.
+        is not likely to last, so only a straight one goes on past the last row. Where time has no
+        clear effect at all, the line's slope is noise, and it stops there too.
         """
         bounded = target is None or target.bounded
         trained = seconds if target is None else seconds[~np.isnan(target.values)]
         knots = place_knots(trained if len(trained) else seconds, n_bins)
         line = fit_line(seconds, bounded)
-        bends = True
+        bends = varies = True
         if target and len(trained) and line.slope:
             bends, _ = _shape(seconds, target, line, knots)
-        line = fit_line(seconds, bounded, goes_on=not bends)
+            varies, _ = _shape(seconds, target, Line(), knots)
+        line = fit_line(seconds, bounded, goes_on=varies and not bends)
         bend = constants.TREND_BEND if bends else constants.SLIGHT_BEND
         features = np.full(len(knots), NOT_FOUND)
         return cls(line, NO_FEATURE, knots, features, bend if line.slope else 1.0)
