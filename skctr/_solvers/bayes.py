@@ -175,7 +175,9 @@ class BayesianSolver(StochasticSolver):
         New rows then need no penalty. Rows that come again are another epoch, and get it.
         """
         _prepare_for_more_rows(models, data, counts, rng)
-        linear_rate = constants.STREAM_LINEAR_RATE / data.summary.squared_norm**0.5
+        rate_on_new_rows = constants.STREAM_LINEAR_RATE / data.summary.squared_norm**0.5
+        rate_in_epochs, _ = self.l2_rates(data)
+        linear_rate = rate_on_new_rows**data.novelty * rate_in_epochs ** (1 - data.novelty)
         posterior = Posterior(
             models,
             data,
@@ -217,8 +219,12 @@ class BayesianSolver(StochasticSolver):
             update_linear_priors(model, model, data, curvatures)
             # A small chunk moves the precisions only part of the way, on a log scale.
             priors.linear = old_precisions * (priors.linear / old_precisions) ** share
-            # One pass leaves the factors short of their size, so their priors stay as they are.
-            update_factor_priors(model, model, data, curvatures, slopes=None)
+            # One pass leaves the factors short of their size, so only rows that come again count.
+            factor_share = share * (1 - data.novelty)
+            old_precisions = priors.factors.copy()
+            slopes = np.zeros_like(old_precisions) if factor_share else None
+            update_factor_priors(model, model, data, curvatures, slopes)
+            priors.factors[:] = old_precisions * (priors.factors / old_precisions) ** factor_share
 
 
 class WeakPenaltySolver(BayesianSolver):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from boosting_logs import assert_it_serves, clicks, quick, three_way
+from boosting_logs import assert_it_serves, assert_onnx_agrees, clicks, quick, three_way
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn.metrics import log_loss, mean_tweedie_deviance, roc_auc_score
@@ -162,6 +162,41 @@ def test_constraints_by_position_skip_the_offset_and_may_cover_every_column():
     assert changes.max() <= 0 and changes.sum() < -3
 
 
+@pytest.mark.parametrize(("n_rows", "shift"), [(50, 1), (1500, -5)], ids=["few rows", "few clicks"])
+def test_a_monotonic_column_is_used_where_little_can_validate(n_rows, shift):
+    X, _ = auctions(n_rows)
+    y = clicks(2 * np.log(X["bid"]) + shift)
+    model = CTRBoostClassifier(monotonic_cst={"bid": 1}, random_state=0).fit(X, y)
+    assert np.mean(scores(model, X.assign(bid=10.0)) - scores(model, X.assign(bid=0.2))) > 0.3
+
+
+def test_a_graph_agrees_where_a_crossed_and_constrained_number_is_zero():
+    X, odds = auctions(2000)
+    X.loc[::3, "bid"] = 0.0
+    encoder = FieldEncoder(crosses=[("site", "bid")])
+    model = quick(encoder=encoder, monotonic_cst={"bid": 1}).fit(X, clicks(odds))
+    assert_onnx_agrees(model, X[:60])
+
+
+def test_a_median_reaches_a_small_segment_of_large_amounts():
+    X, _ = auctions(5000)
+    is_large = X["site"] == "0"
+    y = np.where(is_large, 1000, 10) + np.random.default_rng(1).normal(size=5000)
+    model = CTRBoostRegressor(loss="absolute_error", random_state=0).fit(X, y)
+    assert model.predict(X[is_large]).mean() == pytest.approx(1000, rel=0.1)
+    assert model.predict(X[~is_large]).mean() == pytest.approx(10, rel=0.02)
+
+
+def test_tweedie_updates_keep_the_mean():
+    X, odds = auctions(12_000)
+    rng = np.random.default_rng(2)
+    y = rng.gamma(rng.poisson(np.exp(odds / 2) / 2), 20)
+    model = quick(CTRBoostRegressor, loss="tweedie", learning_rate=0.1, max_trees=200)
+    for rows in np.split(np.arange(12_000), [4000, 6000, 8000, 10_000]):
+        model.partial_fit(X.iloc[rows], y[rows])
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
+
+
 def test_a_stream_of_tiny_chunks_learns_a_monotonic_column(tmp_path):
     X, odds = auctions(600)
     y = clicks(odds)
@@ -194,7 +229,8 @@ def test_updates_learn_new_ids_and_new_cells(tmp_path):
         loaded = skctr.load(tmp_path / "model").partial_fit(X, y)
         assert_array_equal(scores(loaded, test[0]), scores(model, test[0]))
     refitted = quick().fit(pd.concat([X for X, _ in days]), np.hstack([y for _, y in days]))
-    assert loss(model, *test) < loss(refitted, *test) + 0.015 < stale - 0.08
+    refits_gain = stale - loss(refitted, *test)
+    assert stale - loss(model, *test) > 0.8 * refits_gain > 0.08
     assert_it_serves(model, test[0][:50], tmp_path)
 
     (cross, *_) = model.state_.later.memory.crosses

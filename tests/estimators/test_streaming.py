@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import CLASSIFIERS, REGRESSORS, constant_loss, loss, over, quick, scores, small
 
 from skctr import FFMClassifier, FieldEncoder, FMClassifier, FMRegressor, LRClassifier, load, save
+from skctr.datasets import make_click_log
 from skctr.io import dump_libffm, iter_libffm
 
 
@@ -30,6 +31,27 @@ def test_a_tiny_one_class_first_chunk_spoils_nothing(kind, split_log):
     plain = loss(stream(small(kind), X, y, 10_000), X_test, y_test)
     model = small(kind).partial_fit(X[y == 0][:3], y[y == 0][:3])
     assert loss(stream(model, X, y, 10_000), X_test, y_test) < plain + 0.005
+
+
+@over([LRClassifier, FMClassifier, FFMClassifier])
+def test_many_passes_over_a_stream_come_close_to_a_fit(kind):
+    rng = np.random.default_rng(0)
+    ids = {f"of {size}": rng.integers(size, size=30_000) for size in (20, 100, 1000)}
+    log_odds = sum(rng.normal(0, 0.6, 1000)[column] for column in ids.values()) - 1.5
+    X = pd.DataFrame(ids).astype("category")
+    y = rng.logistic(size=30_000) < log_odds
+    test = X[20_000:], y[20_000:]
+    model = kind(random_state=0)
+    for _ in range(10):
+        stream(model, X[:20_000], y[:20_000], 2000)
+    fitted = kind(random_state=0).fit(X[:20_000], y[:20_000])
+    assert loss(model, *test) < loss(fitted, *test) + 0.008
+
+
+def test_an_ffm_stream_of_many_fields_keeps_the_click_rate():
+    X, y = make_click_log(20_000, click_rate=0.05, random_state=0)
+    model = stream(FFMClassifier(random_state=0), X, y, 1000)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), rel=0.12)
 
 
 @over(REGRESSORS)

@@ -118,6 +118,17 @@ def test_one_day_of_a_daily_cycle_is_no_trend():
     assert chances[:, 1].mean() == pytest.approx(labels[15_000:].mean(), rel=0.1)
 
 
+@pytest.mark.parametrize("daily_rise", [0.0, 0.05])
+def test_a_line_goes_on_past_the_last_row_only_if_time_has_an_effect(daily_rise):
+    days = np.linspace(0, 30, 10_000)
+    times = pd.DataFrame({"at": pd.Timestamp("2025-01-06") + pd.to_timedelta(days, "D")})
+    labels = np.random.default_rng(0).logistic(size=10_000) < daily_rise * days - 2
+    model = LRClassifier(random_state=0).fit(times, labels)
+    later = pd.DataFrame({"at": times["at"].max() + pd.to_timedelta([0, 7], "D")})
+    (weekly_rise,) = np.diff(model.decision_function(later))
+    assert weekly_rise == pytest.approx(7 * daily_rise, rel=0.4, abs=1e-6)
+
+
 def stored_forms(model, path):
     skctr.save(model, path)
     return skctr.load(path), pickle.loads(pickle.dumps(model))
