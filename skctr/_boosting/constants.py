@@ -33,6 +33,7 @@ LEAF_PENALTY = 10.0  # L2, on the summed loss
 SPLIT_ROWS = 40  # splits are chosen on this times sqrt(n) rows,
 SPLIT_EDGES = 1  # and a leaf tries so many edges of each of its tree's inputs
 UPDATE_ROUNDS = 100  # that partial_fit adds, times a chunk's share of all the rows so far
+UPDATE_SHARE = 0.5  # of what they change, that is kept. They see one chunk, and nothing stops them
 TREES_PER_CHECK = 10
 TREE_PATIENCE = 48  # a trial stops at round `MORE_TREES * (that of its last gain + this)`
 TREE_TOL = 2e-4  # a smaller share of the loss is no gain, or a large log's trees would never end

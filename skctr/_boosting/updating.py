@@ -8,6 +8,7 @@ import numpy as np
 from .._kernels.losses import apply_loss
 from .._support.documents import Document
 from .._support.validation import require, require_array
+from . import constants
 from .binning import BinnedInputs, quantile_edges
 from .booster import Booster, TreeSettings
 from .cells import WEIGHT, CellTable, StoredCross
@@ -89,7 +90,8 @@ def with_more_trees(
     candidates = places.candidates(inputs.varying)
     booster = Booster(inputs, candidates, signs, objective, scores, settings, rng)
     booster.grow(n_rounds)
-    return replace(correction, trees=Trees.joined([correction.trees, booster.trees(n_rounds)]))
+    new_trees = Trees.joined([booster.trees(n_rounds)], scale=constants.UPDATE_SHARE)
+    return replace(correction, trees=Trees.joined([correction.trees, new_trees]))
 
 
 def _with_rows(
@@ -112,14 +114,17 @@ def _move_effects(
     """Take Newton's step `G / (H + precision)` in each cell, and add it to the rows' scores.
 
     G is over the new rows, as the earlier ones are fitted already. H is over all the cell's rows,
-    and is taken to be their weight times the new rows' mean curvature.
+    and is taken to be their weight times the mean curvature of its new rows.
     """
+    n_cells = len(cross.keys)
+    new_weights = np.bincount(codes, outcomes.weights, n_cells)
     for model, precision in enumerate(cross.precisions):
         log_odds = relative_scores(scores, [model])[0]
         targets = outcomes.targets[model]
         _, gradients, curvatures = apply_loss(outcomes.kernel, log_odds, targets, outcomes.weights)
-        h = cross.totals[:, WEIGHT] * (curvatures.sum() / outcomes.weights.sum())
-        g = -np.bincount(codes, gradients, len(h))
+        mean_curvatures = np.bincount(codes, curvatures, n_cells) / (new_weights + 1e-30)
+        h = cross.totals[:, WEIGHT] * mean_curvatures
+        g = -np.bincount(codes, gradients, n_cells)
         steps = (g / (h + precision)).clip(-1, 1)
         cross.effects[:, model] += steps
         scores[model] += steps[codes]
