@@ -15,32 +15,33 @@ FAMILIES = ["CTRBoost", "LR", "FM", "FFM", "WideDeep", "DeepFM", "DCN"]
 PEERS = {"CatBoost": run_catboost, "LightGBM": run_lightgbm}
 
 
-def run_skctr(name, X, y, X_test, family):
+def run_skctr(name, X, y, X_test, family, seed):
     """Return the processor seconds of a default fit, and its test predictions."""
     kind = getattr(skctr, family + ("Regressor" if name in REGRESSIONS else "Classifier"))
     kind(random_state=0).fit(X[:: len(y) // 1000], y[:: len(y) // 1000])  # loads the kernels
-    model = kind(random_state=0)
+    model = kind(random_state=seed)
     start = time.process_time()
     model.fit(X, y)
     return time.process_time() - start, predictions(name, model, X_test)
 
 
 def measure(name, family):
-    """Fit on one thread. Processor time lets two of these run at once."""
+    """Average three seeds, or run a peer once. Processor time lets two of these run at once."""
     X, y, X_test, y_test = click_task(name)
     if family in PEERS:
-        seconds, predicted = PEERS[family](name, X, y, X_test)
+        runs = [PEERS[family](name, X, y, X_test)]
     else:
-        seconds, predicted = run_skctr(name, X, y, X_test, family)
-    result = {"data": name, "model": family, "seconds": seconds}
+        runs = [run_skctr(name, X, y, X_test, family, seed) for seed in range(3)]
+    seconds, by_seed = zip(*runs, strict=True)
+    result = {"data": name, "model": family, "seconds": np.median(seconds)}
     if name in REGRESSIONS:
-        losses = (predicted - y_test) ** 2
+        losses = np.mean((np.array(by_seed) - y_test) ** 2, axis=0)
         result["loss"] = np.sqrt(losses.mean())
     else:
         labels = np.searchsorted(np.unique(y), y_test)
-        losses = -np.log(predicted[np.arange(len(labels)), labels])
+        losses = -np.log(np.array(by_seed)[:, np.arange(len(labels)), labels]).mean(axis=0)
         result["loss"] = losses.mean()
-        result["AUC"] = roc_auc_score(labels == 1, predicted[:, 1])
+        result["AUC"] = np.mean([roc_auc_score(labels == 1, chances[:, 1]) for chances in by_seed])
     np.save(RESULTS / f"{name} {family}.npy", losses)
     return result
 

@@ -68,6 +68,8 @@ def run_lightgbm(name, X, y, X_test):
     ids = [plain_names[column] for column in ids]
     X, X_test = rows[: len(y)], rows[len(y) :]
     kind = lightgbm.LGBMRegressor if name in REGRESSIONS else lightgbm.LGBMClassifier
+    if name not in REGRESSIONS:
+        y = np.unique(y, return_inverse=True)[1]  # `eval_y` takes only numbers
 
     start = time.process_time()
     large_ids = [column for column in ids if X[column].nunique() > FEW_IDS]
