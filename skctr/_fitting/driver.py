@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._data.log import Log
+from .._support.threads import one_blas_thread
 from .arguments import Given
 from .reporting import Reporting
 from .state import FittedState
@@ -55,6 +56,8 @@ def seeded(seed: int) -> tuple[np.random.Generator, int]:
     return rng, int(rng.integers(2**53))
 
 
+# After even one small product, the threads of BLAS spin for a while and take whole cores.
+@one_blas_thread()
 def fit(
     spec: Specification,
     given: Given,
@@ -72,6 +75,7 @@ def fit(
     return state
 
 
+@one_blas_thread()
 def partial_fit(spec: Specification, given: Given, earlier: FittedState | None, seed: int) -> Any:
     """Return the state after one pass over a chunk."""
     rng, next_seed = seeded(seed)

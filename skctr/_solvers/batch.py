@@ -11,7 +11,6 @@ from .._data.dataset import Dataset, MemoryDataset
 from .._models.growth import fill_unknowns, untrained_unknowns
 from .._models.model import Model
 from .._support.memory import check_memory
-from .._support.threads import one_blas_thread
 from .._training.losses import Loss
 from .._training.sample import Sample
 from .progress import Monitor, Progress
@@ -103,7 +102,7 @@ class BatchSolver(Solver):
             if progress.interrupted:
                 raise StopIteration
 
-        with Progress(self.max_epochs or 1000, monitor) as progress, one_blas_thread():
+        with Progress(self.max_epochs or 1000, monitor) as progress:
             options = {"maxiter": progress.max_epochs, "gtol": self.tol / 100}
             method: Any
             if self.optimiser == "lbfgs":

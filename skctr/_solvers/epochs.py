@@ -13,7 +13,7 @@ from .._kernels.dense import blend
 from .._kernels.encoding.orders import shuffled
 from .._kernels.factors.optimisers import WEIGHT
 from .._models.model import Model
-from .._support.threads import ThreadPool, in_parts, one_blas_thread
+from .._support.threads import ThreadPool, in_parts
 from .._training.steps import PhasedTrainer, Sampler, Steps, Trainer
 from .progress import Progress
 
@@ -89,7 +89,7 @@ def run_pass(
     else:
         summed = 0.0
         start = 0
-        with one_blas_thread(), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             for share, phase_steps in phases:
                 end = round(share * len(order))
                 if end > start:

@@ -13,7 +13,7 @@ import numpy as np
 from .. import _constants as constants
 from .._models.model import Model
 from .._models.table import ParameterTable
-from .._support.threads import in_parts, one_blas_thread
+from .._support.threads import in_parts
 from .._training.steps import Sampler
 from .epochs import EpochLoop
 from .posterior import Posterior
@@ -74,9 +74,8 @@ class Rotation:
         n_epochs = posterior.n_epochs + 1
         has_doubled = n_epochs.bit_count() == 1
         if has_doubled and n_epochs > constants.WARM_UP:
-            with one_blas_thread():
-                for index, estimate in enumerate(estimates):
-                    self._rotate(index, estimate)
+            for index, estimate in enumerate(estimates):
+                self._rotate(index, estimate)
         posterior.end_epoch(estimates, mean_loss)
 
     def _rotate(self, index: int, estimate: Model) -> None:

@@ -41,6 +41,18 @@ def test_networks_leave_blas_alone(kind, split_log):
         assert threadpool_info() == before
 
 
+def test_a_whole_fit_holds_blas_to_one_thread(log):
+    n_threads = set()
+
+    def note_threads(checkpoint):
+        libraries = [found for found in threadpool_info() if found["user_api"] == "blas"]
+        n_threads.update(library["num_threads"] for library in libraries)
+
+    with threadpool_limits(2):
+        skctr.CTRBoostClassifier(max_trees=10).fit(*log, callback=note_threads)
+    assert n_threads == {1}
+
+
 @over(CLASSIFIERS)
 def test_two_threads_learn_as_well_as_one(kind, split_log):
     X, y, X_test, y_test = split_log
