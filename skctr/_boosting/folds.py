@@ -12,7 +12,6 @@ from .._support.validation import Rule
 from . import constants
 
 N_FOLDS = 6
-N_BLOCKS = 12  # for rows that have an order, so that a row's statistics come from nearer its time
 LEAST_FOLDS = 3  # one to validate on, and two for out-of-fold statistics
 MOST_STATED_FOLDS = 12  # each costs a fit of the crosses' effects, so more are joined
 MOST_SPLITS = 10_000
@@ -55,10 +54,6 @@ def shares_of(stated: np.ndarray, trials: np.ndarray | None) -> np.ndarray:
     return sizes / sizes.sum()
 
 
-def default_n_folds(evidence: Evidence) -> int:
-    return N_FOLDS if evidence.order is None else N_BLOCKS
-
-
 def partition(
     evidence: Evidence, n_folds: int | None, classifies: bool, rng: np.random.Generator
 ) -> Folding:
@@ -71,15 +66,16 @@ def partition(
     found = split(log, shares, classifies, rng)
     folds = np.unique(found.folds, return_inverse=True)[1]
     last = int(folds.max())
-    may_be_unlike = found.in_time_order and n_folds is None
-    if may_be_unlike:
-        folds, validating = _with_random_fold(folds, group_codes(found.log), rng)
-    else:
+    if not found.in_time_order:
         n_wanted = max(round(constants.STOPPING_ROWS * (last + 1) / len(folds)), 1)
         validating = list(range(last, -1, -1))[: min(n_wanted, constants.MAX_TRIALS)]
+    elif n_folds is None:
+        folds, validating = _with_random_fold(folds, group_codes(found.log), rng)
+    else:
+        validating = [last]
     in_stretches = evidence.order is not None and evidence.log.times is None
     in_blocks = found.in_time_order or in_stretches
-    are_unlike = may_be_unlike and len(validating) > 1
+    are_unlike = found.in_time_order and len(validating) > 1
     return Folding(found.log, folds, found.in_time_order, in_blocks, validating, are_unlike)
 
 

@@ -16,14 +16,7 @@ from .._boosting.correction import Correction
 from .._boosting.ensemble import Ensemble
 from .._boosting.first_stage import Refit, cross_fit, fold_calibration
 from .._boosting.fitting import LaterFit, Watcher
-from .._boosting.folds import (
-    LEAST_FOLDS,
-    SPLITTER,
-    Folding,
-    default_n_folds,
-    partition,
-    stated_folds,
-)
+from .._boosting.folds import LEAST_FOLDS, N_FOLDS, SPLITTER, Folding, partition, stated_folds
 from .._boosting.objectives import ObjectiveMaker
 from .._boosting.rare import FullVocabulary
 from .._boosting.rowset import Rowset
@@ -248,14 +241,12 @@ class BoostedSpecification(driver.Specification):
     ) -> tuple[Evidence, Folding]:
         """Return the folds that `cv` asks for. It is shown the arguments as the user gave them."""
         classifies = self.first.classifies
-        n_folds = self.cv
+        n_folds = N_FOLDS if self.cv is None else self.cv
         if SPLITTER.accepts(self.cv):
             folds = stated_folds(self.cv, given.X, read_labels(given.y), given.groups, classifies)
             log = log._replace(times=folds[log.sources])
             n_folds = None
         evidence = self.first.examine(log, splits=True, memorises=True)
-        if self.cv is None:
-            n_folds = default_n_folds(evidence)
         return evidence, partition(evidence, n_folds, classifies, rng)
 
     def _account(self, evidence: Evidence, folding: Folding) -> dict[str, Any]:
