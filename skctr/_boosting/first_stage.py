@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from .._data.constants import MAX_HELD_ROWS
 from .._models.model import Model
 from .._solvers.calibration import Calibration, calibrate
-from .._support.sampling import sample_indices
 from .._support.threads import ThreadPool
 from .._training.losses import Loss
 from .._training.sample import Sample
@@ -55,10 +53,8 @@ def fold_calibration(scores: np.ndarray, sample: Sample, loss: Loss) -> Calibrat
     """Calibrate out-of-fold scores. The scale is 0 unless they beat a constant.
 
     The whole first stage is calibrated, so the later ones must not learn to mend the folds' scale.
+    It takes all the rows: the trees would undo a sample's error in the level, and so add it later.
     """
-    rows = sample_indices(len(sample.y), MAX_HELD_ROWS)
-    scores = scores[:, rows]
-    sample = sample.take(rows)
     targets = loss.all_targets(sample.y)
     best = calibrate(scores, targets, sample, loss, 1.0, precision=1.0)
     flat = calibrate(scores, targets, sample, loss, FLAT, precision=1e30)
