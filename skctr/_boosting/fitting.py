@@ -1,7 +1,7 @@
 """The course of a fit: try the later stages with some rows set aside, then fit them on all rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -40,6 +40,7 @@ class TreeChoice(NamedTuple):
     n_rounds: int
     share: float
     changes: list[np.ndarray]  # the whole of it, for each trial's held rows
+    level: float = 0.0  # that is added to every score
 
     @classmethod
     def none(cls, n_trials: int) -> Self:
@@ -52,11 +53,12 @@ class TreeChoice(NamedTuple):
         return cls(role, n_rounds, constants.TREE_SHARE, changes)
 
     def correction(self, fit: StageFit) -> Correction:
-        return fit.correction(self.role, self.n_rounds, self.share)
+        correction = fit.correction(self.role, self.n_rounds, self.share)
+        return replace(correction, intercepts=correction.intercepts + self.level)
 
     def losses(self, trials: list[Trial]) -> list[np.ndarray]:
         pairs = zip(trials, self.changes, strict=True)
-        return [trial.losses(self.share * changes) for trial, changes in pairs]
+        return [trial.losses(self.share * changes + self.level) for trial, changes in pairs]
 
 
 class Race:
@@ -117,7 +119,7 @@ class LaterFit:
             if not self.interrupted:
                 boosted = boosted._replace(share=self._tree_share(trials, boosted))
             if boosted.share:
-                best = boosted
+                best = boosted._replace(level=self._restored_level(trials, boosted))
         self.stage_losses["trees"] = self._reported(trials, best.losses(trials))
         if whole is None or self.interrupted:
             return first, best.correction(first)
@@ -233,10 +235,32 @@ class LaterFit:
 
     def _tree_share(self, trials: list[Trial], choice: TreeChoice) -> float:
         """Return how much of the trees' change to keep, which is 0 if they do not help."""
-        none, half, whole = (choice._replace(share=share).losses(trials) for share in (0, 0.5, 1))
         are_doubtful = not (self.is_informative or self._needs_trees)
-        if are_doubtful and not self._is_clear_gain(none, choice.losses(trials)):
+        without = choice._replace(share=0.0)
+        if are_doubtful and not self._is_clear_gain(without.losses(trials), choice.losses(trials)):
             return 0.0
+        return self._likely_share(trials, lambda share: choice._replace(share=share))
+
+    def _restored_level(self, trials: list[Trial], choice: TreeChoice) -> float:
+        """Return what to add to the scores, so that the trees keep the held rows' total.
+
+        Trees that fit noise move the mean onto the training rows that had events, and so away from
+        new rows. A few held events cannot measure that loss, but the scores alone can.
+        """
+        if self._needs_trees and self.in_blocks:
+            return 0.0  # the earlier stages cannot see a constrained number rise over time
+        before = np.hstack([trial.crossed for trial in trials])
+        after = before + choice.share * np.hstack(choice.changes)
+        weights = np.concatenate([trial.objective.weights for trial in trials])
+        level = self.loss.lost_level(before, after, weights)
+        if not level:
+            return 0.0
+        # The trees may be right to change the total, which the held labels would then show.
+        return level * self._likely_share(trials, lambda part: choice._replace(level=part * level))
+
+    def _likely_share(self, trials: list[Trial], keeping: Callable[[float], TreeChoice]) -> float:
+        """Return how much of a change to keep. `keeping` gives the choice with a share of it."""
+        none, half, whole = (keeping(share).losses(trials) for share in (0, 0.5, 1))
         return min(map(likely_share, *map(self._by_future, (none, half, whole))))
 
     def _is_clear_gain(self, before: list[np.ndarray], after: list[np.ndarray]) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit, log_expit, logit, softmax
+from scipy.special import expit, log_expit, logit, logsumexp, softmax
 
 from .. import _constants as constants
 from .._kernels.losses import HINGE, LOGISTIC, POISSON, SQUARED, apply_loss
@@ -76,6 +76,10 @@ class Loss:
     def curvature(self, means: np.ndarray) -> np.ndarray:
         """Return the loss's second derivative by the score."""
         return np.ones_like(means)
+
+    def lost_level(self, before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> float:
+        """Return what to add to the scores `after`, to undo a bias that the link gives a change."""
+        return 0.0
 
     def offsets(self, given: np.ndarray) -> np.ndarray:
         """Turn the user's offsets into the units of training."""
@@ -223,6 +227,10 @@ class Poisson(Loss):
 
     def curvature(self, means: np.ndarray) -> np.ndarray:
         return means
+
+    def lost_level(self, before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> float:
+        """Return `log(sum w exp(before) / sum w exp(after))`, which restores the total."""
+        return float(logsumexp(before, b=weights) - logsumexp(after, b=weights))
 
     def reported(self, loss: float) -> float:
         return 2 * loss * self.scale

@@ -124,6 +124,31 @@ def test_tweedie_finds_the_mean_of_amounts_that_are_often_zero(tmp_path):
     assert_it_serves(model, X[:50], tmp_path, np.log)
 
 
+def test_the_trees_keep_the_total_of_rare_amounts():
+    new_rows, _ = auctions(20_000, seed=99)
+    ratios = []
+    for seed in range(6):
+        X, odds = auctions(6000, seed)
+        y = clicks(odds / 2 - 3, seed + 10) * np.random.default_rng(seed + 20).lognormal(size=6000)
+        model = CTRBoostRegressor(loss="tweedie", random_state=0).fit(X, y)
+        if model.n_trees_:
+            ratios.append(model.predict(new_rows).sum() / model.estimator_.predict(new_rows).sum())
+    assert len(ratios) >= 3
+    assert np.mean(ratios) == pytest.approx(1, abs=0.04)
+
+
+def test_the_total_follows_a_constrained_number_that_rose_lately():
+    rng = np.random.default_rng(0)
+    minutes = np.arange(24_000)
+    X = pd.DataFrame({"time": pd.Timestamp("2024-01-01") + pd.to_timedelta(5 * minutes, "min")})
+    X["ad"] = rng.integers(50, size=24_000).astype(str)
+    X["bid"] = rng.lognormal(1.5 * (minutes > 14_000), 0.7)
+    means = X["bid"].clip(upper=8).to_numpy()
+    model = CTRBoostRegressor(loss="poisson", monotonic_cst={"bid": 1}, random_state=0)
+    model.fit(X[:20_000], rng.poisson(means[:20_000]))
+    assert model.predict(X[20_000:]).sum() == pytest.approx(means[20_000:].sum(), rel=0.045)
+
+
 def assert_monotonic(model, X):
     for column, sign in model.monotonic_cst.items():
         values = np.unique([-3, 0, *X[column][:40], 1e6])
