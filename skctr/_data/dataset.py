@@ -50,7 +50,7 @@ class Outlook(NamedTuple):
     """How the rows to come will differ from those that are trained on."""
 
     tie: IdTie | None = None
-    held_differ: bool = False  # the held rows are later, or of new groups, so their level counts
+    held_differ: bool = False  # validation is on later rows, new groups or X_val: its level counts
     upcoming: Rows | None = None  # show which ids will be new. By default the held rows do
 
 

@@ -72,12 +72,14 @@ class SupervisedSpecification(Preparation, Specification):
         novelty, state.sketch = state.sketch.observe(evidence.patterns, evidence.log.y)
 
         account = training.account
+        outlook = training.outlook
         validation_sample = None
         scored = None
         if validation:
             validation_sample = self.validation_sample(validation, state)
             scored = validation.X, validation.y, validation.sample_weight
             account |= {"held_out": "X_val", "reason": "it was passed to fit"}
+            outlook = outlook._replace(held_differ=True)
         elif self.has_scorer and held.any():
             scored = original_rows(given.X, log.take(np.flatnonzero(held)), self.classes)
         state.validation = account
@@ -88,7 +90,7 @@ class SupervisedSpecification(Preparation, Specification):
             held=held,
             validation=validation_sample,
             novelty=novelty,
-            outlook=training.outlook,
+            outlook=outlook,
         )
         return state, Problem(data, scored)
 

@@ -56,6 +56,8 @@ class BayesianSolver(StochasticSolver):
             _refit(run, fit)
         elif not fit.data.validates:
             _calibrate_without_validation(run, fit)
+        elif not fit.progress.interrupted:  # the user's validation rows may be few
+            settle_level(loop.best, fit)
         if self.l1:  # an average is seldom exactly zero
             for best, live in zip(loop.best, loop.live, strict=True):
                 best.table.weights[live.table.weights == 0] = 0

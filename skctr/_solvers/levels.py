@@ -11,7 +11,7 @@ from .warm_start import WarmStartPenalty
 
 
 def settle_level(models: list[Model], fit: Fit) -> None:
-    """Shift the scores of models that have just learned from the held rows."""
+    """Shift the scores of models that were calibrated on the validation rows."""
     if fit.warm_start and fit.n_earlier_rows >= fit.data.summary.n_rows:
         _follow_new_rows(models, fit.warm_start, fit.data)
     else:
@@ -51,7 +51,8 @@ def _follow_held_rows(models: list[Model], fit: Fit) -> None:
     trained_means = summary.means + (summary.means - held_means) * held_weight / trained_weight
     data.on_probe(match_means, models, loss, trained_means).store(models)
 
-    n_held = min(held_weight, held_weight**2 / (held.full_weights @ held.full_weights))
+    weights = held.full_weights
+    n_held = min(weights.sum(), weights.sum() ** 2 / (weights @ weights))
     variances = mean_curvatures(data) * (1 / n_held + fit.n_earlier_rows / summary.n_rows**2)
     with fit.new_ids.applied_to(models):
         predicted = mean_predictions(held, models, loss)
