@@ -247,8 +247,6 @@ class LaterFit:
         Trees that fit noise move the mean onto the training rows that had events, and so away from
         new rows. A few held events cannot measure that loss, but the scores alone can.
         """
-        if self._needs_trees and self.in_blocks:
-            return 0.0  # the earlier stages cannot see a constrained number rise over time
         before = np.hstack([trial.crossed for trial in trials])
         after = before + choice.share * np.hstack(choice.changes)
         weights = np.concatenate([trial.objective.weights for trial in trials])
