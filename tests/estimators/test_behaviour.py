@@ -208,9 +208,14 @@ def test_early_stopping_keeps_the_best_weights_and_logs_scikit_learns_loss(kind,
 
 def test_a_regressor_logs_the_squared_error(log):
     X, y = log
-    model = quick(FMRegressor).fit(X[:1000], 7.0 * y[:1000], X_val=X[1000:], y_val=7.0 * y[1000:])
-    expected = mean_squared_error(7.0 * y[1000:], model.predict(X[1000:]))
-    assert pytest.approx(expected, rel=1e-4) in model.history_["validation_loss"]
+    errors = []
+
+    def measure(checkpoint):
+        errors.append(mean_squared_error(7.0 * y[1000:], checkpoint.get_model().predict(X[1000:])))
+
+    model = quick(FMRegressor)
+    model.fit(X[:1000], 7.0 * y[:1000], X_val=X[1000:], y_val=7.0 * y[1000:], callback=measure)
+    assert pytest.approx(errors[-1], rel=1e-4) in model.history_["validation_loss"]
 
 
 @over([FFMClassifier, WideDeepClassifier])

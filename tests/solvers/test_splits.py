@@ -99,6 +99,21 @@ def test_rows_sorted_by_a_quantity_keep_its_whole_effect():
         assert_allclose(chances, [0.047, 0.269, 0.881], atol=0.05)
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "n_clicks", "expected_rate"),
+    [(200, 8, 0.05), (200, 12, 0.05), (4000, 400, 0.1)],
+    ids=["low by chance", "high by chance", "clearly higher"],
+)
+def test_the_rate_follows_validation_rows_only_where_it_clearly_differs(
+    n_rows, n_clicks, expected_rate
+):
+    X = np.random.default_rng(0).integers(20, size=(10_000, 2)).astype(str)
+    y = np.arange(6000) < 300
+    y_val = np.arange(n_rows) < n_clicks
+    model = FMClassifier(random_state=0).fit(X[:6000], y, X_val=X[-n_rows:], y_val=y_val)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(expected_rate, rel=0.06)
+
+
 def test_scoring_leaves_the_correction_for_drift_alone():
     rng = np.random.default_rng(0)
     rows = draws(20_000, rng)
