@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing
 
 from .._data.log import Log
 from .._models.model import Model
-from .._solvers.progress import Monitor
+from .._solvers.progress import Monitor, Snapshot
 from .state import FittedState
 
 RawRows = tuple[Any, Any, Any]  # X, y and the weights, in the form that the user gave
@@ -59,10 +59,14 @@ class Reporting:
         options = {} if weights is None else {"sample_weight": weights}
         return self.scorer(self.as_estimator(replace(state, models=models)), X, y, **options)
 
-    def _call_back(self, state: FittedState, record: dict[str, float], best: list[Model]) -> object:
+    def _call_back(
+        self, state: FittedState, record: dict[str, float], snapshot: Snapshot
+    ) -> object:
         def get_model() -> Any:
-            so_far = replace(state, models=best, n_epochs=int(np.ceil(record["epoch"])))
-            return self.as_estimator(so_far.copy())
+            without_models = replace(state, models=[], n_epochs=int(np.ceil(record["epoch"])))
+            so_far = without_models.copy()
+            so_far.models = snapshot()
+            return self.as_estimator(so_far)
 
         assert self.callback
         return self.callback(Checkpoint(get_model, **record))

@@ -10,7 +10,7 @@ from .._models.fm import FM
 from .._models.model import Model
 from .bayes import BayesianSolver, Run
 from .priors import uniform_priors
-from .progress import Monitor
+from .progress import Monitor, Snapshot
 from .solver import Result
 from .stochastic import Fit
 
@@ -32,9 +32,9 @@ class FieldAwareSolver(BayesianSolver):
     ) -> Result:
         callback = monitor.callback
 
-        def call_back(record: dict[str, float], best: list[Model]) -> object:
+        def call_back(record: dict[str, float], snapshot: Snapshot) -> object:
             assert callback
-            return callback(record, list(map(_as_field_aware, best, models)))
+            return callback(record, lambda: list(map(_as_field_aware, snapshot(), models)))
 
         if callback:
             monitor = replace(monitor, callback=call_back)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from tqdm import tqdm
 from .._models.model import Model
 
 History = dict[str, list[float]]
+Snapshot = Callable[[], list[Model]]  # returns copies of the best models so far, ready to predict
 
 
 def new_history() -> History:
@@ -20,7 +22,7 @@ def new_history() -> History:
 class Monitor:
     label: str | None = None  # of the progress bar, if one is wanted
     scorer: Callable[[list[Model]], float] | None = None  # higher is better; it decides stopping
-    callback: Callable[[dict[str, float], list[Model]], object] | None = None  # true means stop
+    callback: Callable[[dict[str, float], Snapshot], object] | None = None  # true means stop
 
 
 class Progress:
@@ -32,6 +34,8 @@ class Progress:
         self.history = new_history()
         self.n_epochs = 0
         self.interrupted = False
+        # What the solver does to its models after training. A snapshot needs it too.
+        self.finish: Callable[[list[Model]], None] | None = None
         self._bar: tqdm | None = None
 
     def __enter__(self) -> Self:
@@ -61,5 +65,11 @@ class Progress:
             }
             self._bar.set_postfix(shown, refresh=False)
             self._bar.update(self.n_epochs - self._bar.n)
-        if self.monitor.callback and self.monitor.callback(record, best):
+        if self.monitor.callback and self.monitor.callback(record, partial(self._snapshot, best)):
             self.interrupted = True
+
+    def _snapshot(self, best: list[Model]) -> list[Model]:
+        models = [model.copy() for model in best]
+        if self.finish:
+            self.finish(models)
+        return models

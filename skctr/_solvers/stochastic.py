@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -111,6 +112,7 @@ class StochasticSolver(Solver):
         progress = Progress(self.epoch_budget(data.summary), monitor)
         with progress, lending_threads(self.n_threads):
             fit = Fit(models, data, progress, self.n_threads, rng)
+            progress.finish = partial(self._prepare_for_new_ids, data, fit.new_ids)
             loop = self.train(models, fit)
             models = loop.finish()
         if self.learning_rate:
@@ -119,12 +121,15 @@ class StochasticSolver(Solver):
                 raise ValueError(
                     "Training diverged, and ended worse than a constant. Lower learning_rate."
                 )
+        self._prepare_for_new_ids(data, fit.new_ids, models)
+        return Result(models, progress.history, progress.n_epochs)
+
+    def _prepare_for_new_ids(self, data: Dataset, new_ids: NewIds, models: list[Model]) -> None:
         fill_unknowns(models, untrained_unknowns(models[0].table, data.space))
-        fit.new_ids.apply(models)
+        new_ids.apply(models)
         if self.alpha is None:
             settle_unknowns(models, data)
         settle_tied_ids(models, data)
-        return Result(models, progress.history, progress.n_epochs)
 
     def partial_fit(
         self, models: list[Model], data: Dataset, n_earlier_chunks: int, rng: np.random.Generator

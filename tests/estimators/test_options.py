@@ -115,6 +115,24 @@ def test_a_callback_sees_the_model_and_can_stop_the_fit(kind, log):
     assert_allclose(scores(model, log[0]), scores(seen[-1][1], log[0]), atol=1e-5)
 
 
+@over([LRClassifier, FFMClassifier])
+def test_a_checkpoint_scores_new_ids_as_the_final_model_does(kind):
+    rng = np.random.default_rng(0)
+    n_visits = rng.choice([1, 20], size=600)
+    customers = np.repeat(np.arange(600), n_visits)
+    y = rng.random(len(customers)) < np.where(n_visits[customers] == 1, 0.8, 0.1)
+    X = pd.DataFrame({"customer": customers.astype(str), "page": "home"})
+    new_customer = pd.DataFrame({"customer": ["new"], "page": ["home"]})
+    chances = []
+
+    def record(checkpoint):
+        chances.append(checkpoint.get_model().predict_proba(new_customer)[0, 1])
+
+    watched = small(kind).fit(X, y, groups=customers, callback=record)
+    assert_allclose(chances, y.mean(), atol=0.05)
+    assert_array_equal(scores(watched, X), scores(small(kind).fit(X, y, groups=customers), X))
+
+
 def test_verbose_shows_one_labelled_bar(log, capsys):
     small(FFMClassifier, verbose=1).fit(*log)
     shown = capsys.readouterr().err
