@@ -1,7 +1,6 @@
 """Each row's history, from a raw log of events."""
 
 import warnings
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags, column_or_1d
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._encoding.groups import table_digests
@@ -17,15 +16,14 @@ from .._encoding.lists import ranges
 from .._encoding.outputs import input_names
 from .._input.arrays import has_arrow, objects
 from .._input.columns import error_context, read_cells
-from .._input.keys import KeyedCells, is_hashed, is_number
+from .._input.keys import KeyedCells
 from .._input.table import Table, listed, locate, read
 from .._kernels.encoding.keys import LARGEST_EXACT, distinct
-from .._schema import thresholds
-from .._schema.times import UNITS, is_possible, read_instants, time_formats
 from .._support.documents import Document, Storable
-from .._support.sampling import sample_indices
 from .._support.validation import BOOLEAN, NONE, check_parameters, instance, integer, require
 from .appender import as_pandas, refuse_sparse
+from .clicks import read_clicks
+from .event_times import CLOCKS, check_clock, read_times
 from .events import Events, ItemNames
 
 _RULES = {
@@ -34,14 +32,6 @@ _RULES = {
     "max_users": NONE | integer(1),
     "name": instance("a string", str),
 }
-# What a column of times can hold. A file stores these words.
-_NUMBERS = "numbers"
-_WITH_ZONE = "times with a zone"
-_WITHOUT_ZONE = "times without a zone"
-# Of other words, such as "click" and "skip", the order of the alphabet would not tell the click.
-_LABEL_WORDS = {"no": 0, "n": 0, "false": 0, "f": 0, "yes": 1, "y": 1, "true": 1, "t": 1}
-_SAMPLED_TIMES = 100
-_FAR_SPANS = 10  # times the stored events' span: a test set that comes first is nearer to them
 
 
 class _Memory(NamedTuple):
@@ -149,7 +139,7 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
         memory = self.memory_
         table = self._read(X, memory)
         users, times, _ = self._users_and_times(table, memory)
-        _check_clock(times, memory.events)
+        check_clock(times, memory.events)
         # A request without a time is made now. A row without a user finds no events.
         starts, ends = memory.events.before(users, np.where(np.isnan(times), np.inf, times))
         self._warn_of_lost_events(memory.events, users, times, starts, ends)
@@ -166,7 +156,8 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
         items = self._cells(table, memory, "item")
         is_event = ~np.isnan(times) & ~np.isnan(items.keys)
         if self.only_clicks:
-            is_click, memory = _read_clicks(y, table.n_rows, memory)
+            is_click, labels = read_clicks(y, table.n_rows, memory.labels)
+            memory = memory._replace(labels=labels)
             is_event &= is_click
         rows = np.flatnonzero(is_event)
         examples = rows[distinct(items.keys[rows])[1]]
@@ -222,7 +213,10 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
         (position,) = self._positions(table, memory, "time")
         cells = _single_cells(table, position)
         with error_context(table.names[position]):
-            times, memory = _read_times(cells, table.names[position], memory)
+            times, clock, formats = read_times(
+                cells, table.names[position], memory.clock, memory.formats, memory.events
+            )
+        memory = memory._replace(clock=clock, formats=formats)
         positions = self._positions(table, memory, "by")
         for position in positions:
             times = np.where(np.isnan(_single_cells(table, position).keys), np.nan, times)
@@ -308,7 +302,7 @@ class HistoryEncoder(Storable, TransformerMixin, BaseEstimator):
 
     def __skctr_load__(self, state: Document) -> None:
         check_parameters(self, _RULES)
-        require(state["clock"] in ("", _NUMBERS, _WITH_ZONE, _WITHOUT_ZONE), "clock")
+        require(state["clock"] in ("", *CLOCKS), "clock")
         events = Events.from_document(state["events"])
         self.memory_ = _Memory(
             column_names=list(map(str, state["column_names"])),
@@ -340,112 +334,6 @@ def _are_integers(items: KeyedCells, examples: np.ndarray) -> bool:
     keys = items.keys[examples]
     are_whole = (keys == np.rint(keys)) & (np.abs(keys) <= LARGEST_EXACT)
     return not len(keys) or (items.family == "number" and bool(are_whole.all()))
-
-
-def _read_times(cells: KeyedCells, name: str, memory: _Memory) -> tuple[np.ndarray, _Memory]:
-    """Return numbers that sort as the times do, and the memory with how they are written."""
-    if not len(cells.present):
-        return cells.keys, memory
-    keys = cells.keys if cells.rounded is None else cells.rounded
-    formats = memory.formats
-    if cells.family == "text" and is_hashed(keys).any() and not formats:
-        sample = cells.take(cells.present[:1000])
-        formats = time_formats(sample, lambda: cells, name, stated=True) or []
-        if not formats:
-            raise ValueError(f"it should hold times or numbers, not {sample.texts([0])[0]!r}")  # type: ignore[arg-type]
-    if cells.family == "date" or (cells.family == "text" and formats):
-        times, has_zone = read_instants(cells, formats)
-        times = np.where(is_possible(times), times, np.nan)
-        clock = _WITH_ZONE if has_zone else _WITHOUT_ZONE
-    else:
-        times = np.where(is_number(keys), keys, np.nan)
-        if cells.seconds is not None:
-            times += cells.seconds / 3600
-        times = _in_stored_unit(times, memory.events)
-        clock = _NUMBERS
-    if memory.clock not in ("", clock):
-        raise TypeError(f"it holds {clock}, but the stored events have {memory.clock}")
-    return times, memory._replace(clock=clock, formats=formats)
-
-
-def _some_times(events: Events) -> np.ndarray:
-    """Return a sample of the stored times, so that a request does not cost as much as all do."""
-    return events.times[sample_indices(len(events.times), _SAMPLED_TIMES)]
-
-
-def _unix_units(times: np.ndarray) -> np.ndarray:
-    """Return the ticks in a second, for each number that can be a Unix time, and else NaN."""
-    earliest, latest = thresholds.LIKELY_SECONDS
-    units = np.full(len(times), np.nan)
-    for unit in UNITS.values():
-        units[(earliest * unit < times) & (times < latest * unit)] = unit
-    return units
-
-
-def _in_stored_unit(times: np.ndarray, events: Events) -> np.ndarray:
-    """Where the stored events have Unix times, put those of any other unit into theirs."""
-    stored_units = np.unique(_unix_units(_some_times(events)))
-    if len(stored_units) != 1 or np.isnan(stored_units[0]):
-        return times
-    units = np.nan_to_num(_unix_units(times), nan=stored_units[0])
-    # Dividing by a whole ratio is exact where multiplying by its inverse is not.
-    return times * (stored_units / units).clip(1) / (units / stored_units).clip(1)
-
-
-def _check_clock(times: np.ndarray, events: Events) -> None:
-    """Refuse times that are all so long before the stored events that they must count otherwise."""
-    stored = _some_times(events)
-    times = times[~np.isnan(times)]
-    if not len(times) or len(np.unique(stored)) < thresholds.FEW_VALUES:
-        return
-    if times.max() < stored.min() - _FAR_SPANS * np.ptp(stored):
-        raise ValueError(
-            f"The rows' times, such as {times.max():.0f}, are all long before the stored events, "
-            f"which start at about {stored.min():.0f}. Give them the unit that the log had."
-        )
-
-
-def _read_clicks(y: Any, n_rows: int, memory: _Memory) -> tuple[np.ndarray, _Memory]:
-    """Return which rows were clicked, and the memory with their labels."""
-    if y is None:
-        raise ValueError("only_clicks=True needs y, to tell which rows were clicked.")
-    cells = read_cells(column_or_1d(y))
-    if cells.family == "text":
-        cells = _words_as_numbers(cells)
-    elif cells.family not in ("number", "boolean"):
-        raise ValueError("only_clicks=True needs numbers in y, with clicks above 0.")
-    if len(cells.keys) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but y has {len(cells.keys)}.")
-    labels = np.union1d(memory.labels, cells.keys[cells.present])[:3].tolist()
-    no_click = _no_click(labels)
-    earlier = np.array(memory.labels)
-    has_changed = ((earlier > no_click) != (earlier > _no_click(memory.labels))).any()
-    if has_changed or (len(labels) > 2 and labels[0] > 0):
-        raise ValueError(
-            f"only_clicks=True cannot tell the clicks among labels such as {listed(labels)}. "
-            "Pass a y that is 0 where there was no click."
-        )
-    return cells.keys > no_click, memory._replace(labels=labels)
-
-
-def _words_as_numbers(cells: KeyedCells) -> KeyedCells:
-    """Read "no" and "yes" as 0 and 1. Numbers that are written as text have their keys already."""
-    keys = cells.keys.copy()
-    rows = np.flatnonzero(is_hashed(keys))
-    words, codes = cells.take(rows).distinct_texts()
-    numbers = [_LABEL_WORDS.get(word.strip().lower()) for word in words]
-    if None in numbers:
-        raise ValueError(
-            f"only_clicks=True cannot tell the clicks among labels such as {listed(words)}. Pass "
-            "a y of 0 and 1, False and True, or 'no' and 'yes', such as y == 'click'."
-        )
-    keys[rows] = np.array(numbers, float)[codes]
-    return replace(cells, keys=keys)
-
-
-def _no_click(labels: list[float]) -> float:
-    """Return the label above which a row is a click. Of two, a classifier too takes the higher."""
-    return max(labels[0], 0) if len(labels) == 2 else 0
 
 
 def _lists(offsets: np.ndarray, places: np.ndarray, items: np.ndarray, names: ItemNames) -> Any:
